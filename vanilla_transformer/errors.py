@@ -1,0 +1,5 @@
+"""The error that the command line reports as one message, without a traceback."""
+
+
+class UserError(ValueError):
+    """A mistake in the user's input or settings. The message names the cause and, if it can, the fix."""
