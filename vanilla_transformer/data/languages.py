@@ -1,0 +1,47 @@
+"""Which language a code, a column heading or a file suffix stands for."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+from langcodes import Language, tag_is_valid
+from langcodes.registry_parser import parse_registry
+
+CHINESE = {"zh", "yue", "wuu", "lzh"}
+
+
+def base_language(code: str | None) -> str:
+    """The shortest code of a language (`zh` for `cmn`, `zho` or `zh-CN`), or "" if there is none."""
+    language = _parse(code or "")
+    return (language.language or "") if language else ""
+
+
+def matching(labels: Sequence[str], language: str) -> list[int]:
+    """The positions of the labels that name a language: those spelt like it, or else its other names."""
+    exact = [i for i, label in enumerate(labels) if _spelling(label) == _spelling(language)]
+    return exact or [i for i, label in enumerate(labels) if _agree(_parse(label), _parse(language))]
+
+
+def _agree(a: Language | None, b: Language | None) -> bool:
+    """`pt` agrees with `pt-BR`, but `pt-PT` does not."""
+    if a is None or b is None or a.language != b.language:
+        return False
+    return all(x == y for x, y in [(a.script, b.script), (a.territory, b.territory)] if x and y)
+
+
+def _spelling(label: str) -> str:
+    return label.strip().lower().replace("_", "-")
+
+
+@lru_cache(maxsize=1024)
+def _parse(label: str) -> Language | None:
+    tag = _spelling(label)
+    if len(tag) > 3:
+        tag = _codes_by_name().get(tag, tag)
+    return Language.get(tag).prefer_macrolanguage() if len(tag) < 30 and tag_is_valid(tag) else None
+
+
+@cache
+def _codes_by_name() -> dict[str, str]:
+    """The English names of the languages that have two-letter codes."""
+    entries = [e for e in parse_registry() if e.get("Type") == "language" and len(e["Subtag"]) == 2]
+    return {name.split(" (")[0].lower(): e["Subtag"] for e in entries for name in e["Description"]}
