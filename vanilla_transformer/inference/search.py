@@ -1,0 +1,131 @@
+"""The paper's beam search (section 6.1).
+
+The decoder sees all the beams of a sentence as one sequence, which grows by a token for each beam at every
+step, and a mask shows each token only its own ancestors. So beams share the source's keys and values and
+their common past, and the cache is never reordered.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers.cache_utils import DynamicCache, EncoderDecoderCache
+
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
+
+EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its source
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]  # ends in the end token, unless it reached the length limit
+    score: float  # log-probability, divided by the length penalty
+
+
+def length_penalty(length: int, alpha: float) -> float:
+    """From Wu et al. 2016. The length counts the end token."""
+    return ((5 + length) / 6) ** alpha
+
+
+@torch.inference_mode()
+def beam_search(
+    model: VanillaTransformerForConditionalGeneration,
+    sources: Sequence[Sequence[int]],
+    beams: int = 4,
+    alpha: float = 0.6,
+    n_best: int = 1,
+    extra_length: int = EXTRA_LENGTH,
+    observe: Callable[[Tensor, Tensor, Tensor], None] | None = None,
+) -> list[list[Hypothesis]]:
+    """The best `n_best` translations of each source, best first. One beam is greedy search.
+
+    Each step keeps the `beams` likeliest continuations, and sets aside those that end. A sentence leaves
+    the batch once no open beam could overtake its results, even with the largest length penalty.
+
+    `observe` gets, before each choice, the beams' tokens [batch, beams, step], their log-probabilities
+    [batch, beams] (-inf for a beam that has ended) and the next token's [batch, beams, vocabulary].
+    """
+    config, device = model.config, model.device
+    longest = config.max_position_embeddings if config.position_encoding == "learned" else math.inf
+    limits = [int(min(len(source) + extra_length, longest)) for source in sources]
+    limit = torch.tensor(limits, device=device)
+    largest_penalty = torch.tensor([length_penalty(n, alpha) for n in limits], device=device)
+    banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
+
+    ids = pad_sequence([torch.tensor(s) for s in sources], batch_first=True, padding_value=-1).to(device)
+    source_mask = (ids >= 0)[:, None, None, :]
+    memory = model.model.encoder(ids.clamp(min=0), source_mask, return_dict=True).last_hidden_state
+    cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+
+    results: list[list[Hypothesis]] = [[] for _ in sources]
+    to_beat = [-math.inf] * len(sources)  # the score that a new result must pass
+    active = list(range(len(sources)))
+    tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
+    totals = torch.zeros(len(sources), 1, device=device)  # [batch, beams]
+    ancestors = torch.ones(len(sources), 1, 1, dtype=torch.bool, device=device)  # [batch, beams, cached]
+
+    for length in range(1, max(limits) + 1):
+        position = torch.full((1,), length - 1, device=device)
+        x = model.model.decoder(
+            tokens[:, :, -1], ancestors[:, None], memory, source_mask, cache, None, position, return_dict=True
+        ).last_hidden_state
+        logits = model.lm_head(x)  # [batch, beams, vocabulary]
+        log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        log_probs.index_fill_(-1, banned, -math.inf)
+        if length == 1:
+            log_probs[..., config.eos_token_id] = -math.inf  # saying nothing is no translation
+        if observe:
+            observe(tokens[:, :, 1:], totals, log_probs)
+
+        totals, parents, chosen = best_continuations(totals, log_probs, beams)
+        rows = torch.arange(len(active), device=device)[:, None]
+        tokens = torch.cat([tokens[rows, parents], chosen[..., None]], dim=-1)
+        itself = torch.eye(totals.shape[1], dtype=torch.bool, device=device).expand(len(active), -1, -1)
+        ancestors = torch.cat([ancestors[rows, parents], itself], dim=-1)
+
+        ended = ((chosen == config.eos_token_id) | (limit == length)[:, None]) & totals.isfinite()
+        row, beam = ended.nonzero(as_tuple=True)
+        finished = zip(row.tolist(), tokens[row, beam, 1:].tolist(), totals[row, beam].tolist(), strict=True)
+        for index, output, total in finished:
+            found = results[active[index]]
+            found.append(Hypothesis(output, total / length_penalty(length, alpha)))
+            found[:] = sorted(found, key=lambda hypothesis: -hypothesis.score)[:n_best]
+            if len(found) == n_best:
+                to_beat[active[index]] = found[-1].score
+        totals = totals.masked_fill(ended, -math.inf)
+
+        hope = totals.amax(dim=1) / largest_penalty
+        keep = (hope > torch.tensor([to_beat[i] for i in active], device=device)).nonzero()[:, 0]
+        if len(keep) == 0:
+            break
+        if len(keep) < len(active):
+            active = [active[i] for i in keep.tolist()]
+            cache.batch_select_indices(keep)
+            tokens, totals, ancestors, memory, source_mask, limit, largest_penalty = (
+                t[keep] for t in (tokens, totals, ancestors, memory, source_mask, limit, largest_penalty)
+            )
+    return results
+
+
+def best_continuations(totals: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The `k` best (total, beam, token) of each sentence, each [batch, k]."""
+    values, tokens = top_k(log_probs, min(k, log_probs.shape[-1]))  # no beam can supply more than k
+    candidates = (totals[..., None] + values).flatten(1)
+    totals, best = candidates.topk(min(k, candidates.shape[1]))
+    return totals, best // values.shape[-1], tokens.flatten(1).gather(1, best)
+
+
+def top_k(x: Tensor, k: int, block: int = 64) -> tuple[Tensor, Tensor]:
+    """`x.topk(k)`. On CPU a maximum is ten times cheaper, so look only in the blocks with the k highest."""
+    blocks = x.shape[-1] // block
+    if not x.is_cpu or blocks < 4 * k:
+        return x.topk(k)
+    best = x[..., : blocks * block].unflatten(-1, (blocks, block)).amax(-1).topk(k, sorted=False).indices
+    inside = (best[..., None] * block + torch.arange(block)).flatten(-2)
+    left_over = torch.arange(blocks * block, x.shape[-1]).expand(*x.shape[:-1], -1)
+    candidates = torch.cat([inside, left_over], dim=-1)
+    values, found = x.gather(-1, candidates).topk(k)
+    return values, candidates.gather(-1, found)
