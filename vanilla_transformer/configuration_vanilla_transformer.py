@@ -1,5 +1,7 @@
 """The shape of a model. The defaults are the paper's base model."""
 
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub.dataclasses import strict
@@ -30,6 +32,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
     """
 
     model_type = "vanilla_transformer"
+    _auto_class = "AutoConfig"  # saving copies this file, and every sibling that it imports
     keys_to_ignore_at_inference = ["cache", "past_key_values"]
     attribute_map = {
         "hidden_size": "d_model",
@@ -68,6 +71,36 @@ class VanillaTransformerConfig(PreTrainedConfig):
             self.d_k = self.d_model // self.num_heads if self.d_k is None else self.d_k
             self.d_v = self.d_model // self.num_heads if self.d_v is None else self.d_v
         self.check_shape()
+
+    def save_pretrained(self, save_directory: str | PathLike, *args: Any, **kwargs: Any) -> None:
+        """Save the model's code too, and say which class each Auto class should load from it.
+
+        Every way of saving or pushing a model comes through here. Transformers finds the files to copy by
+        reading import lines, so the import below is also what makes the model's code travel.
+        """
+        from .modeling_vanilla_transformer import (
+            VanillaTransformerEncoderModel,
+            VanillaTransformerForConditionalGeneration,
+            VanillaTransformerForSequenceClassification,
+            VanillaTransformerModel,
+        )
+
+        classes: dict[str, type] = {
+            "AutoModel": VanillaTransformerEncoderModel,
+            "AutoModelForTextEncoding": VanillaTransformerEncoderModel,
+            "AutoModelForSequenceClassification": VanillaTransformerForSequenceClassification,
+        }
+        if self.is_encoder_decoder:
+            classes["AutoModel"] = VanillaTransformerModel
+            classes["AutoModelForSeq2SeqLM"] = VanillaTransformerForConditionalGeneration
+        module = "modeling_vanilla_transformer"
+        subclasses = {  # a user's own class, which `register_for_auto_class` has just had copied
+            auto: name
+            for auto, name in getattr(self, "auto_map", {}).items()
+            if (file := name.partition(".")[0]) != module and Path(save_directory, f"{file}.py").is_file()
+        }
+        self.auto_map = {auto: f"{module}.{cls.__name__}" for auto, cls in classes.items()} | subclasses
+        super().save_pretrained(save_directory, *args, **kwargs)
 
     def check_shape(self) -> None:
         """Raise a `ValueError` that names the field, if no model can have this shape."""

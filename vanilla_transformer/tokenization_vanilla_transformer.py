@@ -31,6 +31,7 @@ class VanillaTransformerTokenizer(TokenizersBackend):
     """
 
     model_input_names = ["input_ids", "attention_mask"]
+    _auto_class = "AutoTokenizer"  # saving copies this file
 
     def __init__(self, kind: str = "bpe", **kwargs: Any) -> None:
         if kind not in KINDS:

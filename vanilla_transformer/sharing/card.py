@@ -1,0 +1,106 @@
+"""A trained model's card, written from the record of its run."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from matplotlib.figure import Figure
+
+from ..data.languages import base_language
+
+TEMPLATE = Path(__file__).with_name("card.jinja")
+CURVE = "training_curve.png"
+# The Hub's name for each metric, ours, and the record's keys for its value and its signature
+METRICS = [("sacrebleu", "BLEU", "bleu", "signature"), ("chrf", "chrF", "chrf", "chrf_signature")]
+
+
+def write_card(folder: Path, record: dict[str, Any]) -> None:
+    """Write `README.md`, and the training curve from `metrics.jsonl`. `record` is `run.json`'s content."""
+    data = record["data"]
+    synthetic = data["name"] == "sample"
+    english = base_language(data["source"]) == "en"
+    card = ModelCard.from_template(
+        _metadata(folder.resolve().name, record, synthetic),
+        template_str=TEMPLATE.read_text(encoding="utf-8"),
+        run=record,
+        data=data,
+        synthetic=synthetic,
+        curve=CURVE if _draw_curve(folder) else None,
+        model_id=json.dumps(folder.as_posix(), ensure_ascii=False),
+        example="The man sees the ball." if english else "Your sentence goes here.",
+        code=_code_span,
+        block=_code_block,
+    )
+    card.save(folder / "README.md")
+
+
+def _metadata(name: str, record: dict[str, Any], synthetic: bool) -> ModelCardData:
+    """The Hub refuses a card whose languages, datasets or base model are not real ids."""
+    data, parent = record["data"], record["from"] or ""
+    results = [
+        EvalResult(
+            task_type="translation",
+            dataset_type=data["hub_id"] or ("synthetic" if synthetic else "custom"),
+            dataset_name="sample (synthetic)" if synthetic else data["name"],
+            dataset_config=data["config"],
+            dataset_split=split,
+            metric_type=metric,
+            metric_name=title,
+            metric_value=round(scores[value], 2),
+            metric_args={"signature": scores[signature]},
+        )
+        for split, scores in record["scores"].items()
+        for metric, title, value, signature in METRICS
+    ]
+    languages = dict.fromkeys(base_language(data[side]) for side in ("source", "target"))
+    parent_is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", parent) and not Path(parent).exists()
+    return ModelCardData(
+        model_name=name,
+        library_name="transformers",
+        pipeline_tag="translation",
+        tags=["vanilla_transformer"],
+        language=[code for code in languages if re.fullmatch("[a-z]{2,3}", code)] or None,
+        license=record["license"],
+        datasets=[data["hub_id"]] if data["hub_id"] else None,
+        base_model=parent if parent_is_on_hub else None,
+        metrics=[metric for metric, *_ in METRICS],
+        eval_results=results or None,
+    )
+
+
+def _draw_curve(folder: Path) -> bool:
+    """Plot the losses against updates, if the run logged any."""
+    log = folder / "metrics.jsonl"
+    lines = log.read_text(encoding="utf-8").splitlines() if log.is_file() else []
+    rows = [json.loads(line) for line in lines if line.strip()]
+    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for key, label in [("loss", "training"), ("validation_loss", "validation")]:
+        if points := {row["step"]: row[key] for row in rows if key in row}:
+            axes.plot([*points], [*points.values()], label=label, marker="." if len(points) < 30 else "")
+    if not axes.lines:
+        return False
+    axes.set(xlabel="update", ylabel="loss per token")
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    figure.savefig(folder / CURVE, dpi=110)
+    return True
+
+
+def _code_span(value: object) -> str:
+    """Markdown that shows any text literally, on one line."""
+    text = " ".join(str(value).split())
+    fence = _fence(text, 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+def _code_block(language: str, caller: Any) -> str:
+    """The same for the body of a Jinja `call` block."""
+    text = caller().strip()
+    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])

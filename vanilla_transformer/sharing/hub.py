@@ -1,0 +1,89 @@
+"""Uploading a model's folder to the Hugging Face Hub."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from huggingface_hub import CommitOperationAdd, HfApi, ModelCardData, get_session, get_token
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from transformers import PreTrainedConfig
+
+from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..errors import UserError
+from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+COMPANIONS = ("model.safetensors.index.json", "generation_config.json", "training_curve.png")
+
+
+def check_access(repo: str, private: bool, license: str | None = None) -> None:
+    """Find now whatever would stop `push` later. This creates the repository, empty, if it is new."""
+    _open_repository(repo, private)
+    if license is not None:
+        with _hub_errors(f"The Hub does not accept the licence {license!r}"):
+            card = {"content": f"---\n{ModelCardData(license=license)}\n---\n", "repoType": "model"}
+            url = f"{HfApi().endpoint}/api/validate-yaml"
+            hf_raise_for_status(get_session().post(url, json=card, headers=build_hf_headers()))
+
+
+def push(folder: Path, repo: str, private: bool) -> str:
+    """Upload the model in one commit and return its URL. The folder is only read.
+
+    Files go by an allow-list, since the folder may also hold optimiser state, logs and the user's data.
+    """
+    with TemporaryDirectory() as staging:
+        files = _model_files(folder, Path(staging))
+        repo = _open_repository(repo, private)
+        with _hub_errors(f"The upload to {repo} failed. The model is safe in {folder}; try again"):
+            uploads = [CommitOperationAdd(file.name, file) for file in files]
+            if (card := folder / "README.md").is_file():
+                usage = f'model_id = "{repo}"'.encode()  # the card's snippets name the folder until now
+                text = re.sub(rb"(?m)^model_id = [^\r\n]*", usage, card.read_bytes())
+                uploads.append(CommitOperationAdd(card.name, text))
+            HfApi().create_commit(repo, uploads, commit_message="Upload model")
+    return f"{HfApi().endpoint}/{repo}"
+
+
+def _model_files(folder: Path, staging: Path) -> list[Path]:
+    """Saving the config and tokenizer afresh supplies this package's code, whatever the folder holds."""
+    weights = [file for pattern in WEIGHTS for file in folder.glob(pattern)]
+    if not weights or not (folder / "config.json").is_file():
+        raise UserError(f"{folder} is not a model's folder: it needs config.json and model.safetensors.")
+    try:
+        settings, _ = PreTrainedConfig.get_config_dict(folder)
+        if settings.get("model_type") != VanillaTransformerConfig.model_type:
+            raise ValueError(f"its type is {settings.get('model_type')}, not vanilla_transformer.")
+        VanillaTransformerConfig.from_dict(settings).save_pretrained(staging)
+        VanillaTransformerTokenizer.from_pretrained(folder).save_pretrained(staging)
+    except (OSError, ValueError) as error:
+        raise UserError(f"The model {folder} cannot be read: {error}") from error
+    companions = [folder / name for name in COMPANIONS if (folder / name).is_file()]
+    return [*weights, *companions, *filter(Path.is_file, staging.iterdir())]
+
+
+def _open_repository(repo: str, private: bool) -> str:
+    """The full id of a repository that exists, takes our writes, and is private if it has to be."""
+    if get_token() is None:
+        raise UserError("Uploading needs a Hugging Face token: run `hf auth login`, or set HF_TOKEN.")
+    api = HfApi()
+    with _hub_errors(f"Cannot upload to {repo}"):
+        repo = api.create_repo(repo, private=private or None, exist_ok=True).repo_id
+        api.auth_check(repo, write=True)  # `create_repo` is content with a repository it can only read
+        exposed = private and not api.model_info(repo).private
+    if exposed:
+        raise UserError(f"{repo} already exists and is public. Make it private, or choose another name.")
+    return repo
+
+
+@contextmanager
+def _hub_errors(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the client's errors share no base, and its HTTP library varies by version
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        reason = getattr(error, "server_message", None) or " ".join(str(error).split()) or repr(error)
+        if status in (401, 403):
+            reason += " (Does the token have write access to it? See `hf auth whoami`.)"
+        raise UserError(f"{problem}. {HfApi().endpoint}: {reason}") from error
