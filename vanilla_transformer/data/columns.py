@@ -18,8 +18,10 @@ class Columns:
 
     def find(self, labels: Sequence[str], where: object) -> tuple[int | None, int | None]:
         """The positions of the two sides among the labels, with None for one that is absent."""
-        sources = _candidates(labels, self.source_column, self.source, ("source", "src"))
-        targets = _candidates(labels, self.target_column, self.target, ("target", "tgt", "trg"))
+        sources = _named(labels, self.source_column) if self.source_column else matching(labels, self.source)
+        targets = _named(labels, self.target_column) if self.target_column else matching(labels, self.target)
+        if not (sources or targets or self.source_column or self.target_column):
+            sources, targets = _named(labels, "source", "src"), _named(labels, "target", "tgt", "trg")
         if sources and targets and (len(sources) > 1 or len(targets) > 1 or sources == targets):
             raise self.error(labels, where)
         return next(iter(sources), None), next(iter(targets), None)
@@ -40,9 +42,6 @@ class Columns:
         )
 
 
-def _candidates(labels: Sequence[str], column: str | None, language: str, roles: Sequence[str]) -> list[int]:
-    plain = [label.strip().lower() for label in labels]
-    if column:
-        exact = [i for i, label in enumerate(labels) if label == column]
-        return exact or [i for i, label in enumerate(plain) if label == column.strip().lower()]
-    return matching(labels, language) or [i for i, label in enumerate(plain) if label in roles]
+def _named(labels: Sequence[str], *names: str) -> list[int]:
+    exact = [i for i, label in enumerate(labels) if label in names]
+    return exact or [i for i, label in enumerate(labels) if label.strip().lower() in map(str.lower, names)]

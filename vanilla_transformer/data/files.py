@@ -51,7 +51,8 @@ def _folder(folder: Path, source: str, target: str) -> dict[str, list[Files]]:
         found = [x for x in aligned if split_in(x[0].name) == split]
         found = found or [x for x in tables if split_in(x[0].name) == split]
         if len({SHARD.sub("", x[0].name) for x in found}) > 1:
-            raise UserError(f"{folder} has several {split} sets: {_names([x[0] for x in found])}. Name one.")
+            names = _names([x[0] for x in found])
+            raise UserError(f"{folder} has several {split} sets: {names}. Keep one there, or name one alone.")
         if found:
             splits[split] = found
     for file in rest:

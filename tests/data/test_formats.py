@@ -1,0 +1,242 @@
+import csv
+import gzip
+import io
+import json
+from collections import Counter
+from xml.sax.saxutils import escape
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vanilla_transformer.data.columns import Columns
+from vanilla_transformer.data.formats import read_files
+from vanilla_transformer.errors import UserError
+
+PAIRS = [("Hello, world.", "Hallo, Welt."), ('Say "no"; go.', "Sag „nein“."), ("Door", "Tür")]
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("formats")
+
+    def read(files, *, languages=("en", "de"), columns=(), notes=None, encoding="utf-8"):
+        for name, content in files.items():
+            raw = content.encode() if isinstance(content, str) else content
+            (folder / name).write_bytes(gzip.compress(raw) if name.endswith(".gz") else raw)
+        notes = Counter() if notes is None else notes
+        return list(read_files([folder / x for x in files], Columns(*languages, *columns), encoding, notes))
+
+    return read
+
+
+def as_aligned(pairs):
+    return {f"c.{code}": "".join(pair[i] + "\n" for pair in pairs) for i, code in enumerate(["en", "de"])}
+
+
+def as_tsv(pairs):
+    return {"c.tsv": "".join(f"{a}\t{b}\n" for a, b in [("en", "de"), *pairs])}
+
+
+def as_csv(pairs, header=(("en", "de"),), **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows([*header, *pairs])
+    return {"c.csv": text.getvalue()}
+
+
+def as_jsonl(pairs):
+    return {"c.jsonl": "".join(json.dumps({"de": b, "en": a}, ensure_ascii=False) + "\n" for a, b in pairs)}
+
+
+def as_nested_jsonl(pairs):
+    return {"c.json": "\n".join(json.dumps({"id": 1, "translation": {"en": a, "de": b}}) for a, b in pairs)}
+
+
+def as_parquet(pairs, nested=False):
+    rows, file = [{"de": b, "en": a} for a, b in pairs], io.BytesIO()
+    pq.write_table(
+        pa.Table.from_pylist([{"id": 1, "translation": r} for r in rows] if nested else rows), file
+    )
+    return {"c.parquet": file.getvalue()}
+
+
+def as_nested_parquet(pairs):
+    return as_parquet(pairs, nested=True)
+
+
+def tmx(*units, prologue=""):
+    variant = '<tuv xml:lang="{}"><seg>{}</seg></tuv>'.format
+    body = "".join(f"<tu>{''.join(variant(*x) for x in unit.items())}</tu>\n" for unit in units)
+    return {"c.tmx": f'{prologue}<tmx version="1.4"><header/><body>{body}</body></tmx>'}
+
+
+def as_tmx(pairs):
+    return tmx(*({"EN-US": escape(a), "de-DE": escape(b)} for a, b in pairs))
+
+
+CANNOT_HOLD = {
+    as_aligned: "\0\n\r\ufeff",
+    as_tsv: "\t\n\r",
+    as_csv: "",
+    as_jsonl: "",
+    as_nested_jsonl: "",
+    as_parquet: "",
+    as_nested_parquet: "",
+    as_tmx: "".join(map(chr, range(32))) + "\ufffe\uffff",
+}
+
+
+@pytest.mark.parametrize("write", CANNOT_HOLD)
+@seeded
+@given(data=st.data(), suffix=st.sampled_from(["", ".gz"]))
+def test_any_pairs_that_a_format_can_hold_are_read_back_unchanged(read, write, data, suffix):
+    awkward = st.sampled_from([c for c in "\"',;|\t\r\n \\<&\u2028\x85" if c not in CANNOT_HOLD[write]])
+    text = st.text(awkward | st.characters(codec="utf-8", exclude_characters=CANNOT_HOLD[write]), max_size=8)
+    pairs = data.draw(st.lists(st.tuples(text, text).filter(lambda p: "".join(p).strip()), min_size=1))
+    assert read({name + suffix: content for name, content in write(pairs).items()}) == pairs
+
+
+@seeded
+@given(
+    separator=st.sampled_from(",;\t|"),
+    line_end=st.sampled_from(["\n", "\r\n"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    header=st.sampled_from([None, ("en", "de"), ("EN ", "DE "), ("en-US", "de_DE"), ("English", "deu")]),
+    title=st.booleans(),
+    mark=st.sampled_from(["", "\ufeff"]),
+    blank=st.sampled_from([[], [()], [("", "")]]),
+    last_newline=st.booleans(),
+)
+def test_a_spreadsheet_gives_the_clean_pairs_however_it_is_saved(
+    read, separator, line_end, quoting, header, title, mark, blank, last_newline
+):
+    top = [*[("My phrases",)] * title, *blank, header] if header else []
+    rows = [PAIRS[0], *blank, *PAIRS[1:], *blank]
+    text = as_csv(rows, top, delimiter=separator, lineterminator=line_end, quoting=quoting)["c.csv"]
+    assert read({"c.csv": mark + (text if last_newline else text.removesuffix(line_end))}) == PAIRS
+
+
+@pytest.mark.parametrize("write", [as_aligned, as_tsv, as_jsonl, as_tmx])
+def test_a_file_from_windows_gives_the_clean_pairs(read, write):
+    files = {name: "\ufeff" + text.replace("\n", "\r\n").rstrip() for name, text in write(PAIRS).items()}
+    assert read(files) == PAIRS
+
+
+@pytest.mark.parametrize("write", [as_aligned, as_tsv, as_csv, as_jsonl])
+@pytest.mark.parametrize("character", "\r\u2028\u2029\x85\x0c")
+def test_other_line_breaks_inside_a_sentence_keep_the_pairs_aligned(read, write, character):
+    pairs = [(f"one{character}two", "eins zwei"), ("three", "drei")]
+    assert read(write(pairs)) == pairs
+
+
+@pytest.mark.parametrize("write", CANNOT_HOLD)
+def test_cells_that_look_like_numbers_or_missing_values_stay_text(read, write):
+    pairs = [("null", "NA"), ("007", "1.50"), ("nan", "None"), ("true", "1e3")]
+    assert read(write(pairs)) == pairs
+
+
+@pytest.mark.parametrize(
+    "name, text, expected",
+    [
+        ("c.tsv", '"Open\t"Offen\nb\tB\nShut"\tZu"\n', [('"Open', '"Offen'), ("b", "B"), ('Shut"', 'Zu"')]),
+        ("c.txt", "Hi.\tHallo.\tcredit\nGo.\tGeh.\tcredit\n", [("Hi.", "Hallo."), ("Go.", "Geh.")]),
+        ("c.tsv", "No\tJa\nlost\n", [("No", "Ja"), ("lost", "")]),
+        ("c.tsv", "English\tEnglisch\n", [("English", "Englisch")]),
+        ("c.tsv", '"de"\t"en"\n"""A"""\t"a"\n', [("a", '"A"')]),
+        ("c.tsv", "en\tde\na\tA\tnote\n", [("a", "A")]),
+        ("c.TXT", "de;en\nA;a\n", [("a", "A")]),
+        ("c.csv", "id,de,note,en\n1,A,x,a\n", [("a", "A")]),
+        ("c.csv", 'en, de\na, "A, B"\n', [("a", "A, B")]),
+        ("c.csv", "sep=;\na;A\n", [("a", "A")]),
+        ("c.csv", "en-GB,en,de\nx,a,A\n", [("a", "A")]),
+        ("c.jsonl", '{"source": "a", "target": "A"}\n\n', [("a", "A")]),
+        ("c.jsonl", '{"en": 1.50, "de": null}\n{"EN": "a"}', [("1.50", ""), ("a", "")]),
+        ("c.csv", "\n", []),
+    ],
+)
+def test_usual_layouts_are_understood(read, name, text, expected):
+    assert read({name: text}) == expected
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("c.csv", "en,fr\na,b\n", "Found: 'en', 'fr'"),
+        ("c.csv", "es,fr\na,b\n", "Found: 'es', 'fr'"),
+        ("c.csv", "Deutsch,English\nA,a\n", "Found: 'Deutsch', 'English'"),
+        ("c.csv", "en-US,en-GB,de\na,b,c\n", "Found: 'en-US', 'en-GB', 'de'.*--source-column"),
+        ("c.tsv", "1\tone\teins\n2\ttwo\tzwei\n", "Found: '1', 'one', 'eins'"),
+        ("c.csv", "Hello, world;Hallo, Welt\n", "no one separator"),
+        ("c.txt", "Just one, plain text.\nNo, pairs.\n", "no tab"),
+        ("c.csv", "en,de\na,A\nYes, sir,Jawohl\n", "line 3: 3 cells in a table of 2"),
+        ("c.tsv", "en\tde\na\tA\nYes\tsir\tJawohl\n", "line 3: 3 cells in a table of 2"),
+        ("c.csv", 'en,de\n"open,A\nb,B\n', "line 2: not valid CSV"),
+        ("c.jsonl", '{"source": "web", "de": "A", "fr": "a"}', "Found: 'source', 'de', 'fr'"),
+        ("c.jsonl", '{"en": "a", "de": "A"}\n{"en": "b",', "line 2: not JSON Lines"),
+        ("c.jsonl", '{"en": ["a"], "de": "A"}', "line 1: found a list"),
+        ("c.parquet", "en,de\n", "not a readable Parquet file"),
+        ("c.tmx", "<tmx><body>", "not well-formed"),
+        ("c.tmx", tmx({"en": "a", "fr": "b"})["c.tmx"], "Found: 'en', 'fr'"),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_the_cause(read, name, text, message):
+    with pytest.raises(UserError, match=message):
+        read({name: text})
+
+
+def test_columns_are_chosen_by_name_or_number(read):
+    assert read({"c.csv": "Out,In\nA,a\n"}, columns=("in", "out")) == [("a", "A")]
+    assert read({"c.tsv": "1\tA\ta\n2\tB\tb\n"}, columns=("3", "2")) == [("a", "A"), ("b", "B")]
+    assert read({"c.csv": "en,en,de\nx,a,A\n"}, columns=("2", "3")) == [("a", "A")]
+    with pytest.raises(UserError, match="hold in and typo. Found: 'Out', 'In'"):
+        read({"c.csv": "Out,In\nA,a\n"}, columns=("in", "typo"))
+
+
+def test_a_region_is_never_taken_for_another(read):
+    assert read({"c.csv": "pt-PT,pt-BR\na,b\n"}, languages=("pt_br", "pt-PT")) == [("b", "a")]
+    with pytest.raises(UserError, match="Found: 'en', 'zh-CN'"):
+        read(tmx({"en": "a", "zh-CN": "b"}), languages=("en", "zh-TW"))
+
+
+def test_files_of_unequal_length_are_refused_with_both_names_and_counts(read):
+    with pytest.raises(UserError, match=r"c\.en has 3 lines but .*c\.de has 4"):
+        read({"c.en": "a\nb\nc\n", "c.de": "A\n\nB\nC\n"})
+    assert read({"c.en": "a\n\nb\n", "c.de": "A\nX\nB\n\n"}) == [("a", "A"), ("", "X"), ("b", "B")]
+
+
+def test_every_tmx_unit_is_accounted_for_and_formatting_codes_are_dropped(read):
+    notes = Counter()
+    marked = 'A <bpt i="1">&lt;b></bpt><hi>bold</hi><ept i="1">&lt;/b></ept><!-- check --> move'
+    files = tmx({"fr": "x", "de": "Kühn", "en": marked}, {"en": "alone"}, {"en": "a", "de": ""})
+    assert read(files, notes=notes) == [("A bold move", "Kühn"), ("a", "")]
+    assert notes == {"TMX units": 3, "lacking a language, left out": 1}
+
+
+def test_tmx_is_read_in_the_encoding_that_it_declares_and_without_its_dtd(read):
+    prologue = '<?xml version="1.0" encoding="UTF-16"?><!DOCTYPE tmx SYSTEM "tmx14.dtd">'
+    text = tmx({"en": "Door", "de": "Tür"}, prologue=prologue)["c.tmx"]
+    assert read({"c.tmx": text.encode("utf-16")}) == [("Door", "Tür")]
+
+
+def test_tmx_in_an_undeclared_encoding_needs_the_flag(read):
+    files = {"c.tmx": tmx({"en": "Door", "de": "Tür"})["c.tmx"].encode("cp1252")}
+    assert read(files, encoding="cp1252") == [("Door", "Tür")]
+    with pytest.raises(UserError, match="--encoding"):
+        read(files)
+
+
+def test_tmx_cannot_read_another_file(read, tmp_path):
+    other = tmp_path / "other.txt"
+    other.write_text("private")
+    prologue = f'<!DOCTYPE tmx [<!ENTITY other SYSTEM "{other.as_uri()}">]>'
+    with pytest.raises(UserError, match="&other; are not expanded"):
+        read(tmx({"en": "&other;", "de": "A"}, prologue=prologue))
+
+
+def test_tmx_cannot_expand_entities_without_bound(read):
+    entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+    with pytest.raises(UserError, match="entit"):
+        read(tmx({"en": "&e9;", "de": "A"}, prologue=f'<!DOCTYPE tmx [<!ENTITY e0 "ha">{entities}]>'))
