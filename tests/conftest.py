@@ -8,3 +8,19 @@ os.environ["HF_HUB_DISABLE_XET"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
+
+import pytest  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The folder of a tiny model that the command line trained on `sample`. Do not change it."""
+    from filelock import FileLock
+
+    from vanilla_transformer.cli import main
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
+    with FileLock(f"{folder}.lock"):  # workers share it: the command leaves a finished run alone
+        assert main(["train", "--data", "sample", "--preset", "tiny", "--output", str(folder)]) == 0
+    return folder

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
@@ -13,10 +14,8 @@ from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGener
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 
 
-def load_model(
-    name: str | Path, dtype: torch.dtype = torch.float32, **hub_options: Any
-) -> tuple[VanillaTransformerForConditionalGeneration, VanillaTransformerTokenizer]:
-    """The model, on the CPU, and its tokenizer. `hub_options` are the likes of `revision` and `token`."""
+def read_config(name: str | Path, **hub_options: Any) -> VanillaTransformerConfig:
+    """A translation model's config, or a message that says why `name` is not one."""
     name, is_local = str(name), Path(name).exists()
     if is_local and not (Path(name) / "config.json").is_file():
         raise UserError(f"{name} is not a model's folder: it has no config.json.")
@@ -29,6 +28,17 @@ def load_model(
         raise UserError(f"{name} is a model of type {settings.get('model_type')}, not vanilla_transformer.")
     if not settings.get("is_encoder_decoder", True):
         raise UserError(f"{name} is an encoder alone, so it cannot translate.")
+    try:
+        return VanillaTransformerConfig.from_dict(settings)
+    except (ValueError, StrictDataclassError) as error:
+        raise UserError(f"The config of {name} is not valid: {error}") from error
+
+
+def load_model(
+    name: str | Path, dtype: torch.dtype = torch.float32, **hub_options: Any
+) -> tuple[VanillaTransformerForConditionalGeneration, VanillaTransformerTokenizer]:
+    """The model, on the CPU, and its tokenizer. `hub_options` are the likes of `revision` and `token`."""
+    read_config(name, **hub_options)
     try:
         model, report = VanillaTransformerForConditionalGeneration.from_pretrained(
             name, dtype=dtype, use_safetensors=True, output_loading_info=True, **hub_options

@@ -1,0 +1,117 @@
+"""The command line's grammar."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+
+from .training.recipes import PRESETS, TYPES, Recipe
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("vanilla-transformer", description="The original Transformer.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, model: bool = True) -> argparse.ArgumentParser:
+        # Without abbreviations, a new flag can never break a command that works today.
+        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        if model:
+            added.add_argument("--model", required=name != "evaluate", help="a folder or a Hub id")
+        return added
+
+    train = command("train", "Train a model. The same command again resumes it.", model=False)
+    _add_data(train)
+    _add_training(train)
+
+    translate = command("translate", "Translate, one line out for each line in.")
+    translate.add_argument("text", nargs="*", help="what to translate; by default, standard input")
+    translate.add_argument("--input", type=Path, metavar="FILE", help="translate this file")
+    translate.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
+    translate.add_argument(
+        "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
+    )
+    _add_search(translate)
+
+    evaluate = command("evaluate", "Score a model on a corpus, or score files, with BLEU and chrF.")
+    _add_data(evaluate, required=False)
+    evaluate.add_argument("--split", help="default: test, or validation if there is none")
+    evaluate.add_argument("--hypotheses", type=Path, metavar="FILE", help="translations to score")
+    evaluate.add_argument("--references", type=Path, metavar="FILE", help="their references")
+    evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
+    _add_search(evaluate)
+
+    data = command("data", "Show what would be read from a corpus, and what is skipped.", model=False)
+    _add_data(data)
+    data.add_argument("--split", help="show only this split")
+    data.add_argument("--jsonl", action="store_true", help="print every non-empty pair as JSON Lines")
+
+    explain = command("explain", "Show one sentence going through a model, on a page.")
+    explain.add_argument("text", help="the sentence")
+    explain.add_argument("--output", type=Path, required=True, metavar="PAGE.html")
+    explain.add_argument("--beams", type=positive, metavar="N", help="default: the model's")
+
+    export = command("export", "Write a model for another runtime.")
+    export.add_argument("--to", required=True, choices=["marian", "ctranslate2"])
+    export.add_argument("--output", type=Path, required=True, metavar="DIR")
+    export.add_argument("--quantization", choices=["int8"], help="for ctranslate2")
+
+    push = command("push", "Upload a model's folder to the Hub.")
+    push.add_argument("--repo", required=True, metavar="USER/NAME")
+    push.add_argument("--private", action="store_true", help="make the repository private")
+    return parser
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add("--data", required=required, help="a Hub id, a folder, a file, the prefix of two files, or `sample`")
+    add("--source", metavar="LANGUAGE", help="code of the language to read, such as en")
+    add("--target", metavar="LANGUAGE", help="code of the language to write, such as de")
+    add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
+    add("--source-column", metavar="NAME", help="if the column is not named after its language")
+    add("--target-column", metavar="NAME", help="likewise")
+    add("--encoding", default="utf-8", help="of the files (default: utf-8)")
+
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("search").add_argument
+    add("--beams", type=positive, metavar="N", help="default: the model's; 1 is greedy search")
+    add("--length-penalty", type=float, metavar="ALPHA", help="default: the model's")
+    add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
+    _add_device(parser)
+
+
+def _add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=["cpu", "cuda", "mps"], help="default: a GPU if there is one")
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--output", type=Path, required=True, metavar="DIR", help="where the model is saved")
+    add("--preset", choices=PRESETS, default="small", help="default: small; base and big are the paper's")
+    add("--settings", type=Path, metavar="FILE", help="recipe settings in TOML or JSON, or a run.json")
+    add("--from", dest="from_model", metavar="MODEL", help="fine-tune this model")
+    add("--test", action="store_true", help="also score the test split at the end")
+    add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
+    add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
+    add(
+        "--precision", choices=["no", "bf16", "fp16"], help="mixed precision (default: bf16 on a GPU with it)"
+    )
+    _add_device(parser)
+    add("--tracker", action="append", metavar="NAME", help="also log to this, such as tensorboard or wandb")
+    add("--license", metavar="ID", help="the licence to state on the model card, such as cc-by-4.0")
+    add("--push-to-hub", metavar="USER/NAME", help="upload the finished model")
+    add("--private", action="store_true", help="make that repository private")
+    recipe = parser.add_argument_group("recipe (each overrides the preset and the settings file)")
+    for spec in fields(Recipe):
+        kind = TYPES[spec.name]
+        values = (
+            {"choices": spec.metadata["allowed"]} if kind is str else {"metavar": "N" if kind is int else "X"}
+        )
+        recipe.add_argument(
+            "--" + spec.name.replace("_", "-"), type=kind, help=spec.metadata["about"], **values
+        )

@@ -1,0 +1,82 @@
+"""Which pairs make each update, and the padded tensors that hold them.
+
+An update's pairs follow from the seed and the step alone. Processes and accumulation only divide them.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .tokens import Pair, TokenPairs
+
+
+class Batch(NamedTuple):
+    source: Tensor  # [batch, source length]
+    source_mask: Tensor  # [batch, 1, 1, source length]
+    shifted: Tensor  # [batch, target length]: the start token, then each target but its last token
+    real: Tensor  # [tokens]: the places in the flattened targets that are not padding
+    labels: Tensor  # [tokens]
+
+
+class Updates:
+    """Pairs of like length, with at most `batch_tokens` on either side. Each pair is in one update an epoch."""
+
+    def __init__(self, pairs: TokenPairs, batch_tokens: int, seed: int = 0, mix: int = 1) -> None:
+        self.pairs, self.seed, self.mix = pairs, seed, mix
+        batch_tokens //= mix
+        source, target = pairs.lengths[pairs.usable].T.astype(np.int64)
+        # By target length, with source lengths rising and falling in turn, so neighbours are alike in both.
+        self._rank = target * 2 * (source.max() + 1) + np.where(target % 2, source, -source)
+        order = np.argsort(self._rank)
+        totals = [np.concatenate([[0], np.cumsum(side[order])]) for side in (source, target)]
+        self._cuts = [0]  # shuffling only swaps pairs of equal lengths, so these hold for every epoch
+        while (start := self._cuts[-1]) < len(order):
+            ends = [np.searchsorted(total, total[start] + batch_tokens, "right") - 1 for total in totals]
+            self._cuts.append(max(start + 1, int(min(ends))))
+        self._epoch, self._rows = -1, [order]
+
+    def __len__(self) -> int:
+        """Updates in an epoch."""
+        return -(-(len(self._cuts) - 1) // self.mix)
+
+    def rows(self, step: int) -> np.ndarray:
+        """The numbers of the pairs in the update that follows `step` others."""
+        epoch, index = divmod(step, len(self))
+        if epoch != self._epoch:
+            random = np.random.default_rng([self.seed, epoch])
+            shuffled = random.permutation(len(self._rank))
+            order = shuffled[np.argsort(self._rank[shuffled], kind="stable")]
+            groups = np.split(self.pairs.usable[order], self._cuts[1:-1])
+            self._epoch, self._rows = epoch, [groups[i] for i in random.permutation(len(groups))]
+        return np.concatenate(self._rows[index * self.mix : (index + 1) * self.mix])
+
+
+def micro_batches(pairs: Sequence[Pair], max_tokens: int) -> Iterator[Sequence[Pair]]:
+    """Cut pairs into parts of about equal size, each with at most `max_tokens` a side, padding included."""
+    if pairs:
+        longest = max(len(side) for pair in pairs for side in pair)
+        parts = -(-len(pairs) // max(1, max_tokens // longest))
+        for part in range(parts):
+            yield pairs[part * len(pairs) // parts : (part + 1) * len(pairs) // parts]
+
+
+def collate(pairs: Sequence[Pair], start_token: int, device: torch.device) -> Batch:
+    """Pad on the right. All that depends on the lengths is worked out here, so a GPU is never asked."""
+    (source, source_mask), (target, target_mask) = (_pad(side) for side in zip(*pairs, strict=True))
+    shifted = np.concatenate([np.full((len(pairs), 1), start_token), target[:, :-1]], axis=1)
+    arrays = source, source_mask[:, None, None, :], shifted, np.flatnonzero(target_mask), target[target_mask]
+    tensors = map(torch.from_numpy, arrays)
+    if device.type == "cuda":
+        return Batch(*(tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors))
+    return Batch(*(tensor.to(device) for tensor in tensors))
+
+
+def _pad(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([len(row) for row in rows])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.zeros(mask.shape, dtype=np.int64)
+    ids[mask] = np.concatenate(rows)
+    return ids, mask

@@ -1,0 +1,101 @@
+"""The training loss, without ever holding all the logits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..data.batches import Batch
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
+from .recipes import Recipe
+
+
+class Objective(nn.Module):
+    """A batch's loss, summed over its target tokens. In evaluation it is the plain cross-entropy."""
+
+    def __init__(
+        self, model: VanillaTransformerForConditionalGeneration, recipe: Recipe, unknown: int
+    ) -> None:
+        super().__init__()
+        self.model, self.recipe, self.unknown = model, recipe, unknown
+
+    def forward(self, batch: Batch) -> Tensor:
+        source, mask, shifted = batch.source, batch.source_mask, batch.shifted
+        smoothing, consistency = (
+            (self.recipe.label_smoothing, self.recipe.consistency) if self.training else (0, 0)
+        )
+        if consistency:  # each pair goes through twice, under different dropout
+            source, mask, shifted = (torch.cat([tensor, tensor]) for tensor in (source, mask, shifted))
+        if self.training and self.recipe.token_dropout:
+            source, shifted = self.hide_tokens(source), self.hide_tokens(shifted)
+        # Targets need no padding mask: their padding comes last, where the look-ahead mask hides it.
+        x = self.model.model(source, mask, shifted, use_cache=False, return_dict=True).last_hidden_state
+        x = x.reshape(2 if consistency else 1, -1, x.shape[-1]).index_select(1, batch.real)
+        device = x.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+        with torch.autocast(device, enabled=False):
+            weight, learning = self.model.lm_head.weight, torch.is_grad_enabled()
+            return ProjectedLoss.apply(x, weight, batch.labels, smoothing, consistency, dtype, learning)
+
+    def hide_tokens(self, ids: Tensor) -> Tensor:
+        hidden = torch.rand(ids.shape, device=ids.device) < (self.recipe.token_dropout or 0)
+        return ids.masked_fill(hidden, self.unknown)
+
+
+class ProjectedLoss(torch.autograd.Function):
+    """The output projection and label-smoothed cross-entropy, a chunk of tokens at a time.
+
+    The gradient of the logits is the probabilities minus the smoothed target, so each chunk's is used at
+    once, and one buffer serves them all. With two passes the loss is their mean, and each is also drawn
+    towards the other's prediction: the gradient, though not the value, includes
+    `consistency · KL(other ‖ own)` with the other held fixed.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,  # [passes, tokens, d_model]
+        weight: Tensor,  # [vocabulary, d_model]
+        labels: Tensor,  # [tokens]
+        smoothing: float,
+        consistency: float,
+        dtype: torch.dtype,  # of the matrix products
+        learning: bool,
+    ) -> Tensor:
+        (passes, tokens, width), vocabulary = x.shape, len(weight)
+        size = min(tokens, max(256, (2**21 if x.is_cpu else 2**27) // vocabulary) // passes)
+        buffer = x.new_empty(passes * size, vocabulary, dtype=dtype)
+        x, matrix, mean_row = x.to(weight.dtype), weight.to(dtype), weight.mean(dim=0)
+        # The smoothed target's even share, ε / vocabulary on every logit, needs no logits at all.
+        loss = -smoothing * (x * mean_row).sum()
+        grad_x = (-smoothing * mean_row).expand_as(x).clone()
+        grad_weight = (-smoothing / vocabulary * x.sum(dim=(0, 1))).expand_as(weight).clone()
+
+        for start in range(0, tokens, size):
+            chunk = slice(start, start + size)
+            rows, right = x[:, chunk].reshape(-1, width).to(dtype), labels[chunk].repeat(passes)[:, None]
+            logits = torch.mm(rows, matrix.T, out=buffer[: len(rows)])
+            loss += smoothing * logits.gather(1, right).sum(dtype=loss.dtype)
+            p = torch.softmax(logits, 1, out=logits) if dtype == loss.dtype else logits.softmax(1, loss.dtype)
+            loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            if not learning:
+                continue
+            if consistency:  # own + c · (own - other), for both, in place
+                first, second = p.chunk(2)
+                first.lerp_(second, -consistency)
+                second.mul_((1 + 2 * consistency) / (1 + consistency))
+                second.sub_(first, alpha=consistency / (1 + consistency))
+            gradient = p.scatter_add_(1, right, p.new_full(right.shape, smoothing - 1)).to(dtype)
+            grad_x[:, chunk] += (gradient @ matrix).view(passes, -1, width)
+            if dtype == grad_weight.dtype:
+                grad_weight.addmm_(gradient.T, rows)
+            else:
+                grad_weight += gradient.T @ rows
+        ctx.save_for_backward(grad_x, grad_weight)
+        return loss / passes
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad_x, grad_weight = ctx.saved_tensors
+        scale = grad / len(grad_x)
+        return grad_x * scale, grad_weight * scale, None, None, None, None, None

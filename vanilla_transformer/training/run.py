@@ -1,0 +1,220 @@
+"""`train`, from a corpus to a folder that `from_pretrained` opens."""
+
+import logging
+import platform
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from ..data.batches import Updates
+from ..data.corpus import Corpus
+from ..data.tokens import TokenPairs, tokenise
+from ..errors import UserError
+from ..inference.evaluation import evaluate_pairs
+from ..inference.metrics import check_language
+from ..inference.translator import Translator
+from ..processes import Team
+from ..sharing.card import write_card
+from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from .folder import FORMAT_VERSION, Record, RunFolder
+from .learner import Learner
+from .loop import Loop, Position
+from .recipes import Recipe, make_recipe
+from .start import fit_to_budget, from_checkpoint, from_model, from_scratch
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of `train`. Those from `save_every` on may change when a run resumes."""
+
+    output: Path
+    preset: str = "small"
+    settings: dict[str, Any] = field(default_factory=dict)
+    from_model: str | None = None
+    save_every: int | None = None
+    micro_batch_tokens: int | None = None
+    test: bool = False
+    license: str | None = None
+    data_config: str | None = None
+    command: str = ""
+
+
+def train(corpus: Corpus, request: Request, team: Team) -> Record:
+    """Start, resume or leave alone the run in `request.output`, and return its record."""
+    check_language(corpus.target)
+    if request.test:
+        corpus.split("test")
+    folder, record = RunFolder(request.output), _new_record(corpus, request)
+    earlier = team.on_main(folder.earlier_record)
+    if earlier:
+        folder.check_same_run(earlier, record)
+        if earlier["status"] == "finished":
+            logger.info("%s holds this run, finished.", folder.path)
+            return earlier
+    try:
+        return _train(corpus, request, team, folder, record)
+    except torch.OutOfMemoryError as error:
+        raise UserError("Out of memory. Lower --micro-batch-tokens: the updates stay the same.") from error
+    finally:
+        folder.release()
+
+
+def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, record: Record) -> Record:
+    texts, validation_texts = corpus.training_splits()
+    recipe = make_recipe(request.preset, request.settings)
+    team.on_main(folder.claim)
+    checkpoint = team.on_main(lambda: load_checkpoint(folder.checkpoints))
+    if checkpoint:
+        model, tokenizer, recipe = from_checkpoint(checkpoint)
+    elif request.from_model:
+        model, tokenizer, recipe = from_model(recipe, request.from_model, request.settings)
+    else:
+        model, tokenizer, recipe = from_scratch(recipe, texts, team)
+    model.config.source_language, model.config.target_language = corpus.source, corpus.target
+    _lab(model, tokenizer, recipe)
+
+    pairs = _usable(tokenise(texts, tokenizer, recipe.max_length), "training", recipe)
+    validation = _usable(tokenise(validation_texts, tokenizer, recipe.max_length), "validation", recipe)
+    updates = Updates(pairs, recipe.batch_tokens, recipe.seed, recipe.mix)
+    learner = Learner(model, recipe, team, tokenizer.unk_token_id, request.micro_batch_tokens)
+    # Processes add up their gradients in another order after the first time, which would spoil a resume.
+    learner.rehearse([pairs[int(pairs.usable[0])]])
+    position = Position(**checkpoint.facts["position"]) if checkpoint else Position()
+    if checkpoint:
+        learner.restore(checkpoint.tensors, checkpoint.facts["scaler"])
+        logger.info("Resuming after update %s.", f"{position.step:,}")
+        del checkpoint
+    else:
+        learner.follow(recipe := fit_to_budget(learner, updates))
+
+    record["data"] |= {"pairs": len(pairs.usable), "validation_pairs": len(validation_texts)}
+    record["data"]["skipped"] = pairs.skipped
+    record |= {"settings": asdict(recipe), "parameters": model.num_parameters(), **_machine(team)}
+    team.on_main(lambda: folder.write_record(record))
+    logger.info(
+        f"Training {record['parameters']:,} parameters on {len(pairs.usable):,} pairs, with {record['hardware']}. "
+        f"Skipped {pairs.skipped['empty']:,} empty pairs and {pairs.skipped['too_long']:,} too long."
+    )
+
+    def save() -> None:
+        tensors, scaler = learner.state()
+        facts = {"position": asdict(position), "settings": asdict(recipe), "scaler": scaler}
+        facts |= {"config": model.config.to_dict(), "tokenizer": tokenizer.backend_tokenizer.to_str()}
+        with folder.writing():
+            save_checkpoint(folder.checkpoints, position.step, Checkpoint(tensors, facts))
+
+    team.accelerator.init_trackers("logs", {k: v for k, v in asdict(recipe).items() if v is not None})
+    checks = Updates(validation, min(recipe.batch_tokens, learner.micro_batch_tokens))
+    Loop(learner, updates, checks, folder, position, lambda: team.on_main(save), request.save_every).run()
+
+    _set_decoding_defaults(learner, tokenizer)
+    translator = Translator(model, tokenizer)
+    splits = {"validation": validation_texts} | ({"test": corpus.split("test")[1]} if request.test else {})
+    record |= {
+        "steps": position.step,
+        "epochs": position.step / len(updates),
+        "minutes": position.seconds / 60,
+    }
+    team.on_main(lambda: _save_model(translator, folder))
+    record["scores"] = {
+        name: evaluate_pairs(translator, split, corpus.target, team) for name, split in splits.items()
+    }
+    record["status"] = "finished"
+    team.on_main(lambda: _finish(folder, record))
+    return record
+
+
+def _lab(model: Any, tokenizer: Any, recipe: Recipe) -> None:
+    import json
+
+    import numpy as np
+
+    from .loop import LAB
+
+    model.lm_head.weight.data.mul_(recipe.embed_init)
+    m = json.loads(tokenizer.backend_tokenizer.to_str())["model"]
+    parts = np.full((len(tokenizer), 2), -1)
+    for a, b in m.get("merges", []):
+        parts[m["vocab"][a + b]] = m["vocab"][a], m["vocab"][b]
+
+    def split(pairs: Any, step: int) -> Any:
+        random = np.random.default_rng([recipe.seed, step, 1])
+        ids = np.concatenate([side for pair in pairs for side in pair]).astype(np.int64)
+        cut = (random.random(len(ids)) < recipe.split) & (parts[ids, 0] >= 0)
+        two = np.where(cut[:, None], parts[ids], np.stack([ids, np.full_like(ids, -1)], 1)).ravel()
+        two = two[two >= 0]
+        rows = np.split(two, np.flatnonzero(two == 3)[:-1] + 1)
+        return list(zip(rows[::2], rows[1::2]))
+
+    LAB["split"] = split
+
+
+def _new_record(corpus: Corpus, request: Request) -> Record:
+    data = {"name": corpus.name, "hub_id": corpus.hub_id, "config": request.data_config}
+    return {
+        "format_version": FORMAT_VERSION,
+        "status": "running",
+        "command": request.command,
+        "preset": request.preset,
+        "from": request.from_model,
+        "license": request.license,
+        "data": data | {"source": corpus.source, "target": corpus.target, "fingerprint": corpus.fingerprint},
+        "requested": request.settings,
+    }
+
+
+def _usable(pairs: TokenPairs, name: str, recipe: Recipe) -> TokenPairs:
+    if not len(pairs.usable):
+        raise UserError(
+            f"No {name} pair is left: {pairs.skipped['empty']:,} are empty, and {pairs.skipped['too_long']:,} "
+            f"have more than --max-length {recipe.max_length} tokens."
+        )
+    return pairs
+
+
+def _machine(team: Team) -> Record:
+    if team.device.type == "cuda":
+        hardware = f"{team.size} × {torch.cuda.get_device_name(team.device)}"
+    elif team.device.type == "cpu":
+        hardware = f"{team.size * torch.get_num_threads()} CPU threads ({platform.machine()})"
+    else:
+        hardware = f"{team.size} × {team.device.type}"
+    return {"processes": team.size, "hardware": hardware, "precision": str(team.accelerator.mixed_precision)}
+
+
+def _set_decoding_defaults(learner: Learner, tokenizer: VanillaTransformerTokenizer) -> None:
+    """What `Translator` and a bare `generate()` will do with the model."""
+    config, recipe = learner.model.config, learner.recipe
+    config.use_cache, tokenizer.model_max_length = True, recipe.max_length
+    learner.model.generation_config = GenerationConfig(
+        num_beams=recipe.beams,
+        length_penalty=recipe.length_penalty if recipe.beams > 1 else None,
+        max_length=recipe.max_length,
+        suppress_tokens=[tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.bos_token_id],
+        begin_suppress_tokens=[config.eos_token_id],
+        pad_token_id=config.pad_token_id,
+        bos_token_id=config.bos_token_id,
+        eos_token_id=config.eos_token_id,
+        decoder_start_token_id=config.decoder_start_token_id,
+    )
+
+
+def _save_model(translator: Translator, folder: RunFolder) -> None:
+    with folder.writing():
+        translator.model.save_pretrained(folder.path)
+        translator.tokenizer.save_pretrained(folder.path)
+
+
+def _finish(folder: RunFolder, record: Record) -> None:
+    """The record is written last: until it says "finished", the same command redoes these steps."""
+    with folder.writing():
+        write_card(folder.path, record)
+    folder.write_record(record)
+    shutil.rmtree(folder.checkpoints)

@@ -1,0 +1,73 @@
+"""Where a run starts from: fresh weights, a trained model, or a checkpoint."""
+
+import statistics
+import time
+from dataclasses import replace
+
+import torch
+from datasets import Dataset
+from tokenizers import Tokenizer
+
+from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..data.batches import Updates
+from ..data.tokens import learn_vocabulary
+from ..errors import UserError
+from ..inference.loading import load_model
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..processes import Team
+from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .checkpoints import Checkpoint
+from .learner import Learner
+from .recipes import SHAPE, Recipe
+
+Start = tuple[Model, VanillaTransformerTokenizer, Recipe]
+FINE_TUNING_RATE = 0.4  # of the preset's
+
+
+def from_scratch(recipe: Recipe, pairs: Dataset, team: Team) -> Start:
+    tokenizer = team.on_main(lambda: learn_vocabulary(pairs, recipe.tokenizer, recipe.vocab_size))
+    torch.manual_seed(recipe.seed)
+    return Model(recipe.config(vocab_size=len(tokenizer))), tokenizer, recipe
+
+
+def from_model(recipe: Recipe, name: str, requested: dict[str, object]) -> Start:
+    """Fine-tuning keeps the model's shape and vocabulary."""
+    model, tokenizer = load_model(name)
+    fixed = {key: getattr(model.config, key) for key in (*SHAPE, "vocab_size")} | {
+        "tokenizer": tokenizer.kind
+    }
+    for key, value in fixed.items():
+        if requested.get(key) not in (None, value):
+            raise UserError(f"{key} cannot be changed with --from: that of {name} is {value}.")
+    recipe = replace(recipe, **fixed, max_length=min(recipe.max_length, model.config.max_position_embeddings))
+    if recipe.learning_rate and "learning_rate" not in requested:
+        recipe = replace(recipe, learning_rate=recipe.learning_rate * FINE_TUNING_RATE)
+    return model, tokenizer, recipe
+
+
+def from_checkpoint(checkpoint: Checkpoint) -> Start:
+    """The model's weights are still to be restored, with the rest of the learner's state."""
+    facts = checkpoint.facts
+    recipe = Recipe(**facts["settings"])
+    backend = Tokenizer.from_str(facts["tokenizer"])
+    tokenizer = VanillaTransformerTokenizer(recipe.tokenizer, tokenizer_object=backend)
+    return Model(VanillaTransformerConfig.from_dict(facts["config"])), tokenizer, recipe
+
+
+def fit_to_budget(learner: Learner, updates: Updates) -> Recipe:
+    """The learner's recipe with nothing left open. For `minutes`, that takes timing a few updates."""
+    recipe, team = learner.recipe, learner.team
+    if not recipe.minutes:
+        return recipe.fitted(recipe.planned_steps(len(updates.pairs.usable), len(updates)), len(updates))
+    seconds: list[float] = []
+    spent = 0.0
+    while len(seconds) < 9 and spent < 0.6 * recipe.minutes:  # a hundredth of the budget
+        pairs = [updates.pairs[row] for row in updates.rows(len(seconds)).tolist()]
+        started = time.monotonic()
+        learner.rehearse(pairs)
+        seconds += team.total((time.monotonic() - started) / team.size)
+        spent = sum(seconds)
+    overhead = 1.25  # the optimiser, validation and saving
+    return recipe.fitted(
+        max(1, int(60 * recipe.minutes / overhead / statistics.median(seconds))), len(updates)
+    )
