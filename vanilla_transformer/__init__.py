@@ -31,7 +31,8 @@ __all__ = [
 
 AutoConfig.register(VanillaTransformerConfig.model_type, VanillaTransformerConfig)
 AutoTokenizer.register(VanillaTransformerConfig, VanillaTransformerTokenizer)
-AutoModel.register(VanillaTransformerConfig, VanillaTransformerModel)
+# Given several classes, AutoModel takes the one that was saved, or else the first.
+AutoModel.register(VanillaTransformerConfig, (VanillaTransformerModel, VanillaTransformerEncoderModel))
 AutoModelForSeq2SeqLM.register(VanillaTransformerConfig, VanillaTransformerForConditionalGeneration)
 AutoModelForTextEncoding.register(VanillaTransformerConfig, VanillaTransformerEncoderModel)
 AutoModelForSequenceClassification.register(

@@ -1,0 +1,77 @@
+import ast
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer
+
+import vanilla_transformer as vt
+from vanilla_transformer.errors import UserError
+from vanilla_transformer.sharing.card import write_card
+from vanilla_transformer.sharing.hub import push
+
+
+def auto_map(folder):
+    return json.loads((folder / "config.json").read_text())["auto_map"]
+
+
+def test_someone_without_the_package_translates_fine_tunes_and_shares_again(
+    hub, save_model, record, tmp_path
+):
+    folder = save_model()
+    write_card(folder, record)
+    push(folder, "user/first", private=False)
+    script = Path(__file__).with_name("without_package.py")
+    run = subprocess.run([sys.executable, "-X", "utf8", script], cwd=tmp_path, capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
+
+    model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    output = model.generate(**tokenizer("The man sees the ball.", return_tensors="pt"))
+    assert run.stdout.decode() == tokenizer.decode(output[0], skip_special_tokens=True) + "\n"
+    tuned = vt.Translator.from_pretrained("user/second", device="cpu").model
+    assert not torch.equal(tuned.lm_head.weight, model.lm_head.weight)
+
+
+def test_shipped_files_import_only_what_transformers_brings(save_model):
+    folder = save_model()
+    allowed = {"torch", "transformers", "tokenizers", "huggingface_hub", "numpy", *sys.stdlib_module_names}
+    assert (folder / "layers.py").is_file()
+    for node in (node for file in folder.glob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))):
+        if isinstance(node, ast.Import):
+            assert {alias.name.split(".")[0] for alias in node.names} <= allowed
+        elif isinstance(node, ast.ImportFrom) and node.level:
+            assert node.level == 1 and (folder / f"{node.module}.py").is_file()
+        elif isinstance(node, ast.ImportFrom):
+            assert node.module.split(".")[0] in allowed
+
+
+def test_an_encoder_alone_is_not_offered_as_a_translator(save_model, tmp_path):
+    vt.VanillaTransformerEncoderModel.from_pretrained(save_model()).save_pretrained(tmp_path / "encoder")
+    assert "AutoModelForSeq2SeqLM" not in auto_map(tmp_path / "encoder")
+    assert auto_map(tmp_path / "encoder")["AutoModel"].endswith(".VanillaTransformerEncoderModel")
+    assert type(AutoModel.from_pretrained(tmp_path / "encoder")) is vt.VanillaTransformerEncoderModel
+
+
+def test_saving_drops_references_to_code_that_is_not_there(save_model, tmp_path):
+    folder = save_model()
+    foreign = {"AutoModel": "owner/other--modeling.Model", "AutoModelForCausalLM": "gone.Model"}
+    vt.VanillaTransformerConfig.from_pretrained(folder, auto_map=foreign).save_pretrained(tmp_path / "again")
+    assert auto_map(tmp_path / "again") == auto_map(folder)
+
+
+def test_with_the_package_a_repositorys_code_is_never_run_nor_its_pickles_read(hub, save_model):
+    push(save_model(), "user/name", private=False)
+    files = hub.repos["user/name"].files
+    for name in [*(name for name in files if name.endswith(".py")), "custom_generate/generate.py"]:
+        files[name] = b"raise SystemExit('the code of the repository ran')"
+    assert type(AutoTokenizer.from_pretrained("user/name")) is vt.VanillaTransformerTokenizer
+    model = AutoModelForSeq2SeqLM.from_pretrained("user/name")
+    assert type(model) is vt.VanillaTransformerForConditionalGeneration
+    assert len(vt.Translator.from_pretrained("user/name").translate(["The man"])) == 1
+
+    files["pytorch_model.bin"] = files.pop("model.safetensors")
+    with pytest.raises(UserError, match="model.safetensors"):
+        vt.Translator.from_pretrained("user/name")
