@@ -6,14 +6,14 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.report import describe, jsonl
 from vanilla_transformer.errors import UserError
 
-KEPT = [("Good day", "Guten Tag"), ("word " * 300, "Wort"), ("a\u2028b", "ü" * 200)]
+KEPT = [("a", "Guten Tag"), ("a " * 300, "Wort"), ("a\u2028a", "Tür")]
 
 
 @pytest.fixture
 def corpus(tmp_path):
     rows = [("Title", ""), ("en", "de"), *KEPT, ("", "Leer"), ("Empty", " "), ("Blank", "")]
     (tmp_path / "train.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in rows), encoding="utf-8")
-    (tmp_path / "test.tsv").write_text("good day\tTag\nNew\tNeu\n")
+    (tmp_path / "test.tsv").write_text("A\tTag\nNew\tNeu\n")
     return load_corpus(str(tmp_path), "en", "de")
 
 
@@ -23,11 +23,11 @@ def test_the_report_accounts_for_every_row(corpus):
         "train: 6 pairs",
         "rows above the header, left out: 1",
         "empty: 3 (source 1, target 2)",
-        "over-long: 1 to 2, depending on the vocabulary",
-        "en: words median 2, 99% within 300, longest 300; characters median 8",
+        "over 256 tokens: 1",
+        "en tokens: median 3, 99% within 301, longest 301",
         "de> 'Guten Tag'",
         "test: 2 pairs",
-        "Overlap: 1 test pairs have a source sentence that is also in train",
+        "test pairs whose source is also in train: 1",
         "training holds out 1 pairs",
     ]:
         assert expected in report
@@ -35,7 +35,7 @@ def test_the_report_accounts_for_every_row(corpus):
 
 def test_the_report_can_show_one_split(corpus):
     report = describe(corpus, "test")
-    assert "test: 2 pairs" in report and "Overlap: 1" in report
+    assert "test: 2 pairs" in report and "also in train: 1" in report
     assert "train: 6" not in report
     with pytest.raises(UserError, match="no dev split"):
         describe(corpus, "dev")

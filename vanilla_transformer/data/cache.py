@@ -12,7 +12,7 @@ import xxhash
 from datasets.table import MemoryMappedTable
 from filelock import FileLock
 
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
 
 VERSION = 1  # raise it when a reader changes what it makes of the same bytes
 BATCH = 10_000
@@ -54,7 +54,10 @@ def cached(key: object, read: Reader, name: str) -> tuple[datasets.Dataset, dict
 
 
 def scan(dataset: datasets.Dataset) -> Iterator[tuple[str, str]]:
-    """The pairs of a dataset from `cached`, in order. Reading past the memory map keeps memory flat."""
+    """The pairs of a whole dataset from `cached`, not of a selection from one.
+
+    It reads the file, not the memory map, whose pages would stay resident.
+    """
     with pa.OSFile(dataset.cache_files[0]["filename"]) as file:
         for batch in pa.ipc.open_stream(file):
             yield from zip(batch["source"].to_pylist(), batch["target"].to_pylist(), strict=True)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from vanilla_transformer.data.languages import matching
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
+from .languages import matching
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ import numpy as np
 import xxhash
 from datasets import Dataset, load_dataset
 
-from vanilla_transformer.data.cache import BATCH, Reader, cached, digest, scan
-from vanilla_transformer.data.columns import Columns
-from vanilla_transformer.data.files import SPLITS, Files, find_files, split_in
-from vanilla_transformer.data.formats import SUFFIXES, read_arrow, read_files, suffix
-from vanilla_transformer.data.languages import base_language
-from vanilla_transformer.data.lines import reading
-from vanilla_transformer.data.sample import sample_splits
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
+from .cache import BATCH, Reader, cached, digest, scan
+from .columns import Columns
+from .files import SPLITS, Files, find_files, split_in
+from .formats import SUFFIXES, read_arrow, read_files, suffix
+from .languages import base_language
+from .lines import reading
+from .sample import sample_splits
 
 HOLD_OUT_SHARE = 0.05
 HOLD_OUT_LIMIT = 1_000

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from vanilla_transformer.data.formats import SUFFIXES, suffix
-from vanilla_transformer.data.languages import matching
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
+from .formats import SUFFIXES, suffix
+from .languages import matching
 
 Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
 
@@ -56,8 +56,9 @@ def _folder(folder: Path, source: str, target: str) -> dict[str, list[Files]]:
         if found:
             splits[split] = found
     for file in rest:
-        split, language = split_in(file.name), _name_parts(file)[1]
-        if split and split not in splits and (matching([language], source) or matching([language], target)):
+        language = [_name_parts(file)[1]]
+        unread = split_in(file.name) not in (None, *splits)
+        if unread and (matching(language, source) or matching(language, target)):
             raise UserError(f"{file} has no partner: expected one file for {source} and one for {target}.")
     if splits:
         return splits

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from lxml import etree
 
-from vanilla_transformer.data.columns import Columns
-from vanilla_transformer.data.lines import MAX_LINE, open_file, read_lines, reading
-from vanilla_transformer.data.tables import read_table
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
+from .columns import Columns
+from .lines import MAX_LINE, open_file, read_lines, reading
+from .tables import read_table
 
 Pairs = Iterator[tuple[str, str]]
 Record = tuple[str, dict[str, Any]]  # its place in the file, and its cells

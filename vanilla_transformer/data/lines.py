@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
 
 MAX_LINE = 1_000_000  # characters: the size of a long novel
 

@@ -1,17 +1,18 @@
 """What the `data` command prints."""
 
 import json
-from array import array
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from itertools import combinations, islice
 
 import numpy as np
 from datasets import Dataset
 
-from vanilla_transformer.data.cache import scan
-from vanilla_transformer.data.corpus import Corpus, is_empty, sentence_hash
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
+from .cache import scan
+from .corpus import Corpus, is_empty, sentence_hash
+from .tokens import learn_vocabulary, tokenise
 
 EXAMPLES = 3
 
@@ -20,27 +21,29 @@ def describe(corpus: Corpus, split: str | None = None, max_length: int = 256) ->
     """Counts, lengths, skipped pairs, examples and overlap, for one split or for all."""
     shown = dict([corpus.split(split)]) if split else corpus.splits
     lines = [f"{corpus.name}: {corpus.source} to {corpus.target}"]
+    try:
+        train, validation = corpus.training_splits()
+        if "validation" not in corpus.splits:
+            lines.append(f"No validation split: training holds out {len(validation):,} pairs.")
+    except UserError as error:
+        train = next(iter(corpus.splits.values()))
+        lines.append(f"Not for training: {error}")
+    tokenizer = learn_vocabulary(train)
+    lines.append(f"Tokens are counted with a BPE vocabulary of {len(tokenizer):,}, learnt from this corpus.")
     for name, pairs in shown.items():
+        tokens = tokenise(pairs, tokenizer, max_length)
         lines += ["", f"{name}: {len(pairs):,} pairs"]
         lines += [f"  {what}: {count:,}" for what, count in corpus.notes.get(name, {}).items()]
-        lines += [f"  {line}" for line in _details(corpus, pairs, max_length)]
-    lines.append("")
-    hashes = {name: _source_hashes(pairs) for name, pairs in corpus.splits.items()}
-    for first, second in combinations(hashes, 2):
-        if first in shown or second in shown:
-            shared = np.isin(hashes[second], hashes[first]).sum()
-            lines.append(
-                f"Overlap: {shared:,} {second} pairs have a source sentence that is also in {first}."
-            )
-    if "train" in shown and "validation" not in corpus.splits:
-        try:
-            lines.append(
-                f"No validation split: training holds out {len(corpus.training_splits()[1]):,} pairs."
-            )
-        except UserError as error:
-            lines.append(str(error))
-    lines.append(f"Training skips empty pairs, and those with more than {max_length} tokens on a side.")
-    lines.append("It counts the over-long ones exactly once it has a vocabulary. Evaluation skips nothing.")
+        lines.append(f"  empty: {_empty(pairs)}")
+        lines.append(f"  over {max_length:,} tokens: {tokens.skipped['too_long']:,}")
+        lengths = tokens.lengths[tokens.lengths.min(axis=1) > 1]  # an empty side has only the end token
+        if len(lengths):
+            lines.append(f"  {corpus.source} tokens: {_spread(lengths[:, 0])}")
+            lines.append(f"  {corpus.target} tokens: {_spread(lengths[:, 1])}")
+        for source, target in islice(_non_empty(pairs), EXAMPLES):
+            lines += ["", f"  {corpus.source}> {_short(source)}", f"  {corpus.target}> {_short(target)}"]
+    lines += ["", *_overlaps(corpus, set(shown))]
+    lines.append("Training skips the empty and the over-long pairs. Evaluation skips nothing.")
     return "\n".join(lines)
 
 
@@ -53,29 +56,26 @@ def jsonl(corpus: Corpus, split: str | None = None) -> Iterator[str]:
         yield line.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
 
 
-def _details(corpus: Corpus, pairs: Dataset, max_length: int) -> Iterator[str]:
-    empty: Counter[str] = Counter()
-    sizes = array("I")
-    for source, target in scan(pairs):
-        if is_empty(source, target):
-            empty["source" if target.strip() else "target" if source.strip() else "both sides"] += 1
-        else:
-            for text in (source, target):
-                sizes.extend((len(text.split()), len(text), len(text.encode())))
-    reasons = ", ".join(f"{side} {count:,}" for side, count in empty.items())
-    yield f"empty: {empty.total():,}" + (f" ({reasons})" if empty else "")
-    if not sizes:
-        return
-    words, characters, utf8 = np.asarray(sizes).reshape(-1, 2, 3).T  # each (side, pair)
-    # A word is at least one token and a byte at most one; a leading space and the end token add two more.
-    fewest, most = (words.max(0) > max_length).sum(), (utf8.max(0) + 2 > max_length).sum()
-    yield f"over-long: {fewest:,}" + (f" to {most:,}, depending on the vocabulary" if most > fewest else "")
-    for side, language in enumerate((corpus.source, corpus.target)):
-        yield f"{language}: words {_spread(words[side])}; characters {_spread(characters[side])}"
-    for pair in islice(_non_empty(pairs), EXAMPLES):
-        yield ""
-        for language, text in zip((corpus.source, corpus.target), pair, strict=True):
-            yield f"{language}> {text[:100]!r}" + ("..." if len(text) > 100 else "")
+def _empty(pairs: Dataset) -> str:
+    sides = Counter(
+        "source" if target.strip() else "target" if source.strip() else "both sides"
+        for source, target in scan(pairs)
+        if is_empty(source, target)
+    )
+    reasons = ", ".join(f"{side} {count:,}" for side, count in sides.items())
+    return f"{sides.total():,} ({reasons})" if sides else "0"
+
+
+def _overlaps(corpus: Corpus, shown: set[str]) -> Iterator[str]:
+    hashes = cache(lambda split: _source_hashes(corpus.splits[split]))
+    for first, second in combinations(corpus.splits, 2):
+        if shown & {first, second}:
+            shared = np.isin(hashes(second), hashes(first)).sum()
+            yield f"Overlap, {second} pairs whose source is also in {first}: {shared:,}"
+
+
+def _short(text: str) -> str:
+    return f"{text[:100]!r}{'...' if len(text) > 100 else ''}"
 
 
 def _spread(lengths: np.ndarray) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from vanilla_transformer.data.columns import Columns
-from vanilla_transformer.data.languages import base_language
-from vanilla_transformer.data.lines import MAX_LINE, read_lines
-from vanilla_transformer.errors import UserError
+from ..errors import UserError
+from .columns import Columns
+from .languages import base_language
+from .lines import MAX_LINE, read_lines
 
 HEAD = 50  # rows in which to look for the header and the separator
 

@@ -2,7 +2,7 @@
 
 import sentencex
 
-from vanilla_transformer.data.languages import CHINESE, base_language
+from ..data.languages import CHINESE, base_language
 
 WINDOW = 2_000  # characters given to the splitter at once: on Chinese its time grows with their square
 

@@ -8,9 +8,9 @@ import datasets
 import evaluate
 from sacrebleu.metrics import BLEU, CHRF
 
-from vanilla_transformer.data.formats import read_aligned
-from vanilla_transformer.data.languages import CHINESE, base_language
-from vanilla_transformer.errors import UserError
+from ..data.formats import read_aligned
+from ..data.languages import CHINESE, base_language
+from ..errors import UserError
 
 
 class TranslationMetric(evaluate.Metric):
