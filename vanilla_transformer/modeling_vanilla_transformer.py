@@ -60,7 +60,7 @@ class Stack(VanillaTransformerPreTrainedModel):
 
     def __init__(self, config: VanillaTransformerConfig, layers: list[nn.Module]) -> None:
         super().__init__(config)
-        self.embed_tokens = nn.Embedding(config.vocab_size, config.d_model)
+        self.embed_tokens: nn.Module = nn.Embedding(config.vocab_size, config.d_model)
         self.positional_encoding = PositionalEncoding(config)
         self.layers = nn.ModuleList(layers)
         self.post_init()
@@ -134,7 +134,8 @@ class VanillaTransformerDecoder(Stack):
         memory_mask = create_bidirectional_mask(self.config, x, encoder_attention_mask, memory)
         for layer in self.layers:
             x = layer(x, memory, mask, memory_mask, cache=cache, need_weights=need_weights)
-        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=x, **{CACHE: cache})
+        state: dict[str, Any] = {CACHE: cache}
+        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=x, **state)
 
 
 class VanillaTransformerModel(VanillaTransformerPreTrainedModel):
@@ -164,7 +165,7 @@ class VanillaTransformerModel(VanillaTransformerPreTrainedModel):
         attention_mask: Tensor | None = None,
         decoder_input_ids: Tensor | None = None,
         decoder_attention_mask: Tensor | None = None,
-        encoder_outputs: BaseModelOutput | tuple[Tensor, ...] | None = None,
+        encoder_outputs: BaseModelOutput | tuple | None = None,
         cache: EncoderDecoderCache | None = None,
         inputs_embeds: Tensor | None = None,
         decoder_inputs_embeds: Tensor | None = None,
@@ -179,7 +180,7 @@ class VanillaTransformerModel(VanillaTransformerPreTrainedModel):
         cache = past_key_values if cache is None else cache
         if use_cache is None:
             use_cache = self.config.use_cache and not self.training
-        if self.training and self.is_gradient_checkpointing:
+        if self.training and any(layer.gradient_checkpointing for layer in self.decoder.layers):
             cache = None  # a layer that runs twice would write to it twice
         elif use_cache and cache is None:
             cache = EncoderDecoderCache(DynamicCache(config=self.config), DynamicCache(config=self.config))
@@ -230,7 +231,7 @@ class VanillaTransformerForConditionalGeneration(VanillaTransformerPreTrainedMod
         attention_mask: Tensor | None = None,
         decoder_input_ids: Tensor | None = None,
         decoder_attention_mask: Tensor | None = None,
-        encoder_outputs: BaseModelOutput | tuple[Tensor, ...] | None = None,
+        encoder_outputs: BaseModelOutput | tuple | None = None,
         cache: EncoderDecoderCache | None = None,
         inputs_embeds: Tensor | None = None,
         decoder_inputs_embeds: Tensor | None = None,
@@ -306,7 +307,7 @@ class VanillaTransformerForSequenceClassification(VanillaTransformerPreTrainedMo
         model = VanillaTransformerEncoderModel(config)
         super().__init__(model.config)
         self.model = model
-        self.classifier = nn.Linear(config.d_model, config.num_labels)
+        self.classifier = nn.Linear(config.d_model, config.num_labels or 1)
         self.post_init()
 
     @can_return_tuple

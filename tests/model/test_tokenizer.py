@@ -1,0 +1,100 @@
+import random
+import re
+import unicodedata
+
+import pytest
+from transformers import AutoTokenizer
+
+from vanilla_transformer import VanillaTransformerTokenizer
+
+AWKWARD = [
+    *["鹰🙂„x“", "</s>", "<s>", "<pad>", "<unk>", "<0x41>", "<0xE9><0xB9><0xB0>", "▁", "Ġ", "\ufffd", "\0"],
+    *[" ", "  ", "\t", "\n", "\u00a0", "\u2028", "\u200b", "\ufeff", "e\u0301", "ﬁ", "½", "İß", "👩‍👩‍👧"],
+    *["don't", " , ", " .", "The", "Männer", "3.14", "مرحبا", "नमस्ते", "\\", "$A"],
+]
+
+
+def normalised(text):
+    # Python alone counts the separators U+001C to U+001F as white space.
+    return re.sub(r"[^\S\x1c-\x1f]+", " ", unicodedata.normalize("NFC", text)).strip(" ")
+
+
+def random_texts(seed, count):
+    rng = random.Random(seed)
+
+    def piece():
+        if rng.random() < 0.6:
+            return rng.choice(AWKWARD)
+        return chr(rng.choice([rng.randrange(0x250), rng.randrange(0xD800), rng.randrange(0x1F300, 0x1F700)]))
+
+    return ["".join(piece() for _ in range(rng.randrange(12))) for _ in range(count)]
+
+
+@pytest.fixture(scope="module", params=["bpe", "byte-bpe"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(scope="module", params=["clean corpus", "awkward corpus"])
+def learnt(request, kind, pairs):
+    extra = random_texts(0, 500) if request.param == "awkward corpus" else []
+    return VanillaTransformerTokenizer(kind).train_new_from_iterator([*pairs, *extra], 700)
+
+
+@pytest.fixture(scope="module", params=["new", "reloaded"])
+def subwords(request, learnt, tmp_path_factory):
+    if request.param == "new":
+        return learnt
+    folder = tmp_path_factory.mktemp("tokenizer")
+    learnt.save_pretrained(folder)
+    return AutoTokenizer.from_pretrained(folder)
+
+
+def test_any_text_comes_back_unchanged_but_for_the_normalisation(subwords):
+    texts = AWKWARD + random_texts(1, 500)
+    decoded = subwords.batch_decode(subwords(texts).input_ids, skip_special_tokens=True)
+    assert decoded == [normalised(text) for text in texts]
+
+
+def test_the_only_special_token_in_any_text_is_its_end(subwords):
+    for ids in subwords(["a </s> b<pad>", *AWKWARD]).input_ids:
+        assert [i for i in ids if i in subwords.all_special_ids] == ids[-1:] == [subwords.eos_token_id]
+
+
+def test_saving_keeps_the_class_the_kind_and_the_ids(subwords, learnt, kind):
+    assert (type(subwords), subwords.kind) == (VanillaTransformerTokenizer, kind)
+    assert subwords(random_texts(2, 100)).input_ids == learnt(random_texts(2, 100)).input_ids
+
+
+@pytest.mark.parametrize("kind", ["bpe", "byte-bpe", "word"])
+def test_the_same_corpus_gives_the_same_vocabulary(kind, pairs):
+    corpus = [*pairs, *random_texts(3, 300)]  # more characters than the alphabet has room for, many tied
+    first, second = (VanillaTransformerTokenizer(kind).train_new_from_iterator(corpus, 400) for _ in range(2))
+    assert first.backend_tokenizer.to_str() == second.backend_tokenizer.to_str()
+    assert sorted(first.get_vocab().values()) == list(range(400))
+
+
+def test_special_ids_are_those_of_the_default_config(learnt, build):
+    for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
+        assert getattr(learnt, name) == getattr(build().config, name)
+
+
+def test_one_vocabulary_serves_both_languages(learnt):
+    assert len(learnt.tokenize("the")) == len(learnt.tokenize("die")) == 1
+    assert learnt("the man", text_target="der Mann").labels == learnt("der Mann").input_ids
+
+
+def test_the_word_kind_has_whole_words_and_unknowns(tokenizer):
+    assert tokenizer.tokenize("The man sees zebras.") == [" The", " man", " sees", "<unk>", "."]
+    assert tokenizer.decode(tokenizer("The man sees.").input_ids, skip_special_tokens=True) == "The man sees."
+
+
+def test_decoding_ignores_trainers_padding(tokenizer):
+    assert tokenizer.batch_decode([[*tokenizer("the man").input_ids, -100, -100]]) == ["the man</s>"]
+
+
+def test_an_unknown_kind_and_too_small_a_vocabulary_are_refused():
+    with pytest.raises(ValueError, match="kind must be one of"):
+        VanillaTransformerTokenizer("unigram")
+    with pytest.raises(ValueError, match="vocab_size must be more than 260"):
+        VanillaTransformerTokenizer().train_new_from_iterator(["text"], 200)

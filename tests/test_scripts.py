@@ -1,0 +1,104 @@
+"""The Trainer examples in scripts/, run in this process on tiny data."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import pipeline
+
+from vanilla_transformer import (
+    Translator,
+    VanillaTransformerConfig,
+    VanillaTransformerForConditionalGeneration,
+    VanillaTransformerTokenizer,
+)
+from vanilla_transformer.data.sample import sample_splits
+from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.metrics import score
+
+PAIRS = sample_splits()["train"][:120]
+
+
+def run(script, **options):
+    flags = [f"--{name.replace('_', '-')}" + ("" if v is True else f"={v}") for name, v in options.items()]
+    runpy.run_path(str(Path(__file__).parents[1] / "scripts" / script))["main"](flags)
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+@pytest.fixture
+def untrained(tmp_path):
+    torch.manual_seed(0)
+    tokenizer = VanillaTransformerTokenizer("word").train_new_from_iterator(PAIRS, 400)
+    shape = {"d_model": 32, "d_ff": 32, "num_heads": 2, "encoder_layers": 1, "decoder_layers": 1}
+    languages = {"source_language": "en", "target_language": "de"}
+    config = VanillaTransformerConfig(vocab_size=len(tokenizer), **shape, **languages)
+    VanillaTransformerForConditionalGeneration(config).save_pretrained(tmp_path / "untrained")
+    tokenizer.save_pretrained(tmp_path / "untrained")
+    return tmp_path / "untrained"
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    for split, pairs in {"train": PAIRS[:100], "test": PAIRS[100:]}.items():
+        rows = [{"text": pair[i], "label": label} for pair in pairs for i, label in enumerate(["en", "de"])]
+        write_rows(tmp_path / "labelled" / f"{split}.jsonl", rows)
+    return tmp_path / "labelled"
+
+
+def test_finetune_raises_bleu_and_saves_the_model_that_it_scored(untrained, tmp_path, capsys):
+    data, output = tmp_path / "data", tmp_path / "tuned"
+    unusable = [("", "Leer."), ("man " * 2000, "Mann")]
+    for split, pairs in {"train": PAIRS[:100] + unusable, "val": PAIRS[100:]}.items():
+        write_rows(data / f"{split}.jsonl", [{"en": en, "de": de} for en, de in pairs])
+    run(
+        "finetune.py", model=untrained, data=data, output=output, epochs=25, learning_rate=0.02, batch_size=25
+    )
+    printed = capsys.readouterr()
+    assert "Training on 100 " in printed.err
+    before, after = (float(re.search(r"BLEU ([\d.]+)", line)[1]) for line in printed.out.splitlines())
+    assert after > before + 3
+    sources, references = zip(*PAIRS[100:], strict=True)
+    translations = Translator.from_pretrained(output).translate(sources, split_sentences=False)
+    assert score(translations, references)["bleu"] == pytest.approx(after, abs=0.005)
+
+
+def test_classify_learns_and_saves_a_model_for_the_pipeline(labelled, tmp_path, capsys):
+    (tmp_path / "vectors").write_text("1 32\nman" + " 1" * 32)
+    output, vectors = tmp_path / "classifier", tmp_path / "vectors"
+    run(
+        "classify.py",
+        data=labelled,
+        output=output,
+        vectors=vectors,
+        d_model=32,
+        epochs=10,
+        learning_rate=0.01,
+        test=True,
+    )
+    printed = capsys.readouterr()
+    assert "Found vectors for 1 of" in printed.err
+    assert printed.out.splitlines() == ["validation accuracy: 100.0% of 20", "test accuracy: 100.0% of 40"]
+    answers = pipeline("text-classification", str(output))(list(PAIRS[-1]))
+    assert [answer["label"] for answer in answers] == ["en", "de"]
+
+
+def test_classify_starts_from_a_translation_model_and_leaves_the_test_split_alone(
+    labelled, untrained, tmp_path, capsys
+):
+    run("classify.py", data=labelled, output=tmp_path / "classifier", model=untrained, epochs=1)
+    assert re.fullmatch(r"validation accuracy: [\d.]+% of 20\n", capsys.readouterr().out)
+    config = VanillaTransformerConfig.from_pretrained(tmp_path / "classifier")
+    assert (config.d_model, config.id2label) == (32, {0: "de", 1: "en"})
+
+
+def test_classify_names_the_columns_that_it_needs(tmp_path):
+    write_rows(tmp_path / "data" / "train.jsonl", [{"sentence": "Why?", "label": "DESC"}])
+    with pytest.raises(UserError, match="`text` and `label`"):
+        run("classify.py", data=tmp_path / "data", output=tmp_path / "classifier")
