@@ -11,7 +11,6 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const range = (length) => Array.from({ length }, (_, i) => i);
 const number = (value, decimals) => (value === -Infinity ? "−∞" : value.toFixed(decimals).replace("-", "−"));
-const phrase = (ids) => html("bdi", {}, ids.map((id) => data.labels[id]).join(""));
 
 function token(text) {
   const starts = text.startsWith(" ");
@@ -45,10 +44,10 @@ async function unpack({ shape, decimals, base, codes }) {
   return { values, decimals, height: shape.at(-2), width: shape.at(-1) };
 }
 
-// Where the colours end: a few outliers should not wash out the rest.
-function extent({ values }) {
+// Where the colours end: a few outliers should not wash out the rest, but attention's peaks are the point.
+function extent({ values }, palette) {
   const sizes = values.filter((value) => value && isFinite(value)).map(Math.abs).sort();
-  return sizes[Math.floor(sizes.length * 0.99)] || 1;
+  return sizes.at(palette === "weight" ? -1 : Math.floor(sizes.length * 0.99)) || 1;
 }
 
 function paint({ values, width, height }, palette, limit) {
@@ -63,12 +62,11 @@ function paint({ values, width, height }, palette, limit) {
   return canvas;
 }
 
-function legend(palette, limit) {
+function legend(palette, limit, masks) {
   const stops = data.palettes[palette].filter((_, i) => i % 14 === 1).map((c) => `rgb(${c.slice(0, 3)})`);
   const ramp = html("i", { style: `background: linear-gradient(to right, ${stops})` });
-  const [low, high] = palette === "signed" ? [`≤ ${number(-limit, 1)}`, `≥ ${number(limit, 1)}`]
-    : ["0", palette === "weight" ? "1" : `≥ ${number(limit, 1)}`];
-  return html("div", { class: "legend" }, low, ramp, high);
+  const end = number(limit, limit <= 1 ? 2 : 1), grey = masks ? [html("i", { class: "masked" }), "−∞"] : [];
+  return html("div", { class: "legend" }, palette === "signed" ? `−${end}` : "0", ramp, end, grey);
 }
 
 // `rows` and `columns` are labels. With `columns`, cells are square and the plot is at most `size` wide.
@@ -76,7 +74,7 @@ function legend(palette, limit) {
 function heatmap(title, matrix, options) {
   const { rows, columns, y = "token", x = "dimension", palette = "signed", size = 400, band } = options;
   const { values, width, height, decimals } = matrix;
-  const limit = options.limit ?? (palette === "weight" ? 1 : extent(matrix));
+  const limit = options.limit ?? extent(matrix, palette);
   const cell = columns ? Math.max(11, Math.min(44, Math.floor(size / Math.max(width, height))))
     : Math.max(13, Math.min(24, Math.floor(220 / height)));
   const plot = html("div", { class: "plot", role: "img", "aria-label": title }, paint(matrix, palette, limit));
@@ -98,7 +96,7 @@ function heatmap(title, matrix, options) {
     html("figcaption", {}, title, " ", html("small", {}, `${height} × ${width}`)),
     html("div", { class: "axis y" }, y), html("div", { class: "rows" }, rows.map(token)), plot,
     html("div", { class: columns ? "columns" : "columns ends" }, columns ? columns.map(token) : ends),
-    html("div", { class: "axis" }, x), legend(palette, limit));
+    html("div", { class: "axis" }, x), legend(palette, limit, values.includes(-Infinity)));
 }
 
 // Dimensions 2i (up) and 2i + 1 (across) of each position.
@@ -140,7 +138,7 @@ function alignment(title, { values, width, height }, source, written) {
 function beamTree(steps, isWinner) {
   const [column, box, row] = [150, 118, 28], lines = [];
   const nodes = steps.flatMap((step, t) => step.map((candidate, rank) => {
-    const { ids, kept, log_probability: total } = candidate;
+    const { ids, text, kept, log_probability: total } = candidate;
     const fate = isWinner(ids) ? "winner" : kept ? "kept" : "dropped";
     if (t) {
       const parent = steps[t - 1].findIndex((other) => `${other.ids}` === `${ids.slice(0, -1)}`);
@@ -149,7 +147,7 @@ function beamTree(steps, isWinner) {
     }
     const style = `left: ${t * column}px; top: ${rank * row}px; width: ${box}px`;
     const node = html("div", { class: `beam ${fate}`, style }, token(data.labels[ids.at(-1)]), html("span", {}, number(total, 1)));
-    return hover(node, () => [`step ${t + 1}: `, phrase(ids), `, log P = ${number(total, 3)}`]);
+    return hover(node, () => [`step ${t + 1}: `, html("bdi", {}, text), `, log P = ${number(total, 3)}`]);
   }));
   const size = { width: steps.length * column, height: Math.max(...steps.map((step) => step.length)) * row };
   return html("div", { class: "diagram" }, svg("svg", size, lines), nodes);

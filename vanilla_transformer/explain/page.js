@@ -23,17 +23,24 @@ function drawInput() {
   show("sum", vectors("x", "encoder.input", { limit }));
   const pair = element("pair");
   pair.max = Math.floor(positions.width / 2) - 1;
-  pair.value = Math.ceil(Math.log(source.length / 5 + 1) / Math.log(10000) * pair.max); // about one turn
+  pair.value = Math.ceil(Math.log(source.length / 5 + 1) / Math.log(10000) * pair.max); // the positions span less than a turn
   pair.oninput = () => show("circle", circle(positions, Number(pair.value)));
   pair.oninput();
 }
 
 function drawHeads(side, name, chosen) {
   show(`${side}-heads`, range(data.sizes.heads).map((head) => {
-    const button = html("button", { "aria-pressed": head === chosen }, paint(slice(name, head), "weight", 1), `head ${head + 1}`);
+    const weights = slice(name, head), picture = paint(weights, "weight", extent(weights, "weight"));
+    const button = html("button", { "aria-pressed": head === chosen }, picture, `head ${head + 1}`);
     button.onclick = () => Object.assign(element(`${side}-head`), { selectedIndex: head }).onchange();
     return button;
   }));
+}
+
+// The input, what the sub-layer adds and the result, on one colour scale.
+function addAndNorm(titles, input, part) {
+  const limit = extent(tensors[input]);
+  return [input, `${part}.output`, `${part}.norm`].map((name, i) => vectors(titles[i], name, { limit }));
 }
 
 function drawEncoder(layer, head) {
@@ -45,16 +52,15 @@ function drawEncoder(layer, head) {
   show("attention", ofHead("Scaled scores", "scores", square), ofHead("After softmax", "weights", { ...square, palette: "weight" }));
   drawHeads("encoder", `${attention}.weights`, head);
   show("concat", vectors(`Concatenated, with head ${head + 1} outlined`, `${attention}.concat`, { band }));
-  show("attention-norm", vectors("x", input), vectors("+ MultiHead(x)", `${attention}.output`), vectors("→ y", `${attention}.norm`));
+  show("attention-norm", addAndNorm(["x", "+ MultiHead(x)", "→ y"], input, attention));
   show("active", `${Math.round(100 * data.active[layer])}%`);
   show("relu", vectors("Units left on", `${feedForward}.relu`, { palette: "active", x: "unit" }));
-  show("feed-forward-norm", vectors("y", `${attention}.norm`), vectors("+ FFN(y)", `${feedForward}.output`),
-    vectors("→ the layer's output", `${feedForward}.norm`));
+  show("feed-forward-norm", addAndNorm(["y", "+ FFN(y)", "→ the layer's output"], `${attention}.norm`, feedForward));
 }
 
 function drawResidual(layer) {
-  const options = { rows: source, columns: source, x: "token", size: 190, limit: 1 };
-  show("cosines", heatmap("With", slice("similarity.with", layer + 1), options),
+  const options = { rows: source, columns: source, x: "token", size: 200, limit: 1 };
+  show("cosines", heatmap("With residuals", slice("similarity.with", layer + 1), options),
     heatmap("Without", slice("similarity.without", layer + 1), options));
 }
 
@@ -87,8 +93,8 @@ function drawOutput() {
   const finished = data.search.flat()
     .filter(({ ids, kept }) => kept && (ids.at(-1) === data.end || `${ids}` === `${output}`))
     .sort((a, b) => b.score - a.score).slice(0, 8);
-  show("finished", table(finished.map(({ ids, score }, rank) =>
-    [rank ? "also finished" : "best", [`score ${number(score, 3)}`, phrase(ids)]])));
+  show("finished", table(finished.map(({ text, score }, rank) =>
+    [rank ? "also finished" : "best", [`score ${number(score, 3)}`, html("bdi", {}, text)]])));
 }
 
 // Each picker is [id, count, initial index]. `draw` gets their indices, now and at every change.

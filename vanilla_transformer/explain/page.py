@@ -44,6 +44,7 @@ def render(trace: "Trace") -> str:
         n=len(trace["encoder.ids"]),
         m=len(trace["decoder.ids"]),
         concat=trace["encoder.0.self_attention.concat"].shape[-1],
+        alpha=trace.length_penalty,
         style=read("page.css"),
         script=read("charts.js") + read("page.js"),
         similarity=similarity_chart(trace),
@@ -75,7 +76,7 @@ def page_data(trace: "Trace") -> dict[str, Any]:
         "search": [[asdict(candidate) for candidate in step] for step in trace.search],
         "palettes": {use: matplotlib.colormaps[n](ramp, bytes=True).tolist() for use, n in PALETTES.items()},
         "tensors": {
-            name: pack(tensor, 3 if name.endswith("weights") else 2)
+            name: pack(tensor, 3 if name.endswith(("weights", "positions")) else 2)
             for name, tensor in trace.items()
             if DRAWN.fullmatch(name)
         },

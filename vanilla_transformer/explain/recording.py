@@ -56,7 +56,7 @@ class Recorder(TorchFunctionMode):
         super().__init__()
         self.tensors: dict[str, Tensor] = {}
         self.terms: tuple[Tensor, ...] = ()  # of the latest addition
-        self.sum: Tensor | None = None
+        self.sum = torch.empty(0)
         self.scores: dict[str, Tensor] = {}  # of the latest attention
         for side, stack in {"encoder": model.model.encoder, "decoder": model.model.decoder}.items():
             self.watch(stack.embed_tokens, side, "ids", "embeddings")

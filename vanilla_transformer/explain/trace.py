@@ -18,6 +18,7 @@ class Candidate:
     """A continuation that the search weighed at one step."""
 
     ids: list[int]
+    text: str
     log_probability: float
     score: float  # the log-probability, divided by the length penalty
     kept: bool
@@ -31,6 +32,7 @@ class Trace(Mapping[str, Tensor]):
     translation: str
     tensors: dict[str, Tensor] = field(repr=False)
     search: list[list[Candidate]] = field(repr=False)  # for each step, likeliest first
+    length_penalty: float = field(repr=False)  # the search's α
     config: VanillaTransformerConfig = field(repr=False)
     tokenizer: VanillaTransformerTokenizer = field(repr=False)
 

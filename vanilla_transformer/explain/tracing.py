@@ -27,6 +27,9 @@ def explain(translator: Translator, text: str, *, beams: int | None = None) -> T
     source = _encode(translator, text)
     steps: list[list[Candidate]] = []
 
+    def decode(ids: list[int]) -> str:
+        return " ".join(tokenizer.backend_tokenizer.decode(ids).split())
+
     def observe(tokens: Tensor, totals: Tensor, log_probs: Tensor) -> None:
         def likeliest(k: int) -> dict[tuple[int, ...], float]:
             found = zip(*(part[0].tolist() for part in best_continuations(totals, log_probs, k)), strict=True)
@@ -34,7 +37,9 @@ def explain(translator: Translator, text: str, *, beams: int | None = None) -> T
 
         kept, penalty = likeliest(beams), length_penalty(len(steps) + 1, alpha)
         weighed = kept | likeliest(beams + DROPPED)
-        steps.append([Candidate(list(ids), p, p / penalty, ids in kept) for ids, p in weighed.items()])
+        steps.append(
+            [Candidate([*ids], decode([*ids]), p, p / penalty, ids in kept) for ids, p in weighed.items()]
+        )
 
     (found,) = beam_search(model, [source], beams, alpha, observe=observe)
     if not found:
@@ -45,8 +50,7 @@ def explain(translator: Translator, text: str, *, beams: int | None = None) -> T
     tensors["residual.without"] = without_residuals(model, source)
     for case in ("with", "without"):
         tensors[f"similarity.{case}"] = similarity(tensors[f"residual.{case}"])
-    translation = " ".join(tokenizer.backend_tokenizer.decode(found[0].tokens).split())
-    return Trace(text, translation, tensors, steps, model.config, tokenizer)
+    return Trace(text, decode(found[0].tokens), tensors, steps, alpha, model.config, tokenizer)
 
 
 def _encode(translator: Translator, text: str) -> list[int]:
