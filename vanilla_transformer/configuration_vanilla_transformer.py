@@ -66,6 +66,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
     use_cache: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:
+        kwargs.pop("transformers_weights", None)  # it can name a pickle, despite `use_safetensors=True`
         super().__post_init__(**kwargs)
         self.architectures = self.architectures or []  # AutoModel looks through it, and fails on None
         if self.num_heads > 0 and self.d_model % self.num_heads == 0:

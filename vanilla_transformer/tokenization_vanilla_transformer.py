@@ -106,7 +106,7 @@ def _learn(
         alphabet = _commonest_characters(texts, (size - reserved) * 3 // 4)
         options |= {"initial_alphabet": alphabet, "limit_alphabet": len(alphabet)}
         options["special_tokens"] = special + BYTE_TOKENS
-    trainer = trainers.WordLevelTrainer if kind == "word" else trainers.BpeTrainer
+    trainer: Any = trainers.WordLevelTrainer if kind == "word" else trainers.BpeTrainer
     tokenizer.train_from_iterator(texts, trainer(**options))
     # Only special tokens can be given to a trainer, but decoding must not skip the bytes.
     state = json.loads(tokenizer.to_str())

@@ -73,8 +73,8 @@ def test_the_manuals_snippet_translates_with_an_export(
 
 def test_int8_shrinks_the_weights(trained, tmp_path):
     pytest.importorskip("ctranslate2")
-    for name in ("float32", "int8"):
-        options = ["--to", "ctranslate2", "--output", str(tmp_path / name), "--quantization", name]
+    for name, quantization in [("float32", []), ("int8", ["--quantization", "int8"])]:
+        options = ["--to", "ctranslate2", "--output", str(tmp_path / name), *quantization]
         assert main(["export", "--model", str(trained), *options]) == 0
     full, small = ((tmp_path / name / "model.bin").stat().st_size for name in ("float32", "int8"))
     assert small < 0.7 * full

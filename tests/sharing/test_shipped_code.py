@@ -75,3 +75,12 @@ def test_with_the_package_a_repositorys_code_is_never_run_nor_its_pickles_read(h
     files["pytorch_model.bin"] = files.pop("model.safetensors")
     with pytest.raises(UserError, match="model.safetensors"):
         vt.Translator.from_pretrained("user/name")
+
+
+def test_a_config_cannot_point_the_loader_at_a_pickle(save_model, monkeypatch):
+    folder = save_model()
+    torch.save({}, folder / "adapter_model.bin")
+    config = json.loads((folder / "config.json").read_text()) | {"transformers_weights": "adapter_model.bin"}
+    (folder / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(torch, "load", lambda *args, **kwargs: pytest.fail("a pickle was read"))
+    assert len(vt.Translator.from_pretrained(folder).translate(["The man"])) == 1

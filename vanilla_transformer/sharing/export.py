@@ -103,7 +103,8 @@ def _to_marian(model: Model) -> MarianMTModel:
         )
 
     order = torch.arange(config.d_model).view(-1, 2).T.flatten()  # 0, 2, 4, …, 1, 3, 5, …
-    for name, weight in model.named_parameters():
+    for name, parameter in model.named_parameters():
+        weight = parameter.data
         if name.endswith(("w_o.weight", "w_2.weight")):
             weight = weight[order]  # these write d_model
         elif not name.endswith("w_1.bias"):
