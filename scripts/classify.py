@@ -1,9 +1,9 @@
 """Train a text classifier on the Transformer's encoder with Trainer, and print its accuracy.
 
-    python scripts/classify.py --data data/trec --output runs/trec --test
+    python scripts/classify.py --data data/trec --output runs/trec --hold-out 0 --test
 
 DATA is a folder or a Hub dataset with `text` and `label` columns and a `train` split. Without a
-validation split, a tenth of `train` is held out.
+validation split, a share of `train` is held out.
 """
 
 import argparse
@@ -30,19 +30,20 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--data", required=True)
     parser.add_argument("--output", required=True, help="folder for the classifier and its tokenizer")
     parser.add_argument("--test", action="store_true", help="also score the test split")
+    parser.add_argument("--hold-out", type=float, default=0.1, help="0 trains on all of `train`")
     parser.add_argument("--model", help="start from this model's encoder and tokenizer")
     parser.add_argument("--vectors", help="start the embeddings from this word2vec file")
-    parser.add_argument("--d-model", type=int, default=128, help="of a new model; the width of --vectors")
+    parser.add_argument("--d-model", type=int, default=168, help="of a new model; the width of --vectors")
     parser.add_argument("--layers", type=int, default=2, help="of a new model")
     parser.add_argument("--dropout", type=float, default=0.3)
-    parser.add_argument("--word-dropout", type=float, default=0.1, help="share of tokens hidden in training")
-    parser.add_argument("--epochs", type=float, default=12)
-    parser.add_argument("--learning-rate", type=float, default=2e-3)
+    parser.add_argument("--word-dropout", type=float, default=0.3, help="share of tokens hidden in training")
+    parser.add_argument("--epochs", type=float, default=16)
+    parser.add_argument("--learning-rate", type=float, default=6e-4)
     parser.add_argument("--seed", type=int, default=1)
     return parser.parse_args(argv)
 
 
-def read_splits(data: str, test: bool) -> DatasetDict:
+def read_splits(data: str, hold_out: float, test: bool) -> DatasetDict:
     splits = load_dataset(data)
     for name in ["train", "test"] if test else ["train"]:
         if name not in splits or not {"text", "label"} <= set(splits[name].column_names):
@@ -51,8 +52,8 @@ def read_splits(data: str, test: bool) -> DatasetDict:
         labels = ClassLabel(names=sorted({str(label) for part in splits.values() for label in part["label"]}))
         splits = splits.map(lambda row: {"number": labels.str2int(str(row["label"]))}, remove_columns="label")
         splits = splits.rename_column("number", "label").cast_column("label", labels)
-    if "validation" not in splits:
-        splits["train"], splits["validation"] = splits["train"].train_test_split(0.1, seed=0).values()
+    if hold_out and "validation" not in splits:
+        splits["train"], splits["validation"] = splits["train"].train_test_split(hold_out, seed=0).values()
     return splits
 
 
@@ -89,7 +90,7 @@ def accuracy(output: EvalPrediction) -> dict[str, float]:
 def main(argv: Sequence[str] | None = None) -> None:
     args = parse_arguments(argv)
     set_seed(args.seed)
-    splits = read_splits(args.data, args.test)
+    splits = read_splits(args.data, args.hold_out, args.test)
     model, tokenizer = build(args, splits["train"]["text"], splits["train"].features["label"].names)
     splits = splits.map(lambda rows: tokenizer(rows["text"], truncation=True), batched=True)
     pad = DataCollatorWithPadding(tokenizer)
@@ -111,7 +112,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         warmup_steps=0.1,
         weight_decay=0.1,
         label_smoothing_factor=0.1,
-        eval_strategy="epoch",
+        eval_strategy="epoch" if "validation" in splits else "no",
         logging_strategy="epoch",
         save_strategy="no",
         dataloader_pin_memory=torch.cuda.is_available(),
@@ -122,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         training,
         data_collator=collate,
         train_dataset=splits["train"],
-        eval_dataset=splits["validation"],
+        eval_dataset=splits.get("validation"),
         processing_class=tokenizer,
         compute_metrics=accuracy,
     )
@@ -130,8 +131,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         trainer.train()
     trainer.save_model()
     for name in ["validation", "test"] if args.test else ["validation"]:
-        score = trainer.predict(splits[name]).metrics["test_accuracy"]
-        print(f"{name} accuracy: {score:.1%} of {len(splits[name]):,}")
+        if name in splits:
+            score = trainer.predict(splits[name]).metrics["test_accuracy"]
+            print(f"{name} accuracy: {score:.1%} of {len(splits[name]):,}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Fine-tune a translation model with Seq2SeqTrainer, and print BLEU on unseen sentences before and after.
 
-python scripts/finetune.py --model runs/multi30k --data data/tatoeba/pairs --output runs/tatoeba
+For example:
+    python scripts/finetune.py --model runs/multi30k --data data/tatoeba/pairs --output runs/tatoeba
 """
 
 import argparse
@@ -25,9 +26,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--output", required=True, help="folder for the fine-tuned model")
     parser.add_argument("--source", help="language code; the model's by default")
     parser.add_argument("--target", help="language code; the model's by default")
-    parser.add_argument("--epochs", type=float, default=2)
+    parser.add_argument("--epochs", type=float, default=1)
     parser.add_argument("--learning-rate", type=float, default=1e-3)
-    parser.add_argument("--batch-size", type=int, default=64, help="sentence pairs")
+    parser.add_argument("--batch-size", type=int, default=32, help="sentence pairs")
     return parser.parse_args(argv)
 
 

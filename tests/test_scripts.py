@@ -80,6 +80,7 @@ def test_classify_learns_and_saves_a_model_for_the_pipeline(labelled, tmp_path, 
         d_model=32,
         epochs=10,
         learning_rate=0.01,
+        word_dropout=0.1,
         test=True,
     )
     printed = capsys.readouterr()

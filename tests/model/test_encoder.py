@@ -40,6 +40,13 @@ def test_a_translation_checkpoint_supplies_the_encoder(build, batch, tmp_path, m
     assert_close(output.hidden_states[-1], translation(**batch).encoder_last_hidden_state)
 
 
+def test_a_saved_classifier_supplies_the_encoder(build, tmp_path):
+    classifier = build(Classifier)
+    classifier.save_pretrained(tmp_path)
+    encoder = VanillaTransformerEncoderModel.from_pretrained(tmp_path)
+    assert_close(encoder.state_dict(), classifier.model.state_dict())
+
+
 def test_a_classifier_leaves_the_config_it_was_given_alone(build):
     config = build().config
     Classifier(config)
