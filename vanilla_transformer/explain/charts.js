@@ -44,10 +44,11 @@ async function unpack({ shape, decimals, base, codes }) {
   return { values, decimals, height: shape.at(-2), width: shape.at(-1) };
 }
 
-// Where the colours end: a few outliers should not wash out the rest, but attention's peaks are the point.
+// Where the colours end: outliers should not wash out the rest, but attention's peaks are the point.
 function extent({ values }, palette) {
   const sizes = values.filter((value) => value && isFinite(value)).map(Math.abs).sort();
-  return sizes.at(palette === "weight" ? -1 : Math.floor(sizes.length * 0.99)) || 1;
+  const share = { weight: 1, active: 0.6 }[palette] ?? 0.99;
+  return sizes[Math.ceil(sizes.length * share) - 1] || 1;
 }
 
 function paint({ values, width, height }, palette, limit) {

@@ -53,7 +53,7 @@ function drawEncoder(layer, head) {
   drawHeads("encoder", `${attention}.weights`, head);
   show("concat", vectors(`Concatenated, with head ${head + 1} outlined`, `${attention}.concat`, { band }));
   show("attention-norm", addAndNorm(["x", "+ MultiHead(x)", "→ y"], input, attention));
-  show("active", `${Math.round(100 * data.active[layer])}%`);
+  show("active", `${number(100 * data.active[layer], 1)}%`);
   show("relu", vectors("Units left on", `${feedForward}.relu`, { palette: "active", x: "unit" }));
   show("feed-forward-norm", addAndNorm(["y", "+ FFN(y)", "→ the layer's output"], `${attention}.norm`, feedForward));
 }

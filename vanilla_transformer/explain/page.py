@@ -115,7 +115,7 @@ def similarity_chart(trace: "Trace") -> str:
     for case, colour, offset in (("without", "#c2552b", 7), ("with", "#54419b", -14)):
         means = trace[f"similarity.{case}"][:, different].mean(-1).tolist()
         axes.plot(means, "o-", color=colour, label=f"{case} residual connections")
-        for point in enumerate(means):
+        for point in enumerate(means[1:], 1):
             text = f"{point[1]:.2f}"
             axes.annotate(text, point, (0, offset), textcoords="offset points", ha="center", color=colour)
     axes.set_xticks(range(len(means)), ["input", *map(str, range(1, len(means)))])
