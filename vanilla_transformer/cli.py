@@ -3,6 +3,7 @@
 A command imports what it needs when it runs, so translating never loads what only training uses.
 """
 
+import io
 import json
 import logging
 import os
@@ -11,6 +12,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import transformers
@@ -35,6 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = build_parser().parse_args(argv)
     args.command_line = shlex.join(["vanilla-transformer", *argv])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     transformers.logging.disable_progress_bar()
     handler = logging.StreamHandler()
     logger.addHandler(handler)
@@ -83,7 +87,7 @@ def train(args: Namespace) -> None:
     )
     with join_team(args.precision, args.device, args.tracker or [], args.output) as team:
         if args.push_to_hub:
-            team.on_main(lambda: hub.check_access(args.push_to_hub, args.private))
+            team.on_main(lambda: hub.check_access(args.push_to_hub, args.private, args.license))
         corpus = _corpus(args, args.from_model)
         record = run.train(corpus, request, team)
     if team.is_main:
@@ -167,8 +171,6 @@ def export(args: Namespace) -> None:
 
 
 def push(args: Namespace) -> None:
-    from pathlib import Path
-
     from .sharing.hub import push
 
     print(push(Path(args.model), args.repo, args.private))
@@ -187,7 +189,13 @@ def _corpus(args: Namespace, model: str | None = None) -> "Corpus":
         config = read_config(model)
         source, target = source or config.source_language, target or config.target_language
     columns = {"source_column": args.source_column, "target_column": args.target_column}
-    return load_corpus(args.data, source, target, config=args.data_config, encoding=args.encoding, **columns)
+    corpus = load_corpus(
+        args.data, source, target, config=args.data_config, encoding=args.encoding, **columns
+    )
+    for split, notes in corpus.notes.items() if args.command != "data" else ():
+        for what, count in notes.items():
+            logger.info(f"{split}: {what}: {count:,}")
+    return corpus
 
 
 def _print_lines(lines: Iterable[str]) -> None:

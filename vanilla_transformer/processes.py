@@ -13,6 +13,7 @@ from accelerate.state import AcceleratorState
 from accelerate.tracking import get_available_trackers
 from torch import distributed
 
+from .devices import choose_device
 from .errors import UserError
 
 T = TypeVar("T")
@@ -71,10 +72,7 @@ def join_team(
     folder: Path | None = None,
 ) -> Iterator[Team]:
     """Join the processes that the launcher started, on GPUs if there are any and `device` is not "cpu"."""
-    gpu = torch.accelerator.current_accelerator(check_available=True)
-    if device not in (None, "cpu") and (gpu is None or gpu.type != device):
-        raise UserError(f"--device {device} was asked for, but PyTorch finds no such device here.")
-    cpu = gpu is None or device == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    cpu = choose_device(device).type == "cpu" or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
     if precision is None:
         has_bf16 = not cpu and torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
         precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16" if has_bf16 else "no")

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 
 
 class Updates:
-    """Pairs of like length, with at most `batch_tokens` on either side. Each pair is in one update an epoch."""
+    """Pairs of like length, at most `batch_tokens` a side. Each pair is in one update of each epoch."""
 
     def __init__(self, pairs: TokenPairs, batch_tokens: int, seed: int = 0, mix: int = 1) -> None:
         self.pairs, self.seed, self.mix = pairs, seed, mix

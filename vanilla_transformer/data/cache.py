@@ -25,31 +25,44 @@ def digest(value: object) -> str:
     return xxhash.xxh3_64_hexdigest(ascii(value).encode())
 
 
+def write_once(key: object, name: str, write: Callable[[Path], None]) -> Path:
+    """The cached file for a key. It appears whole or not at all, and only one process writes it."""
+    folder = Path(datasets.config.HF_DATASETS_CACHE) / "vanilla_transformer" / digest(key)
+    path, partial = folder / name, folder / "partial"
+    try:
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "lock"):
+                try:
+                    if not path.exists():  # another process may have written it while this one waited
+                        write(partial)
+                        partial.replace(path)
+                finally:
+                    partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot cache the data: {error}. HF_DATASETS_CACHE chooses another folder."
+        ) from None
+    return path
+
+
 def cached(key: object, read: Reader, name: str) -> tuple[datasets.Dataset, dict[str, int]]:
     """The pairs that `read` yields and the notes that it takes, calling it only once for each key.
 
     The dataset's fingerprint is a hash of its text.
     """
-    folder = Path(datasets.config.HF_DATASETS_CACHE) / "vanilla_transformer" / digest((VERSION, key))
-    pairs, record, partial = folder / "pairs.arrow", folder / "pairs.json", folder / "pairs.partial"
+
+    def write(path: Path) -> None:
+        notes: Counter[str] = Counter()
+        fingerprint = _write(iter(read(notes)), path)
+        path.with_name("pairs.json").write_text(json.dumps([fingerprint, notes]))
+
     try:
-        if not pairs.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder / "lock"):
-                try:
-                    if not pairs.exists():  # another process may have written it while this one waited
-                        notes: Counter[str] = Counter()
-                        fingerprint = _write(iter(read(notes)), partial)
-                        record.write_text(json.dumps([fingerprint, notes]))
-                        partial.replace(pairs)
-                finally:
-                    partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot cache {name}: {error}. HF_DATASETS_CACHE chooses another folder.") from None
+        pairs = write_once((VERSION, key), "pairs.arrow", write)
     except UnicodeEncodeError as error:
         near = error.object[max(error.start - 30, 0) : error.end]
         raise UserError(f"{name} holds half a character (a lone surrogate): {near!r}.") from None
-    fingerprint, notes = json.loads(record.read_text())
+    fingerprint, notes = json.loads(pairs.with_name("pairs.json").read_text())
     return datasets.Dataset(MemoryMappedTable.from_file(str(pairs)), fingerprint=fingerprint), notes
 
 

@@ -1,19 +1,16 @@
 """A corpus as token ids: learnt and tokenised once, cached, and memory-mapped."""
 
-from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-import datasets
 import numpy as np
 import pyarrow as pa
 from datasets import Dataset
-from filelock import FileLock
 from tokenizers import Tokenizer
 
 from ..errors import UserError
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .cache import BATCH, digest, scan
+from .cache import BATCH, scan, write_once
 
 VERSION = 1  # raise it when the same text and settings would give other tokens
 VOCABULARY_PAIRS = 500_000  # a larger corpus is sampled evenly, to bound time and memory
@@ -64,7 +61,7 @@ def learn_vocabulary(
             raise UserError(str(error)) from None
         path.write_text(learnt.backend_tokenizer.to_str(), encoding="utf-8")
 
-    path = _write_once((pairs._fingerprint, kind, vocab_size), "tokenizer.json", write)
+    path = write_once((VERSION, pairs._fingerprint, kind, vocab_size), "tokenizer.json", write)
     return VanillaTransformerTokenizer(kind, tokenizer_object=Tokenizer.from_file(str(path)))
 
 
@@ -86,15 +83,5 @@ def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length:
                 ]
                 writer.write_table(pa.table(sides, schema=schema))
 
-    path = _write_once((pairs._fingerprint, backend.to_str()), "tokens.arrow", write)
+    path = write_once((VERSION, pairs._fingerprint, backend.to_str()), "tokens.arrow", write)
     return TokenPairs(Dataset.from_file(str(path)), max_length)
-
-
-def _write_once(key: object, name: str, write: Callable[[Path], None]) -> Path:
-    folder = Path(datasets.config.HF_DATASETS_CACHE) / "vanilla_transformer" / digest((VERSION, key))
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not (folder / name).exists():
-            write(folder / "partial")
-            (folder / "partial").replace(folder / name)
-    return folder / name

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..errors import UserError
-from ..inference.search import beam_search, best_continuations, length_penalty
+from ..inference.search import beam_search, best_continuations, default_search, length_penalty
 from ..inference.translator import Translator
 from .recording import record, similarity, twin, without_residuals
 from .trace import Candidate, Trace
@@ -19,9 +19,8 @@ DROPPED = 3  # how many of each step's losing candidates are recorded
 def explain(translator: Translator, text: str, *, beams: int | None = None) -> Trace:
     """Trace `text`, taken as one sentence. `beams` defaults to what `translator.translate` would use."""
     model, tokenizer = twin(translator.model), translator.tokenizer
-    defaults = model.generation_config
-    beams = (defaults.num_beams or 4) if beams is None else beams
-    alpha = 0.6 if defaults.length_penalty is None else defaults.length_penalty
+    usual_beams, alpha = default_search(model)
+    beams = usual_beams if beams is None else beams
     if not 1 <= beams <= MAX_BEAMS:
         raise UserError(f"explain shows from 1 to {MAX_BEAMS} beams, not {beams}.")
     source = _encode(translator, text)

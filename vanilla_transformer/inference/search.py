@@ -16,6 +16,7 @@ from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 
+BEAMS, ALPHA = 4, 0.6
 EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its source
 
 
@@ -30,12 +31,18 @@ def length_penalty(length: int, alpha: float) -> float:
     return ((5 + length) / 6) ** alpha
 
 
+def default_search(model: VanillaTransformerForConditionalGeneration) -> tuple[int, float]:
+    """The beams and α of the model's generation config, or else the paper's."""
+    config = model.generation_config
+    return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
+
+
 @torch.inference_mode()
 def beam_search(
     model: VanillaTransformerForConditionalGeneration,
     sources: Sequence[Sequence[int]],
-    beams: int = 4,
-    alpha: float = 0.6,
+    beams: int = BEAMS,
+    alpha: float = ALPHA,
     n_best: int = 1,
     extra_length: int = EXTRA_LENGTH,
     observe: Callable[[Tensor, Tensor, Tensor], None] | None = None,

@@ -12,13 +12,14 @@ import torch
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from ..devices import choose_device
 from ..errors import UserError
 from ..modeling_vanilla_transformer import IGNORED, VanillaTransformerForConditionalGeneration
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .concurrency import map_over_cores
 from .documents import join_sentences, split_line
 from .loading import load_model
-from .search import beam_search
+from .search import beam_search, default_search
 
 logger = logging.getLogger(__name__)
 R = TypeVar("R")
@@ -62,8 +63,8 @@ class Translator:
         **hub_options: Any,
     ) -> Self:
         """Load a folder or a Hub id, onto the GPU if there is one and `device` says nothing else."""
+        device = choose_device(device)
         model, tokenizer = load_model(name, dtype, **hub_options)
-        device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
         return cls(model.to(device), tokenizer, batch_size=batch_size)
 
     def translate(
@@ -100,9 +101,9 @@ class Translator:
         self, texts: Iterable[str], n: int, *, beams: int | None = None, length_penalty: float | None = None
     ) -> list[list[Translation]]:
         """The `n` best translations of each text, taken whole, best first. A blank text has one: ""."""
-        defaults = self.model.generation_config
-        beams = max(defaults.num_beams or 4, n) if beams is None else beams
-        alpha = next(a for a in (length_penalty, defaults.length_penalty, 0.6) if a is not None)
+        usual_beams, usual_alpha = default_search(self.model)
+        beams = max(usual_beams, n) if beams is None else beams
+        alpha = usual_alpha if length_penalty is None else length_penalty
         if not 1 <= beams <= MAX_BEAMS:
             raise UserError(f"The number of beams must be from 1 to {MAX_BEAMS}, not {beams}.")
         if not 1 <= n <= beams:

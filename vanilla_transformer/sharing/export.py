@@ -43,7 +43,7 @@ def export(
     network, tokenizer = load_model(model)
     network.requires_grad_(False)
     if to == "marian":
-        save = _to_marian(network).save_pretrained
+        save = to_marian(network).save_pretrained
     else:
         save = _to_ctranslate2(network, tokenizer, quantization).save
     try:
@@ -75,7 +75,7 @@ def _require(model: Model, runtime: str, **needs: object) -> None:
             raise UserError(f"{problem}: its {name} is {found}, not {needed}.")
 
 
-def _to_marian(model: Model) -> MarianMTModel:
+def to_marian(model: Model) -> MarianMTModel:
     """Marian is the same network, except that its position vectors hold all sines and then all cosines.
 
     So every axis that runs along d_model is reordered the same way, which leaves the logits unchanged.

@@ -30,12 +30,11 @@ class Learner:
         model: VanillaTransformerForConditionalGeneration,
         recipe: Recipe,
         team: Team,
-        unknown_token: int,
         micro_batch_tokens: int | None = None,
     ) -> None:
         self.model, self.team, self.accelerator = model.to(team.device), team, team.accelerator
         self.micro_batch_tokens = micro_batch_tokens or default_micro_batch_tokens(model)
-        self.objective = Objective(model, recipe, unknown_token).train()
+        self.objective = Objective(model, recipe).train()
         self.shared, self.optimizer = self.accelerator.prepare(self.objective, make_optimizer(model, recipe))
         self.weights = dict(model.named_parameters())
         self.snapshot_sum: dict[str, Tensor] = {}

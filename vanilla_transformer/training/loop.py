@@ -19,7 +19,6 @@ from .monitor import Monitor
 LOG_EVERY = 20  # updates; reading the loss is the only time that the host waits for a GPU
 VALIDATIONS = 20  # in a run
 SAVE_SECONDS = 300
-LAB = {}
 
 
 @dataclass
@@ -59,10 +58,6 @@ class Loop:
             while self.progress < 1:
                 before = self.progress
                 pairs = [self.updates.pairs[row] for row in self.updates.rows(at.step).tolist()]
-                if before < (recipe.both_directions or 0) and at.step % 2:
-                    pairs = [(target, source) for source, target in pairs]
-                if recipe.split:
-                    pairs = LAB["split"](pairs, at.step)
                 at.step += 1
                 rate = recipe.rate(at.step, before)
                 loss += self.learner.update(pairs, at.step, rate)

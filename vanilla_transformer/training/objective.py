@@ -13,11 +13,9 @@ from .recipes import Recipe
 class Objective(nn.Module):
     """A batch's loss, summed over its target tokens. In evaluation it is the plain cross-entropy."""
 
-    def __init__(
-        self, model: VanillaTransformerForConditionalGeneration, recipe: Recipe, unknown: int
-    ) -> None:
+    def __init__(self, model: VanillaTransformerForConditionalGeneration, recipe: Recipe) -> None:
         super().__init__()
-        self.model, self.recipe, self.unknown = model, recipe, unknown
+        self.model, self.recipe = model, recipe
 
     def forward(self, batch: Batch) -> Tensor:
         source, mask, shifted = batch.source, batch.source_mask, batch.shifted
@@ -26,8 +24,6 @@ class Objective(nn.Module):
         )
         if consistency:  # each pair goes through twice, under different dropout
             source, mask, shifted = (torch.cat([tensor, tensor]) for tensor in (source, mask, shifted))
-        if self.training and self.recipe.token_dropout:
-            source, shifted = self.hide_tokens(source), self.hide_tokens(shifted)
         # Targets need no padding mask: their padding comes last, where the look-ahead mask hides it.
         x = self.model.model(source, mask, shifted, use_cache=False, return_dict=True).last_hidden_state
         x = x.reshape(2 if consistency else 1, -1, x.shape[-1]).index_select(1, batch.real)
@@ -36,10 +32,6 @@ class Objective(nn.Module):
         with torch.autocast(device, enabled=False):
             weight, learning = self.model.lm_head.weight, torch.is_grad_enabled()
             return ProjectedLoss.apply(x, weight, batch.labels, smoothing, consistency, dtype, learning)
-
-    def hide_tokens(self, ids: Tensor) -> Tensor:
-        hidden = torch.rand(ids.shape, device=ids.device) < (self.recipe.token_dropout or 0)
-        return ids.masked_fill(hidden, self.unknown)
 
 
 class ProjectedLoss(torch.autograd.Function):

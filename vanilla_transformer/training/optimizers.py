@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from .recipes import Recipe
 
+MOMENTUM = 0.95
+
 
 def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     named = list(model.named_parameters())
@@ -54,8 +56,6 @@ class Muon(torch.optim.AdamW):
             torch._foreach_add_(matrices, directions.unbind(), alpha=-0.2 * max(shape) ** 0.5 * group["lr"])
         for matrix in group["params"]:
             matrix.grad = None  # AdamW passes over these
-        for g in self.param_groups[1:]:
-            g["lr"] *= self.lab.adam_scale
         super().step()
 
 

@@ -55,9 +55,7 @@ class Recipe:
 
     dropout: float | None = setting(0.1, "dropout rate", RATE)
     label_smoothing: float = setting(0.1, "label smoothing", RATE)
-    token_dropout: float | None = setting(0.0, "share of input tokens hidden from the model", RATE)
     consistency: float | None = setting(0.0, "weight of agreement between two dropout passes", NOT_NEGATIVE)
-    both_directions: float | None = setting(0.0, "first share of the run that also translates back", SHARE)
     average: int = setting(5, "the saved model is the mean of this many last snapshots")
     average_spacing: float = setting(0.015, "share of the run between those snapshots", (1e-9, 1))
 
@@ -65,10 +63,8 @@ class Recipe:
     length_penalty: float = setting(0.6, "the model's default length penalty", (0, 10))
 
     mix: int = setting(1, "LAB")
-    split: float = setting(0.0, "LAB", RATE)
     ns: int = setting(5, "LAB")
     momentum: float = setting(0.95, "LAB", RATE)
-    adam_scale: float = setting(1.0, "LAB", POSITIVE)
     decay_share: float = setting(0.7, "LAB", SHARE)
     embed_decay: float = setting(1.0, "LAB", NOT_NEGATIVE)
     embed_init: float = setting(1.0, "LAB", NOT_NEGATIVE)
@@ -113,9 +109,7 @@ class Recipe:
             "warmup": warmup,
             "learning_rate": (self.d_model * warmup) ** -0.5,  # the peak of the paper's equation 3
             "dropout": round(min(0.3, max(0.0, 0.1 * math.log2(epochs / 4))), 2),
-            "token_dropout": 0.0,
-            "consistency": 0.0,
-            "both_directions": 0.0,
+            "consistency": 1.5 if epochs > 40 else 0.0,
         }
         unset = {name: value for name, value in chosen.items() if getattr(self, name) is None}
         return replace(self, **unset, steps=None if self.minutes else steps, epochs=None)
@@ -134,9 +128,9 @@ LENGTHS = ("steps", "epochs", "minutes")
 
 SMALL = Recipe(
     d_model=128,
-    d_ff=512,
+    d_ff=256,
     num_heads=4,
-    encoder_layers=3,
+    encoder_layers=4,
     decoder_layers=2,
     initializer_factor=0.5,
     vocab_size=None,
@@ -149,9 +143,7 @@ SMALL = Recipe(
     weight_decay=0.1,
     clip_norm=1.0,
     dropout=None,
-    token_dropout=None,
     consistency=None,
-    both_directions=None,
     average=1,
 )
 PRESETS = {

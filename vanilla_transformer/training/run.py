@@ -78,12 +78,12 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
     else:
         model, tokenizer, recipe = from_scratch(recipe, texts, team)
     model.config.source_language, model.config.target_language = corpus.source, corpus.target
-    _lab(model, tokenizer, recipe)
+    model.lm_head.weight.data.mul_(recipe.embed_init)
 
     pairs = _usable(tokenise(texts, tokenizer, recipe.max_length), "training", recipe)
     validation = _usable(tokenise(validation_texts, tokenizer, recipe.max_length), "validation", recipe)
     updates = Updates(pairs, recipe.batch_tokens, recipe.seed, recipe.mix)
-    learner = Learner(model, recipe, team, tokenizer.unk_token_id, request.micro_batch_tokens)
+    learner = Learner(model, recipe, team, request.micro_batch_tokens)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
     learner.rehearse([pairs[int(pairs.usable[0])]])
     position = Position(**checkpoint.facts["position"]) if checkpoint else Position()
@@ -99,7 +99,8 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
     record |= {"settings": asdict(recipe), "parameters": model.num_parameters(), **_machine(team)}
     team.on_main(lambda: folder.write_record(record))
     logger.info(
-        f"Training {record['parameters']:,} parameters on {len(pairs.usable):,} pairs, with {record['hardware']}. "
+        f"Training {record['parameters']:,} parameters on {len(pairs.usable):,} pairs, "
+        f"with {record['hardware']}. "
         f"Skipped {pairs.skipped['empty']:,} empty pairs and {pairs.skipped['too_long']:,} too long."
     )
 
@@ -131,31 +132,6 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
     return record
 
 
-def _lab(model: Any, tokenizer: Any, recipe: Recipe) -> None:
-    import json
-
-    import numpy as np
-
-    from .loop import LAB
-
-    model.lm_head.weight.data.mul_(recipe.embed_init)
-    m = json.loads(tokenizer.backend_tokenizer.to_str())["model"]
-    parts = np.full((len(tokenizer), 2), -1)
-    for a, b in m.get("merges", []):
-        parts[m["vocab"][a + b]] = m["vocab"][a], m["vocab"][b]
-
-    def split(pairs: Any, step: int) -> Any:
-        random = np.random.default_rng([recipe.seed, step, 1])
-        ids = np.concatenate([side for pair in pairs for side in pair]).astype(np.int64)
-        cut = (random.random(len(ids)) < recipe.split) & (parts[ids, 0] >= 0)
-        two = np.where(cut[:, None], parts[ids], np.stack([ids, np.full_like(ids, -1)], 1)).ravel()
-        two = two[two >= 0]
-        rows = np.split(two, np.flatnonzero(two == 3)[:-1] + 1)
-        return list(zip(rows[::2], rows[1::2]))
-
-    LAB["split"] = split
-
-
 def _new_record(corpus: Corpus, request: Request) -> Record:
     data = {"name": corpus.name, "hub_id": corpus.hub_id, "config": request.data_config}
     return {
@@ -173,8 +149,8 @@ def _new_record(corpus: Corpus, request: Request) -> Record:
 def _usable(pairs: TokenPairs, name: str, recipe: Recipe) -> TokenPairs:
     if not len(pairs.usable):
         raise UserError(
-            f"No {name} pair is left: {pairs.skipped['empty']:,} are empty, and {pairs.skipped['too_long']:,} "
-            f"have more than --max-length {recipe.max_length} tokens."
+            f"No {name} pair is left: {pairs.skipped['empty']:,} are empty, "
+            f"and {pairs.skipped['too_long']:,} have more than --max-length {recipe.max_length} tokens."
         )
     return pairs
 

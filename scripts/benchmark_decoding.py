@@ -1,0 +1,134 @@
+"""Decoding speed, text to text at beam 4, beside Marian's generate() and CTranslate2 with the same weights.
+
+On a GPU, CTranslate2 is left out. For example:
+    python scripts/benchmark_decoding.py --model model_cards/multi30k-en-de --data data/multi30k
+"""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from timing import argument_parser, compare, report
+from torch.nn.attention import sdpa_kernel
+
+from vanilla_transformer import Translator, VanillaTransformerForConditionalGeneration
+from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.inference.loading import load_model
+from vanilla_transformer.inference.metrics import score
+from vanilla_transformer.sharing.export import export, to_marian
+from vanilla_transformer.training.learner import ATTENTION_KERNELS
+from vanilla_transformer.training.recipes import PRESETS
+
+Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
+
+
+def contenders(folder: str, device: str, scratch: Path, latency: bool = False) -> dict[str, Translate]:
+    model, tokenizer = load_model(folder)
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    marian = to_marian(model).to(device, dtype).eval()
+    model.to(device, dtype)
+
+    def ours(texts: list[str], size: int) -> list[str]:
+        return Translator(model, tokenizer, batch_size=size).translate(texts, beams=4, split_sentences=False)
+
+    def generate(texts: list[str], size: int) -> list[str]:
+        lengths = [len(ids) for ids in tokenizer(texts).input_ids]
+        order, found = sorted(range(len(texts)), key=lengths.__getitem__), {}
+        for start in range(0, len(order), size):
+            batch = order[start : start + size]
+            inputs = tokenizer([texts[i] for i in batch], padding=True, return_tensors="pt").to(device)
+            with sdpa_kernel(ATTENTION_KERNELS):
+                output = marian.generate(**inputs, num_beams=4, max_length=inputs.input_ids.shape[1] + 51)
+            found |= dict(zip(batch, tokenizer.batch_decode(output, skip_special_tokens=True), strict=True))
+        return [found[i] for i in range(len(texts))]
+
+    def with_ctranslate2(engine: Any, texts: list[str], size: int) -> list[str]:
+        tokens = [encoding.tokens for encoding in tokenizer(texts).encodings]
+        search = {"beam_size": 4, "length_penalty": model.generation_config.length_penalty or 0.6}
+        longest = max(map(len, tokens)) + 50
+        results = engine.translate_batch(tokens, max_batch_size=size, max_decoding_length=longest, **search)
+        return [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
+
+    found = {"Translator": ours, "Marian `generate()`": generate}
+    if device == "cpu":
+        import ctranslate2
+
+        cores, path = torch.get_num_threads(), Path(tempfile.mkdtemp(dir=scratch))
+        export(folder, "ctranslate2", path)
+        threads = {"inter_threads": 1 if latency else cores, "intra_threads": cores if latency else 1}
+        for kind in ("float32", "int8"):
+            engine = ctranslate2.Translator(str(path), compute_type=kind, **threads)
+            found[f"CTranslate2, {kind}"] = partial(with_ctranslate2, engine)
+    return found
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--model", required=True)
+    parts = ["corpus", "latency", "base", "growth", "start"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    args = parser.parse_args(argv)
+    gpu = args.device == "cuda"
+    pairs = load_corpus(args.data, args.source, args.target).evaluation_split()[1]
+    texts, scratch = list(pairs["source"]), tempfile.TemporaryDirectory()
+
+    def race(title: str, racers: dict[str, Translate], sentences: list[str], sizes: list[int]) -> None:
+        turns = {
+            name: {size: lambda f=translate, size=size: len(f(sentences, size)) for size in sizes}
+            for name, translate in racers.items()
+        }
+        report(title, "Sentences/s", compare(turns, args.device, args.rounds))
+
+    racers = contenders(args.model, args.device, Path(scratch.name))
+    if "corpus" in args.parts:
+        race(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 64, 128])
+        for name, translate in racers.items():
+            bleu = score(translate(texts, 256 if gpu else 64), pairs["target"], args.target)["bleu"]
+            print(f"BLEU, {name}: {bleu:.2f}")
+    if "latency" in args.parts:
+        alone = contenders(args.model, args.device, Path(scratch.name), latency=True)
+        one_by_one = {name: lambda ts, _, f=f: [f([t], 1) for t in ts] for name, f in alone.items()}
+        race("One sentence at a time", one_by_one, texts[:30], [1])
+    if "base" in args.parts:
+        # Untrained weights never end a sentence, so on sources of one length all do the same work.
+        trained, tokenizer = load_model(args.model)
+        base = VanillaTransformerForConditionalGeneration(PRESETS["base"].config())
+        tokenizer.add_tokens([f"<{i}>" for i in range(len(tokenizer), base.config.vocab_size)])
+        base.generation_config = trained.generation_config
+        for part in (base, tokenizer):
+            part.save_pretrained(folder := f"{scratch.name}/base")
+        long = [tokenizer.decode(tokenizer(" ".join(texts[i : i + 9])).input_ids[:39]) for i in range(128)]
+        size = 128 if gpu else 8
+        racing = contenders(folder, args.device, Path(scratch.name))
+        race("base, 40 tokens in and 90 out", racing, long[: size if gpu else 2 * size], [size])
+    if "growth" in args.parts:
+        turns = {
+            f"{n * len(texts):,}": {128: lambda n=n: len(racers["Translator"](texts * n, 128))}
+            for n in (1, 4)
+        }
+        report("Translator, by the number of sentences", "Sentences/s", compare(turns, args.device, 1))
+    if "start" in args.parts:
+        commands = {
+            "`translate`, one sentence": [
+                "-m",
+                "vanilla_transformer",
+                "translate",
+                "--model",
+                args.model,
+                texts[0],
+            ],
+            "Importing MarianMTModel": ["-c", "from transformers import MarianMTModel"],
+        }
+        run = partial(subprocess.run, check=True, capture_output=True)
+        turns = {name: {1: lambda c=c: bool(run([sys.executable, *c]))} for name, c in commands.items()}
+        for name, result in compare(turns, args.device, args.rounds).items():
+            print(f"{name}: {1 / result.speed:.1f} s")
+
+
+if __name__ == "__main__":
+    main()

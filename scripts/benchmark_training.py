@@ -1,0 +1,126 @@
+"""Training speed beside MarianMTModel: the same weights, pairs, threads, precision and fused Adam.
+
+For example:
+    python scripts/benchmark_training.py --data data/multi30k
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from timing import Work, argument_parser, compare, report
+from torch.nn.attention import sdpa_kernel
+from torch.nn.utils.rnn import pad_sequence
+
+from vanilla_transformer import VanillaTransformerForConditionalGeneration
+from vanilla_transformer.data.batches import Updates
+from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, tokenise
+from vanilla_transformer.processes import Team, join_team
+from vanilla_transformer.sharing.export import to_marian
+from vanilla_transformer.training.learner import ATTENTION_KERNELS, Learner
+from vanilla_transformer.training.recipes import Recipe
+
+Step = Callable[[Sequence[Pair]], object]
+RATE = 1e-4
+
+
+def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
+    """What Trainer does with a batch, less its own overhead, and with the attention kernels that we use."""
+    model.to(device).train().requires_grad_(True)
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_("embed_positions" not in name)  # Marian's sinusoids are not learnt
+    optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
+
+    def step(pairs: Sequence[Pair]) -> None:
+        source, labels = (
+            pad_sequence([torch.from_numpy(row.astype(np.int64)) for row in side], True, padding).to(device)
+            for side, padding in zip(zip(*pairs, strict=True), (0, -100), strict=True)
+        )
+        with (
+            torch.autocast(device.type, torch.bfloat16, device.type == "cuda"),
+            sdpa_kernel(ATTENTION_KERNELS),
+        ):
+            loss = model(input_ids=source, attention_mask=source != 0, labels=labels, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def contenders(recipe: Recipe, team: Team) -> tuple[Step, Step, Step]:
+    """Our loop, our public `forward`, and Marian."""
+    config = recipe.config(vocab_size=recipe.vocab_size, dropout=recipe.dropout)
+    model = VanillaTransformerForConditionalGeneration(config)
+    public, marian = (through_forward(m, team.device) for m in (copy.deepcopy(model), to_marian(model)))
+    learner = Learner(model, recipe, team)
+    return lambda pairs: learner.update(pairs, 1, RATE), public, marian
+
+
+def over(batches: list[list[Pair]], step: Step) -> Work:
+    def work() -> float:
+        for batch in batches:
+            step(batch)
+        return sum(len(target) for batch in batches for _, target in batch)
+
+    return work
+
+
+def sorted_batches(pairs: TokenPairs, size: int, tokens: int) -> list[list[Pair]]:
+    updates = Updates(pairs, size)
+    return [[pairs[row] for row in updates.rows(step)] for step in range(max(1, tokens // size))]
+
+
+def linear_operations(recipe: Recipe, batches: list[list[Pair]]) -> float:
+    """Of the linear layers on real tokens, forward and backward, for each target token."""
+    source, target = (sum(len(pair[side]) for batch in batches for pair in batch) for side in (0, 1))
+    square, feed_forward = recipe.d_model**2, 2 * recipe.d_model * recipe.d_ff
+    for_source = recipe.encoder_layers * (4 * square + feed_forward) + recipe.decoder_layers * 2 * square
+    for_target = recipe.decoder_layers * (6 * square + feed_forward) + recipe.d_model * recipe.vocab_size
+    return 6 * (for_source * source / target + for_target)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=["small", "base"], default=["small", "base"])
+    parser.add_argument("--tokens", type=int, help="target tokens in each turn")
+    args = parser.parse_args(argv)
+    gpu = args.device == "cuda"
+    texts = load_corpus(args.data, args.source, args.target).training_splits()[0]
+    tokenizer = learn_vocabulary(texts)
+    pairs = tokenise(texts, tokenizer)
+
+    with join_team("bf16" if gpu else "no", args.device) as team:
+        if "small" in args.shapes:
+            shape = {"d_model": 128, "d_ff": 256, "num_heads": 4, "encoder_layers": 4, "decoder_layers": 4}
+            loop, public, marian = contenders(Recipe(**shape, dropout=0.3, vocab_size=len(tokenizer)), team)
+            sizes, tokens = ([4096, 25_000], 200_000) if gpu else ([1024, 2048, 4096], 12_288)
+            tokens = args.tokens or tokens
+            batches = {size: sorted_batches(pairs, size, tokens) for size in sizes}
+            rows = np.random.default_rng(0).choice(
+                pairs.usable, (max(1, tokens // (4096 if gpu else 2048)), 128)
+            )
+            steps = {"Our loop": loop, "Our `forward`": public, "Marian": marian}
+            turns = {name: {n: over(batches[n], step) for n in sizes} for name, step in steps.items()}
+            turns["Marian, random batches"] = {128: over([[pairs[i] for i in row] for row in rows], marian)}
+            report("4+4 layers, d_model 128", "Target tokens/s", compare(turns, args.device, args.rounds))
+
+        if "base" in args.shapes:
+            recipe, size = Recipe(), 25_000 if gpu else 2048
+            loop, _, marian = contenders(recipe, team)
+            batches = sorted_batches(pairs, size, args.tokens or (200_000 if gpu else 4096))
+            operations, side = linear_operations(recipe, batches), 8192 if gpu else 4096
+            square = torch.randn(side, side, device=team.device, dtype=torch.bfloat16 if gpu else None)
+
+            def multiply() -> float:
+                return sum(2 * side * (square @ square).numel() for _ in range(20 if gpu else 2)) / operations
+
+            turns = {"Our loop": {size: over(batches, loop)}, "Marian": {size: over(batches, marian)}}
+            turns["As fast as `torch.mm`"] = {side: multiply}
+            report("base", "Target tokens/s", compare(turns, args.device, args.rounds))
+
+
+if __name__ == "__main__":
+    main()

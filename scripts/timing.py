@@ -1,0 +1,81 @@
+"""What the benchmarks share: taking turns, and reading the clock and the memory. Memory needs Linux."""
+
+import argparse
+import ctypes
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+Work = Callable[[], float]  # does some work, and returns how much: tokens, sentences or operations
+
+
+class Result(NamedTuple):
+    speed: float  # amount a second
+    batch_size: int
+    megabytes: float
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--source", default="en")
+    parser.add_argument("--target", default="de")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="float32 or bf16, in turn")
+    parser.add_argument("--rounds", type=int, default=3)
+    return parser
+
+
+def compare(contenders: dict[str, dict[int, Work]], device: str, rounds: int) -> dict[str, Result]:
+    """Each contender's median speed, at the batch size that suits it best.
+
+    A first round warms up, picks the batch sizes and reads the memory. Then the contenders take turns.
+    """
+    best = {}
+    for name, sizes in contenders.items():
+        memory = {size: peak_megabytes(work, device) for size, work in sizes.items()}
+        size = max(sizes, key=lambda size: speed(sizes[size], device)) if len(sizes) > 1 else min(sizes)
+        best[name] = size, memory[size]
+    speeds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, sizes in contenders.items():
+            speeds[name].append(speed(sizes[best[name][0]], device))
+    return {name: Result(statistics.median(speeds[name]), *best[name]) for name in contenders}
+
+
+def report(title: str, unit: str, results: dict[str, Result]) -> None:
+    """A table, with how many times faster the first contender is than each."""
+    first = next(iter(results.values()))
+    print(f"\n{title}\n\n| | {unit} | Ratio | Batch | Peak MB |\n|---|---|---|---|---|")
+    for name, (value, size, memory) in results.items():
+        print(f"| {name} | {value:,.1f} | {first.speed / value:.2f} | {size} | {memory:,.0f} |", flush=True)
+
+
+def speed(work: Work, device: str) -> float:
+    torch.get_device_module(device).synchronize()
+    started = time.perf_counter()
+    amount = work()
+    torch.get_device_module(device).synchronize()
+    return amount / (time.perf_counter() - started)
+
+
+def peak_megabytes(work: Work, device: str) -> float:
+    """The most memory that the work needs, beyond what was in use before."""
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = _high_water_mark()
+    work()
+    return (_high_water_mark() - before) / 1e6
+
+
+def _high_water_mark() -> int:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024

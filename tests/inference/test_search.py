@@ -1,0 +1,78 @@
+import itertools
+
+import pytest
+import torch
+
+from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
+from vanilla_transformer.inference.search import beam_search, top_k
+
+END = 3
+
+
+def random_model(seed, vocab_size=6, **fields):
+    torch.manual_seed(seed)
+    shape = {"d_model": 16, "d_ff": 32, "num_heads": 2, "encoder_layers": 1, "decoder_layers": 2}
+    config = VanillaTransformerConfig(vocab_size=vocab_size, initializer_factor=2.0, **shape, **fields)
+    return VanillaTransformerForConditionalGeneration(config).double().eval()
+
+
+@torch.no_grad()
+def scores(model, source, outputs, alpha):
+    """By the plain forward pass, with no cache. The outputs have one length."""
+    labels = torch.tensor(outputs)
+    log_p = model(torch.tensor([source] * len(outputs)), labels=labels).logits.log_softmax(-1)
+    return (log_p.gather(-1, labels[..., None]).sum((1, 2)) / ((5 + labels.shape[1]) / 6) ** alpha).tolist()
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_beam_finds_what_exhaustive_search_finds(seed, alpha):
+    model, source, words = random_model(seed), [4, 5, END], [1, 4, 5]
+    model.generation_config.suppress_tokens = [0, 2]
+    everything = []
+    for length in range(2, 6):
+        last = [END] if length < 5 else [END, *words]
+        outputs = [[*start, end] for start in itertools.product(words, repeat=length - 1) for end in last]
+        everything += zip(scores(model, source, outputs, alpha), outputs, strict=True)
+    expected = sorted(everything, reverse=True)[:5]
+    (found,) = beam_search(model, [source], beams=400, alpha=alpha, n_best=5, extra_length=2)
+    assert [h.tokens for h in found] == [output for _, output in expected]
+    assert [h.score for h in found] == pytest.approx([score for score, _ in expected])
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"attn_implementation": "eager", "d_k": 4}, {"position_encoding": "learned"}]
+)
+def test_a_sentence_gets_the_same_results_alone_and_in_a_batch(fields):
+    model = random_model(1, vocab_size=9, **fields)
+    sources = [[*torch.randint(4, 9, (length,)).tolist(), END] for length in (1, 12, 3, 7)]
+    for source, together in zip(sources, beam_search(model, sources, n_best=3, extra_length=4), strict=True):
+        (alone,) = beam_search(model, [source], n_best=3, extra_length=4)
+        assert len(alone) == 3 and [h.tokens for h in together] == [h.tokens for h in alone]
+        for hypothesis in together:
+            assert [hypothesis.score] == pytest.approx(scores(model, source, [hypothesis.tokens], 0.6))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_beam_is_greedy_search(seed):
+    model, source = random_model(seed, vocab_size=8), [4, 7, 5, END]
+    greedy = model.generate(torch.tensor([source]), max_new_tokens=14, min_new_tokens=1)[0, 1:]
+    assert beam_search(model, [source], beams=1, extra_length=10)[0][0].tokens == greedy.tolist()
+
+
+@pytest.mark.parametrize(
+    ("fields", "lengths"),
+    [({}, [52, 59]), ({"position_encoding": "learned", "max_position_embeddings": 55}, [52, 55])],
+)
+def test_a_model_that_never_ends_stops_at_each_sentences_own_limit(fields, lengths):
+    model = random_model(0, **fields)
+    model.generation_config.suppress_tokens = [END]
+    assert [len(best.tokens) for (best,) in beam_search(model, [[4, END], [5] * 8 + [END]])] == lengths
+
+
+@pytest.mark.parametrize("size", [10, 1024, 1087, 6000])
+def test_the_fast_top_k_is_pytorchs(size):
+    x = torch.randn(5, 3, size, generator=torch.Generator().manual_seed(size))
+    x[0, 0, -3:] += 9  # in the part that fills no block
+    x[1, 0, :4] += 9  # all in one block
+    assert all(map(torch.equal, top_k(x, 4), x.topk(4)))

@@ -1,0 +1,102 @@
+import json
+from signal import SIGTERM
+
+import pytest
+import torch
+from runs import command, launch, metric, record, write_corpus
+
+from vanilla_transformer import Translator
+from vanilla_transformer.cli import main
+from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.sample import sample_splits
+from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
+from vanilla_transformer.explain import explain
+from vanilla_transformer.processes import join_team
+from vanilla_transformer.training.learner import Learner
+from vanilla_transformer.training.recipes import make_recipe
+from vanilla_transformer.training.start import from_scratch
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+SOURCES = [source for source, _ in sample_splits()["test"]]
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "--precision fp16", "--precision fp16 --optimizer adam --consistency 1"]
+)
+def test_mixed_precision_learns_on_the_gpu_unasked(tmp_path, flags):
+    assert (
+        main(["train", "--data", "sample", "--preset", "tiny", "--output", str(tmp_path), *flags.split()])
+        == 0
+    )
+    result = record(tmp_path)
+    assert torch.cuda.get_device_name() in result["hardware"] and result["precision"] in ("bf16", "fp16")
+    assert result["scores"]["validation"]["bleu"] > 80
+
+
+def test_float32_updates_are_the_cpus(tmp_path):
+    corpus, flags = write_corpus(tmp_path / "corpus"), "--dropout 0 --optimizer adam --precision no"
+    for device in ("cpu", "cuda"):
+        assert main(command(corpus, tmp_path / device, f"{flags} --device {device}")) == 0
+    assert metric(tmp_path / "cuda", "loss") == pytest.approx(metric(tmp_path / "cpu", "loss"), rel=1e-3)
+
+
+def test_fp16_resumes(tmp_path):
+    corpus, flags = write_corpus(tmp_path / "corpus"), "--device cuda --precision fp16"
+    argv = command(corpus, tmp_path / "stopped", flags)
+    assert launch(argv, tmp_path / "log", fault=(0, "update", 7, SIGTERM))[0] == [130]
+    assert main(argv) == main(command(corpus, tmp_path / "whole", flags)) == 0
+    assert metric(tmp_path / "stopped", "loss") == pytest.approx(metric(tmp_path / "whole", "loss"), rel=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_the_host_never_waits_for_a_micro_batch(precision):
+    texts = load_corpus("sample").splits["train"]
+    pairs = tokenise(texts, learn_vocabulary(texts))
+    with join_team(precision) as team:
+        model, _, recipe = from_scratch(make_recipe("tiny", {"consistency": 1.0}).fitted(9, 9), texts, team)
+        learner, batch = Learner(model, recipe, team, micro_batch_tokens=200), [pairs[i] for i in range(60)]
+        learner.update(batch, 1, 1e-3)
+        torch.cuda.set_sync_debug_mode("error")
+        try:  # fp16's scaler looks for overflow once in each update
+            loss = learner.update(batch, 2, 1e-3) if precision == "bf16" else learner.accumulate(batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
+
+
+def test_translator_uses_the_gpu_unasked_and_agrees_with_the_cpu(trained, capsys):
+    translator, on_cpu = (
+        Translator.from_pretrained(trained),
+        Translator.from_pretrained(trained, device="cpu"),
+    )
+    assert translator.model.device.type == "cuda"
+    assert translator.translate(SOURCES) == on_cpu.translate(SOURCES)
+    assert translator.score(SOURCES, SOURCES) == pytest.approx(on_cpu.score(SOURCES, SOURCES), abs=1e-3)
+    assert explain(translator, SOURCES[0]).to_html().count("<html") == 1
+    assert main(["evaluate", "--model", str(trained), "--data", "sample", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["bleu"] > 80
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_half_precision_translates_and_survives_a_wholly_padded_row(trained, dtype, attention):
+    translator = Translator.from_pretrained(trained, dtype=dtype)
+    translator.model.set_attn_implementation(attention)
+    exact = Translator.from_pretrained(trained).translate(SOURCES)
+    assert sum(a == b for a, b in zip(translator.translate(SOURCES), exact, strict=True)) >= 145
+    ids = torch.tensor([[300, 301, 3], [0, 0, 0]], device="cuda")
+    loss = translator.model(ids, ids != 0, labels=ids.masked_fill(ids == 0, -100)).loss
+    loss.backward()
+    assert loss.isfinite() and all(weight.grad.isfinite().all() for weight in translator.model.parameters())
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_make_the_updates_of_one(tmp_path):
+    corpus, flags = (
+        write_corpus(tmp_path / "corpus"),
+        "--device cuda --dropout 0 --optimizer adam --precision no",
+    )
+    for size in (1, 2):
+        assert launch(command(corpus, tmp_path / str(size), flags), tmp_path / "log", size)[0] == [0] * size
+    assert record(tmp_path / "2")["processes"] == 2
+    assert metric(tmp_path / "2", "loss") == pytest.approx(metric(tmp_path / "1", "loss"), rel=1e-3)

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from vanilla_transformer import VanillaTransformerForConditionalGeneration
+from vanilla_transformer.data.batches import collate
+from vanilla_transformer.training.objective import Objective, ProjectedLoss
+from vanilla_transformer.training.optimizers import MOMENTUM, make_optimizer, orthogonalise
+from vanilla_transformer.training.recipes import make_recipe
+
+
+def tiny(**settings):
+    torch.manual_seed(0)
+    recipe = make_recipe("tiny", {"dropout": 0.0} | settings).fitted(10, 10)
+    return VanillaTransformerForConditionalGeneration(recipe.config(vocab_size=50, dropout=0.0)), recipe
+
+
+@pytest.mark.parametrize(("smoothing", "consistency"), [(0.0, 0.0), (0.1, 0.0), (0.1, 1.5)])
+def test_the_chunked_loss_equals_the_plain_one(smoothing, consistency):
+    torch.manual_seed(0)
+    passes, tokens, vocabulary = 2 if consistency else 1, 300, 9000  # more than one chunk
+    x = torch.randn(passes, tokens, 4, dtype=torch.float64, requires_grad=True)
+    weight = torch.randn(vocabulary, 4, dtype=torch.float64, requires_grad=True)
+    labels = torch.randint(vocabulary, (tokens,))
+    log_p = (x @ weight.T).log_softmax(-1)
+    plain = sum(F.cross_entropy(one, labels, reduction="sum", label_smoothing=smoothing) for one in log_p)
+    disagreement = F.kl_div(log_p, log_p.flip(0).detach(), reduction="sum", log_target=True)
+
+    fast = ProjectedLoss.apply(x, weight, labels, smoothing, consistency, torch.float64, True)
+    torch.testing.assert_close(fast, plain / passes)
+    expected = torch.autograd.grad(3 * (plain + consistency * disagreement) / passes, [x, weight])
+    torch.testing.assert_close(torch.autograd.grad(3 * fast, [x, weight]), expected)
+
+
+@pytest.mark.parametrize("consistency", [0.0, 2.0])  # without dropout, the two passes agree
+def test_the_loop_has_the_loss_and_gradients_of_the_public_forward(consistency):
+    model, recipe = tiny(consistency=consistency)
+    model.double()
+    pairs = [(np.array([5, 6, 7, 3]), np.array([8, 3])), (np.array([9, 3]), np.array([10, 11, 12, 13, 3]))]
+    fast = Objective(model, recipe)(collate(pairs, 2, torch.device("cpu"))) / 7
+    source, labels = (
+        torch.tensor([[5, 6, 7, 3], [9, 3, 0, 0]]),
+        torch.tensor([[8, 3, -100, -100, -100], [10, 11, 12, 13, 3]]),
+    )
+    plain = model(source, source != 0, labels=labels).loss
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, model.parameters()) for loss in (fast, plain)))
+
+
+@pytest.mark.parametrize("shape", [(3, 16, 48), (3, 48, 16)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
+    torch.manual_seed(0)
+    matrices = torch.randn(shape) * torch.tensor([1e-4, 1.0, 100.0])[:, None, None]
+    u, _, vt = torch.linalg.svd(matrices, full_matrices=False)
+    values = u.mT @ orthogonalise(matrices) @ vt.mT
+    torch.testing.assert_close(values, torch.eye(16).expand(3, -1, -1), atol=0.35, rtol=0)
+
+
+def test_muon_follows_pytorchs_on_the_matrices_and_adam_on_the_rest():
+    (model, recipe), (twin, _) = tiny(), tiny()
+    ours, start = make_optimizer(model, recipe), [p.detach().clone() for p in model.parameters()]
+    matrices, embeddings, vectors = (group["params"] for group in make_optimizer(twin, recipe).param_groups)
+    adam = {"lr": 1e-3, "betas": (0.9, 0.98), "eps": 1e-9}
+    references = [
+        torch.optim.Muon(matrices, 1e-3, recipe.weight_decay, MOMENTUM, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(embeddings, weight_decay=recipe.weight_decay, **adam),
+        torch.optim.AdamW(vectors, weight_decay=0, **adam),
+    ]
+    for _ in range(3):
+        for mine, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+            mine.grad = torch.randn_like(mine)
+            theirs.grad = mine.grad.clone()
+        for optimizer in (ours, *references):
+            optimizer.step()
+    for mine, theirs, before in zip(model.parameters(), twin.parameters(), start, strict=True):
+        assert (mine - theirs).norm() < 0.06 * (theirs - before).norm()  # PyTorch's rounds to bfloat16

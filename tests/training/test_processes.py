@@ -1,0 +1,106 @@
+import json
+import os
+import subprocess
+import sys
+from signal import SIGKILL, SIGTERM
+
+import pytest
+import torch
+from runs import command, free_port, launch, metric, record, same_bytes, weights
+
+from vanilla_transformer.cli import main
+
+EXACT = "--dropout 0 --save-every 1 --adam-epsilon 1e-6"
+
+
+def assert_same_run(folder, reference):
+    torch.testing.assert_close(weights(folder), weights(reference), atol=2e-5, rtol=0)
+    assert metric(folder, "learning_rate") == metric(reference, "learning_rate")
+    for name in ("loss", "validation_loss"):
+        assert metric(folder, name) == pytest.approx(metric(reference, name), rel=1e-5)
+
+
+@pytest.fixture(scope="module")
+def alone(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    assert main(command(corpus, folder, EXACT)) == 0
+    assert record(folder)["processes"] == 1
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("size", "launcher"),
+    [
+        (
+            2,
+            "accelerate.commands.launch --multi_gpu --num_processes 2 "
+            "--main_process_ip 127.0.0.1 --main_process_port",
+        ),
+        (3, "torch.distributed.run --nproc_per_node 3 --master_addr 127.0.0.1 --master_port"),
+    ],
+    ids=["accelerate", "torchrun"],
+)
+def test_a_launcher_makes_the_updates_of_one_process(corpus, alone, tmp_path, size, launcher):
+    start = [sys.executable, "-m", *launcher.split(), str(free_port()), "-m", "vanilla_transformer"]
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(
+        start + command(corpus, tmp_path, EXACT), env=environment, capture_output=True, text=True, timeout=240
+    )
+    assert done.returncode == 0, done.stderr
+    assert record(tmp_path)["processes"] == size and done.stdout.count("BLEU") == 1
+    assert record(tmp_path)["scores"] == record(alone)["scores"]
+    assert_same_run(tmp_path, alone)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_accumulation_does_not_change_the_updates(corpus, alone, tmp_path, size):
+    argv = command(corpus, tmp_path / "run", f"{EXACT} --micro-batch-tokens 25")
+    assert launch(argv, tmp_path / "log", size)[0] == [0] * size
+    assert_same_run(tmp_path / "run", alone)
+
+
+def test_a_process_with_no_pair_in_an_update_neither_hangs_nor_counts(corpus, tmp_path):
+    flags = f"{EXACT} --batch-tokens 16 --optimizer adam"  # one or two pairs
+    assert main(command(corpus, tmp_path / "one", flags)) == 0
+    assert launch(command(corpus, tmp_path / "three", flags), tmp_path / "log", 3)[0] == [0, 0, 0]
+    assert_same_run(tmp_path / "three", tmp_path / "one")
+
+
+def test_a_signal_to_one_process_stops_all_and_another_number_resumes(corpus, alone, tmp_path):
+    argv = command(corpus, tmp_path / "run", EXACT)
+    assert launch(argv, tmp_path / "log", 2, fault=(1, "update", 7, SIGTERM))[0] == [130, 130]
+    codes, printed = launch(argv, tmp_path / "log", 3)
+    assert codes == [0, 0, 0] and "Resuming after update 7" in printed
+    assert record(tmp_path / "run")["processes"] == 3
+    assert_same_run(tmp_path / "run", alone)
+
+
+def test_a_dead_process_is_reported_and_the_run_resumes_bit_for_bit(corpus, tmp_path):
+    whole, broken = (
+        command(corpus, tmp_path / name, "--dropout 0.3 --save-every 3") for name in ("whole", "broken")
+    )
+    assert launch(whole, tmp_path / "log", 3)[0] == [0, 0, 0]
+    codes, printed = launch(broken, tmp_path / "log", 3, fault=(2, "update", 8, SIGKILL))
+    assert codes == [1, 1, -SIGKILL] and "Lost contact" in printed and "Traceback" not in printed
+    assert launch(broken, tmp_path / "log", 3)[0] == [0, 0, 0]
+    assert same_bytes(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_with_minutes_all_processes_stop_together(corpus, tmp_path):
+    argv = command(corpus, tmp_path / "run", length="--minutes 0.02")
+    assert launch(argv, tmp_path / "log", 2)[0] == [0, 0]
+    assert record(tmp_path / "run")["processes"] == 2 and record(tmp_path / "run")["minutes"] >= 0.02
+
+
+def test_an_error_in_the_process_that_writes_ends_them_all(corpus, tmp_path):
+    codes, printed = launch(command(corpus, tmp_path), tmp_path / "log", 2)
+    assert codes == [1, 1] and "not empty" in printed
+
+
+def test_evaluate_counts_each_sentence_once(trained, corpus, tmp_path, capsys):
+    argv = ["evaluate", "--model", str(trained), "--data", str(corpus), "--split", "val", "--json"]
+    assert main([*argv, "--device", "cpu"]) == 0
+    codes, printed = launch([*argv, "--device", "cpu"], tmp_path / "log", 3)
+    (shared,) = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    assert codes == [0, 0, 0] and shared["sentences"] == 7
+    assert shared == json.loads(capsys.readouterr().out)

@@ -1,0 +1,176 @@
+import errno
+import json
+import shutil
+from signal import SIGINT, SIGKILL, SIGTERM
+
+import pytest
+from filelock import FileLock
+from runs import command, contents, launch, metric, record, same_bytes, write_corpus
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from vanilla_transformer.cli import main
+from vanilla_transformer.training import checkpoints
+from vanilla_transformer.training.learner import Learner
+
+FLAGS = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2"
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uninterrupted")
+    assert main(command(corpus, folder, FLAGS)) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def killed(corpus, tmp_path_factory):
+    base = tmp_path_factory.mktemp("killed")
+    launch(command(corpus, base / "run", FLAGS), base / "log", fault=(0, "update", 11, SIGKILL))
+    return base / "run"
+
+
+@pytest.fixture
+def stopped(killed, tmp_path):
+    return shutil.copytree(killed, tmp_path / "run")
+
+
+def saved_steps(folder):
+    return sorted(int(path.stem[5:]) for path in folder.glob("checkpoints/step-*"))
+
+
+@pytest.mark.parametrize(
+    "moment",
+    [("update", 1), ("update", 8), ("update", 11), ("save_file", 1), ("save_file", 3), ("write_card", 1)],
+)
+def test_after_kill_9_the_same_command_ends_with_the_same_bits(corpus, uninterrupted, tmp_path, moment):
+    argv = command(corpus, tmp_path / "run", FLAGS)
+    assert launch(argv, tmp_path / "log", fault=(0, *moment, SIGKILL))[0] == [-SIGKILL]
+    assert main(argv) == 0
+    assert same_bytes(tmp_path / "run", uninterrupted)
+    assert metric(tmp_path / "run", "loss") == metric(uninterrupted, "loss")
+    lines = [len((f / "metrics.jsonl").read_text().splitlines()) for f in (tmp_path / "run", uninterrupted)]
+    assert lines[0] == lines[1]
+
+
+@pytest.mark.parametrize("number", [SIGINT, SIGTERM])
+def test_a_signal_saves_first(corpus, uninterrupted, tmp_path, number):
+    argv = command(corpus, tmp_path / "run", FLAGS)
+    codes, printed = launch(argv, tmp_path / "log", fault=(0, "update", 7, number))
+    assert codes == [130] and "saved at update 7" in printed and "Traceback" not in printed
+    assert saved_steps(tmp_path / "run") == [6, 7]
+    assert main(argv) == 0
+    assert same_bytes(tmp_path / "run", uninterrupted)
+
+
+def test_a_timed_run_resumes_with_the_time_it_has_left(corpus, tmp_path):
+    argv = command(corpus, tmp_path / "run", length="--minutes 0.03")
+    launch(argv, tmp_path / "log", fault=(0, "update", 1, SIGTERM))
+    spent = checkpoints.load_checkpoint(tmp_path / "run/checkpoints").facts["position"]["seconds"] / 60
+    assert main(argv) == 0
+    clock = metric(tmp_path / "run", "minutes")
+    assert clock[1] == spent and list(clock.values()) == sorted(clock.values())
+    assert [minutes >= 0.03 for minutes in clock.values()].count(True) == 1
+    assert record(tmp_path / "run")["steps"] == max(clock)
+
+
+def test_only_the_last_two_checkpoints_are_kept(killed):
+    assert saved_steps(killed) == [6, 9]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"\x01" * 9, lambda b: b""]
+)
+def test_a_damaged_newest_checkpoint_is_named_and_passed_over(corpus, uninterrupted, stopped, damage, capsys):
+    newest = max(stopped.glob("checkpoints/step-*"))
+    newest.write_bytes(damage(newest.read_bytes()))
+    assert main(command(corpus, stopped, FLAGS)) == 0
+    printed = capsys.readouterr().err
+    assert f"{newest} is damaged" in printed and "Resuming after update 6" in printed
+    assert same_bytes(stopped, uninterrupted)
+
+
+def test_with_no_whole_checkpoint_nothing_is_deleted(corpus, stopped, capsys):
+    for path in stopped.glob("checkpoints/step-*"):
+        path.write_bytes(b"nonsense")
+    assert main(command(corpus, stopped, FLAGS)) == 1
+    assert "Every checkpoint" in capsys.readouterr().err and saved_steps(stopped) == [6, 9]
+
+
+def test_a_checkpoint_from_a_later_release_is_refused(corpus, stopped, capsys):
+    newest = max(stopped.glob("checkpoints/step-*"))
+    with safe_open(newest, "pt") as file:
+        metadata = file.metadata()
+    assert metadata["format_version"] == "1"
+    save_file(
+        {k: v.clone() for k, v in load_file(newest).items()}, newest, metadata | {"format_version": "2"}
+    )
+    assert main(command(corpus, stopped, FLAGS)) == 1
+    assert "newer vanilla-transformer" in capsys.readouterr().err
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(corpus, uninterrupted, stopped, monkeypatch, capsys):
+    def fill(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(stopped / "checkpoints")
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "save_file", fill)
+        assert main(command(corpus, stopped, FLAGS)) == 1
+    assert "No space left on device" in capsys.readouterr().err
+    assert contents(stopped / "checkpoints") == before
+    assert main(command(corpus, stopped, FLAGS)) == 0 and same_bytes(stopped, uninterrupted)
+
+
+@pytest.mark.parametrize("step", [10, 12])  # at 12, only the weights show it
+def test_a_non_finite_update_is_never_saved(corpus, stopped, monkeypatch, capsys, step):
+    update, before = Learner.update, contents(stopped / "checkpoints")
+    monkeypatch.setattr(
+        Learner,
+        "update",
+        lambda self, pairs, n, rate: update(self, pairs, n, float("nan") if n == step else rate),
+    )
+    assert main(command(corpus, stopped, FLAGS)) == 1
+    assert "stopped being finite" in capsys.readouterr().err
+    assert contents(stopped / "checkpoints") == before
+
+
+def test_a_finished_run_is_left_alone_wherever_its_data_has_moved(corpus, uninterrupted, tmp_path, capsys):
+    before = contents(uninterrupted)
+    assert main(command(shutil.copytree(corpus, tmp_path / "moved"), uninterrupted, FLAGS)) == 0
+    assert contents(uninterrupted) == before and "BLEU" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (f"{FLAGS} --seed 5", "seed was 0 and is now 5"),
+        (f"{FLAGS} --steps 13", "steps was 12 and is now 13"),
+        (FLAGS.replace("--dropout 0.3", ""), "dropout was 0.3 and is now 0.1"),
+        (f"{FLAGS} --source de --target en", "source was en and is now de"),
+    ],
+)
+def test_other_settings_are_refused_by_name(corpus, stopped, capsys, flags, named):
+    before = contents(stopped)
+    assert main(command(corpus, stopped, flags)) == 1
+    assert named in capsys.readouterr().err and contents(stopped) == before
+
+
+def test_other_data_is_refused(stopped, tmp_path, capsys):
+    assert main(command(write_corpus(tmp_path / "other", train=61), stopped, FLAGS)) == 1
+    assert "not the text that it was trained on" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["README.md", "run.json"])
+def test_a_folder_of_the_users_own_is_not_touched(corpus, tmp_path, capsys, name):
+    (tmp_path / name).write_text(json.dumps({"mine": True}))
+    before = contents(tmp_path)
+    assert main(command(corpus, tmp_path)) == 1
+    assert "Choose another --output" in capsys.readouterr().err and contents(tmp_path) == before
+
+
+def test_two_commands_cannot_train_in_one_folder(corpus, stopped, tmp_path):
+    with FileLock(stopped / ".lock"):
+        codes, printed = launch(command(corpus, stopped, FLAGS), tmp_path / "log")
+    assert codes == [1] and "Another command is training" in printed

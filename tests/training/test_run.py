@@ -1,0 +1,141 @@
+import json
+import math
+from dataclasses import asdict
+from signal import SIGTERM
+
+import pytest
+import torch
+from runs import command, launch, metric, record, same_bytes, weights, write_corpus
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from vanilla_transformer import Translator
+from vanilla_transformer.cli import main
+from vanilla_transformer.training.checkpoints import load_checkpoint
+from vanilla_transformer.training.recipes import Recipe
+
+
+def test_the_model_learns_the_sample_corpus(trained, capsys):
+    assert main(["evaluate", "--model", str(trained), "--data", "sample", "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["bleu"] >= 80 and scores["split"] == "test" and scores["synthetic"]
+
+
+def test_the_folder_opens_with_the_auto_classes_and_a_bare_generate(trained):
+    model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(trained), AutoTokenizer.from_pretrained(trained)
+    output = model.generate(**tokenizer("The tired men buy the shoes.", return_tensors="pt"))
+    assert tokenizer.decode(output[0], skip_special_tokens=True) == "Die müden Männer kaufen die Schuhe."
+    assert (trained / "README.md").exists() and not (trained / "checkpoints").exists()
+
+
+def test_the_record_holds_every_setting_and_repeats_the_run(corpus, tmp_path):
+    assert main(command(corpus, tmp_path / "first", "--seed 3", length="--epochs 2")) == 0
+    assert record(tmp_path / "first")["settings"].keys() == asdict(Recipe()).keys()
+    assert record(tmp_path / "first")["epochs"] == 2
+    data = command(corpus, tmp_path / "again")[:9]
+    assert main([*data, "--device", "cpu", "--settings", str(tmp_path / "first/run.json")]) == 0
+    assert same_bytes(tmp_path / "first", tmp_path / "again")
+    assert main(command(corpus, tmp_path / "other", "--seed 4", length="--epochs 2")) == 0
+    assert not same_bytes(tmp_path / "first", tmp_path / "other")
+
+
+def test_flags_override_the_file_which_overrides_the_preset(corpus, tmp_path):
+    (tmp_path / "s.toml").write_text("\ufeffminutes = 9\r\nlabel-smoothing = 0\r\ndropout = 0.4\r\n", "utf-8")
+    assert main(command(corpus, tmp_path / "run", f"--settings {tmp_path}/s.toml --dropout 0.2")) == 0
+    settings, config = (
+        record(tmp_path / "run")["settings"],
+        json.loads((tmp_path / "run/config.json").read_text()),
+    )
+    assert (settings["steps"], settings["minutes"]) == (12, None)
+    assert (config["dropout"], config["label_smoothing"]) == (0.2, 0)
+
+
+def test_the_saved_model_is_the_mean_of_the_last_snapshots(corpus, tmp_path):
+    flags = "--schedule inverse-sqrt --warmup 4"  # so that a shorter run is the start of a longer one
+    for steps in (6, 9, 12):
+        assert main(command(corpus, tmp_path / str(steps), f"{flags} --average 1", f"--steps {steps}")) == 0
+    assert main(command(corpus, tmp_path / "mean", f"{flags} --average 3 --average-spacing 0.25")) == 0
+    for name, mean in weights(tmp_path / "mean").items():
+        torch.testing.assert_close(mean, sum(weights(tmp_path / n)[name] for n in ("6", "9", "12")) / 3)
+
+
+def test_validation_loss_is_the_models_own_cross_entropy(corpus, tmp_path):
+    assert main(command(corpus, tmp_path, "--average 1 --consistency 1")) == 0
+    translator = Translator.from_pretrained(tmp_path, device="cpu")
+    sources, targets = ((corpus / f"val.{side}").read_text("utf-8").splitlines() for side in ("en", "de"))
+    translator.model.config.label_smoothing = 0
+    batch = translator.tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
+    batch["labels"][batch["labels"] == 0] = -100
+    assert metric(tmp_path, "validation_loss")[12] == pytest.approx(
+        translator.model(**batch).loss.item(), 1e-5
+    )
+
+
+def test_clipping_bounds_the_gradient(corpus, tmp_path):
+    argv = command(corpus, tmp_path / "run", "--optimizer adam --clip-norm 0.001")
+    launch(argv, tmp_path / "log", fault=(0, "update", 1, SIGTERM))
+    tensors = load_checkpoint(tmp_path / "run/checkpoints").tensors
+    first_moments = torch.cat([t.flatten() for name, t in tensors.items() if name.startswith("exp_avg/")])
+    assert first_moments.norm().item() == pytest.approx(0.1 * 0.001, rel=1e-3)
+
+
+def test_fine_tuning_starts_from_the_model_and_keeps_its_vocabulary(trained, corpus, tmp_path, capsys):
+    argv = ["train", "--from", str(trained), "--data", str(corpus), "--steps", "3", "--output"]
+    assert main([*argv, str(tmp_path / "tuned")]) == 0
+    tuned = record(tmp_path / "tuned")
+    assert tuned["scores"]["validation"]["bleu"] > 60 and tuned["from"] == str(trained)
+    assert not same_bytes(trained, tmp_path / "tuned")
+    vocabularies = [AutoTokenizer.from_pretrained(f).get_vocab() for f in (trained, tmp_path / "tuned")]
+    assert vocabularies[0] == vocabularies[1]
+    assert main([*argv, str(tmp_path / "wider"), "--d-model", "256"]) == 1
+    assert "d_model cannot be changed with --from" in capsys.readouterr().err
+
+
+def test_empty_and_long_pairs_are_skipped_in_training_but_not_in_scoring(tmp_path):
+    corpus = write_corpus(tmp_path / "corpus")
+    for split in ("train", "val"):
+        for language, extra in {"en": " \nA dog.\n", "de": "Hund\n" + "Hund " * 99 + "\n"}.items():
+            with (corpus / f"{split}.{language}").open("a") as file:
+                file.write(extra)
+    assert main(command(corpus, tmp_path / "run", "--max-length 40")) == 0
+    result = record(tmp_path / "run")
+    assert result["data"]["skipped"] == {"empty": 1, "too_long": 1} and result["data"]["pairs"] == 60
+    assert result["scores"]["validation"]["sentences"] == 9
+
+
+def test_tensorboard_gets_the_metrics(corpus, tmp_path):
+    assert main(command(corpus, tmp_path, "--tracker tensorboard")) == 0
+    events = EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("loss")
+    assert {event.step: event.value for event in events} == pytest.approx(metric(tmp_path, "loss"))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--precision bf16", "--tokenizer word", "--tokenizer byte-bpe", "--position-encoding learned --d-k 4"],
+)
+def test_variations_train(corpus, tmp_path, flags):
+    assert main(command(corpus, tmp_path, flags)) == 0
+    losses = list(metric(tmp_path, "validation_loss").values())
+    assert math.isfinite(losses[-1]) and losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--dropout 1.5", "dropout must be from 0"),
+        ("--learning-rate nan", "learning_rate must be a number"),
+        ("--num-heads 5", "num_heads"),
+        ("--minutes 1", "both steps and minutes"),
+        ("--vocab-size 100", "vocab_size must be more than 260"),
+        ("--max-length 2", "No training pair is left"),
+        ("--tracker nosuch", "nosuch is not installed"),
+        ("--precision fp16", "fp16 needs a GPU"),
+        ("--test", "no test split"),
+        ("--private", "--push-to-hub"),
+        ("--settings nosuch.toml", "Cannot read settings"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_the_folder_usable(corpus, tmp_path, capsys, flags, message):
+    assert main(command(corpus, tmp_path, flags)) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "run.json").exists()
