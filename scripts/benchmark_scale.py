@@ -28,7 +28,8 @@ def write_corpus(pairs: list[tuple[str, str]], size: int, folder: Path) -> None:
 def measure(folder: Path, output: Path) -> tuple[float, float]:
     """Seconds from the command's start to the end of its first update, and its peak resident GB."""
     command = [sys.executable, "-m", "vanilla_transformer", "train", "--data", folder, "--output", output]
-    command += ["--source", "src", "--target", "tgt", "--preset", "tiny", "--vocab-size", "37000", "--steps", "20", "--beams", "1"]
+    command += ["--source", "src", "--target", "tgt", "--preset", "tiny", "--vocab-size", "37000"]
+    command += ["--steps", "20", "--beams", "1"]
     environment = os.environ | {"HF_DATASETS_CACHE": str(folder / "cache")}
     started, metrics = time.monotonic(), output / "metrics.jsonl"
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)

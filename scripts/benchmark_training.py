@@ -1,4 +1,4 @@
-"""Training speed beside MarianMTModel: the same weights, pairs, threads, precision and fused Adam.
+"""Training speed beside MarianMTModel: the same weights, pairs, loss, threads, precision and fused Adam.
 
 For example:
     python scripts/benchmark_training.py --data data/multi30k
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from timing import Work, argument_parser, compare, report
 from torch.nn.attention import sdpa_kernel
+from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -42,7 +43,12 @@ def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
             torch.autocast(device.type, torch.bfloat16, device.type == "cuda"),
             sdpa_kernel(ATTENTION_KERNELS),
         ):
-            loss = model(input_ids=source, attention_mask=source != 0, labels=labels, use_cache=False).loss
+            if model.config.model_type == "marian":  # its own loss has no label smoothing
+                shifted = model.prepare_decoder_input_ids_from_labels(labels)
+                logits = model(source, source != 0, shifted, use_cache=False).logits
+                loss = cross_entropy(logits.flatten(0, 1), labels.flatten(), label_smoothing=0.1)
+            else:
+                loss = model(source, source != 0, labels=labels).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -108,7 +114,7 @@ def main(argv: list[str] | None = None) -> None:
             report("4+4 layers, d_model 128", "Target tokens/s", compare(turns, args.device, args.rounds))
 
         if "base" in args.shapes:
-            recipe, size = Recipe(), 25_000 if gpu else 2048
+            recipe, size = Recipe(), 25_000 if gpu else 4096
             loop, _, marian = contenders(recipe, team)
             batches = sorted_batches(pairs, size, args.tokens or (200_000 if gpu else 4096))
             operations, side = linear_operations(recipe, batches), 8192 if gpu else 4096

@@ -31,8 +31,7 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed, alpha):
     model.generation_config.suppress_tokens = [0, 2]
     everything = []
     for length in range(2, 6):
-        last = [END] if length < 5 else [END, *words]
-        outputs = [[*start, end] for start in itertools.product(words, repeat=length - 1) for end in last]
+        outputs = [[*start, END] for start in itertools.product(words, repeat=length - 1)]
         everything += zip(scores(model, source, outputs, alpha), outputs, strict=True)
     expected = sorted(everything, reverse=True)[:5]
     (found,) = beam_search(model, [source], beams=400, alpha=alpha, n_best=5, extra_length=2)

@@ -24,9 +24,8 @@ class Batch(NamedTuple):
 class Updates:
     """Pairs of like length, at most `batch_tokens` a side. Each pair is in one update of each epoch."""
 
-    def __init__(self, pairs: TokenPairs, batch_tokens: int, seed: int = 0, mix: int = 1) -> None:
-        self.pairs, self.seed, self.mix = pairs, seed, mix
-        batch_tokens //= mix
+    def __init__(self, pairs: TokenPairs, batch_tokens: int, seed: int = 0) -> None:
+        self.pairs, self.seed = pairs, seed
         source, target = pairs.lengths[pairs.usable].T.astype(np.int64)
         # By target length, with source lengths rising and falling in turn, so neighbours are alike in both.
         self._rank = target * 2 * (source.max() + 1) + np.where(target % 2, source, -source)
@@ -40,7 +39,7 @@ class Updates:
 
     def __len__(self) -> int:
         """Updates in an epoch."""
-        return -(-(len(self._cuts) - 1) // self.mix)
+        return len(self._cuts) - 1
 
     def rows(self, step: int) -> np.ndarray:
         """The numbers of the pairs in the update that follows `step` others."""
@@ -51,7 +50,7 @@ class Updates:
             order = shuffled[np.argsort(self._rank[shuffled], kind="stable")]
             groups = np.split(self.pairs.usable[order], self._cuts[1:-1])
             self._epoch, self._rows = epoch, [groups[i] for i in random.permutation(len(groups))]
-        return np.concatenate(self._rows[index * self.mix : (index + 1) * self.mix])
+        return self._rows[index]
 
 
 def micro_batches(pairs: Sequence[Pair], max_tokens: int) -> Iterator[Sequence[Pair]]:

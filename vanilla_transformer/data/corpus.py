@@ -17,7 +17,7 @@ from datasets import Dataset, load_dataset
 from ..errors import UserError
 from .cache import BATCH, Reader, cached, digest, scan
 from .columns import Columns
-from .files import SPLITS, Files, find_files, split_in
+from .files import SPLITS, Files, find_files, split_in, usual_name
 from .formats import SUFFIXES, read_arrow, read_files, suffix
 from .languages import base_language
 from .lines import reading
@@ -48,7 +48,7 @@ class Corpus:
 
     def split(self, name: str) -> tuple[str, Dataset]:
         """A split as it was read, under its usual name (`validation` for `dev`)."""
-        usual = split_in(name) or name
+        usual = usual_name(name)
         if usual in self.splits:
             return usual, self.splits[usual]
         if usual == self.declared_split:
@@ -72,7 +72,7 @@ class Corpus:
         """The pairs to score, and their split's name. The default is `test`, or else `validation`."""
         if name is None:
             name = "test" if "test" in self.splits else self.declared_split or "validation"
-        if split_in(name) == "validation" != self.declared_split and "train" in self.splits:
+        if usual_name(name) == "validation" != self.declared_split and "train" in self.splits:
             return "validation", self.training_splits()[1]
         return self.split(name)
 

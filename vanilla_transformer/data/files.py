@@ -21,6 +21,11 @@ def split_in(name: str) -> str | None:
     return None
 
 
+def usual_name(split: str) -> str:
+    """`validation` for `dev`. A name that only resembles one, such as `test2018`, is another split."""
+    return next((usual for usual, words in SPLITS.items() if re.fullmatch(words, split.lower())), split)
+
+
 def find_files(path: Path, source: str, target: str) -> dict[str, list[Files]] | None:
     """The files of each split of a folder, a file or a prefix. None if nothing on disk has that name."""
     if path.is_file() and suffix(path) in SUFFIXES:

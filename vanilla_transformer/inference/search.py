@@ -50,7 +50,8 @@ def beam_search(
     """The best `n_best` translations of each source, best first. One beam is greedy search.
 
     Each step keeps the `beams` likeliest continuations, and sets aside those that end. A sentence leaves
-    the batch once no open beam could overtake its results, even with the largest length penalty.
+    the batch once no open beam could overtake its results: at any length, or, when `beams` translations
+    have ended, by ending next. One that was cut off at the limit ranks below all that ended.
 
     `observe` gets, before each choice, the beams' tokens [batch, beams, step], their log-probabilities
     [batch, beams] (-inf for a beam that has ended) and the next token's [batch, beams, vocabulary].
@@ -59,7 +60,6 @@ def beam_search(
     longest = config.max_position_embeddings if config.position_encoding == "learned" else math.inf
     limits = [int(min(len(source) + extra_length, longest)) for source in sources]
     limit = torch.tensor(limits, device=device)
-    largest_penalty = torch.tensor([length_penalty(n, alpha) for n in limits], device=device)
     banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
 
     ids = pad_sequence([torch.tensor(s) for s in sources], batch_first=True, padding_value=-1).to(device)
@@ -68,7 +68,6 @@ def beam_search(
     cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
 
     results: list[list[Hypothesis]] = [[] for _ in sources]
-    to_beat = [-math.inf] * len(sources)  # the score that a new result must pass
     active = list(range(len(sources)))
     tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
     totals = torch.zeros(len(sources), 1, device=device)  # [batch, beams]
@@ -99,22 +98,27 @@ def beam_search(
         for index, output, total in finished:
             found = results[active[index]]
             found.append(Hypothesis(output, total / length_penalty(length, alpha)))
-            found[:] = sorted(found, key=lambda hypothesis: -hypothesis.score)[:n_best]
-            if len(found) == n_best:
-                to_beat[active[index]] = found[-1].score
+            found.sort(
+                key=lambda hypothesis: (hypothesis.tokens[-1] != config.eos_token_id, -hypothesis.score)
+            )
         totals = totals.masked_fill(ended, -math.inf)
 
-        hope = totals.amax(dim=1) / largest_penalty
-        keep = (hope > torch.tensor([to_beat[i] for i in active], device=device)).nonzero()[:, 0]
-        if len(keep) == 0:
+        going_on = []
+        for index, (i, best) in enumerate(zip(active, totals.amax(dim=1).tolist(), strict=True)):
+            found = results[i]
+            hope = best / length_penalty(limits[i] if len(found) < beams else length + 1, alpha)
+            if hope > (found[n_best - 1].score if len(found) >= n_best else -math.inf):
+                going_on.append(index)
+        if not going_on:
             break
-        if len(keep) < len(active):
-            active = [active[i] for i in keep.tolist()]
+        if len(going_on) < len(active):
+            active, keep = [active[index] for index in going_on], torch.tensor(going_on, device=device)
             cache.batch_select_indices(keep)
-            tokens, totals, ancestors, memory, source_mask, limit, largest_penalty = (
-                t[keep] for t in (tokens, totals, ancestors, memory, source_mask, limit, largest_penalty)
+            tokens, totals, ancestors, memory, source_mask, limit = (
+                tensor.index_select(0, keep)
+                for tensor in (tokens, totals, ancestors, memory, source_mask, limit)
             )
-    return results
+    return [found[:n_best] for found in results]
 
 
 def best_continuations(totals: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -138,7 +138,7 @@ class Learner:
 def default_micro_batch_tokens(model: VanillaTransformerForConditionalGeneration) -> int:
     """As many tokens as a third of a GPU's memory has room for, by a generous count of their activations."""
     if model.device.type != "cuda":
-        return 4096
+        return 2560  # larger ones fall out of the cache, and are slower
     config = model.config
     token_bytes = 4 * (config.encoder_layers + config.decoder_layers) * (16 * config.d_model + config.d_ff)
     return max(1024, torch.cuda.get_device_properties(model.device).total_memory // 3 // token_bytes)

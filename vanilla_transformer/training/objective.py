@@ -58,6 +58,7 @@ class ProjectedLoss(torch.autograd.Function):
         size = min(tokens, max(256, (2**21 if x.is_cpu else 2**27) // vocabulary) // passes)
         buffer = x.new_empty(passes * size, vocabulary, dtype=dtype)
         x, matrix, mean_row = x.to(weight.dtype), weight.to(dtype), weight.mean(dim=0)
+        columns = matrix.T.contiguous() if x.is_cpu and tokens > size else matrix.T  # a faster product
         # The smoothed target's even share, ε / vocabulary on every logit, needs no logits at all.
         loss = -smoothing * (x * mean_row).sum()
         grad_x = (-smoothing * mean_row).expand_as(x).clone()
@@ -66,7 +67,7 @@ class ProjectedLoss(torch.autograd.Function):
         for start in range(0, tokens, size):
             chunk = slice(start, start + size)
             rows, right = x[:, chunk].reshape(-1, width).to(dtype), labels[chunk].repeat(passes)[:, None]
-            logits = torch.mm(rows, matrix.T, out=buffer[: len(rows)])
+            logits = torch.mm(rows, columns, out=buffer[: len(rows)])
             loss += smoothing * logits.gather(1, right).sum(dtype=loss.dtype)
             p = torch.softmax(logits, 1, out=logits) if dtype == loss.dtype else logits.softmax(1, loss.dtype)
             loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()

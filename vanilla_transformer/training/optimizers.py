@@ -15,15 +15,11 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     named = list(model.named_parameters())
     groups = [
         {"params": [p for name, p in named if p.ndim == 2 and ".layers." in name]},
-        {
-            "params": [p for name, p in named if p.ndim == 2 and ".layers." not in name],
-            "weight_decay": recipe.weight_decay * recipe.embed_decay,
-        },
+        {"params": [p for name, p in named if p.ndim == 2 and ".layers." not in name]},
         {"params": [p for _, p in named if p.ndim < 2], "weight_decay": 0.0},
     ]
     kind = Muon if recipe.optimizer == "muon" else torch.optim.AdamW
     betas = recipe.adam_beta1, recipe.adam_beta2
-    Muon.lab = recipe
     return kind(groups, betas=betas, eps=recipe.adam_epsilon, weight_decay=recipe.weight_decay, fused=True)
 
 
@@ -41,7 +37,6 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        MOMENTUM = self.lab.momentum
         group, alike = self.param_groups[0], defaultdict(list)
         for matrix in group["params"]:
             alike[matrix.shape].append(matrix)
@@ -51,7 +46,7 @@ class Muon(torch.optim.AdamW):
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             state["momentum"].lerp_(gradients, 1 - MOMENTUM)
-            directions = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM), self.lab.ns)
+            directions = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM))
             torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
             torch._foreach_add_(matrices, directions.unbind(), alpha=-0.2 * max(shape) ** 0.5 * group["lr"])
         for matrix in group["params"]:
@@ -59,19 +54,15 @@ class Muon(torch.optim.AdamW):
         super().step()
 
 
-def orthogonalise(matrices: Tensor, ns: int = 5) -> Tensor:
+def orthogonalise(matrices: Tensor) -> Tensor:
     """Push the singular values of each of [count, rows, columns] towards 1, by Newton-Schulz iteration."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
     if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
         x = x.bfloat16()
-    co = (
-        [(3.4445, -4.7750, 2.0315)] * 5
-        if ns == 5
-        else [(8.2051, -22.9019, 16.4607), (4.0669, -2.8612, 0.5184), (3.9096, -2.8234, 0.5250)]
-    )
-    for a, b, c in co:
+    a, b, c = 3.4445, -4.7750, 2.0315  # x ← ax + b(xxᵀ)x + c(xxᵀ)²x
+    for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return (x.mT if tall else x).to(matrices.dtype).contiguous()

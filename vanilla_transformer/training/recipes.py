@@ -17,7 +17,8 @@ def setting(default: Any, about: str, allowed: tuple[Any, ...] = (1, math.inf)) 
     return field(default=default, metadata={"about": about, "allowed": allowed})
 
 
-RATE, SHARE, NOT_NEGATIVE, POSITIVE = (0, 0.999), (0, 1), (0, math.inf), (1e-30, math.inf)
+DECAY_SHARE = 0.7  # the linear schedule holds its peak, then falls to zero over this much of the run
+RATE, NOT_NEGATIVE, POSITIVE = (0, 0.999), (0, math.inf), (1e-30, math.inf)
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,6 @@ class Recipe:
     beams: int = setting(4, "the model's default number of beams", (1, 1000))
     length_penalty: float = setting(0.6, "the model's default length penalty", (0, 10))
 
-    mix: int = setting(1, "LAB")
-    ns: int = setting(5, "LAB")
-    momentum: float = setting(0.95, "LAB", RATE)
-    decay_share: float = setting(0.7, "LAB", SHARE)
-    embed_decay: float = setting(1.0, "LAB", NOT_NEGATIVE)
-    embed_init: float = setting(1.0, "LAB", NOT_NEGATIVE)
-
     def __post_init__(self) -> None:
         for spec in fields(self):
             value, allowed, kind = getattr(self, spec.name), spec.metadata["allowed"], TYPES[spec.name]
@@ -105,11 +99,14 @@ class Recipe:
         """Fill in what follows from a run of `steps`: the more often pairs recur, the more regularisation."""
         epochs = steps / updates_per_epoch
         warmup = self.warmup or max(1, min(200, steps // 10))
-        chosen = {
+        consistency = (2.0 if epochs >= 25 else 0.0) if self.consistency is None else self.consistency
+        # Dropout rises by 0.1 each time the epochs double. Consistency does part of its work.
+        dropout = max(0.1, 0.1 * math.log2(epochs / 16)) if consistency else 0.1 * math.log2(epochs / 5)
+        chosen: dict[str, Any] = {
             "warmup": warmup,
             "learning_rate": (self.d_model * warmup) ** -0.5,  # the peak of the paper's equation 3
-            "dropout": round(min(0.3, max(0.0, 0.1 * math.log2(epochs / 4))), 2),
-            "consistency": 1.5 if epochs > 40 else 0.0,
+            "consistency": consistency,
+            "dropout": round(min(0.3, max(0.05, dropout)), 2),
         }
         unset = {name: value for name, value in chosen.items() if getattr(self, name) is None}
         return replace(self, **unset, steps=None if self.minutes else steps, epochs=None)
@@ -119,7 +116,7 @@ class Recipe:
         assert self.learning_rate and self.warmup
         if self.schedule == "inverse-sqrt":
             return self.learning_rate * min(step / self.warmup, (self.warmup / step) ** 0.5)
-        return self.learning_rate * min(step / self.warmup, 1.0, (1 - progress) / self.decay_share)
+        return self.learning_rate * min(step / self.warmup, 1.0, (1 - progress) / DECAY_SHARE)
 
 
 TYPES: dict[str, Any] = {spec.name: (get_args(spec.type) or [spec.type])[0] for spec in fields(Recipe)}
@@ -145,6 +142,7 @@ SMALL = Recipe(
     dropout=None,
     consistency=None,
     average=1,
+    length_penalty=1.0,
 )
 PRESETS = {
     "tiny": replace(SMALL, d_model=64, d_ff=128, encoder_layers=2, steps=300, batch_tokens=512, dropout=0.1),

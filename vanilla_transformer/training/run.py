@@ -78,11 +78,10 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
     else:
         model, tokenizer, recipe = from_scratch(recipe, texts, team)
     model.config.source_language, model.config.target_language = corpus.source, corpus.target
-    model.lm_head.weight.data.mul_(recipe.embed_init)
 
     pairs = _usable(tokenise(texts, tokenizer, recipe.max_length), "training", recipe)
     validation = _usable(tokenise(validation_texts, tokenizer, recipe.max_length), "validation", recipe)
-    updates = Updates(pairs, recipe.batch_tokens, recipe.seed, recipe.mix)
+    updates = Updates(pairs, recipe.batch_tokens, recipe.seed)
     learner = Learner(model, recipe, team, request.micro_batch_tokens)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
     learner.rehearse([pairs[int(pairs.usable[0])]])

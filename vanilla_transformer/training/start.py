@@ -22,6 +22,7 @@ from .recipes import SHAPE, Recipe
 
 Start = tuple[Model, VanillaTransformerTokenizer, Recipe]
 FINE_TUNING_RATE = 0.4  # of the preset's
+OVERHEAD = 1.2  # an update with its optimiser, validation and saving, against a rehearsal
 
 
 def from_scratch(recipe: Recipe, pairs: Dataset, team: Team) -> Start:
@@ -67,7 +68,9 @@ def fit_to_budget(learner: Learner, updates: Updates) -> Recipe:
         learner.rehearse(pairs)
         seconds += team.total((time.monotonic() - started) / team.size)
         spent = sum(seconds)
-    overhead = 1.25  # the optimiser, validation and saving
-    return recipe.fitted(
-        max(1, int(60 * recipe.minutes / overhead / statistics.median(seconds))), len(updates)
-    )
+    steps = max(1, int(60 * recipe.minutes / OVERHEAD / statistics.median(seconds)))
+    if recipe.consistency is None:  # it was off in the rehearsal, and doubles the cost of an update
+        if (twice := recipe.fitted(-(-steps // 2), len(updates))).consistency:
+            return twice
+        recipe = replace(recipe, consistency=0.0)
+    return recipe.fitted(steps, len(updates))
