@@ -78,6 +78,14 @@ def test_without_a_test_split_evaluate_says_what_it_scores(trained, tmp_path, ca
     assert "its validation split is scored" in printed and "above the header" in printed
 
 
+def test_scoring_the_other_direction_gets_a_warning(trained, capsys):
+    assert (
+        main(["evaluate", "--model", str(trained), "--data", "sample", "--source", "de", "--target", "en"])
+        == 0
+    )
+    assert "translates en to de, but is scored on de to en" in capsys.readouterr().err
+
+
 def test_data_prints_the_pairs(capsys):
     assert main(["data", "--data", "sample", "--split", "test", "--jsonl"]) == 0
     printed = [tuple(json.loads(line).values()) for line in capsys.readouterr().out.splitlines()]
@@ -93,6 +101,7 @@ def test_data_prints_the_pairs(capsys):
         ("translate --model MODEL --input a.txt hello", "not both"),
         ("translate --model MODEL --length-penalty -1 hello", "length penalty"),
         ("translate --model MODEL --device mps hello", "no such device"),
+        ("translate --model MODEL caf\udce9", "not valid Unicode"),
         ("evaluate --model MODEL", "Give either"),
         ("evaluate --model MODEL --data sample --split dev2", "no dev2 split"),
         ("data --data nosuch --source en --target de", "nosuch is not a file"),

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import transformers
 
 from .arguments import build_parser
+from .data.languages import base_language
 from .data.lines import read_lines
 from .errors import Interrupted, UserError
 from .inference.concurrency import as_available
@@ -67,7 +68,7 @@ def train(args: Namespace) -> None:
     from .training import run
 
     flags = {name: value for name in TYPES if (value := getattr(args, name)) is not None}
-    settings = read_settings(args.settings) if args.settings else {}
+    settings = read_settings(args.settings, bool(args.from_model)) if args.settings else {}
     if flags.keys() & set(LENGTHS):
         settings = {name: value for name, value in settings.items() if name not in LENGTHS}
     make_recipe(args.preset, settings | flags)  # a bad setting is refused before a large corpus is read
@@ -132,6 +133,10 @@ def evaluate(args: Namespace) -> None:
             )
             corpus = _corpus(args, args.model)
             check_language(corpus.target)
+            config = translator.model.config
+            known, asked = (config.source_language, config.target_language), (corpus.source, corpus.target)
+            if all(known) and [*map(base_language, known)] != [*map(base_language, asked)]:
+                logger.warning("The model translates %s to %s, but is scored on %s to %s.", *known, *asked)
             name, (split, pairs) = corpus.name, corpus.evaluation_split(args.split)
             if split != "test" and not args.split:
                 logger.info("%s has no test split, so its %s split is scored.", name, split)

@@ -38,22 +38,18 @@ class Team:
         """Do something once. Every process gets its result, or its error."""
         if self.size == 1:
             return work()
-        outcome: list[Any] = [None, None]
-        if self.is_main:
-            try:
-                outcome[0] = work()
-            except (UserError, OSError) as error:
-                outcome[1] = str(error)
+        outcome = [_attempt(work) if self.is_main else None]
         distributed.broadcast_object_list(outcome, group=self._hosts)
-        if outcome[1] is not None:
-            raise UserError(outcome[1])
-        return outcome[0]
+        return _result(outcome[0])
 
     def share_out(self, work: Callable[[Sequence[T]], list[R]], items: Sequence[T]) -> list[R]:
         """`work(items)`, with each item worked on by exactly one process."""
-        shares: list[Any] = [work(items[self.rank :: self.size])] * self.size
-        if self.size > 1:
-            distributed.all_gather_object(shares, shares[self.rank], group=self._hosts)
+        if self.size == 1:
+            return work(items)
+        outcomes: list[Any] = [None] * self.size
+        mine = _attempt(lambda: work(items[self.rank :: self.size]))
+        distributed.all_gather_object(outcomes, mine, group=self._hosts)
+        shares = [_result(outcome) for outcome in outcomes]
         return [shares[i % self.size][i // self.size] for i in range(len(items))]
 
     def total(self, *values: float) -> list[float]:
@@ -62,6 +58,19 @@ class Team:
         if self.size > 1:
             distributed.all_reduce(sums, group=self._hosts)
         return sums.tolist()
+
+
+def _attempt(work: Callable[[], R]) -> R | UserError:
+    try:
+        return work()
+    except (UserError, OSError) as error:
+        return UserError(str(error))
+
+
+def _result(outcome: Any) -> Any:
+    if isinstance(outcome, UserError):
+        raise outcome
+    return outcome
 
 
 @contextmanager
@@ -92,6 +101,7 @@ def join_team(
         log_with=list(trackers) or None,
         project_dir=folder,
     )
+    accelerator.gradient_accumulation_steps = 1  # whatever the launcher says: the loop divides each update
     try:
         yield Team(accelerator)
     except RuntimeError as error:  # gloo has no error type of its own

@@ -13,7 +13,7 @@ from vanilla_transformer.inference.documents import WINDOW, join_sentences, spli
         ("cmn", ["你好。", "我很好！", "你呢？"]),
         ("ja", ["こんにちは。", "元気です。"]),
         ("src", ["One thing.", "Another thing."]),
-        (None, ["1. Open the door.", "Go in. 42"]),
+        (None, ["1.", "Open the door.", "Go in.", "42"]),
     ],
 )
 def test_a_line_is_split_into_its_sentences_and_joined_again(language, sentences):

@@ -47,6 +47,7 @@ def test_workers_share_the_threads_and_give_them_back(two_threads):
 def test_every_sentence_of_a_line_is_translated_and_lines_stay_lines(translator):
     a, b, c = translator.translate(SOURCES[:3])
     assert translator.translate([" ".join(SOURCES[:3])]) == [f"{a} {b} {c}"]
+    assert translator.translate([f"1. {SOURCES[0]} 42"]) == [f"1. {a} 42"]
     assert translator.translate([f"{SOURCES[0]}\n\n{SOURCES[1]}"]) == [f"{a}\n\n{b}"]
 
 

@@ -1,11 +1,13 @@
 import errno
 import json
+import os
 import shutil
 from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
+import torch
 from filelock import FileLock
-from runs import command, contents, launch, metric, record, same_bytes, write_corpus
+from runs import command, contents, launch, metric, record, same_bytes, weights, write_corpus
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -174,3 +176,31 @@ def test_two_commands_cannot_train_in_one_folder(corpus, stopped, tmp_path):
     with FileLock(stopped / ".lock"):
         codes, printed = launch(command(corpus, stopped, FLAGS), tmp_path / "log")
     assert codes == [1] and "Another command is training" in printed
+
+
+def test_half_a_line_of_metrics_and_the_launchers_accumulation_change_nothing(
+    corpus, uninterrupted, stopped, monkeypatch
+):
+    monkeypatch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "4")
+    os.truncate(stopped / "metrics.jsonl", 200)
+    assert main(command(corpus, stopped, FLAGS)) == 0
+    assert same_bytes(stopped, uninterrupted) and max(metric(stopped, "loss")) == 12
+
+
+def test_a_new_run_can_start_from_an_unfinished_ones_checkpoint(corpus, stopped, tmp_path, capsys):
+    assert (
+        main(command(corpus, tmp_path / "new", f"--from {stopped} --learning-rate 1e-12", "--steps 1")) == 0
+    )
+    saved = checkpoints.load_checkpoint(stopped / "checkpoints").tensors
+    for name, weight in weights(tmp_path / "new").items():
+        torch.testing.assert_close(weight, saved[f"weight/{name}"])
+    assert main(["translate", "--model", str(stopped), "A dog."]) == 1
+    assert "has not finished" in capsys.readouterr().err
+
+
+def test_the_record_keeps_the_licence_and_the_processes_that_trained(corpus, tmp_path, capsys):
+    argv = command(corpus, tmp_path / "run")
+    launch([*argv, "--license", "mit"], tmp_path / "log", 2, fault=(0, "write_card", 1, SIGKILL))
+    assert main(argv) == 0
+    assert (record(tmp_path / "run")["license"], record(tmp_path / "run")["processes"]) == ("mit", 2)
+    assert main([*argv, "--license", "cc0-1.0"]) == 1 and "README.md" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 from dataclasses import asdict
 from signal import SIGTERM
 
@@ -89,6 +90,8 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_vocabulary(trained, cor
     assert vocabularies[0] == vocabularies[1]
     assert main([*argv, str(tmp_path / "wider"), "--d-model", "256"]) == 1
     assert "d_model cannot be changed with --from" in capsys.readouterr().err
+    assert main(command(corpus, tmp_path / "again", f"--settings {tmp_path}/tuned/run.json")) == 1
+    assert "add --from" in capsys.readouterr().err
 
 
 def test_empty_and_long_pairs_are_skipped_in_training_but_not_in_scoring(tmp_path):
@@ -139,3 +142,23 @@ def test_a_mistake_gets_one_message_and_leaves_the_folder_usable(corpus, tmp_pat
     assert main(command(corpus, tmp_path, flags)) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not (tmp_path / "run.json").exists()
+
+
+def test_a_sentence_that_could_not_be_scored_is_found_before_training(tmp_path, capsys):
+    corpus = write_corpus(tmp_path / "corpus")
+    (corpus / "test.en").write_text("A dog.\n" + "the " * 5000)
+    (corpus / "test.de").write_text("Ein Hund.\nDer Hund.")
+    assert main(command(corpus, tmp_path / "run", "--test")) == 1
+    assert "test pair 2 has 5,001 tokens" in capsys.readouterr().err
+    assert not (tmp_path / "run/run.json").exists()
+
+
+def test_training_pairs_are_never_reported_as_a_test_set(corpus, tmp_path, capsys):
+    for language in ("en", "de"):
+        shutil.copy(corpus / f"train.{language}", tmp_path / f"my_test.{language}")
+    assert main(command(tmp_path / "my_test", tmp_path / "run", "--test")) == 1
+    assert "no test split" in capsys.readouterr().err
+
+
+def test_the_weights_are_as_readable_as_the_other_files(trained):
+    assert (trained / "model.safetensors").stat().st_mode == (trained / "config.json").stat().st_mode

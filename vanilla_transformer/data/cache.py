@@ -1,6 +1,7 @@
 """Pairs kept as memory-mapped Arrow files, so that a corpus is parsed once and never held in memory."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -36,6 +37,8 @@ def write_once(key: object, name: str, write: Callable[[Path], None]) -> Path:
                 try:
                     if not path.exists():  # another process may have written it while this one waited
                         write(partial)
+                        with partial.open("rb+") as file:
+                            os.fsync(file.fileno())
                         partial.replace(path)
                 finally:
                     partial.unlink(missing_ok=True)

@@ -9,12 +9,13 @@ WINDOW = 2_000  # characters given to the splitter at once: on Chinese its time 
 
 def split_line(line: str, language: str | None = None) -> list[str]:
     """The sentences of a line, or none if it has no words. Only the space between them is dropped."""
-    if not _has_words(line):
+    if not has_words(line):
         return []
     sentences: list[str] = []
     current = ""
     for piece in _segment(line, base_language(language) or "en"):
-        if _has_words(piece) and _has_words(current):  # stray punctuation stays with its neighbour
+        # Stray punctuation stays with its neighbour. A number, as in a list, stands alone.
+        if any(map(str.isalnum, piece)) and any(map(str.isalnum, current)):
             sentences.append(current.strip())
             current = ""
         current += piece
@@ -43,5 +44,5 @@ def _segment(line: str, language: str) -> list[str]:
     return [line[a:b] for a, b in zip(cuts, [*cuts[1:], len(line)], strict=True)]
 
 
-def _has_words(text: str) -> bool:
+def has_words(text: str) -> bool:
     return any(map(str.isalpha, text))

@@ -18,6 +18,8 @@ def read_config(name: str | Path, **hub_options: Any) -> VanillaTransformerConfi
     """A translation model's config, or a message that says why `name` is not one."""
     name, is_local = str(name), Path(name).exists()
     if is_local and not (Path(name) / "config.json").is_file():
+        if (Path(name) / "run.json").is_file():
+            raise UserError(f"The run in {name} has not finished. Its `train` command resumes it.")
         raise UserError(f"{name} is not a model's folder: it has no config.json.")
     try:
         settings, _ = PreTrainedConfig.get_config_dict(name, **hub_options)

@@ -4,7 +4,6 @@ import logging
 import math
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -12,12 +11,13 @@ import torch
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..devices import choose_device
 from ..errors import UserError
 from ..modeling_vanilla_transformer import IGNORED, VanillaTransformerForConditionalGeneration
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .concurrency import map_over_cores
-from .documents import join_sentences, split_line
+from .documents import has_words, join_sentences, split_line
 from .loading import load_model
 from .search import beam_search, default_search
 
@@ -84,14 +84,18 @@ class Translator:
             found = self.n_best(texts, 1, beams=beams, length_penalty=length_penalty)
             return [best.text for (best,) in found]
         documents = [[(line, self._segments(line)) for line in text.split("\n")] for text in _listed(texts)]
-        segments = [segment for lines in documents for _, parts in lines for segment in parts]
+        segments = [
+            segment for lines in documents for _, parts in lines for segment in parts if has_words(segment)
+        ]
         done = iter(
             self.translate(segments, beams=beams, length_penalty=length_penalty, split_sentences=False)
         )
         language = self.model.config.target_language
         return [
             "\n".join(
-                join_sentences(list(islice(done, len(parts))), language) if parts else line
+                join_sentences([next(done) if has_words(p) else p for p in parts], language)
+                if parts
+                else line
                 for line, parts in lines
             )
             for lines in documents
@@ -149,16 +153,10 @@ class Translator:
         scores = self._in_batches(score_batch, lengths, max(1, self.batch_size // 4))
         return [scores[i] for i in range(len(inputs))]
 
-    def _limit(self, wanted: int) -> int:
-        config = self.model.config
-        return (
-            min(wanted, config.max_position_embeddings) if config.position_encoding == "learned" else wanted
-        )
-
     def _encode(self, texts: list[str]) -> list[list[int]]:
         encoded = self.tokenizer(texts, verbose=False, return_attention_mask=False).input_ids if texts else []
         for number, ids in enumerate(encoded, 1):
-            if len(ids) > (limit := self._limit(MAX_SEGMENT)):
+            if len(ids) > (limit := segment_limit(self.model.config)):
                 raise UserError(
                     f"Segment {number} has {len(ids):,} tokens; the most taken whole is {limit:,}."
                 )
@@ -166,7 +164,7 @@ class Translator:
 
     def _segments(self, line: str) -> list[str]:
         """A line's sentences, with any that is longer than the model was trained on cut into parts."""
-        limit = self._limit(min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings))
+        limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings, MAX_SEGMENT)
         segments = []
         for sentence in split_line(line, self.model.config.source_language):
             parts = list(self._cut(sentence, limit))
@@ -199,7 +197,18 @@ class Translator:
         return dict(zip(order, (result for batch in done for result in batch), strict=True))
 
 
+def segment_limit(config: VanillaTransformerConfig) -> int:
+    """The most tokens in a text that is taken whole."""
+    learned = config.position_encoding == "learned"
+    return min(MAX_SEGMENT, config.max_position_embeddings) if learned else MAX_SEGMENT
+
+
 def _listed(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str):
         raise TypeError("Pass a list of strings, not one string: translate([text]).")
-    return list(texts)
+    listed = list(texts)
+    try:
+        "".join(listed).encode()
+    except UnicodeEncodeError:
+        raise UserError("The text is not valid Unicode. Is the terminal's encoding UTF-8?") from None
+    return listed

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ..errors import UserError
+from ..processes import Team
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -24,15 +26,19 @@ class Checkpoint(NamedTuple):
     facts: dict[str, Any]  # all that is not a tensor, as JSON
 
 
+def flush_to_disk(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
-    partial = path.with_name(".partial")
+    draft = path.with_name(".partial")
     try:
-        write(partial)
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        write(draft)
+        flush_to_disk(draft)
+        draft.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:
@@ -42,7 +48,7 @@ def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:
     metadata = {"format_version": str(FORMAT_VERSION), "facts": facts, "checksum": _checksum(tensors, facts)}
     folder.mkdir(exist_ok=True)
     path = folder / f"step-{step:09d}.safetensors"
-    write_atomically(path, lambda partial: save_file(tensors, partial, metadata))
+    write_atomically(path, lambda draft: save_file(tensors, draft, metadata))
     # Any with a later step were found damaged when this run resumed.
     kept = [other for other in _newest_first(folder) if other <= path][:KEPT]
     for other in set(_newest_first(folder)) - set(kept):
@@ -69,6 +75,20 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
     if paths:
         raise UserError(f"Every checkpoint in {folder} is damaged. Delete that folder to start again.")
     return None
+
+
+def share_checkpoint(folder: Path, team: Team) -> Checkpoint | None:
+    """The main process loads it, and sends the others a tensor at a time."""
+    loaded: dict[str, Tensor] = {}
+
+    def load() -> tuple[list[str], dict[str, Any] | None]:
+        tensors, facts = load_checkpoint(folder) or ({}, None)
+        loaded.update(tensors)
+        return list(tensors), facts
+
+    names, facts = team.on_main(load)
+    tensors = {name: team.on_main(partial(loaded.__getitem__, name)) for name in names}
+    return None if facts is None else Checkpoint(tensors, facts)
 
 
 def _newest_first(folder: Path) -> list[Path]:

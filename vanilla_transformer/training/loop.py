@@ -15,6 +15,7 @@ from ..errors import Interrupted, UserError
 from .folder import RunFolder
 from .learner import Learner
 from .monitor import Monitor
+from .recipes import Recipe
 
 LOG_EVERY = 20  # updates; reading the loss is the only time that the host waits for a GPU
 VALIDATIONS = 20  # in a run
@@ -30,6 +31,9 @@ class Position:
     snapshots: int = 0
     metrics_size: int = 0
 
+    def progress(self, recipe: Recipe) -> float:
+        return self.seconds / (60 * recipe.minutes) if recipe.minutes else self.step / (recipe.steps or 1)
+
 
 @dataclass
 class Loop:
@@ -43,8 +47,7 @@ class Loop:
 
     @property
     def progress(self) -> float:
-        recipe, at = self.learner.recipe, self.position
-        return at.seconds / (60 * recipe.minutes) if recipe.minutes else at.step / (recipe.steps or 1)
+        return self.position.progress(self.learner.recipe)
 
     def run(self) -> None:
         """Train to the end, and leave the average of the last snapshots in the model."""
@@ -85,7 +88,8 @@ class Loop:
                     if not math.isfinite(mean_loss) or (save and not self.learner.is_finite()):
                         raise UserError(
                             f"The loss or the weights stopped being finite by update {at.step:,}. Earlier "
-                            "checkpoints are kept. Try a lower --learning-rate, with a new --output."
+                            "checkpoints are kept. To go on from the last at a lower --learning-rate, train "
+                            f"with --from {self.folder.path} and a new --output."
                         )
                     speed = tokens / max(at.seconds - logged_at, 1e-9)
                     monitor.log(at.step, **when, loss=mean_loss, learning_rate=rate, tokens_per_second=speed)

@@ -42,8 +42,9 @@ class Monitor:
         self.bar.set_postfix_str(", ".join([f"update {step:,}", *parts]), refresh=False)
 
     def _truncate(self) -> None:
-        with self.folder.writing(), self.folder.metrics.open("ab") as file:
-            file.truncate(min(self.size, file.tell()))
+        with self.folder.writing(), self.folder.metrics.open("ab+") as file:
+            file.seek(0)
+            file.truncate(file.read(self.size).rfind(b"\n") + 1)  # a power cut can leave half a line
 
     def _append(self, line: str) -> int:
         with self.folder.writing(), self.folder.metrics.open("ab") as file:

@@ -165,7 +165,7 @@ def make_recipe(preset: str, settings: dict[str, Any]) -> Recipe:
     return replace(PRESETS[preset], **(dict.fromkeys(LENGTHS if lengths else ()) | settings))
 
 
-def read_settings(path: Path) -> dict[str, Any]:
+def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:
     """Settings from a TOML or JSON file. A finished run's `run.json` gives those that repeat it."""
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -174,6 +174,12 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read settings from {path}: {error}") from None
     if not isinstance(settings, dict):
         raise UserError(f"{path} must hold names and values.")
-    if "settings" in settings and "steps" in settings:
+    if "requested" in settings:
+        if "steps" not in settings:
+            raise UserError(f"The run of {path} has not finished, so it cannot be repeated yet.")
+        if settings["from"] and not fine_tuning:
+            raise UserError(
+                f"The run of {path} fine-tuned a model. To repeat it, add --from {settings['from']}."
+            )
         return settings["settings"] | {"steps": settings["steps"], "minutes": None}
     return {name.replace("-", "_"): value for name, value in settings.items()}

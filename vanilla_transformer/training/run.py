@@ -16,11 +16,11 @@ from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
 from ..inference.evaluation import evaluate_pairs
 from ..inference.metrics import check_language
-from ..inference.translator import Translator
+from ..inference.translator import Translator, segment_limit
 from ..processes import Team
 from ..sharing.card import write_card
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .checkpoints import Checkpoint, load_checkpoint, save_checkpoint
+from .checkpoints import Checkpoint, flush_to_disk, save_checkpoint, share_checkpoint
 from .folder import FORMAT_VERSION, Record, RunFolder
 from .learner import Learner
 from .loop import Loop, Position
@@ -49,19 +49,26 @@ class Request:
 def train(corpus: Corpus, request: Request, team: Team) -> Record:
     """Start, resume or leave alone the run in `request.output`, and return its record."""
     check_language(corpus.target)
-    if request.test:
-        corpus.split("test")
+    if request.test and "test" not in corpus.splits:
+        raise UserError(f"--test was given, but {corpus.name} has no test split beside its training pairs.")
+    if team.total(corpus.fingerprint != team.on_main(lambda: corpus.fingerprint))[0]:
+        raise UserError(f"{corpus.name} is not the same text on every machine.")
     folder, record = RunFolder(request.output), _new_record(corpus, request)
     earlier = team.on_main(folder.earlier_record)
     if earlier:
         folder.check_same_run(earlier, record)
         if earlier["status"] == "finished":
             logger.info("%s holds this run, finished.", folder.path)
+            if request.test and "test" not in earlier["scores"]:
+                logger.warning("--test changes no finished run: use `evaluate`.")
+            if request.license not in (None, earlier["license"]):
+                raise UserError(f"--license changes no finished run. State it in {folder.path}/README.md.")
             return earlier
+        record = earlier | record | {"license": request.license or earlier["license"]}
     try:
         return _train(corpus, request, team, folder, record)
     except torch.OutOfMemoryError as error:
-        raise UserError("Out of memory. Lower --micro-batch-tokens: the updates stay the same.") from error
+        raise UserError("Out of memory. Lower --micro-batch-tokens: an update keeps its size.") from error
     finally:
         folder.release()
 
@@ -70,7 +77,7 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
     texts, validation_texts = corpus.training_splits()
     recipe = make_recipe(request.preset, request.settings)
     team.on_main(folder.claim)
-    checkpoint = team.on_main(lambda: load_checkpoint(folder.checkpoints))
+    checkpoint = share_checkpoint(folder.checkpoints, team)
     if checkpoint:
         model, tokenizer, recipe = from_checkpoint(checkpoint)
     elif request.from_model:
@@ -81,6 +88,9 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
 
     pairs = _usable(tokenise(texts, tokenizer, recipe.max_length), "training", recipe)
     validation = _usable(tokenise(validation_texts, tokenizer, recipe.max_length), "validation", recipe)
+    splits = {"validation": validation_texts} | ({"test": corpus.splits["test"]} if request.test else {})
+    for name, split in splits.items():
+        _check_scorable(tokenise(split, tokenizer), name, segment_limit(model.config))
     updates = Updates(pairs, recipe.batch_tokens, recipe.seed)
     learner = Learner(model, recipe, team, request.micro_batch_tokens)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
@@ -95,7 +105,9 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
 
     record["data"] |= {"pairs": len(pairs.usable), "validation_pairs": len(validation_texts)}
     record["data"]["skipped"] = pairs.skipped
-    record |= {"settings": asdict(recipe), "parameters": model.num_parameters(), **_machine(team)}
+    record |= {"settings": asdict(recipe), "parameters": model.num_parameters()}
+    if position.progress(recipe) < 1:  # otherwise the processes of an earlier command did the training
+        record |= _machine(team)
     team.on_main(lambda: folder.write_record(record))
     logger.info(
         f"Training {record['parameters']:,} parameters on {len(pairs.usable):,} pairs, "
@@ -116,7 +128,6 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
 
     _set_decoding_defaults(learner, tokenizer)
     translator = Translator(model, tokenizer)
-    splits = {"validation": validation_texts} | ({"test": corpus.split("test")[1]} if request.test else {})
     record |= {
         "steps": position.step,
         "epochs": position.step / len(updates),
@@ -138,7 +149,7 @@ def _new_record(corpus: Corpus, request: Request) -> Record:
         "status": "running",
         "command": request.command,
         "preset": request.preset,
-        "from": request.from_model,
+        "from": request.from_model and Path(request.from_model).as_posix(),
         "license": request.license,
         "data": data | {"source": corpus.source, "target": corpus.target, "fingerprint": corpus.fingerprint},
         "requested": request.settings,
@@ -152,6 +163,15 @@ def _usable(pairs: TokenPairs, name: str, recipe: Recipe) -> TokenPairs:
             f"and {pairs.skipped['too_long']:,} have more than --max-length {recipe.max_length} tokens."
         )
     return pairs
+
+
+def _check_scorable(pairs: TokenPairs, name: str, limit: int) -> None:
+    """Scoring skips nothing, so find before training what would stop it afterwards."""
+    row = int(pairs.lengths[:, 0].argmax())
+    if (length := pairs.lengths[row, 0]) > limit:
+        raise UserError(
+            f"The source of {name} pair {row + 1:,} has {length:,} tokens; the limit is {limit:,}."
+        )
 
 
 def _machine(team: Team) -> Record:
@@ -185,11 +205,15 @@ def _save_model(translator: Translator, folder: RunFolder) -> None:
     with folder.writing():
         translator.model.save_pretrained(folder.path)
         translator.tokenizer.save_pretrained(folder.path)
+        for weights in folder.path.glob("model*.safetensors"):  # safetensors makes them private
+            shutil.copymode(folder.path / "config.json", weights)
 
 
 def _finish(folder: RunFolder, record: Record) -> None:
     """The record is written last: until it says "finished", the same command redoes these steps."""
     with folder.writing():
         write_card(folder.path, record)
+        for path in filter(Path.is_file, folder.path.glob("[!.]*")):
+            flush_to_disk(path)
     folder.write_record(record)
     shutil.rmtree(folder.checkpoints)

@@ -3,6 +3,7 @@
 import statistics
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from datasets import Dataset
@@ -16,7 +17,8 @@ from ..inference.loading import load_model
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..processes import Team
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, load_checkpoint
+from .folder import RunFolder
 from .learner import Learner
 from .recipes import SHAPE, Recipe
 
@@ -33,7 +35,12 @@ def from_scratch(recipe: Recipe, pairs: Dataset, team: Team) -> Start:
 
 def from_model(recipe: Recipe, name: str, requested: dict[str, object]) -> Start:
     """Fine-tuning keeps the model's shape and vocabulary."""
-    model, tokenizer = load_model(name)
+    if checkpoint := load_checkpoint(RunFolder(Path(name)).checkpoints):  # a run that has not finished
+        model, tokenizer, _ = from_checkpoint(checkpoint)
+        for key, weight in model.named_parameters():
+            weight.data.copy_(checkpoint.tensors[f"weight/{key}"])
+    else:
+        model, tokenizer = load_model(name)
     fixed = {key: getattr(model.config, key) for key in (*SHAPE, "vocab_size")} | {
         "tokenizer": tokenizer.kind
     }
