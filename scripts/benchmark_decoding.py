@@ -64,6 +64,7 @@ def contenders(folder: str, device: str, scratch: Path, latency: bool = False) -
         for kind in ("float32", "int8"):
             engine = ctranslate2.Translator(str(path), compute_type=kind, **threads)
             found[f"CTranslate2, {kind}"] = partial(with_ctranslate2, engine)
+        torch.set_num_threads(cores)  # CTranslate2 changes the process's setting
     return found
 
 
@@ -86,7 +87,7 @@ def main(argv: list[str] | None = None) -> None:
 
     racers = contenders(args.model, args.device, Path(scratch.name))
     if "corpus" in args.parts:
-        race(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 64, 128])
+        race(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 128])
         for name, translate in racers.items():
             bleu = score(translate(texts, 256 if gpu else 64), pairs["target"], args.target)["bleu"]
             print(f"BLEU, {name}: {bleu:.2f}")

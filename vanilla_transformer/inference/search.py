@@ -2,7 +2,7 @@
 
 The decoder sees all the beams of a sentence as one sequence, which grows by a token for each beam at every
 step, and a mask shows each token only its own ancestors. So beams share the source's keys and values and
-their common past, and the cache is never reordered.
+their common past, and choosing among them copies none of the cache.
 """
 
 import math
@@ -79,7 +79,8 @@ def beam_search(
             tokens[:, :, -1], ancestors[:, None], memory, source_mask, cache, None, position, return_dict=True
         ).last_hidden_state
         logits = model.lm_head(x)  # [batch, beams, vocabulary]
-        log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        log_probs = torch.log_softmax(logits, -1, out=logits)
         log_probs.index_fill_(-1, banned, -math.inf)
         if length == 1:
             log_probs[..., config.eos_token_id] = -math.inf  # saying nothing is no translation
@@ -113,7 +114,7 @@ def beam_search(
             break
         if len(going_on) < len(active):
             active, keep = [active[index] for index in going_on], torch.tensor(going_on, device=device)
-            cache.batch_select_indices(keep)
+            cache.reorder_cache(keep)
             tokens, totals, ancestors, memory, source_mask, limit = (
                 tensor.index_select(0, keep)
                 for tensor in (tokens, totals, ancestors, memory, source_mask, limit)
