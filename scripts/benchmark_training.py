@@ -102,7 +102,7 @@ def main(argv: list[str] | None = None) -> None:
         if "small" in args.shapes:
             shape = {"d_model": 128, "d_ff": 256, "num_heads": 4, "encoder_layers": 4, "decoder_layers": 4}
             loop, public, marian = contenders(Recipe(**shape, dropout=0.3, vocab_size=len(tokenizer)), team)
-            sizes, tokens = ([4096, 25_000], 200_000) if gpu else ([1024, 2048, 4096], 12_288)
+            sizes, tokens = ([4096, 25_000], 200_000) if gpu else ([1024, 2048], 8192)
             tokens = args.tokens or tokens
             batches = {size: sorted_batches(pairs, size, tokens) for size in sizes}
             rows = np.random.default_rng(0).choice(

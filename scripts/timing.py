@@ -33,18 +33,16 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
 def compare(contenders: dict[str, dict[int, Work]], device: str, rounds: int) -> dict[str, Result]:
     """Each contender's median speed, at the batch size that suits it best.
 
-    A first round warms up, picks the batch sizes and reads the memory. Then the contenders take turns.
+    A first round warms up and reads the memory. In each later round, every contender has a turn at each size.
     """
-    best = {}
-    for name, sizes in contenders.items():
-        memory = {size: peak_megabytes(work, device) for size, work in sizes.items()}
-        size = max(sizes, key=lambda size: speed(sizes[size], device)) if len(sizes) > 1 else min(sizes)
-        best[name] = size, memory[size]
-    speeds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, sizes in contenders.items():
-            speeds[name].append(speed(sizes[best[name][0]], device))
-    return {name: Result(statistics.median(speeds[name]), *best[name]) for name in contenders}
+    turns = {(name, size): work for name, sizes in contenders.items() for size, work in sizes.items()}
+    memory = {turn: peak_megabytes(work, device) for turn, work in turns.items()}
+    speeds = [{turn: speed(work, device) for turn, work in turns.items()} for _ in range(rounds)]
+
+    def result(name: str, size: int) -> Result:
+        return Result(statistics.median(each[name, size] for each in speeds), size, memory[name, size])
+
+    return {name: max(result(name, size) for size in sizes) for name, sizes in contenders.items()}
 
 
 def report(title: str, unit: str, results: dict[str, Result]) -> None:

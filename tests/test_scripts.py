@@ -108,6 +108,10 @@ def test_classify_names_the_columns_that_it_needs(tmp_path):
 def test_the_published_protocol_lowers_normalises_tokenises_and_escapes():
     protocol = runpy.run_path(str(Path(__file__).parents[1] / "scripts/multi30k_protocol.py"))
     reference = "Ein Schild sagt „Tom & Co“, am See."
-    assert protocol["as_published"]([reference], "de") == ["ein schild sagt &quot; tom &amp; co &quot; , am see ."]
-    assert protocol["published_bleu"](['ein Schild sagt "Tom & Co", am see.'], [reference], "de") == pytest.approx(100)
+    assert protocol["as_published"]([reference], "de") == [
+        "ein schild sagt &quot; tom &amp; co &quot; , am see ."
+    ]
+    assert protocol["published_bleu"](
+        ['ein Schild sagt "Tom & Co", am see.'], [reference], "de"
+    ) == pytest.approx(100)
     assert protocol["published_bleu"](["Ein Schild sagt etwas am See."], [reference], "de") < 50

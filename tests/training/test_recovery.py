@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
@@ -204,3 +205,10 @@ def test_the_record_keeps_the_licence_and_the_processes_that_trained(corpus, tmp
     assert main(argv) == 0
     assert (record(tmp_path / "run")["license"], record(tmp_path / "run")["processes"]) == ("mit", 2)
     assert main([*argv, "--license", "cc0-1.0"]) == 1 and "README.md" in capsys.readouterr().err
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    """The fixture is this command, stopped at update 7 by the first release. Never regenerate it."""
+    saved = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "saved")
+    assert main(command(saved / "corpus", saved / "run", FLAGS)) == 0
+    assert metric(saved / "run", "validation_loss")[12] == pytest.approx(6.483, abs=0.01)

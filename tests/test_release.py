@@ -1,0 +1,52 @@
+"""The released model, which is also the proof that saved models keep opening."""
+
+import json
+import re
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from vanilla_transformer import Translator
+from vanilla_transformer.cli import main
+
+ROOT = Path(__file__).parent.parent
+MODEL = ROOT / "model_cards/multi30k-en-de"
+TRANSLATIONS = {
+    "A little girl is holding a red ball.": "Ein kleines Mädchen hält einen roten Ball.",
+    "Two dogs are playing in the snow.": "Zwei Hunde spielen im Schnee.",
+    "A woman is reading a book on a bench.": "Eine Frau liest ein Buch auf einer Bank.",
+}
+
+
+def test_it_translates():
+    assert Translator.from_pretrained(MODEL).translate(TRANSLATIONS) == list(TRANSLATIONS.values())
+
+
+def test_half_precision_weights_open_whole_as_float32_and_generate():
+    model, report = AutoModelForSeq2SeqLM.from_pretrained(MODEL, output_loading_info=True)
+    assert model.dtype == torch.float32 and not any(report.values())
+    for name, weight in load_file(MODEL / "model.safetensors").items():
+        assert weight.dtype == torch.float16 and torch.equal(model.get_parameter(name), weight.float())
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    output = model.generate(**tokenizer(list(TRANSLATIONS), padding=True, return_tensors="pt"))
+    assert tokenizer.batch_decode(output, skip_special_tokens=True) == list(TRANSLATIONS.values())
+
+
+def test_the_folder_is_small_and_holds_no_code():
+    assert sum(path.stat().st_size for path in MODEL.iterdir()) < 16e6 and not list(MODEL.glob("*.py"))
+    assert "auto_map" not in json.loads((MODEL / "config.json").read_text())
+
+
+def test_it_can_be_explained(tmp_path):
+    source, target = next(iter(TRANSLATIONS.items()))
+    assert main(["explain", "--model", str(MODEL), source, "--output", str(tmp_path / "page.html")]) == 0
+    assert target in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_the_snippets_in_the_readme_and_the_card_run(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    for page in (ROOT / "README.md", MODEL / "README.md"):
+        exec(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)[0])
+        assert "Zwei Hunde spielen im Schnee." in capsys.readouterr().out
