@@ -39,10 +39,11 @@ def test_the_folder_is_small_and_holds_no_code():
     assert "auto_map" not in json.loads((MODEL / "config.json").read_text())
 
 
-def test_it_can_be_explained(tmp_path):
+def test_it_can_be_explained(tmp_path, capsys):
     source, target = next(iter(TRANSLATIONS.items()))
     assert main(["explain", "--model", str(MODEL), source, "--output", str(tmp_path / "page.html")]) == 0
-    assert target in (tmp_path / "page.html").read_text("utf-8")
+    assert capsys.readouterr().out == target + "\n"
+    assert " Ball" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_the_snippets_in_the_readme_and_the_card_run(monkeypatch, capsys):

@@ -190,7 +190,7 @@ def _corpus(args: Namespace, model: str | None = None) -> "Corpus":
     from .data.corpus import load_corpus
 
     source, target = args.source, args.target
-    if model:
+    if model and not (source and target):
         config = read_config(model)
         source, target = source or config.source_language, target or config.target_language
     columns = {"source_column": args.source_column, "target_column": args.target_column}

@@ -116,7 +116,7 @@ class MultiHeadAttention(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """K and V. While decoding, the target's grow by a step at a time and the source's are made once."""
         if cache is not None and memory is not None and cache.is_updated.get(self.layer_idx):
-            stored = cache.cross_attention_cache.layers[self.layer_idx]
+            stored: Any = cache.cross_attention_cache.layers[self.layer_idx]
             return stored.keys, stored.values
         looked_at = x if memory is None else memory
         k, v = self.split_heads(self.w_k(looked_at)), self.split_heads(self.w_v(looked_at))

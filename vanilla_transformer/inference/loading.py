@@ -18,7 +18,7 @@ def read_config(name: str | Path, **hub_options: Any) -> VanillaTransformerConfi
     """A translation model's config, or a message that says why `name` is not one."""
     name, is_local = str(name), Path(name).exists()
     if is_local and not (Path(name) / "config.json").is_file():
-        if (Path(name) / "run.json").is_file():
+        if (Path(name) / "checkpoints").is_dir():
             raise UserError(f"The run in {name} has not finished. Its `train` command resumes it.")
         raise UserError(f"{name} is not a model's folder: it has no config.json.")
     try:
@@ -42,12 +42,13 @@ def load_model(
     """The model, on the CPU, and its tokenizer. `hub_options` are the likes of `revision` and `token`."""
     read_config(name, **hub_options)
     try:
-        model, report = VanillaTransformerForConditionalGeneration.from_pretrained(
+        loaded: Any = VanillaTransformerForConditionalGeneration.from_pretrained(
             name, dtype=dtype, use_safetensors=True, output_loading_info=True, **hub_options
         )
         tokenizer = VanillaTransformerTokenizer.from_pretrained(name, **hub_options)
     except (OSError, ValueError, SafetensorError) as error:
         raise UserError(f"The model {name} cannot be read: {str(error).splitlines()[0]}") from error
+    model, report = loaded
     if report["missing_keys"]:
         raise UserError(f"The model {name} lacks weights, such as {min(report['missing_keys'])}.")
     return model, tokenizer

@@ -114,7 +114,7 @@ def beam_search(
             break
         if len(going_on) < len(active):
             active, keep = [active[index] for index in going_on], torch.tensor(going_on, device=device)
-            cache.reorder_cache(keep)
+            cache.reorder_cache(keep)  # type: ignore[arg-type]
             tokens, totals, ancestors, memory, source_mask, limit = (
                 tensor.index_select(0, keep)
                 for tensor in (tokens, totals, ancestors, memory, source_mask, limit)

@@ -13,7 +13,7 @@ MOMENTUM = 0.95
 
 def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     named = list(model.named_parameters())
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for name, p in named if p.ndim == 2 and ".layers." in name]},
         {"params": [p for name, p in named if p.ndim == 2 and ".layers." not in name]},
         {"params": [p for _, p in named if p.ndim < 2], "weight_decay": 0.0},

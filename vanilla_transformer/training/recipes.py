@@ -162,7 +162,8 @@ def make_recipe(preset: str, settings: dict[str, Any]) -> Recipe:
     lengths = [name for name in LENGTHS if settings.get(name) is not None]
     if len(lengths) > 1:
         raise UserError(f"Give the run's length once, not as both {' and '.join(lengths)}.")
-    return replace(PRESETS[preset], **(dict.fromkeys(LENGTHS if lengths else ()) | settings))
+    cleared: dict[str, Any] = dict.fromkeys(LENGTHS if lengths else ())
+    return replace(PRESETS[preset], **(cleared | settings))
 
 
 def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
 
     def save() -> None:
         tensors, scaler = learner.state()
-        facts = {"position": asdict(position), "settings": asdict(recipe), "scaler": scaler}
+        facts: Record = {"position": asdict(position), "settings": asdict(recipe), "scaler": scaler}
         facts |= {"config": model.config.to_dict(), "tokenizer": tokenizer.backend_tokenizer.to_str()}
         with folder.writing():
             save_checkpoint(folder.checkpoints, position.step, Checkpoint(tensors, facts))

@@ -41,9 +41,8 @@ def from_model(recipe: Recipe, name: str, requested: dict[str, object]) -> Start
             weight.data.copy_(checkpoint.tensors[f"weight/{key}"])
     else:
         model, tokenizer = load_model(name)
-    fixed = {key: getattr(model.config, key) for key in (*SHAPE, "vocab_size")} | {
-        "tokenizer": tokenizer.kind
-    }
+    fixed = {key: getattr(model.config, key) for key in (*SHAPE, "vocab_size")}
+    fixed["tokenizer"] = tokenizer.kind
     for key, value in fixed.items():
         if requested.get(key) not in (None, value):
             raise UserError(f"{key} cannot be changed with --from: that of {name} is {value}.")
