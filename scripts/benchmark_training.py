@@ -111,7 +111,8 @@ def main(argv: list[str] | None = None) -> None:
             steps = {"Our loop": loop, "Our `forward`": public, "Marian": marian}
             turns = {name: {n: over(batches[n], step) for n in sizes} for name, step in steps.items()}
             turns["Marian, random batches"] = {128: over([[pairs[i] for i in row] for row in rows], marian)}
-            report("4+4 layers, d_model 128", "Target tokens/s", compare(turns, args.device, args.rounds))
+            results = compare(turns, args.device, args.rounds, short=True)
+            report("4+4 layers, d_model 128", "Target tokens/s", results)
 
         if "base" in args.shapes:
             recipe, size = Recipe(), 25_000 if gpu else 4096

@@ -30,14 +30,23 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def compare(contenders: dict[str, dict[int, Work]], device: str, rounds: int) -> dict[str, Result]:
+def compare(
+    contenders: dict[str, dict[int, Work]], device: str, rounds: int, short: bool = False
+) -> dict[str, Result]:
     """Each contender's median speed, at the batch size that suits it best.
 
     A first round warms up and reads the memory. In each later round, every contender has a turn at each size.
+    A `short` turn is run twice and timed the second time, so it does not pay for memory that another freed.
     """
     turns = {(name, size): work for name, sizes in contenders.items() for size, work in sizes.items()}
     memory = {turn: peak_megabytes(work, device) for turn, work in turns.items()}
-    speeds = [{turn: speed(work, device) for turn, work in turns.items()} for _ in range(rounds)]
+
+    def take_turn(work: Work) -> float:
+        if short:
+            work()
+        return speed(work, device)
+
+    speeds = [{turn: take_turn(work) for turn, work in turns.items()} for _ in range(rounds)]
 
     def result(name: str, size: int) -> Result:
         return Result(statistics.median(each[name, size] for each in speeds), size, memory[name, size])
