@@ -76,7 +76,7 @@ def over(batches: list[list[Pair]], step: Step) -> Work:
 
 def sorted_batches(pairs: TokenPairs, size: int, tokens: int) -> list[list[Pair]]:
     updates = Updates(pairs, size)
-    return [[pairs[row] for row in updates.rows(step)] for step in range(max(1, tokens // size))]
+    return [updates.at(step) for step in range(max(1, tokens // size))]
 
 
 def linear_operations(recipe: Recipe, batches: list[list[Pair]]) -> float:

@@ -41,6 +41,10 @@ class Updates:
         """Updates in an epoch."""
         return len(self._cuts) - 1
 
+    def at(self, step: int) -> list[Pair]:
+        """The pairs of the update that follows `step` others."""
+        return [self.pairs[row] for row in self.rows(step).tolist()]
+
     def rows(self, step: int) -> np.ndarray:
         """The numbers of the pairs in the update that follows `step` others."""
         epoch, index = divmod(step, len(self))

@@ -1,7 +1,6 @@
 """Pairs kept as memory-mapped Arrow files, so that a corpus is parsed once and never held in memory."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -13,6 +12,7 @@ import xxhash
 from datasets.table import MemoryMappedTable
 from filelock import FileLock
 
+from ..disk import write_atomically
 from ..errors import UserError
 
 VERSION = 1  # raise it when a reader changes what it makes of the same bytes
@@ -29,19 +29,13 @@ def digest(value: object) -> str:
 def write_once(key: object, name: str, write: Callable[[Path], None]) -> Path:
     """The cached file for a key. It appears whole or not at all, and only one process writes it."""
     folder = Path(datasets.config.HF_DATASETS_CACHE) / "vanilla_transformer" / digest(key)
-    path, partial = folder / name, folder / "partial"
+    path = folder / name
     try:
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):
-                try:
-                    if not path.exists():  # another process may have written it while this one waited
-                        write(partial)
-                        with partial.open("rb+") as file:
-                            os.fsync(file.fileno())
-                        partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
+                if not path.exists():  # another process may have written it while this one waited
+                    write_atomically(path, write)
     except OSError as error:
         raise UserError(
             f"Cannot cache the data: {error}. HF_DATASETS_CACHE chooses another folder."

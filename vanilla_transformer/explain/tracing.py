@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..inference.search import beam_search, best_continuations, default_search, length_penalty
-from ..inference.translator import Translator
+from ..inference.translator import Translator, segment_limit
 from .recording import record, similarity, twin, without_residuals
 from .trace import Candidate, Trace
 
@@ -59,9 +59,8 @@ def _encode(translator: Translator, text: str) -> list[int]:
         text.encode()
     except UnicodeEncodeError:
         raise UserError("The text is not valid Unicode: check the terminal's encoding.") from None
-    config, ids = translator.model.config, translator.tokenizer(text, verbose=False).input_ids
-    learned = config.position_encoding == "learned"
-    limit = min(MAX_TOKENS, config.max_position_embeddings) if learned else MAX_TOKENS
+    ids = translator.tokenizer(text, verbose=False).input_ids
+    limit = min(MAX_TOKENS, segment_limit(translator.model.config))
     if len(ids) > limit:
         raise UserError(
             f"The text has {len(ids):,} tokens, and explain shows at most {limit}: give one shorter sentence."

@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from ..disk import write_atomically
 from ..errors import UserError
 from ..processes import Team
 
@@ -24,21 +23,6 @@ KEPT = 2
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
     facts: dict[str, Any]  # all that is not a tensor, as JSON
-
-
-def flush_to_disk(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
-def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
-    draft = path.with_name(".partial")
-    try:
-        write(draft)
-        flush_to_disk(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:

@@ -60,7 +60,7 @@ class Loop:
         with closing(monitor.bar), _catching_signals() as signalled:
             while self.progress < 1:
                 before = self.progress
-                pairs = [self.updates.pairs[row] for row in self.updates.rows(at.step).tolist()]
+                pairs = self.updates.at(at.step)
                 at.step += 1
                 rate = recipe.rate(at.step, before)
                 loss += self.learner.update(pairs, at.step, rate)
@@ -107,8 +107,8 @@ class Loop:
     def validation_loss(self) -> float:
         """Cross-entropy for each target token. Each pair is counted by one process."""
         team, data = self.learner.team, self.validation
-        mine = (data.rows(index).tolist() for index in range(team.rank, len(data), team.size))
-        loss = sum(self.learner.cross_entropy([data.pairs[row] for row in rows]) for rows in mine)
+        mine = range(team.rank, len(data), team.size)
+        loss = sum(self.learner.cross_entropy(data.at(index)) for index in mine)
         return team.total(loss)[0] / int(data.pairs.lengths[data.pairs.usable, 1].sum())
 
 

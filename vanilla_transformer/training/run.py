@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 from ..data.batches import Updates
 from ..data.corpus import Corpus
 from ..data.tokens import TokenPairs, tokenise
+from ..disk import flush_to_disk
 from ..errors import UserError
 from ..inference.evaluation import evaluate_pairs
 from ..inference.metrics import check_language
@@ -20,7 +21,7 @@ from ..inference.translator import Translator, segment_limit
 from ..processes import Team
 from ..sharing.card import write_card
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .checkpoints import Checkpoint, flush_to_disk, save_checkpoint, share_checkpoint
+from .checkpoints import Checkpoint, save_checkpoint, share_checkpoint
 from .folder import FORMAT_VERSION, Record, RunFolder
 from .learner import Learner
 from .loop import Loop, Position

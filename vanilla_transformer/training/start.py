@@ -67,13 +67,11 @@ def fit_to_budget(learner: Learner, updates: Updates) -> Recipe:
     if not recipe.minutes:
         return recipe.fitted(recipe.planned_steps(len(updates.pairs.usable), len(updates)), len(updates))
     seconds: list[float] = []
-    spent = 0.0
-    while len(seconds) < 9 and spent < 0.6 * recipe.minutes:  # a hundredth of the budget
-        pairs = [updates.pairs[row] for row in updates.rows(len(seconds)).tolist()]
+    while len(seconds) < 9 and sum(seconds) < 0.6 * recipe.minutes:  # a hundredth of the budget
+        pairs = updates.at(len(seconds))
         started = time.monotonic()
         learner.rehearse(pairs)
         seconds += team.total((time.monotonic() - started) / team.size)
-        spent = sum(seconds)
     steps = max(1, int(60 * recipe.minutes / OVERHEAD / statistics.median(seconds)))
     if recipe.consistency is None:  # it was off in the rehearsal, and doubles the cost of an update
         if (twice := recipe.fitted(-(-steps // 2), len(updates))).consistency:
