@@ -24,3 +24,13 @@ def trained(tmp_path_factory):
     with FileLock(f"{folder}.lock"):  # workers share it: the command leaves a finished run alone
         assert main(["train", "--data", "sample", "--preset", "tiny", "--output", str(folder)]) == 0
     return folder
+
+
+@pytest.fixture
+def two_threads():
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)

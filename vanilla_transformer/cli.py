@@ -21,8 +21,8 @@ from .arguments import build_parser
 from .data.languages import base_language
 from .data.lines import read_lines
 from .errors import Interrupted, UserError
-from .inference.concurrency import as_available
 from .inference.loading import read_config
+from .inference.streaming import as_available
 from .inference.translator import Translator
 from .training.recipes import LENGTHS, TYPES, make_recipe, read_settings
 

@@ -4,6 +4,7 @@ Shapes are in brackets. `length` counts the positions that ask, `keys` those tha
 """
 
 import math
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -175,15 +176,19 @@ class Dropout(nn.Dropout):
     """`nn.Dropout` with a cheaper mask on CPU, where PyTorch's costs as much as the layer it follows.
 
     Each unit gets 16 raw random bits. Their seed is drawn from PyTorch's generator, so masks follow
-    `torch.manual_seed`, resume with its state, and repeat under activation checkpointing.
+    `torch.manual_seed`, resume with its state, and repeat under activation checkpointing. Threads that train
+    side by side each set a `generator` of their own.
     """
 
+    generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
+
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and 0 < self.p < 0.99):
+        if not (self.training and 0 < self.p <= 0.999):
             return super().forward(x)
         if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
             return super().forward(x)
-        bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 4 + 1)
+        seed = int(torch.randint(2**62, (), generator=self.generator.get()))
+        bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)
         draws = torch.from_numpy(bits.view(np.int16)[: x.numel()]).view(x.shape)
         dropped = round(self.p * 2**16)
         return x * draws.float().ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))

@@ -39,10 +39,11 @@ def test_updates_are_full_and_follow_from_the_seed_and_step_alone(pairs):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60))), st.integers(1, 400))
-def test_micro_batches_lose_nothing_and_fit(lengths, limit):
+@given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60))), st.integers(1, 400), st.integers(1, 3))
+def test_micro_batches_lose_nothing_and_fit(lengths, limit, multiple):
     pairs = [([number] * s, [number] * t) for number, (s, t) in enumerate(lengths)]
-    parts = list(micro_batches(pairs, limit))
+    parts = list(micro_batches(pairs, limit, multiple))
+    assert len(parts) % multiple == 0 or len(parts) == len(pairs)
     assert sorted(pair for part in parts for pair in part) == pairs
     for part in parts:
         assert len(part) == 1 or len(part) * max(len(side) for pair in part for side in pair) <= limit

@@ -1,14 +1,12 @@
 import json
 import shutil
-import threading
 
 import pytest
-import torch
 
 from vanilla_transformer import Translator
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.inference.concurrency import as_available, map_over_cores
+from vanilla_transformer.inference.streaming import as_available
 
 SOURCES, TARGETS = map(list, zip(*sample_splits()["test"][:24], strict=True))
 
@@ -18,30 +16,11 @@ def translator(trained):
     return Translator.from_pretrained(trained)
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
 def test_output_depends_on_neither_batch_nor_threads(translator, two_threads):
     alone = [translator.translate([source])[0] for source in SOURCES]
     assert translator.translate(SOURCES) == alone
     translator.batch_size = 5
     assert translator.translate(iter(SOURCES)) == alone
-
-
-def test_workers_share_the_threads_and_give_them_back(two_threads):
-    assert map_over_cores(lambda _: torch.get_num_threads(), [0, 1, 2]) == [1, 1, 1]
-    with pytest.raises(ZeroDivisionError):
-        map_over_cores(lambda n: 1 / n, [1, 0])
-    seen = [torch.get_num_threads()]
-    later = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
-    later.start()
-    later.join()
-    assert seen == [2, 2]
 
 
 def test_every_sentence_of_a_line_is_translated_and_lines_stay_lines(translator):

@@ -57,11 +57,15 @@ class Updates:
         return self._rows[index]
 
 
-def micro_batches(pairs: Sequence[Pair], max_tokens: int) -> Iterator[Sequence[Pair]]:
-    """Cut pairs into parts of about equal size, each with at most `max_tokens` a side, padding included."""
+def micro_batches(pairs: Sequence[Pair], max_tokens: int, multiple: int = 1) -> Iterator[Sequence[Pair]]:
+    """Cut pairs into parts of about equal size, each with at most `max_tokens` a side, padding included.
+
+    Their number is a multiple of `multiple`, if there are pairs enough.
+    """
     if pairs:
         longest = max(len(side) for pair in pairs for side in pair)
         parts = -(-len(pairs) // max(1, max_tokens // longest))
+        parts = min(len(pairs), -(-parts // multiple) * multiple)
         for part in range(parts):
             yield pairs[part * len(pairs) // parts : (part + 1) * len(pairs) // parts]
 

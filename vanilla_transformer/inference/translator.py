@@ -12,11 +12,11 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..cores import side_by_side
 from ..devices import choose_device
 from ..errors import UserError
 from ..modeling_vanilla_transformer import IGNORED, VanillaTransformerForConditionalGeneration
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .concurrency import map_over_cores
 from .documents import has_words, join_sentences, split_line
 from .loading import load_model
 from .search import beam_search, default_search
@@ -24,6 +24,7 @@ from .search import beam_search, default_search
 logger = logging.getLogger(__name__)
 R = TypeVar("R")
 MAX_BEAMS = 1000
+WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter's lock
 MAX_SEGMENT = 4096  # tokens in a segment that is taken whole; attention's memory grows with the square
 
 
@@ -193,8 +194,8 @@ class Translator:
             count = max(1, min(size, size * 24 // lengths[order[start]]))
             batches.append(order[start : start + count])
             start += count
-        done = map_over_cores(work, batches) if self.model.device.type == "cpu" else map(work, batches)
-        return dict(zip(order, (result for batch in done for result in batch), strict=True))
+        with side_by_side(min(len(batches), WORKERS) if self.model.device.type == "cpu" else 1) as each:
+            return dict(zip(order, (result for done in each(work, batches) for result in done), strict=True))
 
 
 def segment_limit(config: VanillaTransformerConfig) -> int:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..data.batches import collate, micro_batches
+from ..cores import side_by_side
+from ..data.batches import Batch, collate, micro_batches
 from ..data.tokens import Pair
 from ..layers import Dropout
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -20,6 +21,7 @@ from .recipes import Recipe
 
 # cuDNN's attention is left out: it makes a new plan for every shape, and no two batches have the same.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+WORTH_SHARING = 900  # target tokens; with fewer, two threads mostly wait for the interpreter's lock
 
 
 class Learner:
@@ -38,6 +40,9 @@ class Learner:
         self.shared, self.optimizer = self.accelerator.prepare(self.objective, make_optimizer(model, recipe))
         self.weights = dict(model.named_parameters())
         self.snapshot_sum: dict[str, Tensor] = {}
+        self.alone_on_cpu = (
+            team.size == 1 and team.device.type == "cpu" and self.accelerator.mixed_precision == "no"
+        )
         self.follow(recipe)
 
     def follow(self, recipe: Recipe) -> None:
@@ -67,21 +72,51 @@ class Learner:
 
     def accumulate(self, pairs: Sequence[Pair]) -> Tensor:
         """Leave, in every process, the gradient of the mean loss over all the pairs' target tokens."""
-        mine = pairs[self.team.rank :: self.team.size]
+        mine, tokens = pairs[self.team.rank :: self.team.size], sum(len(target) for _, target in pairs)
         # Accelerate averages over the processes. One with no pairs must still take part, with no weight.
-        weight = self.team.size / sum(len(target) for _, target in pairs) if mine else 0.0
+        weight = self.team.size / tokens if mine else 0.0
         passes = 2 if self.recipe.consistency else 1
-        parts = list(micro_batches(mine or pairs[:1], self.micro_batch_tokens // passes))
-        total = torch.zeros((), device=self.team.device)
+        limit = self.micro_batch_tokens // passes
         with sdpa_kernel(ATTENTION_KERNELS):
-            for number, part in enumerate(parts, 1):
-                with self.accelerator.no_sync(self.shared) if number < len(parts) else nullcontext():
-                    loss = self.shared(
-                        collate(part, self.model.config.decoder_start_token_id, self.team.device)
-                    )
-                    self.accelerator.backward(loss * weight)
-                total += loss.detach()
+            if self.alone_on_cpu and passes * tokens >= WORTH_SHARING:
+                return self._side_by_side(list(micro_batches(pairs, limit // 2, multiple=2)), weight)
+            total = self._in_turn(list(micro_batches(mine or pairs[:1], limit)), weight)
         return total if mine else total * 0
+
+    def _in_turn(self, parts: list[Sequence[Pair]], weight: float) -> Tensor:
+        total = torch.zeros((), device=self.team.device)
+        for number, part in enumerate(parts, 1):
+            with self.accelerator.no_sync(self.shared) if number < len(parts) else nullcontext():
+                loss = self.shared(self._collate(part))
+                self.accelerator.backward(loss * weight)
+            total += loss.detach()
+        return total
+
+    def _side_by_side(self, parts: list[Sequence[Pair]], weight: float) -> Tensor:
+        """Two parts at a time. Each has its own dropout and is added in turn, so timing changes nothing."""
+        weights = list(self.weights.values())
+
+        def differentiate(part: Sequence[Pair], seed: int) -> tuple[Tensor, tuple[Tensor, ...]]:
+            token = Dropout.generator.set(torch.Generator().manual_seed(seed))
+            try:
+                loss = self.objective(self._collate(part))
+            finally:
+                Dropout.generator.reset(token)
+            return loss.detach(), torch.autograd.grad(loss * weight, weights)
+
+        total = torch.zeros(())
+        with side_by_side(2) as each:
+            for loss, gradients in each(differentiate, parts, torch.randint(2**62, [len(parts)]).tolist()):
+                total += loss
+                for parameter, gradient in zip(weights, gradients, strict=True):
+                    if parameter.grad is None:
+                        parameter.grad = gradient.contiguous()  # as fused Adam assumes
+                    else:
+                        parameter.grad += gradient
+        return total
+
+    def _collate(self, pairs: Sequence[Pair]) -> Batch:
+        return collate(pairs, self.model.config.decoder_start_token_id, self.team.device)
 
     def rehearse(self, pairs: Sequence[Pair]) -> None:
         """Do the work of an update, and change nothing."""
@@ -92,10 +127,9 @@ class Learner:
     def cross_entropy(self, pairs: Sequence[Pair]) -> float:
         """The pairs' summed loss with no dropout or smoothing, in this process alone."""
         self.objective.eval()
-        start, device = self.model.config.decoder_start_token_id, self.team.device
         with sdpa_kernel(ATTENTION_KERNELS):
             parts = micro_batches(pairs, self.micro_batch_tokens)
-            total = sum(self.objective(collate(part, start, device)).item() for part in parts)
+            total = sum(self.objective(self._collate(part)).item() for part in parts)
         self.objective.train()
         return total
 

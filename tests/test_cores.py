@@ -1,0 +1,25 @@
+import threading
+
+import pytest
+import torch
+
+from vanilla_transformer.cores import side_by_side
+
+
+def test_workers_share_the_threads_and_give_them_back(two_threads):
+    with side_by_side(4) as each:
+        assert list(each(lambda _: torch.get_num_threads(), [0, 1, 2])) == [1, 1, 1]
+    with pytest.raises(ZeroDivisionError), side_by_side(4) as each:
+        list(each(lambda n: 1 / n, [1, 0]))
+    seen = [torch.get_num_threads()]
+    later = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
+    later.start()
+    later.join()
+    assert seen == [2, 2]
+
+
+def test_results_come_in_order_though_the_first_finishes_last(two_threads):
+    second_is_done = threading.Event()
+    with side_by_side(2) as each:
+        results = each(lambda n: second_is_done.set() if n else second_is_done.wait(30), [0, 1])
+        assert list(results) == [True, None]
