@@ -28,6 +28,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--epochs", type=float, required=True)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
     parser.add_argument("--batch-size", type=int, default=128, help="sentence pairs")
+    parser.add_argument("--dropout", type=float, default=0.1)
     args = parser.parse_args(argv)
 
     train, validation = load_corpus(args.data, args.source, args.target).training_splits()
@@ -35,7 +36,9 @@ def main(argv: list[str] | None = None) -> None:
     pairs = train.map(lambda batch: tokenizer(batch["source"], text_target=batch["target"]), batched=True)
     ours = VanillaTransformerForConditionalGeneration(PRESETS["small"].config(vocab_size=len(tokenizer)))
     torch.manual_seed(0)
-    model = MarianMTModel(to_marian(ours).config)  # the same shape, with Marian's own initial weights
+    config = to_marian(ours).config
+    config.dropout = args.dropout
+    model = MarianMTModel(config)  # the same shape, with Marian's own initial weights
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
         training = Seq2SeqTrainingArguments(

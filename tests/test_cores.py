@@ -23,3 +23,13 @@ def test_results_come_in_order_though_the_first_finishes_last(two_threads):
     with side_by_side(2) as each:
         results = each(lambda n: second_is_done.set() if n else second_is_done.wait(30), [0, 1])
         assert list(results) == [True, None]
+
+
+def test_threads_come_back_when_the_wait_for_the_workers_is_interrupted(two_threads, monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("concurrent.futures.ThreadPoolExecutor.shutdown", interrupted)
+    with pytest.raises(KeyboardInterrupt), side_by_side(2):
+        assert torch.get_num_threads() == 1
+    assert torch.get_num_threads() == 2

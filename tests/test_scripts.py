@@ -115,3 +115,14 @@ def test_the_published_protocol_lowers_normalises_tokenises_and_escapes():
         ['ein Schild sagt "Tom & Co", am see.'], [reference], "de"
     ) == pytest.approx(100)
     assert protocol["published_bleu"](["Ein Schild sagt etwas am See."], [reference], "de") < 50
+
+
+def test_the_marian_baseline_learns_and_its_result_is_plotted(trained, tmp_path, capsys):
+    for split, pairs in {"train": PAIRS[:8], "val": PAIRS[:8]}.items():
+        write_rows(tmp_path / "data" / f"{split}.jsonl", [{"en": en, "de": de} for en, de in pairs])
+    run("marian_baseline.py", data=tmp_path / "data", source="en", target="de", epochs=40)
+    (tmp_path / "marian.jsonl").write_text(printed := capsys.readouterr().out)
+    assert json.loads(printed)["chrf"] > 15
+    plot = runpy.run_path(str(Path(__file__).parents[1] / "scripts/plot_results.py"))["main"]
+    plot([str(trained), f"--marian={tmp_path / 'marian.jsonl'}", f"--output={tmp_path / 'bleu.png'}"])
+    assert (tmp_path / "bleu.png").read_bytes().startswith(b"\x89PNG")

@@ -3,30 +3,32 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
-_changing_threads = threading.RLock()
+_changing_threads = threading.Lock()
 
 
 @contextmanager
 def side_by_side(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
     """A `map` that works on up to `most` items at once, and gives their results in order.
 
-    PyTorch's thread count is divided among the workers, and is as before on leaving.
+    PyTorch's thread count is divided among the workers, and is as before on leaving. Callers in other
+    threads wait their turn, so it cannot be nested.
     """
-    threads = torch.get_num_threads()
-    workers = min(threads, most)
-    if workers < 2:
-        yield map
-        return
-    with _changing_threads:
+    with ExitStack() as leaving:
+        if most > 1:
+            leaving.enter_context(_changing_threads)
+        threads = torch.get_num_threads()
+        workers = min(threads, most)
+        if workers < 2:
+            leaving.close()
+            yield map
+            return
+        leaving.callback(torch.set_num_threads, threads)
         torch.set_num_threads(threads // workers)
         pool = ThreadPoolExecutor(workers, initializer=torch.get_num_threads)  # asking adopts the count
-        try:
-            yield pool.map
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads)
+        leaving.callback(pool.shutdown, cancel_futures=True)
+        yield pool.map

@@ -2,9 +2,11 @@ import itertools
 
 import pytest
 import torch
+from transformers import DynamicCache
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
-from vanilla_transformer.inference.search import beam_search, top_k
+from vanilla_transformer.inference.cache import SearchCache
+from vanilla_transformer.inference.search import beam_search, fill_gaps, row_mover, top_k
 
 END = 3
 
@@ -75,3 +77,26 @@ def test_the_fast_top_k_is_pytorchs(size):
     x[0, 0, -3:] += 9  # in the part that fills no block
     x[1, 0, :4] += 9  # all in one block
     assert all(map(torch.equal, top_k(x, 4), x.topk(4)))
+
+
+def test_the_cache_holds_what_transformers_own_would_as_it_grows_and_shrinks():
+    torch.manual_seed(0)
+    ours, plain = SearchCache(1), DynamicCache()
+    ours.cross_attention_cache.update(torch.zeros(6, 2, 5, 3), torch.zeros(6, 2, 5, 4), 0)
+    for step in range(12):
+        rows = 6 if step <= 4 else 4
+        keys, values = torch.randn(rows, 2, 3, 3), torch.randn(rows, 2, 3, 4)
+        expected = plain.update(keys, values, 0)
+        assert all(map(torch.equal, ours.self_attention_cache.update(keys, values, 0), expected))
+        if step == 4:
+            ours.shrink(row_mover([0, 5, 2, 3], keys.device))
+            plain.reorder_cache(torch.tensor([0, 5, 2, 3]))
+    assert ours.cross_attention_cache.layers[0].keys.shape == (4, 2, 5, 3)
+
+
+def test_rows_that_stay_are_all_kept_and_move_only_into_gaps():
+    for size in range(1, 6):
+        for rows in itertools.combinations(range(5), size):
+            order = fill_gaps(list(rows))
+            assert sorted(order) == list(rows) and all(order[row] == row for row in rows if row < size)
+            assert row_mover(order, torch.device("cpu"))(torch.arange(5)).tolist() == order

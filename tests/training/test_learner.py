@@ -41,6 +41,7 @@ def test_parts_side_by_side_give_the_gradient_of_one_whole_batch(make_learner, t
     assert shared.alone_on_cpu
     whole.alone_on_cpu = False
     torch.testing.assert_close(loss_and_gradient(shared), loss_and_gradient(whole))
+    assert all(weight.grad.is_contiguous() for weight in shared.weights.values())
 
 
 def test_dropout_follows_the_seed_and_not_the_threads(make_learner, two_threads):

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from vanilla_transformer.cli import main
 from vanilla_transformer.training import checkpoints
-from vanilla_transformer.training.learner import Learner
+from vanilla_transformer.training.learner import WORTH_SHARING, Learner
 
 FLAGS = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2"
 
@@ -54,6 +54,23 @@ def test_after_kill_9_the_same_command_ends_with_the_same_bits(corpus, uninterru
     assert metric(tmp_path / "run", "loss") == metric(uninterrupted, "loss")
     lines = [len((f / "metrics.jsonl").read_text().splitlines()) for f in (tmp_path / "run", uninterrupted)]
     assert lines[0] == lines[1]
+
+
+def test_a_run_with_parts_side_by_side_resumes_to_the_same_bits(tmp_path, two_threads, monkeypatch):
+    corpus, flags = write_corpus(tmp_path / "corpus", train=300), f"{FLAGS} --batch-tokens 1200"
+    assert main(command(corpus, tmp_path / "whole", flags, "--steps 6")) == 0
+    update, sizes = Learner.update, []
+
+    def stop_after_two(self, pairs, step, rate):
+        sizes.append(2 * sum(len(target) for _, target in pairs))
+        if step == 2:
+            os.kill(os.getpid(), SIGTERM)
+        return update(self, pairs, step, rate)
+
+    monkeypatch.setattr(Learner, "update", stop_after_two)
+    assert [main(command(corpus, tmp_path / "run", flags, "--steps 6")) for _ in range(2)] == [130, 0]
+    assert max(sizes[:2]) > WORTH_SHARING < max(sizes[2:])
+    assert same_bytes(tmp_path / "run", tmp_path / "whole")
 
 
 @pytest.mark.parametrize("number", [SIGINT, SIGTERM])

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
+from .cache import SearchCache
 
 BEAMS, ALPHA = 4, 0.6
 EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its source
@@ -65,7 +65,8 @@ def beam_search(
     ids = pad_sequence([torch.tensor(s) for s in sources], batch_first=True, padding_value=-1).to(device)
     source_mask = (ids >= 0)[:, None, None, :]
     memory = model.model.encoder(ids.clamp(min=0), source_mask, return_dict=True).last_hidden_state
-    cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+    decoder, cache = model.model.decoder, SearchCache(config.decoder_layers)
+    eager = device.type == "cpu" and beams <= 8  # for so few queries, plain attention beats the fused kernel
 
     results: list[list[Hypothesis]] = [[] for _ in sources]
     active = list(range(len(sources)))
@@ -74,10 +75,10 @@ def beam_search(
     ancestors = torch.ones(len(sources), 1, 1, dtype=torch.bool, device=device)  # [batch, beams, cached]
 
     for length in range(1, max(limits) + 1):
-        position = torch.full((1,), length - 1, device=device)
-        x = model.model.decoder(
-            tokens[:, :, -1], ancestors[:, None], memory, source_mask, cache, None, position, return_dict=True
-        ).last_hidden_state
+        x = decoder.embed(tokens[:, :, -1], None, torch.full((1,), length - 1, device=device))
+        # The masks are ready, so the decoder's own `forward` would add only its overhead.
+        for layer in decoder.layers:  # `memory` is read at the first step alone
+            x = layer(x, memory, ancestors[:, None], source_mask, cache=cache, need_weights=eager)
         logits = model.lm_head(x)  # [batch, beams, vocabulary]
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         log_probs = torch.log_softmax(logits, -1, out=logits)
@@ -113,13 +114,33 @@ def beam_search(
         if not going_on:
             break
         if len(going_on) < len(active):
-            active, keep = [active[index] for index in going_on], torch.tensor(going_on, device=device)
-            cache.reorder_cache(keep)  # type: ignore[arg-type]
-            tokens, totals, ancestors, memory, source_mask, limit = (
-                tensor.index_select(0, keep)
-                for tensor in (tokens, totals, ancestors, memory, source_mask, limit)
+            order = fill_gaps(going_on)
+            active, shrink = [active[index] for index in order], row_mover(order, device)
+            cache.shrink(shrink)
+            tokens, totals, ancestors, source_mask, limit = map(
+                shrink, (tokens, totals, ancestors, source_mask, limit)
             )
     return [found[:n_best] for found in results]
+
+
+def fill_gaps(rows: list[int]) -> list[int]:
+    """Reorder ascending row numbers so that most keep their places: the last ones take the vacant places."""
+    kept, last = set(rows), reversed(rows)
+    return [place if place in kept else next(last) for place in range(len(rows))]
+
+
+def row_mover(order: list[int], device: torch.device) -> Callable[[Tensor], Tensor]:
+    """`lambda x: x[order]`, in place, copying only the rows that move."""
+    moves = [(place, row) for place, row in enumerate(order) if place != row]
+    indices = torch.tensor(moves, device=device)
+
+    def move(x: Tensor) -> Tensor:
+        if moves:
+            places, rows = indices.to(x.device).unbind(1)  # a model's layers may be on several devices
+            x.index_copy_(0, places, x.index_select(0, rows))
+        return x[: len(order)]
+
+    return move
 
 
 def best_continuations(totals: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:

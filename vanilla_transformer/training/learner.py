@@ -43,6 +43,8 @@ class Learner:
         self.alone_on_cpu = (
             team.size == 1 and team.device.type == "cpu" and self.accelerator.mixed_precision == "no"
         )
+        # Setting the count stops MKL from varying it. Do so now, or a resumed run could round differently.
+        torch.set_num_threads(torch.get_num_threads())
         self.follow(recipe)
 
     def follow(self, recipe: Recipe) -> None:
