@@ -16,7 +16,7 @@ MODEL = ROOT / "model_cards/multi30k-en-de"
 TRANSLATIONS = {
     "A little girl is holding a red ball.": "Ein kleines Mädchen hält einen roten Ball.",
     "Two dogs are playing in the snow.": "Zwei Hunde spielen im Schnee.",
-    "A woman is reading a book on a bench.": "Eine Frau liest ein Buch auf einer Bank.",
+    "A woman is reading a book on a bench.": "Eine Frau liest auf einer Bank ein Buch.",
 }
 
 

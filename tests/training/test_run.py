@@ -162,3 +162,10 @@ def test_training_pairs_are_never_reported_as_a_test_set(corpus, tmp_path, capsy
 
 def test_the_weights_are_as_readable_as_the_other_files(trained):
     assert (trained / "model.safetensors").stat().st_mode == (trained / "config.json").stat().st_mode
+
+
+@pytest.mark.parametrize(("penalty", "stops"), [(1.5, True), (0.6, None)])
+def test_a_strong_length_penalty_makes_generate_stop_early(corpus, tmp_path, penalty, stops):
+    assert main(command(corpus, tmp_path, f"--beams 2 --length-penalty {penalty}", "--steps 1")) == 0
+    saved = json.loads((tmp_path / "generation_config.json").read_text())
+    assert (saved["length_penalty"], saved.get("early_stopping")) == (penalty, stops)

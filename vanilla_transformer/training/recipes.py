@@ -142,10 +142,19 @@ SMALL = Recipe(
     dropout=None,
     consistency=None,
     average=1,
-    length_penalty=1.0,
+    length_penalty=1.5,
 )
 PRESETS = {
-    "tiny": replace(SMALL, d_model=64, d_ff=128, encoder_layers=2, steps=300, batch_tokens=512, dropout=0.1),
+    "tiny": replace(
+        SMALL,
+        d_model=64,
+        d_ff=128,
+        encoder_layers=2,
+        steps=300,
+        batch_tokens=512,
+        dropout=0.1,
+        length_penalty=1.0,
+    ),
     "small": SMALL,
     # The paper wrote a checkpoint every ten minutes: each 1,500 updates of base, and each 600 of big.
     "base": Recipe(),

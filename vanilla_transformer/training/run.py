@@ -192,6 +192,8 @@ def _set_decoding_defaults(learner: Learner, tokenizer: VanillaTransformerTokeni
     learner.model.generation_config = GenerationConfig(
         num_beams=recipe.beams,
         length_penalty=recipe.length_penalty if recipe.beams > 1 else None,
+        # Above 1, `generate()`'s own penalty would keep it looking for ever longer translations.
+        early_stopping=True if recipe.beams > 1 and recipe.length_penalty > 1 else None,
         max_length=recipe.max_length,
         suppress_tokens=[tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.bos_token_id],
         begin_suppress_tokens=[config.eos_token_id],
