@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.data import tokens
-from vanilla_transformer.data.batches import Updates, micro_batches
+from vanilla_transformer.data.batches import Updates, halves, micro_batches
 from vanilla_transformer.data.cache import BATCH, cached
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
@@ -21,9 +21,9 @@ def pairs(texts):
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)
-@given(batch_tokens=st.integers(40, 60_000), seed=st.integers(0, 99), epoch=st.integers(0, 3))
-def test_an_epoch_holds_each_usable_pair_once_within_the_budget(pairs, batch_tokens, seed, epoch):
-    updates = Updates(pairs, batch_tokens, seed)
+@given(st.integers(40, 60_000), st.integers(0, 99), st.integers(0, 3), st.integers(1, 4))
+def test_an_epoch_holds_each_usable_pair_once_within_the_budget(pairs, batch_tokens, seed, epoch, groups):
+    updates = Updates(pairs, batch_tokens, seed, groups)
     rows = [updates.rows(epoch * len(updates) + index) for index in range(len(updates))]
     assert 0 < len(pairs.usable) < len(pairs.lengths)
     assert sorted(np.concatenate(rows)) == list(pairs.usable)
@@ -39,14 +39,39 @@ def test_updates_are_full_and_follow_from_the_seed_and_step_alone(pairs):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60))), st.integers(1, 400), st.integers(1, 3))
-def test_micro_batches_lose_nothing_and_fit(lengths, limit, multiple):
+@given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60))), st.integers(1, 400))
+def test_micro_batches_lose_nothing_and_fit(lengths, limit):
     pairs = [([number] * s, [number] * t) for number, (s, t) in enumerate(lengths)]
-    parts = list(micro_batches(pairs, limit, multiple))
-    assert len(parts) % multiple == 0 or len(parts) == len(pairs)
+    parts = list(micro_batches(pairs, limit))
     assert sorted(pair for part in parts for pair in part) == pairs
     for part in parts:
         assert len(part) == 1 or len(part) * max(len(side) for pair in part for side in pair) <= limit
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60)), min_size=1))
+def test_no_cut_leaves_less_work_in_the_larger_half(lengths):
+    def work(*parts):
+        return max(len(part) * sum(max(map(len, side)) for side in zip(*part, strict=True)) for part in parts)
+
+    pairs = [([number] * s, [number] * t) for number, (s, t) in enumerate(lengths)]
+    first, second = halves(pairs)
+    assert first + second == pairs
+    assert work(first, second) == min(work(pairs[:cut], pairs[cut:]) for cut in range(len(pairs)))
+
+
+def test_groups_bring_unlike_lengths_into_one_update(pairs):
+    def spread(groups):
+        updates = Updates(pairs, 200, groups=groups)
+        return np.mean([np.ptp(pairs.lengths[updates.rows(step), 1]) for step in range(len(updates))])
+
+    assert spread(1) < 0.1 and spread(2) > 0.5
+
+
+def test_target_counts_are_of_the_target_side(texts, pairs):
+    tokenizer = learn_vocabulary(texts)
+    ids = np.concatenate(tokenizer(list(texts["target"])).input_ids)
+    assert (pairs.target_counts(len(tokenizer)) == np.bincount(ids, minlength=len(tokenizer))).all()
 
 
 def test_ids_are_the_tokenizers_on_both_sides_of_a_chunks_edge(texts):

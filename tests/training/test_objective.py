@@ -27,7 +27,7 @@ def test_the_chunked_loss_equals_the_plain_one(smoothing, consistency):
     plain = sum(F.cross_entropy(one, labels, reduction="sum", label_smoothing=smoothing) for one in log_p)
     disagreement = F.kl_div(log_p, log_p.flip(0).detach(), reduction="sum", log_target=True)
 
-    fast = ProjectedLoss.apply(x, weight, labels, smoothing, consistency, torch.float64, True)
+    fast = ProjectedLoss.apply(x, weight, None, labels, smoothing, consistency, torch.float64, True)
     torch.testing.assert_close(fast, plain / passes)
     expected = torch.autograd.grad(3 * (plain + consistency * disagreement) / passes, [x, weight])
     torch.testing.assert_close(torch.autograd.grad(3 * fast, [x, weight]), expected)

@@ -1,9 +1,13 @@
+import json
+from pathlib import Path
+
 import pytest
 import torch
 
 from vanilla_transformer import VanillaTransformerForConditionalGeneration
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.training.recipes import PRESETS, make_recipe
+from vanilla_transformer.training.folder import RunFolder
+from vanilla_transformer.training.recipes import PRESETS, make_recipe, read_settings
 
 
 @pytest.mark.parametrize(
@@ -53,6 +57,29 @@ def test_regularisation_follows_the_epochs_unless_it_is_given():
     assert brief.dropout < long.dropout and brief.consistency == 0 < long.consistency
     given = make_recipe("small", {"dropout": 0.0, "consistency": 0.0}).fitted(10_000, 100)
     assert given.dropout == given.consistency == 0
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "epochs", "share"),
+    [
+        ("small", {"minutes": 10}, 9, 0.25),
+        ("small", {"minutes": 10}, 30, 0),
+        ("small", {"minutes": 10, "consistency": 2}, 9, 0),
+        ("small", {"minutes": 10, "shortlist": 0}, 9, 0),
+        ("small", {"epochs": 9}, 9, 0),
+        ("base", {"minutes": 10}, 9, 0),
+    ],
+)
+def test_the_softmax_is_sampled_only_when_time_is_short(preset, settings, epochs, share):
+    assert make_recipe(preset, settings).fitted(100 * epochs, 100).shortlist == share
+
+
+def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path):
+    record = json.loads((Path(__file__).with_name("format_1") / "run/run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 12}))
+    recipe = make_recipe("small", read_settings(tmp_path / "run.json"))
+    assert (recipe.shortlist, recipe.length_groups, recipe.embedding_factor) == (0, 1, 1)
+    RunFolder(tmp_path).check_same_run(record, record | {"requested": record["requested"] | {"shortlist": 0}})
 
 
 @pytest.mark.parametrize(

@@ -22,24 +22,28 @@ class Batch(NamedTuple):
 
 
 class Updates:
-    """Pairs of like length, at most `batch_tokens` a side. Each pair is in one update of each epoch."""
+    """Updates of at most `batch_tokens` a side, each made of `groups` groups of pairs of like length.
 
-    def __init__(self, pairs: TokenPairs, batch_tokens: int, seed: int = 0) -> None:
-        self.pairs, self.seed = pairs, seed
+    Each pair is in one update of each epoch.
+    """
+
+    def __init__(self, pairs: TokenPairs, batch_tokens: int, seed: int = 0, groups: int = 1) -> None:
+        self.pairs, self.seed, self.groups = pairs, seed, groups
         source, target = pairs.lengths[pairs.usable].T.astype(np.int64)
         # By target length, with source lengths rising and falling in turn, so neighbours are alike in both.
         self._rank = target * 2 * (source.max() + 1) + np.where(target % 2, source, -source)
         order = np.argsort(self._rank)
         totals = [np.concatenate([[0], np.cumsum(side[order])]) for side in (source, target)]
+        group_tokens = batch_tokens // groups
         self._cuts = [0]  # shuffling only swaps pairs of equal lengths, so these hold for every epoch
         while (start := self._cuts[-1]) < len(order):
-            ends = [np.searchsorted(total, total[start] + batch_tokens, "right") - 1 for total in totals]
+            ends = [np.searchsorted(total, total[start] + group_tokens, "right") - 1 for total in totals]
             self._cuts.append(max(start + 1, int(min(ends))))
         self._epoch, self._rows = -1, [order]
 
     def __len__(self) -> int:
         """Updates in an epoch."""
-        return len(self._cuts) - 1
+        return -(-(len(self._cuts) - 1) // self.groups)
 
     def at(self, step: int) -> list[Pair]:
         """The pairs of the update that follows `step` others."""
@@ -54,20 +58,27 @@ class Updates:
             order = shuffled[np.argsort(self._rank[shuffled], kind="stable")]
             groups = np.split(self.pairs.usable[order], self._cuts[1:-1])
             self._epoch, self._rows = epoch, [groups[i] for i in random.permutation(len(groups))]
-        return self._rows[index]
+        return np.concatenate(self._rows[index * self.groups : (index + 1) * self.groups])
 
 
-def micro_batches(pairs: Sequence[Pair], max_tokens: int, multiple: int = 1) -> Iterator[Sequence[Pair]]:
-    """Cut pairs into parts of about equal size, each with at most `max_tokens` a side, padding included.
-
-    Their number is a multiple of `multiple`, if there are pairs enough.
-    """
+def micro_batches(pairs: Sequence[Pair], max_tokens: int) -> Iterator[Sequence[Pair]]:
+    """Cut pairs into parts of about equal size, each with at most `max_tokens` a side, padding included."""
     if pairs:
         longest = max(len(side) for pair in pairs for side in pair)
         parts = -(-len(pairs) // max(1, max_tokens // longest))
-        parts = min(len(pairs), -(-parts // multiple) * multiple)
         for part in range(parts):
             yield pairs[part * len(pairs) // parts : (part + 1) * len(pairs) // parts]
+
+
+def halves(pairs: Sequence[Pair]) -> tuple[Sequence[Pair], Sequence[Pair]]:
+    """Cut pairs in two so that the larger part, padding included, is as small as it can be."""
+    lengths = np.array([[len(side) for side in pair] for pair in pairs])
+    first, last = (
+        np.r_[0, np.maximum.accumulate(rows).sum(axis=1) * np.arange(1, len(rows) + 1)]
+        for rows in (lengths, lengths[::-1])
+    )  # the padded tokens of the first n pairs, and of the last n
+    cut = int(np.maximum(first, last[::-1]).argmin())
+    return pairs[:cut], pairs[cut:]
 
 
 def collate(pairs: Sequence[Pair], start_token: int, device: torch.device) -> Batch:
@@ -75,10 +86,15 @@ def collate(pairs: Sequence[Pair], start_token: int, device: torch.device) -> Ba
     (source, source_mask), (target, target_mask) = (_pad(side) for side in zip(*pairs, strict=True))
     shifted = np.concatenate([np.full((len(pairs), 1), start_token), target[:, :-1]], axis=1)
     arrays = source, source_mask[:, None, None, :], shifted, np.flatnonzero(target_mask), target[target_mask]
+    return Batch(*to_device(arrays, device))
+
+
+def to_device(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    """The host does not wait for a GPU to take them."""
     tensors = map(torch.from_numpy, arrays)
     if device.type == "cuda":
-        return Batch(*(tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors))
-    return Batch(*(tensor.to(device) for tensor in tensors))
+        return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
+    return [tensor.to(device) for tensor in tensors]
 
 
 def _pad(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -41,6 +41,13 @@ class TokenPairs:
         )
         return source, target
 
+    def target_counts(self, vocab_size: int) -> np.ndarray:
+        """How often each token occurs in the targets, those of skipped pairs included."""
+        counts = np.zeros(vocab_size, dtype=np.int64)
+        for _, ids in self._sides[1]:
+            counts += np.bincount(ids, minlength=vocab_size)
+        return counts
+
 
 def default_vocab_size(pairs: int) -> int:
     """Small enough that most tokens are seen often: 2,000 for 3,000 pairs, 6,000 for 29,000."""

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from ..disk import write_atomically
 from ..errors import UserError
-from .recipes import make_recipe
+from .recipes import make_recipe, recorded_settings
 
 FORMAT_VERSION = 1
 Record = dict[str, Any]
@@ -44,7 +44,7 @@ class RunFolder:
         values = {name: (old[name], new[name]) for name in ("preset", "from")}
         values |= {name: (old["data"][name], new["data"][name]) for name in ("source", "target")}
         for name in sorted(old["requested"].keys() | new["requested"].keys()):
-            values[name] = old["requested"].get(name, old["settings"].get(name)), wanted[name]
+            values[name] = old["requested"].get(name, recorded_settings(old).get(name)), wanted[name]
         differences = [
             f"{name} was {was} and is now {now}" for name, (was, now) in values.items() if was != now
         ]

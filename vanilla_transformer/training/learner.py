@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..cores import side_by_side
-from ..data.batches import Batch, collate, micro_batches
+from ..data.batches import Batch, collate, halves, micro_batches
 from ..data.tokens import Pair
 from ..layers import Dropout
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -18,6 +18,7 @@ from ..processes import Team
 from .objective import Objective
 from .optimizers import make_optimizer
 from .recipes import Recipe
+from .shortlists import Shortlist
 
 # cuDNN's attention is left out: it makes a new plan for every shape, and no two batches have the same.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -56,14 +57,16 @@ class Learner:
             if isinstance(module, Dropout):
                 module.p = rate
 
-    def update(self, pairs: Sequence[Pair], step: int, rate: float) -> Tensor:
+    def update(
+        self, pairs: Sequence[Pair], step: int, rate: float, shortlist: Shortlist | None = None
+    ) -> Tensor:
         """Learn from the pairs of a whole update. Returns this process's part of their summed loss."""
         # Seeding each update leaves no generator state to save, whatever the number of processes.
         seed = int(np.random.SeedSequence([self.recipe.seed, step, self.team.rank]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         if self.team.device.type != "cpu":
             torch.get_device_module(self.team.device).manual_seed(seed)
-        loss = self.accumulate(pairs)
+        loss = self.accumulate(pairs, shortlist)
         if self.recipe.clip_norm:
             self.accelerator.clip_grad_norm_(self.weights.values(), self.recipe.clip_norm)
         for group in self.optimizer.param_groups:
@@ -72,7 +75,7 @@ class Learner:
         self.optimizer.zero_grad()
         return loss
 
-    def accumulate(self, pairs: Sequence[Pair]) -> Tensor:
+    def accumulate(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> Tensor:
         """Leave, in every process, the gradient of the mean loss over all the pairs' target tokens."""
         mine, tokens = pairs[self.team.rank :: self.team.size], sum(len(target) for _, target in pairs)
         # Accelerate averages over the processes. One with no pairs must still take part, with no weight.
@@ -81,27 +84,30 @@ class Learner:
         limit = self.micro_batch_tokens // passes
         with sdpa_kernel(ATTENTION_KERNELS):
             if self.alone_on_cpu and passes * tokens >= WORTH_SHARING:
-                return self._side_by_side(list(micro_batches(pairs, limit // 2, multiple=2)), weight)
-            total = self._in_turn(list(micro_batches(mine or pairs[:1], limit)), weight)
+                parts = [part for half in halves(pairs) for part in micro_batches(half, limit // 2)]
+                return self._side_by_side(parts, weight, shortlist)
+            total = self._in_turn(list(micro_batches(mine or pairs[:1], limit)), weight, shortlist)
         return total if mine else total * 0
 
-    def _in_turn(self, parts: list[Sequence[Pair]], weight: float) -> Tensor:
+    def _in_turn(self, parts: list[Sequence[Pair]], weight: float, shortlist: Shortlist | None) -> Tensor:
         total = torch.zeros((), device=self.team.device)
         for number, part in enumerate(parts, 1):
             with self.accelerator.no_sync(self.shared) if number < len(parts) else nullcontext():
-                loss = self.shared(self._collate(part))
+                loss = self.shared(self._collate(part), shortlist)
                 self.accelerator.backward(loss * weight)
             total += loss.detach()
         return total
 
-    def _side_by_side(self, parts: list[Sequence[Pair]], weight: float) -> Tensor:
+    def _side_by_side(
+        self, parts: list[Sequence[Pair]], weight: float, shortlist: Shortlist | None
+    ) -> Tensor:
         """Two parts at a time. Each has its own dropout and is added in turn, so timing changes nothing."""
         weights = list(self.weights.values())
 
         def differentiate(part: Sequence[Pair], seed: int) -> tuple[Tensor, tuple[Tensor, ...]]:
             token = Dropout.generator.set(torch.Generator().manual_seed(seed))
             try:
-                loss = self.objective(self._collate(part))
+                loss = self.objective(self._collate(part), shortlist)
             finally:
                 Dropout.generator.reset(token)
             return loss.detach(), torch.autograd.grad(loss * weight, weights)
@@ -120,9 +126,9 @@ class Learner:
     def _collate(self, pairs: Sequence[Pair]) -> Batch:
         return collate(pairs, self.model.config.decoder_start_token_id, self.team.device)
 
-    def rehearse(self, pairs: Sequence[Pair]) -> None:
+    def rehearse(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> None:
         """Do the work of an update, and change nothing."""
-        self.accumulate(pairs).item()
+        self.accumulate(pairs, shortlist).item()
         self.optimizer.zero_grad()
 
     @torch.no_grad()

@@ -16,6 +16,7 @@ from .folder import RunFolder
 from .learner import Learner
 from .monitor import Monitor
 from .recipes import Recipe
+from .shortlists import Shortlists
 
 LOG_EVERY = 20  # updates; reading the loss is the only time that the host waits for a GPU
 VALIDATIONS = 20  # in a run
@@ -53,6 +54,7 @@ class Loop:
         """Train to the end, and leave the average of the last snapshots in the model."""
         team, recipe, at = self.learner.team, self.learner.recipe, self.position
         monitor = Monitor(team, self.folder, at.metrics_size, min(self.progress, 1.0))
+        shortlists = Shortlists(self.updates.pairs, self.learner.model, recipe)
         started = time.monotonic() - at.seconds
         logged_at = saved_at = at.seconds
         loss, tokens = torch.zeros((), device=team.device), 0
@@ -63,7 +65,7 @@ class Loop:
                 pairs = self.updates.at(at.step)
                 at.step += 1
                 rate = recipe.rate(at.step, before)
-                loss += self.learner.update(pairs, at.step, rate)
+                loss += self.learner.update(pairs, at.step, rate, shortlists.draw(pairs, at.step, before))
                 tokens += sum(len(target) for _, target in pairs)
 
                 # All go by the main process's clock, and stop if any was told to.

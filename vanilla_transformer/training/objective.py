@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..data.batches import Batch
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from .recipes import Recipe
+from .shortlists import Shortlist
 
 
 class Objective(nn.Module):
@@ -17,7 +18,7 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.recipe = model, recipe
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch, shortlist: Shortlist | None = None) -> Tensor:
         source, mask, shifted = batch.source, batch.source_mask, batch.shifted
         smoothing, consistency = (
             (self.recipe.label_smoothing, self.recipe.consistency) if self.training else (0, 0)
@@ -27,11 +28,14 @@ class Objective(nn.Module):
         # Targets need no padding mask: their padding comes last, where the look-ahead mask hides it.
         x = self.model.model(source, mask, shifted, use_cache=False, return_dict=True).last_hidden_state
         x = x.reshape(2 if consistency else 1, -1, x.shape[-1]).index_select(1, batch.real)
-        device = x.device.type
+        weight, labels, stands_for = self.model.lm_head.weight, batch.labels, None
+        if shortlist:
+            weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for
+            labels = torch.searchsorted(shortlist.tokens, labels)
+        device, learning = x.device.type, torch.is_grad_enabled()
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
         with torch.autocast(device, enabled=False):
-            weight, learning = self.model.lm_head.weight, torch.is_grad_enabled()
-            return ProjectedLoss.apply(x, weight, batch.labels, smoothing, consistency, dtype, learning)
+            return ProjectedLoss.apply(x, weight, stands_for, labels, smoothing, consistency, dtype, learning)
 
 
 class ProjectedLoss(torch.autograd.Function):
@@ -48,6 +52,7 @@ class ProjectedLoss(torch.autograd.Function):
         ctx: Any,
         x: Tensor,  # [passes, tokens, d_model]
         weight: Tensor,  # [vocabulary, d_model]
+        stands_for: Tensor | None,  # [vocabulary]: a row counts as this many equal rows; a label's, as one
         labels: Tensor,  # [tokens]
         smoothing: float,
         consistency: float,
@@ -57,17 +62,22 @@ class ProjectedLoss(torch.autograd.Function):
         (passes, tokens, width), vocabulary = x.shape, len(weight)
         size = min(tokens, max(256, (2**21 if x.is_cpu else 2**27) // vocabulary) // passes)
         buffer = x.new_empty(passes * size, vocabulary, dtype=dtype)
-        x, matrix, mean_row = x.to(weight.dtype), weight.to(dtype), weight.mean(dim=0)
+        x, matrix = x.to(weight.dtype), weight.to(dtype)
+        shares = weight.new_ones(vocabulary) if stands_for is None else stands_for.to(weight.dtype)
+        offsets, shares = shares.log(), shares / shares.sum()
         columns = matrix.T.contiguous() if x.is_cpu and tokens > size else matrix.T  # a faster product
         # The smoothed target's even share, ε / vocabulary on every logit, needs no logits at all.
+        mean_row = shares @ weight
         loss = -smoothing * (x * mean_row).sum()
         grad_x = (-smoothing * mean_row).expand_as(x).clone()
-        grad_weight = (-smoothing / vocabulary * x.sum(dim=(0, 1))).expand_as(weight).clone()
+        grad_weight = torch.outer(shares, -smoothing * x.sum(dim=(0, 1)))
 
         for start in range(0, tokens, size):
             chunk = slice(start, start + size)
             rows, right = x[:, chunk].reshape(-1, width).to(dtype), labels[chunk].repeat(passes)[:, None]
             logits = torch.mm(rows, columns, out=buffer[: len(rows)])
+            if stands_for is not None:
+                logits += offsets
             loss += smoothing * logits.gather(1, right).sum(dtype=loss.dtype)
             p = torch.softmax(logits, 1, out=logits) if dtype == loss.dtype else logits.softmax(1, loss.dtype)
             loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
@@ -91,4 +101,4 @@ class ProjectedLoss(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grad_x, grad_weight = ctx.saved_tensors
         scale = grad / len(grad_x)
-        return grad_x * scale, grad_weight * scale, None, None, None, None, None
+        return grad_x * scale, grad_weight * scale, *[None] * 6

@@ -3,7 +3,7 @@
 import json
 import math
 import tomllib
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -36,11 +36,13 @@ class Recipe:
     initializer_factor: float = setting(1.0, "gain of the Xavier initialisation", POSITIVE)
     tokenizer: str = setting("bpe", "kind of vocabulary", KINDS)
     vocab_size: int | None = setting(37_000, "most tokens in the vocabulary")
+    embedding_factor: float = setting(1.0, "scale of a new model's token embeddings", POSITIVE)
 
     steps: int | None = setting(100_000, "train for this many updates")
     epochs: float | None = setting(None, "train for this many passes over the corpus", POSITIVE)
     minutes: float | None = setting(None, "train for this long, with the schedule fitted to it", POSITIVE)
     batch_tokens: int = setting(25_000, "source tokens, and target tokens, in one update over all processes")
+    length_groups: int = setting(1, "groups of like length that share an update", (1, 64))
     max_length: int = setting(256, "skip pairs with more tokens than this on a side", (2, 4096))
     seed: int = setting(0, "seed of the weights, the order of the data and the dropout", (0, 2**32 - 1))
 
@@ -57,6 +59,9 @@ class Recipe:
     dropout: float | None = setting(0.1, "dropout rate", RATE)
     label_smoothing: float = setting(0.1, "label smoothing", RATE)
     consistency: float | None = setting(0.0, "weight of agreement between two dropout passes", NOT_NEGATIVE)
+    shortlist: float | None = setting(
+        0.0, "share of the vocabulary that the softmax samples; 0 for all", (0, 1)
+    )
     average: int = setting(5, "the saved model is the mean of this many last snapshots")
     average_spacing: float = setting(0.015, "share of the run between those snapshots", (1e-9, 1))
 
@@ -106,6 +111,8 @@ class Recipe:
             "warmup": warmup,
             "learning_rate": (self.d_model * warmup) ** -0.5,  # the peak of the paper's equation 3
             "consistency": consistency,
+            # It saves time, which pays only when the time saved becomes updates that the model still needs.
+            "shortlist": 0.25 if self.minutes and not consistency else 0.0,
             "dropout": round(min(0.3, max(0.05, dropout)), 2),
         }
         unset = {name: value for name, value in chosen.items() if getattr(self, name) is None}
@@ -141,6 +148,7 @@ SMALL = Recipe(
     clip_norm=1.0,
     dropout=None,
     consistency=None,
+    shortlist=None,
     average=1,
     length_penalty=1.5,
 )
@@ -175,6 +183,11 @@ def make_recipe(preset: str, settings: dict[str, Any]) -> Recipe:
     return replace(PRESETS[preset], **(cleared | settings))
 
 
+def recorded_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings. Any newer than its record get `Recipe`'s defaults, which are what it did."""
+    return asdict(Recipe()) | record["settings"]
+
+
 def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:
     """Settings from a TOML or JSON file. A finished run's `run.json` gives those that repeat it."""
     try:
@@ -191,5 +204,5 @@ def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:
             raise UserError(
                 f"The run of {path} fine-tuned a model. To repeat it, add --from {settings['from']}."
             )
-        return settings["settings"] | {"steps": settings["steps"], "minutes": None}
+        return recorded_settings(settings) | {"steps": settings["steps"], "minutes": None}
     return {name.replace("-", "_"): value for name, value in settings.items()}

@@ -92,7 +92,7 @@ def _train(corpus: Corpus, request: Request, team: Team, folder: RunFolder, reco
     splits = {"validation": validation_texts} | ({"test": corpus.splits["test"]} if request.test else {})
     for name, split in splits.items():
         _check_scorable(tokenise(split, tokenizer), name, segment_limit(model.config))
-    updates = Updates(pairs, recipe.batch_tokens, recipe.seed)
+    updates = Updates(pairs, recipe.batch_tokens, recipe.seed, recipe.length_groups)
     learner = Learner(model, recipe, team, request.micro_batch_tokens)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
     learner.rehearse([pairs[int(pairs.usable[0])]])

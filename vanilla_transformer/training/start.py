@@ -21,6 +21,7 @@ from .checkpoints import Checkpoint, load_checkpoint
 from .folder import RunFolder
 from .learner import Learner
 from .recipes import SHAPE, Recipe
+from .shortlists import Shortlists
 
 Start = tuple[Model, VanillaTransformerTokenizer, Recipe]
 FINE_TUNING_RATE = 0.4  # of the preset's
@@ -30,7 +31,9 @@ OVERHEAD = 1.2  # an update with its optimiser, validation and saving, against a
 def from_scratch(recipe: Recipe, pairs: Dataset, team: Team) -> Start:
     tokenizer = team.on_main(lambda: learn_vocabulary(pairs, recipe.tokenizer, recipe.vocab_size))
     torch.manual_seed(recipe.seed)
-    return Model(recipe.config(vocab_size=len(tokenizer))), tokenizer, recipe
+    model = Model(recipe.config(vocab_size=len(tokenizer)))
+    model.lm_head.weight.data *= recipe.embedding_factor  # the one matrix that both stacks share
+    return model, tokenizer, recipe
 
 
 def from_model(recipe: Recipe, name: str, requested: dict[str, object]) -> Start:
@@ -63,18 +66,26 @@ def from_checkpoint(checkpoint: Checkpoint) -> Start:
 
 def fit_to_budget(learner: Learner, updates: Updates) -> Recipe:
     """The learner's recipe with nothing left open. For `minutes`, that takes timing a few updates."""
-    recipe, team = learner.recipe, learner.team
-    if not recipe.minutes:
+    recipe, minutes = learner.recipe, learner.recipe.minutes
+    if not minutes:
         return recipe.fitted(recipe.planned_steps(len(updates.pairs.usable), len(updates)), len(updates))
-    seconds: list[float] = []
-    while len(seconds) < 9 and sum(seconds) < 0.6 * recipe.minutes:  # a hundredth of the budget
-        pairs = updates.at(len(seconds))
-        started = time.monotonic()
-        learner.rehearse(pairs)
-        seconds += team.total((time.monotonic() - started) / team.size)
-    steps = max(1, int(60 * recipe.minutes / OVERHEAD / statistics.median(seconds)))
+    steps = _updates_within(minutes, learner, updates, recipe)
     if recipe.consistency is None:  # it was off in the rehearsal, and doubles the cost of an update
         if (twice := recipe.fitted(-(-steps // 2), len(updates))).consistency:
             return twice
         recipe = replace(recipe, consistency=0.0)
+    if recipe.shortlist is None and (cheaper := recipe.fitted(steps, len(updates))).shortlist:
+        steps = _updates_within(minutes, learner, updates, cheaper)
     return recipe.fitted(steps, len(updates))
+
+
+def _updates_within(minutes: float, learner: Learner, updates: Updates, recipe: Recipe) -> int:
+    """An estimate, from rehearsing a few with `recipe`'s shortlists."""
+    team, shortlists = learner.team, Shortlists(updates.pairs, learner.model, recipe)
+    seconds: list[float] = []
+    while len(seconds) < 9 and sum(seconds) < 0.6 * minutes:  # a hundredth of the budget
+        pairs = updates.at(len(seconds))
+        started = time.monotonic()
+        learner.rehearse(pairs, shortlists.draw(pairs, len(seconds), 0))
+        seconds += team.total((time.monotonic() - started) / team.size)
+    return max(1, int(60 * minutes / OVERHEAD / statistics.median(seconds)))

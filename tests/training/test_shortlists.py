@@ -1,0 +1,76 @@
+from signal import SIGTERM
+
+import numpy as np
+import pytest
+import torch
+from runs import command, launch, same_bytes, weights
+from torch.nn import functional as F
+
+from vanilla_transformer import VanillaTransformerForConditionalGeneration
+from vanilla_transformer.cli import main
+from vanilla_transformer.data.batches import collate
+from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
+from vanilla_transformer.training.objective import Objective
+from vanilla_transformer.training.recipes import make_recipe
+from vanilla_transformer.training.shortlists import SAMPLED_UNTIL, Shortlists
+
+
+@pytest.fixture(scope="module")
+def parts():
+    texts = load_corpus("sample").splits["train"]
+    tokenizer = learn_vocabulary(texts)
+    torch.manual_seed(0)
+    recipe = make_recipe("tiny", {"shortlist": 0.25}).fitted(10, 10)
+    config = recipe.config(vocab_size=len(tokenizer), dropout=0.0)
+    return tokenise(texts, tokenizer), VanillaTransformerForConditionalGeneration(config).double(), recipe
+
+
+def test_each_token_counts_once_on_average_and_the_targets_always(parts):
+    corpus, model, _ = parts
+    shortlists, pairs, size = Shortlists(*parts), [corpus[0], corpus[1]], model.config.vocab_size
+    counted = torch.zeros(4000, size)
+    for step, row in enumerate(counted):
+        tokens, stands_for = shortlists.draw(pairs, step, 0)
+        row[tokens] = stands_for
+    assert (counted[:, np.concatenate([target for _, target in pairs]).tolist()] == 1).all()
+    standard_error = np.sqrt((1 / shortlists.chances - 1) / len(counted))
+    assert (abs(counted.mean(dim=0).numpy() - 1) <= 4.5 * standard_error).all()
+    assert 0.15 < (counted > 0).float().mean() < 0.3
+
+
+def test_the_run_ends_with_the_whole_vocabulary(parts):
+    shortlists, pairs = Shortlists(*parts), [parts[0][0]]
+    assert shortlists.draw(pairs, 1, SAMPLED_UNTIL - 0.01) and not shortlists.draw(pairs, 1, SAMPLED_UNTIL)
+
+
+def test_the_loss_is_that_of_a_vocabulary_with_each_token_repeated(parts):
+    corpus, model, recipe = parts
+    pairs = [corpus[0], corpus[1]]
+    shortlist = Shortlists(*parts).draw(pairs, 1, 0)
+    shortlist.stands_for.round_()
+    batch = collate(pairs, model.config.decoder_start_token_id, torch.device("cpu"))
+    sampled = Objective(model, recipe)(batch, shortlist)
+
+    repeated = shortlist.tokens.repeat_interleave(shortlist.stands_for.long())
+    logits = model(batch.source, batch.source_mask, batch.shifted).logits.flatten(0, 1)[batch.real]
+    labels = torch.tensor([repeated.tolist().index(label) for label in batch.labels])
+    plain = F.cross_entropy(logits[:, repeated], labels, reduction="sum", label_smoothing=0.1)
+    assert len(repeated) > 2 * len(shortlist.tokens)
+    torch.testing.assert_close(sampled, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, model.parameters()) for loss in (sampled, plain)))
+
+
+def test_processes_accumulation_and_resuming_change_nothing(corpus, tmp_path):
+    flags = "--dropout 0 --adam-epsilon 1e-6 --length-groups 2 --shortlist 0.25"
+    assert main(command(corpus, tmp_path / "alone", flags)) == 0
+    assert main(command(corpus, tmp_path / "whole", f"{flags} --shortlist 0")) == 0
+    assert not same_bytes(tmp_path / "alone", tmp_path / "whole")
+
+    argv = command(corpus, tmp_path / "resumed", flags)
+    assert launch(argv, tmp_path / "log", fault=(0, "update", 5, SIGTERM))[0] == [130]
+    assert main(argv) == 0 and same_bytes(tmp_path / "resumed", tmp_path / "alone")
+
+    argv = command(corpus, tmp_path / "shared", f"{flags} --micro-batch-tokens 25")
+    assert launch(argv, tmp_path / "log", 2)[0] == [0, 0]
+    torch.testing.assert_close(weights(tmp_path / "shared"), weights(tmp_path / "alone"), atol=2e-5, rtol=0)
