@@ -32,7 +32,8 @@ def test_base_and_big_are_the_papers(name, parameters, dropout, steps, average):
         0.98,
         1e-9,
     )
-    assert recipe.weight_decay == recipe.clip_norm == recipe.consistency == 0
+    assert recipe.weight_decay == recipe.clip_norm == recipe.consistency == recipe.shortlist == 0
+    assert recipe.length_groups == recipe.embedding_factor == 1
     for step in (1, 100, 4000, 4001, 100_000):
         equation_3 = recipe.d_model**-0.5 * min(step**-0.5, step * 4000**-1.5)
         assert recipe.rate(step, step / steps) == pytest.approx(equation_3)
@@ -55,8 +56,11 @@ def test_the_default_length_follows_the_corpus():
 def test_regularisation_follows_the_epochs_unless_it_is_given():
     brief, long = (PRESETS["small"].fitted(100 * epochs, 100) for epochs in (2, 100))
     assert brief.dropout < long.dropout and brief.consistency == 0 < long.consistency
-    given = make_recipe("small", {"dropout": 0.0, "consistency": 0.0}).fitted(10_000, 100)
-    assert given.dropout == given.consistency == 0
+    assert (brief.weight_decay, long.weight_decay) == (0.2, 0.1)
+    given = make_recipe("small", {"dropout": 0.0, "consistency": 0.0, "weight_decay": 0.0}).fitted(
+        10_000, 100
+    )
+    assert given.dropout == given.consistency == given.weight_decay == 0
 
 
 @pytest.mark.parametrize(

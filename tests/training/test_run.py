@@ -51,6 +51,22 @@ def test_flags_override_the_file_which_overrides_the_preset(corpus, tmp_path):
     assert (config["dropout"], config["label_smoothing"]) == (0.2, 0)
 
 
+def test_the_weight_decay_that_small_works_out_is_the_one_applied(corpus, tmp_path):
+    for name, flag in {"chosen": "", "same": "--weight-decay 0.2", "other": "--weight-decay 0.1"}.items():
+        assert main(command(corpus, tmp_path / name, f"--preset small {flag}", "--steps 3")) == 0
+    assert same_bytes(tmp_path / "chosen", tmp_path / "same")
+    assert not same_bytes(tmp_path / "chosen", tmp_path / "other")
+
+
+def test_the_embedding_factor_scales_the_embeddings_alone(corpus, tmp_path):
+    for factor in ("1", "0.5"):
+        flags = f"--embedding-factor {factor} --learning-rate 1e-12"
+        assert main(command(corpus, tmp_path / factor, flags, "--steps 1")) == 0
+    plain, scaled = weights(tmp_path / "1"), weights(tmp_path / "0.5")
+    plain["model.encoder.embed_tokens.weight"] *= 0.5
+    torch.testing.assert_close(scaled, plain)
+
+
 def test_the_saved_model_is_the_mean_of_the_last_snapshots(corpus, tmp_path):
     flags = "--schedule inverse-sqrt --warmup 4"  # so that a shorter run is the start of a longer one
     for steps in (6, 9, 12):

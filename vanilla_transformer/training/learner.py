@@ -16,7 +16,7 @@ from ..layers import Dropout
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..processes import Team
 from .objective import Objective
-from .optimizers import make_optimizer
+from .optimizers import make_optimizer, set_weight_decay
 from .recipes import Recipe
 from .shortlists import Shortlist
 
@@ -51,6 +51,7 @@ class Learner:
     def follow(self, recipe: Recipe) -> None:
         """Regularise as `recipe` says from now on."""
         self.recipe = self.objective.recipe = recipe
+        set_weight_decay(self.optimizer, recipe)
         self.model.config.label_smoothing = recipe.label_smoothing
         self.model.config.dropout = rate = recipe.dropout or 0.0
         for module in self.model.modules():

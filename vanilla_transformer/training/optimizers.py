@@ -16,11 +16,18 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     groups: list[dict[str, Any]] = [
         {"params": [p for name, p in named if p.ndim == 2 and ".layers." in name]},
         {"params": [p for name, p in named if p.ndim == 2 and ".layers." not in name]},
-        {"params": [p for _, p in named if p.ndim < 2], "weight_decay": 0.0},
+        {"params": [p for _, p in named if p.ndim < 2]},
     ]
     kind = Muon if recipe.optimizer == "muon" else torch.optim.AdamW
     betas = recipe.adam_beta1, recipe.adam_beta2
-    return kind(groups, betas=betas, eps=recipe.adam_epsilon, weight_decay=recipe.weight_decay, fused=True)
+    optimizer = kind(groups, betas=betas, eps=recipe.adam_epsilon, weight_decay=0.0, fused=True)
+    set_weight_decay(optimizer, recipe)
+    return optimizer
+
+
+def set_weight_decay(optimizer: torch.optim.Optimizer, recipe: Recipe) -> None:
+    for group in optimizer.param_groups[:-1]:  # biases and norms have none
+        group["weight_decay"] = recipe.weight_decay or 0.0
 
 
 class Muon(torch.optim.AdamW):

@@ -53,7 +53,7 @@ class Recipe:
     adam_beta1: float = setting(0.9, "Adam's β₁", RATE)
     adam_beta2: float = setting(0.98, "Adam's β₂", (0, 0.99999))
     adam_epsilon: float = setting(1e-9, "Adam's ε", POSITIVE)
-    weight_decay: float = setting(0.0, "decoupled weight decay of the matrices", NOT_NEGATIVE)
+    weight_decay: float | None = setting(0.0, "decoupled weight decay of the matrices", NOT_NEGATIVE)
     clip_norm: float = setting(0.0, "largest norm of the gradient; 0 for no clipping", NOT_NEGATIVE)
 
     dropout: float | None = setting(0.1, "dropout rate", RATE)
@@ -110,6 +110,7 @@ class Recipe:
         chosen: dict[str, Any] = {
             "warmup": warmup,
             "learning_rate": (self.d_model * warmup) ** -0.5,  # the peak of the paper's equation 3
+            "weight_decay": round(min(0.2, max(0.1, 450 / steps)), 2),  # with fewer updates, more in each
             "consistency": consistency,
             # It saves time, which pays only when the time saved becomes updates that the model still needs.
             "shortlist": 0.25 if self.minutes and not consistency else 0.0,
@@ -138,13 +139,15 @@ SMALL = Recipe(
     decoder_layers=2,
     initializer_factor=0.5,
     vocab_size=None,
+    embedding_factor=0.4,
     steps=None,
     batch_tokens=2048,
+    length_groups=2,
     optimizer="muon",
     learning_rate=0.005,
     schedule="linear",
     warmup=None,
-    weight_decay=0.1,
+    weight_decay=None,
     clip_norm=1.0,
     dropout=None,
     consistency=None,
@@ -158,9 +161,13 @@ PRESETS = {
         d_model=64,
         d_ff=128,
         encoder_layers=2,
+        embedding_factor=1.0,
         steps=300,
         batch_tokens=512,
+        length_groups=1,
+        weight_decay=0.1,
         dropout=0.1,
+        shortlist=0.0,
         length_penalty=1.0,
     ),
     "small": SMALL,
