@@ -21,7 +21,7 @@ SOURCES = [source for source, _ in sample_splits()["test"]]
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "--precision fp16", "--precision fp16 --optimizer adam --consistency 1"]
+    "flags", ["", "--shortlist 0.25", "--precision fp16", "--precision fp16 --optimizer adam --consistency 1"]
 )
 def test_mixed_precision_learns_on_the_gpu_unasked(tmp_path, flags):
     assert (

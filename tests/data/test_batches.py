@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.data import tokens
@@ -22,6 +22,7 @@ def pairs(texts):
 
 @settings(derandomize=True, deadline=None, max_examples=15)
 @given(st.integers(40, 60_000), st.integers(0, 99), st.integers(0, 3), st.integers(1, 4))
+@example(batch_tokens=40, seed=0, epoch=0, groups=64)
 def test_an_epoch_holds_each_usable_pair_once_within_the_budget(pairs, batch_tokens, seed, epoch, groups):
     updates = Updates(pairs, batch_tokens, seed, groups)
     rows = [updates.rows(epoch * len(updates) + index) for index in range(len(updates))]

@@ -9,6 +9,7 @@ from vanilla_transformer.layers import Dropout
 from vanilla_transformer.processes import join_team
 from vanilla_transformer.training.learner import WORTH_SHARING, Learner
 from vanilla_transformer.training.recipes import make_recipe
+from vanilla_transformer.training.shortlists import Shortlist
 
 RANDOM = np.random.default_rng(0)
 PAIRS = [tuple(RANDOM.integers(4, 50, RANDOM.integers(5, 12)) for _ in "st") for _ in range(150)]
@@ -28,19 +29,24 @@ def make_learner():
         yield make
 
 
-def loss_and_gradient(learner, seed=0):
+def loss_and_gradient(learner, seed=0, shortlist=None):
     torch.manual_seed(seed)
     learner.optimizer.zero_grad()
-    loss = learner.accumulate(PAIRS)
+    loss = learner.accumulate(PAIRS, shortlist)
     return loss, torch.cat([weight.grad.flatten() for weight in learner.weights.values()])
 
 
+@pytest.mark.parametrize(
+    "shortlist", [None, Shortlist(torch.arange(2, 50), torch.tensor([3.0] + [1.0] * 47))]
+)
 @pytest.mark.parametrize("consistency", [0.0, 2.0])
-def test_parts_side_by_side_give_the_gradient_of_one_whole_batch(make_learner, two_threads, consistency):
+def test_parts_side_by_side_give_the_gradient_of_one_whole_batch(
+    make_learner, two_threads, consistency, shortlist
+):
     shared, whole = (make_learner(size, dropout=0.0, consistency=consistency) for size in (600, 10**6))
     assert shared.alone_on_cpu
     whole.alone_on_cpu = False
-    torch.testing.assert_close(loss_and_gradient(shared), loss_and_gradient(whole))
+    torch.testing.assert_close(*(loss_and_gradient(one, shortlist=shortlist) for one in (shared, whole)))
     assert all(weight.grad.is_contiguous() for weight in shared.weights.values())
 
 

@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
 
 from vanilla_transformer import VanillaTransformerForConditionalGeneration
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.training import start
 from vanilla_transformer.training.folder import RunFolder
 from vanilla_transformer.training.recipes import PRESETS, make_recipe, read_settings
 
@@ -64,18 +66,25 @@ def test_regularisation_follows_the_epochs_unless_it_is_given():
 
 
 @pytest.mark.parametrize(
-    ("preset", "settings", "epochs", "share"),
+    ("preset", "settings", "epochs", "chosen"),  # the epochs that fit with no shortlist or consistency
     [
-        ("small", {"minutes": 10}, 9, 0.25),
-        ("small", {"minutes": 10}, 30, 0),
-        ("small", {"minutes": 10, "consistency": 2}, 9, 0),
-        ("small", {"minutes": 10, "shortlist": 0}, 9, 0),
-        ("small", {"epochs": 9}, 9, 0),
-        ("base", {"minutes": 10}, 9, 0),
+        ("small", {"minutes": 10}, 8, (0.25, 0, 0.1)),  # the dropout of 10 epochs
+        ("small", {"minutes": 10, "shortlist": 0}, 8, (0, 0, 0.07)),
+        ("small", {"minutes": 10, "consistency": 2}, 8, (0, 2, 0.1)),
+        ("small", {"minutes": 10}, 30, (0, 0, 0.26)),
+        ("small", {"minutes": 10}, 60, (0, 2, 0.1)),
+        ("small", {"steps": 800}, 8, (0, 0, 0.07)),
+        ("base", {"minutes": 10}, 8, (0, 0, 0.1)),
     ],
 )
-def test_the_softmax_is_sampled_only_when_time_is_short(preset, settings, epochs, share):
-    assert make_recipe(preset, settings).fitted(100 * epochs, 100).shortlist == share
+def test_a_budget_decides_shortlist_consistency_and_dropout(monkeypatch, preset, settings, epochs, chosen):
+    monkeypatch.setattr(
+        start, "_updates_within", lambda *given: epochs * (125 if given[-1].shortlist else 100)
+    )
+    learner, updates = Mock(recipe=make_recipe(preset, settings)), MagicMock()
+    updates.__len__.return_value, updates.pairs.usable = 100, range(1000)
+    recipe = start.fit_to_budget(learner, updates)
+    assert (recipe.shortlist, recipe.consistency, recipe.dropout) == chosen
 
 
 def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path):

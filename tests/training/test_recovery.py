@@ -149,7 +149,9 @@ def test_a_non_finite_update_is_never_saved(corpus, stopped, monkeypatch, capsys
     monkeypatch.setattr(
         Learner,
         "update",
-        lambda self, pairs, n, rate: update(self, pairs, n, float("nan") if n == step else rate),
+        lambda self, pairs, n, rate, *rest: update(
+            self, pairs, n, float("nan") if n == step else rate, *rest
+        ),
     )
     assert main(command(corpus, stopped, FLAGS)) == 1
     assert "stopped being finite" in capsys.readouterr().err

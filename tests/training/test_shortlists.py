@@ -3,7 +3,7 @@ from signal import SIGTERM
 import numpy as np
 import pytest
 import torch
-from runs import command, launch, same_bytes, weights
+from runs import command, launch, metric, record, same_bytes, weights
 from torch.nn import functional as F
 
 from vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -65,7 +65,8 @@ def test_processes_accumulation_and_resuming_change_nothing(corpus, tmp_path):
     flags = "--dropout 0 --adam-epsilon 1e-6 --length-groups 2 --shortlist 0.25"
     assert main(command(corpus, tmp_path / "alone", flags)) == 0
     assert main(command(corpus, tmp_path / "whole", f"{flags} --shortlist 0")) == 0
-    assert not same_bytes(tmp_path / "alone", tmp_path / "whole")
+    assert main(command(corpus, tmp_path / "alike", f"{flags} --length-groups 1")) == 0
+    assert not any(same_bytes(tmp_path / "alone", tmp_path / other) for other in ("whole", "alike"))
 
     argv = command(corpus, tmp_path / "resumed", flags)
     assert launch(argv, tmp_path / "log", fault=(0, "update", 5, SIGTERM))[0] == [130]
@@ -74,3 +75,13 @@ def test_processes_accumulation_and_resuming_change_nothing(corpus, tmp_path):
     argv = command(corpus, tmp_path / "shared", f"{flags} --micro-batch-tokens 25")
     assert launch(argv, tmp_path / "log", 2)[0] == [0, 0]
     torch.testing.assert_close(weights(tmp_path / "shared"), weights(tmp_path / "alone"), atol=2e-5, rtol=0)
+
+
+def test_a_shortlist_works_with_minutes_consistency_and_bf16(corpus, tmp_path):
+    flags = "--shortlist 0.25 --consistency 1 --precision bf16"
+    assert launch(command(corpus, tmp_path / "run", flags, "--minutes 0.01"), tmp_path / "log")[0] == [0]
+    assert (record(tmp_path / "run")["precision"], record(tmp_path / "run")["settings"]["shortlist"]) == (
+        "bf16",
+        0.25,
+    )
+    assert np.isfinite(list(metric(tmp_path / "run", "validation_loss").values())).all()

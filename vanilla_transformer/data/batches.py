@@ -28,13 +28,15 @@ class Updates:
     """
 
     def __init__(self, pairs: TokenPairs, batch_tokens: int, seed: int = 0, groups: int = 1) -> None:
-        self.pairs, self.seed, self.groups = pairs, seed, groups
+        self.pairs, self.seed = pairs, seed
         source, target = pairs.lengths[pairs.usable].T.astype(np.int64)
         # By target length, with source lengths rising and falling in turn, so neighbours are alike in both.
         self._rank = target * 2 * (source.max() + 1) + np.where(target % 2, source, -source)
         order = np.argsort(self._rank)
         totals = [np.concatenate([[0], np.cumsum(side[order])]) for side in (source, target)]
-        group_tokens = batch_tokens // groups
+        longest = int(max(source.max(), target.max()))
+        self.groups = max(1, min(groups, batch_tokens // longest))  # each must have room for any pair
+        group_tokens = batch_tokens // self.groups
         self._cuts = [0]  # shuffling only swaps pairs of equal lengths, so these hold for every epoch
         while (start := self._cuts[-1]) < len(order):
             ends = [np.searchsorted(total, total[start] + group_tokens, "right") - 1 for total in totals]

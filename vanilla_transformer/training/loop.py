@@ -89,9 +89,9 @@ class Loop:
                     mean_loss = team.total(loss.item())[0] / tokens
                     if not math.isfinite(mean_loss) or (save and not self.learner.is_finite()):
                         raise UserError(
-                            f"The loss or the weights stopped being finite by update {at.step:,}. Earlier "
-                            "checkpoints are kept. To go on from the last at a lower --learning-rate, train "
-                            f"with --from {self.folder.path} and a new --output."
+                            f"The loss or the weights stopped being finite by update {at.step:,}. Train with "
+                            "a lower --learning-rate and a new --output. If a checkpoint was saved, it is "
+                            f"kept, and --from {self.folder.path} goes on from it."
                         )
                     speed = tokens / max(at.seconds - logged_at, 1e-9)
                     monitor.log(at.step, **when, loss=mean_loss, learning_rate=rate, tokens_per_second=speed)

@@ -63,8 +63,8 @@ class ProjectedLoss(torch.autograd.Function):
         size = min(tokens, max(256, (2**21 if x.is_cpu else 2**27) // vocabulary) // passes)
         buffer = x.new_empty(passes * size, vocabulary, dtype=dtype)
         x, matrix = x.to(weight.dtype), weight.to(dtype)
-        shares = weight.new_ones(vocabulary) if stands_for is None else stands_for.to(weight.dtype)
-        offsets, shares = shares.log(), shares / shares.sum()
+        copies = weight.new_ones(vocabulary) if stands_for is None else stands_for.to(weight.dtype)
+        shares = copies / copies.sum()
         columns = matrix.T.contiguous() if x.is_cpu and tokens > size else matrix.T  # a faster product
         # The smoothed target's even share, ε / vocabulary on every logit, needs no logits at all.
         mean_row = shares @ weight
@@ -77,7 +77,7 @@ class ProjectedLoss(torch.autograd.Function):
             rows, right = x[:, chunk].reshape(-1, width).to(dtype), labels[chunk].repeat(passes)[:, None]
             logits = torch.mm(rows, columns, out=buffer[: len(rows)])
             if stands_for is not None:
-                logits += offsets
+                logits += copies.log()
             loss += smoothing * logits.gather(1, right).sum(dtype=loss.dtype)
             p = torch.softmax(logits, 1, out=logits) if dtype == loss.dtype else logits.softmax(1, loss.dtype)
             loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()

@@ -36,7 +36,7 @@ class Recipe:
     initializer_factor: float = setting(1.0, "gain of the Xavier initialisation", POSITIVE)
     tokenizer: str = setting("bpe", "kind of vocabulary", KINDS)
     vocab_size: int | None = setting(37_000, "most tokens in the vocabulary")
-    embedding_factor: float = setting(1.0, "scale of a new model's token embeddings", POSITIVE)
+    embedding_factor: float = setting(1.0, "initial scale of a new model's embeddings", POSITIVE)
 
     steps: int | None = setting(100_000, "train for this many updates")
     epochs: float | None = setting(None, "train for this many passes over the corpus", POSITIVE)
@@ -59,9 +59,7 @@ class Recipe:
     dropout: float | None = setting(0.1, "dropout rate", RATE)
     label_smoothing: float = setting(0.1, "label smoothing", RATE)
     consistency: float | None = setting(0.0, "weight of agreement between two dropout passes", NOT_NEGATIVE)
-    shortlist: float | None = setting(
-        0.0, "share of the vocabulary that the softmax samples; 0 for all", (0, 1)
-    )
+    shortlist: float | None = setting(0.0, "sample this share of the softmax's tokens; 0 is off", (0, 1))
     average: int = setting(5, "the saved model is the mean of this many last snapshots")
     average_spacing: float = setting(0.015, "share of the run between those snapshots", (1e-9, 1))
 
@@ -104,7 +102,8 @@ class Recipe:
         """Fill in what follows from a run of `steps`: the more often pairs recur, the more regularisation."""
         epochs = steps / updates_per_epoch
         warmup = self.warmup or max(1, min(200, steps // 10))
-        consistency = (2.0 if epochs >= 25 else 0.0) if self.consistency is None else self.consistency
+        brief = epochs < 25
+        consistency = (0.0 if brief else 2.0) if self.consistency is None else self.consistency
         # Dropout rises by 0.1 each time the epochs double. Consistency does part of its work.
         dropout = max(0.1, 0.1 * math.log2(epochs / 16)) if consistency else 0.1 * math.log2(epochs / 5)
         chosen: dict[str, Any] = {
@@ -113,7 +112,7 @@ class Recipe:
             "weight_decay": round(min(0.2, max(0.1, 450 / steps)), 2),  # with fewer updates, more in each
             "consistency": consistency,
             # It saves time, which pays only when the time saved becomes updates that the model still needs.
-            "shortlist": 0.25 if self.minutes and not consistency else 0.0,
+            "shortlist": 0.25 if self.minutes and brief and not consistency else 0.0,
             "dropout": round(min(0.3, max(0.05, dropout)), 2),
         }
         unset = {name: value for name, value in chosen.items() if getattr(self, name) is None}

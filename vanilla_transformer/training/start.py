@@ -1,5 +1,6 @@
 """Where a run starts from: fresh weights, a trained model, or a checkpoint."""
 
+import logging
 import statistics
 import time
 from dataclasses import replace
@@ -22,6 +23,8 @@ from .folder import RunFolder
 from .learner import Learner
 from .recipes import SHAPE, Recipe
 from .shortlists import Shortlists
+
+logger = logging.getLogger(__name__)
 
 Start = tuple[Model, VanillaTransformerTokenizer, Recipe]
 FINE_TUNING_RATE = 0.4  # of the preset's
@@ -49,7 +52,10 @@ def from_model(recipe: Recipe, name: str, requested: dict[str, object]) -> Start
     for key, value in fixed.items():
         if requested.get(key) not in (None, value):
             raise UserError(f"{key} cannot be changed with --from: that of {name} is {value}.")
-    recipe = replace(recipe, **fixed, max_length=min(recipe.max_length, model.config.max_position_embeddings))
+    if requested.get("embedding_factor", 1) != 1:  # no error, so that a first run's settings can be reused
+        logger.warning("embedding_factor does nothing with --from.")
+    max_length = min(recipe.max_length, model.config.max_position_embeddings)
+    recipe = replace(recipe, **fixed, max_length=max_length, embedding_factor=1.0)
     if recipe.learning_rate and "learning_rate" not in requested:
         recipe = replace(recipe, learning_rate=recipe.learning_rate * FINE_TUNING_RATE)
     return model, tokenizer, recipe
@@ -69,13 +75,15 @@ def fit_to_budget(learner: Learner, updates: Updates) -> Recipe:
     recipe, minutes = learner.recipe, learner.recipe.minutes
     if not minutes:
         return recipe.fitted(recipe.planned_steps(len(updates.pairs.usable), len(updates)), len(updates))
-    steps = _updates_within(minutes, learner, updates, recipe)
-    if recipe.consistency is None:  # it was off in the rehearsal, and doubles the cost of an update
+    steps = _updates_within(minutes, learner, updates, recipe)  # what is left open is off in a rehearsal
+    if recipe.consistency is None:  # it doubles the cost of an update
         if (twice := recipe.fitted(-(-steps // 2), len(updates))).consistency:
             return twice
         recipe = replace(recipe, consistency=0.0)
-    if recipe.shortlist is None and (cheaper := recipe.fitted(steps, len(updates))).shortlist:
-        steps = _updates_within(minutes, learner, updates, cheaper)
+    if recipe.shortlist is None:
+        recipe = replace(recipe, shortlist=recipe.fitted(steps, len(updates)).shortlist)
+        if recipe.shortlist:
+            steps = _updates_within(minutes, learner, updates, recipe)
     return recipe.fitted(steps, len(updates))
 
 
