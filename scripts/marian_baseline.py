@@ -27,7 +27,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.add_argument(name, required=True)
     parser.add_argument("--epochs", type=float, required=True)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
-    parser.add_argument("--batch-size", type=int, default=128, help="sentence pairs")
+    parser.add_argument("--batch-size", type=int, default=64, help="sentence pairs")
     parser.add_argument("--dropout", type=float, default=0.1)
     args = parser.parse_args(argv)
 
