@@ -61,11 +61,11 @@ def test_a_run_with_parts_side_by_side_resumes_to_the_same_bits(tmp_path, two_th
     assert main(command(corpus, tmp_path / "whole", flags, "--steps 6")) == 0
     update, sizes = Learner.update, []
 
-    def stop_after_two(self, pairs, step, rate):
+    def stop_after_two(self, pairs, step, *rest):
         sizes.append(2 * sum(len(target) for _, target in pairs))
         if step == 2:
             os.kill(os.getpid(), SIGTERM)
-        return update(self, pairs, step, rate)
+        return update(self, pairs, step, *rest)
 
     monkeypatch.setattr(Learner, "update", stop_after_two)
     assert [main(command(corpus, tmp_path / "run", flags, "--steps 6")) for _ in range(2)] == [130, 0]
