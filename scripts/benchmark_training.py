@@ -18,7 +18,7 @@ from vanilla_transformer import VanillaTransformerForConditionalGeneration
 from vanilla_transformer.data.batches import Updates
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, tokenise
-from vanilla_transformer.processes import Team, join_team
+from vanilla_transformer.runtime.processes import Team, join_team
 from vanilla_transformer.sharing.export import to_marian
 from vanilla_transformer.training.learner import ATTENTION_KERNELS, Learner
 from vanilla_transformer.training.recipes import Recipe

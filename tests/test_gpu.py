@@ -11,7 +11,7 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
 from vanilla_transformer.explain import explain
-from vanilla_transformer.processes import join_team
+from vanilla_transformer.runtime.processes import join_team
 from vanilla_transformer.training.learner import Learner
 from vanilla_transformer.training.recipes import make_recipe
 from vanilla_transformer.training.start import from_scratch

@@ -6,7 +6,7 @@ import torch
 
 from vanilla_transformer import VanillaTransformerForConditionalGeneration
 from vanilla_transformer.layers import Dropout
-from vanilla_transformer.processes import join_team
+from vanilla_transformer.runtime.processes import join_team
 from vanilla_transformer.training.learner import WORTH_SHARING, Learner
 from vanilla_transformer.training.recipes import make_recipe
 from vanilla_transformer.training.shortlists import Shortlist

@@ -12,8 +12,8 @@ import xxhash
 from datasets.table import MemoryMappedTable
 from filelock import FileLock
 
-from ..disk import write_atomically
 from ..errors import UserError
+from ..runtime.files import write_atomically
 
 VERSION = 1  # raise it when a reader changes what it makes of the same bytes
 BATCH = 10_000

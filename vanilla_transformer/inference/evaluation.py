@@ -5,7 +5,7 @@ from typing import Any
 from datasets import Dataset
 
 from ..data.cache import scan
-from ..processes import Team
+from ..runtime.processes import Team
 from .metrics import score
 from .translator import Translator
 

@@ -12,12 +12,12 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
-from ..cores import side_by_side
-from ..devices import choose_device
+from ..documents.sentences import has_words, join_sentences, split_line
 from ..errors import UserError
 from ..modeling_vanilla_transformer import IGNORED, VanillaTransformerForConditionalGeneration
+from ..runtime.devices import choose_device
+from ..runtime.threads import side_by_side
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .documents import has_words, join_sentences, split_line
 from .loading import load_model
 from .search import beam_search, default_search
 

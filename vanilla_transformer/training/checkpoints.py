@@ -11,9 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ..disk import write_atomically
 from ..errors import UserError
-from ..processes import Team
+from ..runtime.files import write_atomically
+from ..runtime.processes import Team
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1

@@ -10,8 +10,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from ..disk import write_atomically
 from ..errors import UserError
+from ..runtime.files import write_atomically
 from .recipes import make_recipe, recorded_settings
 
 FORMAT_VERSION = 1

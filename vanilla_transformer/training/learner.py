@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..cores import side_by_side
 from ..data.batches import Batch, collate, halves, micro_batches
 from ..data.tokens import Pair
 from ..layers import Dropout
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
-from ..processes import Team
+from ..runtime.processes import Team
+from ..runtime.threads import side_by_side
 from .objective import Objective
 from .optimizers import make_optimizer, set_weight_decay
 from .recipes import Recipe

@@ -5,7 +5,7 @@ import sys
 
 from tqdm import tqdm
 
-from ..processes import Team
+from ..runtime.processes import Team
 from .folder import RunFolder
 
 

@@ -13,12 +13,12 @@ from transformers import GenerationConfig
 from ..data.batches import Updates
 from ..data.corpus import Corpus
 from ..data.tokens import TokenPairs, tokenise
-from ..disk import flush_to_disk
 from ..errors import UserError
 from ..inference.evaluation import evaluate_pairs
 from ..inference.metrics import check_language
 from ..inference.translator import Translator, segment_limit
-from ..processes import Team
+from ..runtime.files import flush_to_disk
+from ..runtime.processes import Team
 from ..sharing.card import write_card
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .checkpoints import Checkpoint, save_checkpoint, share_checkpoint

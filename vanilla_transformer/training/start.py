@@ -16,7 +16,7 @@ from ..data.tokens import learn_vocabulary
 from ..errors import UserError
 from ..inference.loading import load_model
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..processes import Team
+from ..runtime.processes import Team
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .checkpoints import Checkpoint, load_checkpoint
 from .folder import RunFolder

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from .training.recipes import PRESETS, TYPES, Recipe
+from ..training.recipes import PRESETS, TYPES, Recipe
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -13,8 +13,8 @@ from accelerate.state import AcceleratorState
 from accelerate.tracking import get_available_trackers
 from torch import distributed
 
+from ..errors import UserError
 from .devices import choose_device
-from .errors import UserError
 
 T = TypeVar("T")
 R = TypeVar("R")

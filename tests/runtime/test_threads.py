@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from vanilla_transformer.cores import side_by_side
+from vanilla_transformer.runtime.threads import side_by_side
 
 
 def test_workers_share_the_threads_and_give_them_back(two_threads):

@@ -17,19 +17,19 @@ from typing import TYPE_CHECKING, Any
 
 import transformers
 
+from ..data.languages import base_language
+from ..data.lines import read_lines
+from ..errors import Interrupted, UserError
+from ..inference.loading import read_config
+from ..inference.streaming import as_available
+from ..inference.translator import Translator
+from ..training.recipes import LENGTHS, TYPES, make_recipe, read_settings
 from .arguments import build_parser
-from .data.languages import base_language
-from .data.lines import read_lines
-from .errors import Interrupted, UserError
-from .inference.loading import read_config
-from .inference.streaming import as_available
-from .inference.translator import Translator
-from .training.recipes import LENGTHS, TYPES, make_recipe, read_settings
 
 if TYPE_CHECKING:
-    from .data.corpus import Corpus
+    from ..data.corpus import Corpus
 
-logger = logging.getLogger(__package__)
+logger = logging.getLogger("vanilla_transformer")
 LINES_AT_ONCE = 2048
 
 
@@ -62,10 +62,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def train(args: Namespace) -> None:
-    from .data.cache import scan
-    from .processes import join_team
-    from .sharing import hub
-    from .training import run
+    from ..data.cache import scan
+    from ..runtime.processes import join_team
+    from ..sharing import hub
+    from ..training import run
 
     flags = {name: value for name in TYPES if (value := getattr(args, name)) is not None}
     settings = read_settings(args.settings, bool(args.from_model)) if args.settings else {}
@@ -118,9 +118,9 @@ def translate(args: Namespace) -> None:
 
 
 def evaluate(args: Namespace) -> None:
-    from .inference.evaluation import evaluate_pairs
-    from .inference.metrics import check_language, score_files
-    from .processes import join_team
+    from ..inference.evaluation import evaluate_pairs
+    from ..inference.metrics import check_language, score_files
+    from ..runtime.processes import join_team
 
     if args.hypotheses and args.references and not args.data:
         language = args.target or (read_config(args.model).target_language if args.model else None)
@@ -153,14 +153,14 @@ def evaluate(args: Namespace) -> None:
 
 
 def data(args: Namespace) -> None:
-    from .data.report import describe, jsonl
+    from ..data.report import describe, jsonl
 
     corpus = _corpus(args)
     _print_lines(jsonl(corpus, args.split) if args.jsonl else [describe(corpus, args.split)])
 
 
 def explain(args: Namespace) -> None:
-    from .explain import explain
+    from ..explain import explain
 
     trace = explain(Translator.from_pretrained(args.model), args.text, beams=args.beams)
     trace.save(args.output)
@@ -169,14 +169,14 @@ def explain(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    from .sharing.export import export
+    from ..sharing.export import export
 
     export(args.model, args.to, args.output, args.quantization)
     logger.info("The model is in %s.", args.output)
 
 
 def push(args: Namespace) -> None:
-    from .sharing.hub import push
+    from ..sharing.hub import push
 
     print(push(Path(args.model), args.repo, args.private))
 
@@ -187,7 +187,7 @@ COMMANDS = {
 
 
 def _corpus(args: Namespace, model: str | None = None) -> "Corpus":
-    from .data.corpus import load_corpus
+    from ..data.corpus import load_corpus
 
     source, target = args.source, args.target
     if model and not (source and target):

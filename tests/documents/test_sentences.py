@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vanilla_transformer.inference.documents import WINDOW, join_sentences, split_line
+from vanilla_transformer.documents.sentences import WINDOW, join_sentences, split_line
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Text to segments, and back. Nothing here knows the model."""

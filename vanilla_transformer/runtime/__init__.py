@@ -1,0 +1,1 @@
+"""Devices, threads, processes and atomic files. Nothing here knows the model."""
