@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 import datasets
 import pytest
 
-from vanilla_transformer.data import corpus as corpus_module
+from vanilla_transformer.data import sources
 from vanilla_transformer.data.cache import BATCH, cached
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.errors import UserError
@@ -151,7 +151,7 @@ def test_the_fingerprint_follows_the_training_text_and_nothing_else():
 def test_a_file_is_parsed_again_only_when_it_has_changed(monkeypatch):
     table([("a", "A")])
     assert pairs(table([("b", "B")]).splits["train"]) == [("b", "B")]
-    monkeypatch.delattr(corpus_module, "read_files")
+    monkeypatch.delattr(sources, "read_files")
     assert pairs(table([("b", "B")]).splits["train"]) == [("b", "B")]
 
 
@@ -192,7 +192,7 @@ def hub(monkeypatch):
     nested = '{"id": "0", "translation": {"de": "A", "en": "a"}}'
     write({"repo/README.md": f"---\nconfigs:\n{card}---\n", "repo/de-en.jsonl": nested})
     write({"repo/flat.jsonl": '{"de": "A", "en": "a"}'})
-    monkeypatch.setattr(corpus_module, "load_dataset", lambda _, name: datasets.load_dataset("./repo", name))
+    monkeypatch.setattr(sources, "load_dataset", lambda _, name: datasets.load_dataset("./repo", name))
 
 
 @pytest.mark.parametrize("config", ["flat", "de-en"])

@@ -1,32 +1,31 @@
-"""The one way in for parallel text: from a DATA argument to splits of (source, target) pairs."""
+"""The one way in for parallel text: from data of any kind to splits of (source, target) pairs."""
 
-import hashlib
-import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
-from itertools import compress
-from pathlib import Path
-from typing import Any
+from functools import cached_property
 
-import numpy as np
-import xxhash
-from datasets import Dataset, load_dataset
+from datasets import Dataset
 
 from ..errors import UserError
-from .cache import BATCH, Reader, cached, digest, scan
+from .cache import digest
 from .columns import Columns
-from .files import SPLITS, Files, find_files, split_in, usual_name
-from .formats import SUFFIXES, read_arrow, read_files, suffix
+from .holdout import extend, hold_out, is_empty, sentence_hash
 from .languages import base_language
-from .lines import reading
-from .sample import sample_splits
+from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_source
+from .splits import declared_split, is_devtest, usual_name
 
-HOLD_OUT_SHARE = 0.05
-HOLD_OUT_LIMIT = 1_000
+__all__ = ["Corpus", "Data", "Part", "corpora_in", "is_empty", "load_corpus", "sentence_hash"]
 
-Readers = dict[str, tuple[object, Reader]]  # for each split, a cache key and the way to read it
+
+@dataclass(frozen=True)
+class Part:
+    """What one corpus gives to training."""
+
+    name: str
+    hub_id: str | None
+    pairs: int  # before the empty and the over-long ones are skipped
+    left_out: int = 0  # pairs that hold a validation or test sentence of the first corpus
 
 
 @dataclass
@@ -36,49 +35,72 @@ class Corpus:
     name: str
     source: str
     target: str
-    splits: dict[str, Dataset]
+    splits: dict[str, Dataset]  # those that it has of train, validation and test
     hub_id: str | None = None
     notes: dict[str, dict[str, int]] = field(default_factory=dict)  # what else each split's files held
     declared_split: str | None = None  # what the name of a lone file, such as test.tsv, says it is
+    remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
+    aliases: dict[str, str] = field(default_factory=dict)  # such as devtest, where that is the test split
+    other_splits: dict[str, Callable[[], Split]] = field(default_factory=dict)  # read only when named
+    joined: list[Part] = field(default_factory=list)  # its parts, if it is made of several corpora
 
     @property
     def fingerprint(self) -> str:
         """A hash of the training and validation text, wherever and however it is stored."""
         return digest([pairs._fingerprint for name, pairs in self.splits.items() if name != "test"])
 
+    @property
+    def parts(self) -> list[Part]:
+        """Each corpus that the training pairs come from."""
+        if self.joined:
+            return self.joined
+        pairs = 0
+        with suppress(UserError):  # it may be a corpus for scoring only
+            pairs = len(self.training_splits()[0])
+        return [Part(self.name, self.hub_id, pairs)]
+
+    @property
+    def split_names(self) -> list[str]:
+        return [*self.splits, *self.other_splits]
+
     def split(self, name: str) -> tuple[str, Dataset]:
         """A split as it was read, under its usual name (`validation` for `dev`)."""
-        usual = usual_name(name)
+        if name in self.other_splits:
+            pairs, self.notes[name] = self.other_splits[name]()
+            if len(pairs) == 0:
+                raise UserError(f"The {name} split of {self.name} holds no sentence pairs.")
+            return name, pairs
+        usual = self.aliases.get(name) or usual_name(name)
         if usual in self.splits:
             return usual, self.splits[usual]
-        if usual == self.declared_split:
-            return usual, self.splits["train"]
-        raise UserError(f"{self.name} has no {name} split. It has: {', '.join(self.splits)}.")
+        if self.declared_split == ("test" if is_devtest(name) else usual):
+            return self.declared_split, self.splits["train"]
+        raise UserError(f"{self.name} has no {name} split. It has: {', '.join(self.split_names)}.")
 
     def training_splits(self) -> tuple[Dataset, Dataset]:
         """The training and validation pairs. Without a validation split, one is held out."""
         _, train = self.split("train")
         if "validation" in self.splits:
             return train, self.splits["validation"]
-        held_out = cache(lambda: _choose_hold_out(train, self.name))
-
-        def part(held: bool) -> Dataset:
-            key = (train._fingerprint, HOLD_OUT_SHARE, HOLD_OUT_LIMIT, held)
-            return cached(key, lambda _: compress(scan(train), held_out() == held), self.name)[0]
-
-        return part(False), part(True)
+        return self._hold_out
 
     def evaluation_split(self, name: str | None = None) -> tuple[str, Dataset]:
         """The pairs to score, and their split's name. The default is `test`, or else `validation`."""
         if name is None:
             name = "test" if "test" in self.splits else self.declared_split or "validation"
-        if usual_name(name) == "validation" != self.declared_split and "train" in self.splits:
+        wants_validation = usual_name(name) == "validation" and name not in self.other_splits
+        has_validation = "validation" in self.splits or self.declared_split == "validation"
+        if wants_validation and not has_validation and "train" in self.splits:
             return "validation", self.training_splits()[1]
         return self.split(name)
 
+    @cached_property
+    def _hold_out(self) -> tuple[Dataset, Dataset]:
+        return hold_out(self.splits["train"], self.name)
+
 
 def load_corpus(
-    data: str,
+    data: Data,
     source: str | None = None,
     target: str | None = None,
     *,
@@ -87,107 +109,87 @@ def load_corpus(
     target_column: str | None = None,
     encoding: str = "utf-8",
 ) -> Corpus:
-    """Read `sample`, a folder of splits, one file, the prefix of two aligned files, or a Hub dataset."""
-    hub_id = declared = None
-    if data == "sample":
+    """Read one corpus, or a list of them as one, whose validation and test pairs are the first's.
+
+    A corpus is `sample`, a folder of splits, one file, the prefix of two aligned files, a Hub id, a
+    `Dataset` or `DatasetDict`, or a list of (source, target) pairs.
+    """
+    items = corpora_in(data)
+    if all(map(is_sample, items)):
         source = source or ("de" if base_language(target) == "en" else "en")
         target = target or ("en" if base_language(source) == "de" else "de")
-        readers = _sample_readers(source, target)
-    elif not source or not target:
-        raise UserError(f"Name the languages of {data} with --source and --target, such as en and de.")
-    else:
-        columns, path = Columns(source, target, source_column, target_column), Path(data).expanduser()
-        with reading(data):
-            found = find_files(path, source, target)
-        if found is None:
-            hub_id, readers = data, _hub_readers(data, config, columns)
-        elif config is not None:
-            raise UserError(f"--data-config is for Hub datasets, but {data} is on this machine.")
-        else:
-            readers = {split: _file_reader(parts, columns, encoding) for split, parts in found.items()}
-            if not path.is_dir() and split_in(path.name) != "train":
-                declared = split_in(path.name)
-    corpus = Corpus(data, source, target, {}, hub_id, declared_split=declared)
-    for split, (key, read) in readers.items():
-        pairs, notes = cached(key, read, data)
+    if not source or not target:
+        name = data if isinstance(data, str) else "the data"
+        raise UserError(f"Name the languages of {name} with --source and --target, such as en and de.")
+    columns = Columns(source, target, source_column, target_column)
+    try:
+        sources = [open_source(item, columns, config, encoding) for item in items]
+    except NotFound as error:
+        if isinstance(data, list | tuple):
+            raise UserError(f"{error} Sentences go in a list of (source, target) pairs.") from None
+        raise
+    if config is not None and not any(found.hub_id or found.name == "sample" for found in sources):
+        raise UserError(f"--data-config is for Hub datasets, but {sources[0].name} is on this machine.")
+    first, *added = (_read(found, columns) for found in sources)
+    return _join(first, added) if added else first
+
+
+def _read(found: Source, columns: Columns) -> Corpus:
+    """Read the train, validation and test splits."""
+    corpus = Corpus(found.name, columns.source, columns.target, {}, found.hub_id)
+    corpus.declared_split, corpus.remarks = found.declared_split, list(found.remarks)
+    corpus.other_splits = {name: x for name, x in found.readers.items() if name not in found.roles.values()}
+    for split, name in found.roles.items():
+        pairs, notes = found.readers[name]()
         if len(pairs):  # an empty split is a missing one
-            corpus.splits[split], corpus.notes[split] = pairs, notes
-    if not corpus.splits:
-        raise UserError(f"{data} holds no sentence pairs.")
+            corpus.splits[split], corpus.notes[split], corpus.aliases[name] = pairs, notes, split
+    if not corpus.split_names:
+        raise UserError(f"{found.name} holds no sentence pairs.")
     return corpus
 
 
-def is_empty(source: str, target: str) -> bool:
-    return not (source.strip() and target.strip())
+def _join(first: Corpus, added: list[Corpus]) -> Corpus:
+    """The first corpus, with the others' training pairs after its own."""
+    name = " + ".join(corpus.name for corpus in [first, *added])
+    splits, remarks = dict(first.splits), list(first.remarks)
+    if "validation" not in splits:
+        splits["train"], splits["validation"] = first.training_splits()
+        remarks.append(f"{len(splits['validation']):,} pairs of {first.name} are held out for validation.")
+    own = [splits.pop("train")] if "train" in splits else []
+    more = [corpus.split("train")[1] for corpus in added]
+    train, left_out = extend(own, more, [*splits.values(), *_other_scored_splits(first)], name)
 
-
-def sentence_hash(sentence: str) -> int:
-    """Equal for sentences that differ only in spacing or letter case."""
-    return xxhash.xxh3_64_intdigest("".join(sentence.lower().split()).encode())
-
-
-def _choose_hold_out(train: Dataset, name: str) -> np.ndarray:
-    """Mark the pairs whose sources hash lowest: a fixed draw that keeps a sentence's repeats together."""
-    rows = np.fromiter(((sentence_hash(s), is_empty(s, t)) for s, t in scan(train)), "u8,?", len(train))
-    hashes, empty = rows["f0"], rows["f1"]
-    sentences, counts = np.unique(hashes[~empty], return_counts=True)
-    size = min(max(int(HOLD_OUT_SHARE * counts.sum()), 1), HOLD_OUT_LIMIT)
-    if len(sentences) > 1:
-        # One much-repeated sentence must not become the whole validation set.
-        fit = (counts <= max(size // 10, np.median(counts))) & ~np.isin(sentences, hashes[empty])
-        if fit.any():
-            last = np.searchsorted(np.cumsum(counts[fit]), size)
-            return np.isin(hashes, sentences[fit][: last + 1])
-    raise UserError(
-        f"{name} has too few different sentences with a translation to hold out a validation set."
+    parts = [Part(first.name, first.hub_id, sum(map(len, own)))]
+    train_notes = dict(first.notes.get("train", {}))
+    for corpus, pairs, count in zip(added, more, left_out, strict=True):
+        parts.append(Part(corpus.name, corpus.hub_id, len(pairs) - count, count))
+        train_notes |= {f"{corpus.name}, {what}": n for what, n in corpus.notes["train"].items()}
+        remarks += corpus.remarks
+        if unused := [split for split in corpus.splits if split != "train"]:
+            remarks.append(f"Only the train split of {corpus.name} is used, not {' or '.join(unused)}.")
+        if count:
+            remarks.append(
+                f"Left out {count:,} pairs of {corpus.name} that hold a validation or test sentence "
+                f"of {first.name}."
+            )
+    return Corpus(
+        name,
+        first.source,
+        first.target,
+        {"train": train} | {split: splits[split] for split in ("validation", "test") if split in splits},
+        first.hub_id,
+        notes=first.notes | {"train": train_notes},
+        remarks=remarks,
+        aliases=first.aliases,
+        other_splits=first.other_splits,
+        joined=parts,
     )
 
 
-def _sample_readers(source: str, target: str) -> Readers:
-    direction = {("en", "de"): 1, ("de", "en"): -1}.get((base_language(source), base_language(target)))
-    if direction is None:
-        raise UserError(f"The sample corpus is English and German (en, de), not {source} and {target}.")
-
-    def reader(pairs: list[Any]) -> tuple[object, Reader]:
-        return pairs, lambda _: pairs
-
-    return {split: reader([pair[::direction] for pair in pairs]) for split, pairs in sample_splits().items()}
-
-
-def _file_reader(parts: list[Files], columns: Columns, encoding: str) -> tuple[object, Reader]:
-    def read(notes: Counter[str]) -> Iterator[tuple[str, str]]:
-        for files in parts:
-            yield from read_files(files, columns, encoding, notes)
-
-    def content(path: Path) -> tuple[list[str], str]:
-        hasher: Callable[[], Any] = xxhash.xxh3_128
-        with reading(path), path.open("rb") as file:
-            return path.suffixes[-2:], hashlib.file_digest(file, hasher).hexdigest()
-
-    return ([[content(path) for path in files] for files in parts], columns, encoding), read
-
-
-def _hub_readers(data: str, config: str | None, columns: Columns) -> Readers:
-    missing = f"{data} is not a file, a folder or the prefix of two files"
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", data) or suffix(Path(data)) in SUFFIXES:
-        raise UserError(f"{missing}, and not `sample` or a Hub id (owner/name).")
-    try:
-        dataset = load_dataset(data, config)
-    except Exception as error:  # the Hub client and each file loader have error types of their own
-        cause = " ".join(str(error).partition("Example of usage")[0].split())
-        if "config" in cause.lower():
-            raise UserError(f"{data} needs the right --data-config. {cause}") from error
-        raise UserError(f"{missing}, and loading it from the Hub failed: {cause}") from error
-
-    def read(pairs: Dataset, _: Counter[str]) -> Iterator[tuple[str, str]]:
-        return read_arrow(pairs.with_format("arrow").iter(BATCH), columns, data)
-
-    readers: Readers = {}
-    for split in SPLITS:
-        names = [split] if split in dataset else [name for name in dataset if split_in(name) == split]
-        if len(names) == 1:
-            pairs = dataset[names[0]]
-            readers[split] = (data, pairs._fingerprint, columns), partial(read, pairs)
-    if not readers:
-        raise UserError(f"{data} has no train, validation or test split. It has: {', '.join(dataset)}.")
-    return readers
+def _other_scored_splits(corpus: Corpus) -> list[Dataset]:
+    """Further validation and test sets, such as `devtest` beside `test`."""
+    splits = []
+    for name in filter(declared_split, corpus.other_splits):
+        with suppress(UserError):  # one that cannot be read cannot be scored either
+            splits.append(corpus.split(name)[1])
+    return splits

@@ -6,24 +6,11 @@ from pathlib import Path
 from ..errors import UserError
 from .formats import SUFFIXES, suffix
 from .languages import matching
+from .splits import SPLITS, split_in
 
 Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
 
-SPLITS = {"train": "train(ing)?", "validation": "val|valid|validation|dev", "test": "test|tst"}
 SHARD = re.compile(r"-\d+-of-\d+")
-
-
-def split_in(name: str) -> str | None:
-    """The split that a name declares: `validation` for `dev` or `corpus.val.tsv`."""
-    for split, words in SPLITS.items():
-        if re.search(rf"(?<![a-z])(news)?({words})(?![a-z])", name.lower()):
-            return split
-    return None
-
-
-def usual_name(split: str) -> str:
-    """`validation` for `dev`. A name that only resembles one, such as `test2018`, is another split."""
-    return next((usual for usual, words in SPLITS.items() if re.fullmatch(words, split.lower())), split)
 
 
 def find_files(path: Path, source: str, target: str) -> dict[str, list[Files]] | None:

@@ -8,11 +8,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from lxml import etree
 
 from ..errors import UserError
+from .arrow import read_parquet
 from .columns import Columns
 from .lines import MAX_LINE, open_file, read_lines, reading
 from .tables import read_table
@@ -35,7 +34,7 @@ def read_files(files: Sequence[Path], columns: Columns, encoding: str, notes: Co
     if len(files) == 2:
         return read_aligned(path, files[1], encoding)
     if kind == ".parquet":
-        return _read_parquet(path, columns)
+        return read_parquet(path, columns)
     if kind == ".tmx":
         return _read_records(_tmx_units(path, encoding, notes), columns, path, notes, keep_partial=False)
     if kind in (".jsonl", ".ndjson", ".json"):
@@ -56,31 +55,6 @@ def read_aligned(first: str | Path, second: str | Path, encoding: str) -> Pairs:
             unpaired = True
     if unpaired:
         raise UserError(f"{first} has {firsts:,} lines but {second} has {seconds:,}: they are not aligned.")
-
-
-def read_arrow(tables: Iterable[pa.Table], columns: Columns, where: object) -> Pairs:
-    """Read Arrow tables whose languages are columns, or fields of a column such as `translation`."""
-    for table in tables:
-        table = table.flatten()
-        source, target = columns.find([name.rpartition(".")[2] for name in table.column_names], where)
-        if source is None or target is None:
-            source, target = columns.find(table.column_names, where)
-        if source is None or target is None:
-            raise columns.error(table.column_names, where)
-        try:
-            sides = [table[i].cast(pa.string()).fill_null("").to_pylist() for i in (source, target)]
-        except pa.ArrowException as error:
-            raise UserError(f"{where}: the chosen columns do not hold text ({error}).") from None
-        yield from zip(*sides, strict=True)
-
-
-def _read_parquet(path: Path, columns: Columns) -> Pairs:
-    try:
-        with reading(path), open_file(path, "rb") as file:
-            batches = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(10_000)
-            yield from read_arrow(map(pa.table, batches), columns, path)
-    except pa.ArrowException as error:
-        raise UserError(f"{path} is not a readable Parquet file: {error}") from None
 
 
 def _read_records(

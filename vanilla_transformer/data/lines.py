@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import IO, Any
 from ..errors import UserError
 
 MAX_LINE = 1_000_000  # characters: the size of a long novel
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_lines(path: str | Path | None, encoding: str = "utf-8", *, keep_ends: bool = False) -> Iterator[str]:
@@ -41,6 +43,11 @@ def read_lines(path: str | Path | None, encoding: str = "utf-8", *, keep_ends: b
                     yield raw if keep_ends else line
     except UnicodeError:
         raise UserError(wrong_encoding) from None
+
+
+def is_unicode(text: str) -> bool:
+    """False if it has a lone surrogate: half a character, or a byte of a path that is not UTF-8."""
+    return text.isascii() or not SURROGATE.search(text)
 
 
 def open_file(path: str | Path, mode: str, **options: Any) -> IO[Any]:

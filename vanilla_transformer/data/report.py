@@ -11,7 +11,8 @@ from datasets import Dataset
 
 from ..errors import UserError
 from .cache import scan
-from .corpus import Corpus, is_empty, sentence_hash
+from .corpus import Corpus
+from .holdout import is_empty, sentence_hash
 from .tokens import learn_vocabulary, tokenise
 
 EXAMPLES = 3
@@ -19,14 +20,19 @@ EXAMPLES = 3
 
 def describe(corpus: Corpus, split: str | None = None, max_length: int = 256) -> str:
     """Counts, lengths, skipped pairs, examples and overlap, for one split or for all."""
-    shown = dict([corpus.split(split)]) if split else corpus.splits
-    lines = [f"{corpus.name}: {corpus.source} to {corpus.target}"]
+    if split is None and corpus.splits:
+        shown = corpus.splits
+    else:
+        name, pairs = corpus.split(split or corpus.split_names[0])
+        shown = {name: pairs}
+    lines = [f"{corpus.name}: {corpus.source} to {corpus.target}", *corpus.remarks]
+    lines += [f"{part.name} gives {part.pairs:,} training pairs." for part in corpus.joined]
     try:
         train, validation = corpus.training_splits()
         if "validation" not in corpus.splits:
             lines.append(f"No validation split: training holds out {len(validation):,} pairs.")
     except UserError as error:
-        train = next(iter(corpus.splits.values()))
+        train = next(iter((corpus.splits or shown).values()))
         lines.append(f"Not for training: {error}")
     tokenizer = learn_vocabulary(train)
     lines.append(f"Tokens are counted with a BPE vocabulary of {len(tokenizer):,}, learnt from this corpus.")
@@ -38,18 +44,18 @@ def describe(corpus: Corpus, split: str | None = None, max_length: int = 256) ->
         lines.append(f"  over {max_length:,} tokens: {tokens.skipped['too_long']:,}")
         lengths = tokens.lengths[tokens.lengths.min(axis=1) > 1]  # an empty side has only the end token
         if len(lengths):
-            lines.append(f"  {corpus.source} tokens: {_spread(lengths[:, 0])}")
-            lines.append(f"  {corpus.target} tokens: {_spread(lengths[:, 1])}")
+            lines.append(f"  {corpus.source} tokens: {_spread(lengths[:, 0], tokens.counted)}")
+            lines.append(f"  {corpus.target} tokens: {_spread(lengths[:, 1], tokens.counted)}")
         for source, target in islice(_non_empty(pairs), EXAMPLES):
             lines += ["", f"  {corpus.source}> {_short(source)}", f"  {corpus.target}> {_short(target)}"]
-    lines += ["", *_overlaps(corpus, set(shown))]
+    lines += ["", *_overlaps(corpus.splits | shown, set(shown))]
     lines.append("Training skips the empty and the over-long pairs. Evaluation skips nothing.")
     return "\n".join(lines)
 
 
 def jsonl(corpus: Corpus, split: str | None = None) -> Iterator[str]:
     """Every non-empty pair of a split, as JSON. The default is `train`, or else the first split there is."""
-    _, pairs = corpus.split(split or next(iter(corpus.splits)))
+    _, pairs = corpus.split(split or corpus.split_names[0])
     for source, target in _non_empty(pairs):
         line = json.dumps({"source": source, "target": target}, ensure_ascii=False)
         # JSON allows these three unescaped, but some readers would end the line there.
@@ -66,9 +72,9 @@ def _empty(pairs: Dataset) -> str:
     return f"{sides.total():,} ({reasons})" if sides else "0"
 
 
-def _overlaps(corpus: Corpus, shown: set[str]) -> Iterator[str]:
-    hashes = cache(lambda split: _source_hashes(corpus.splits[split]))
-    for first, second in combinations(corpus.splits, 2):
+def _overlaps(splits: dict[str, Dataset], shown: set[str]) -> Iterator[str]:
+    hashes = cache(lambda split: _source_hashes(splits[split]))
+    for first, second in combinations(splits, 2):
         if shown & {first, second}:
             shared = np.isin(hashes(second), hashes(first)).sum()
             yield f"Overlap, {second} pairs whose source is also in {first}: {shared:,}"
@@ -78,9 +84,10 @@ def _short(text: str) -> str:
     return f"{text[:100]!r}{'...' if len(text) > 100 else ''}"
 
 
-def _spread(lengths: np.ndarray) -> str:
-    median, high, longest = np.percentile(lengths, [50, 99, 100], method="higher")
-    return f"median {median:,}, 99% within {high:,}, longest {longest:,}"
+def _spread(lengths: np.ndarray, counted: int) -> str:
+    percentiles = np.percentile(lengths, [50, 99, 100], method="higher")
+    median, high, longest = (f"over {counted:,}" if n > counted else f"{n:,}" for n in percentiles)
+    return f"median {median}, 99% within {high}, longest {longest}"
 
 
 def _non_empty(pairs: Dataset) -> Iterator[tuple[str, str]]:

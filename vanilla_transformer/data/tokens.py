@@ -1,6 +1,10 @@
 """A corpus as token ids: learnt and tokenised once, cached, and memory-mapped."""
 
-from itertools import islice
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate, islice
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -10,41 +14,51 @@ from tokenizers import Tokenizer
 
 from ..errors import UserError
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .cache import BATCH, scan, write_once
+from .cache import chunks, in_cache, scan, write_once
 
-VERSION = 1  # raise it when the same text and settings would give other tokens
+VERSION = 2  # raise it when the same text and settings would give other tokens
 VOCABULARY_PAIRS = 500_000  # a larger corpus is sampled evenly, to bound time and memory
+VOCABULARY_CHARACTERS = 250_000_000  # and so is one with more text than this
+LONG_TEXT = 10_000  # characters
+LONG_WORD = 1_000  # letters or digits in a row. Learning takes time in the square of a word's length.
+COUNTED_TOKENS = 4_096  # a length up to this, or up to `max_length`, is always exact
 
 Pair = tuple[np.ndarray, np.ndarray]
 
 
 class TokenPairs:
-    """The ids of each pair, ending in the end token, and which pairs are fit to train on."""
+    """The ids of each pair, ending in the end token, and which pairs are fit to train on.
 
-    def __init__(self, dataset: Dataset, max_length: int) -> None:
-        # For each side and each chunk of BATCH pairs: where its rows start, and its ids. Nothing is copied.
-        self._sides = [
-            [(chunk.offsets.to_numpy(), chunk.values.to_numpy()) for chunk in column.chunks]
-            for column in dataset.data.columns
+    A text of far more than `counted` tokens may have no ids. Its length is then given as `counted + 1`.
+    """
+
+    def __init__(self, batches: list[pa.RecordBatch], max_length: int) -> None:
+        self.counted = max(max_length, COUNTED_TOKENS)
+        self._first_rows = [0, *accumulate(map(len, batches))]
+        # For each batch and each side: where its rows start, and its ids. Nothing is copied.
+        self._batches = [
+            [(side.offsets.to_numpy(), side.values.to_numpy()) for side in batch.columns] for batch in batches
         ]
-        lengths = [np.concatenate([np.diff(starts) for starts, _ in side]) for side in self._sides]
-        self.lengths = np.stack(lengths, axis=1)  # [pairs, 2]
+        self.lengths = np.zeros((self._first_rows[-1], 2), dtype=np.int32)  # [pairs, 2]
+        for first, batch in zip(self._first_rows, batches, strict=False):
+            for index, side in enumerate(batch.columns):
+                lengths = side.value_lengths().fill_null(self.counted + 1)
+                self.lengths[first : first + len(batch), index] = lengths.to_numpy()
         empty = self.lengths.min(axis=1) <= 1
         too_long = (self.lengths.max(axis=1) > max_length) & ~empty
         self.usable = np.flatnonzero(~empty & ~too_long)
         self.skipped = {"empty": int(empty.sum()), "too_long": int(too_long.sum())}
 
     def __getitem__(self, index: int) -> Pair:
-        chunk, row = divmod(index, BATCH)
-        source, target = (
-            ids[starts[row] : starts[row + 1]] for starts, ids in (side[chunk] for side in self._sides)
-        )
+        batch = bisect_right(self._first_rows, index) - 1
+        row = index - self._first_rows[batch]
+        source, target = (ids[starts[row] : starts[row + 1]] for starts, ids in self._batches[batch])
         return source, target
 
     def target_counts(self, vocab_size: int) -> np.ndarray:
         """How often each token occurs in the targets, those of skipped pairs included."""
         counts = np.zeros(vocab_size, dtype=np.int64)
-        for _, ids in self._sides[1]:
+        for _, (_, ids) in self._batches:
             counts += np.bincount(ids, minlength=vocab_size)
         return counts
 
@@ -58,37 +72,77 @@ def learn_vocabulary(
     pairs: Dataset, kind: str = "bpe", size: int | None = None
 ) -> VanillaTransformerTokenizer:
     """One vocabulary from both languages."""
+    pairs = in_cache(pairs)
     vocab_size = size or default_vocab_size(len(pairs))
 
     def write(path: Path) -> None:
-        sample = islice(scan(pairs), 0, None, -(-len(pairs) // VOCABULARY_PAIRS))
+        sample = _vocabulary_sample(pairs)
         try:
             learnt = VanillaTransformerTokenizer(kind).train_new_from_iterator(sample, vocab_size)
         except ValueError as error:
             raise UserError(str(error)) from None
         path.write_text(learnt.backend_tokenizer.to_str(), encoding="utf-8")
 
-    path = write_once((VERSION, pairs._fingerprint, kind, vocab_size), "tokenizer.json", write)
+    path, _ = write_once((VERSION, pairs._fingerprint, kind, vocab_size), "tokenizer.json", write)
     return VanillaTransformerTokenizer(kind, tokenizer_object=Tokenizer.from_file(str(path)))
 
 
 def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length: int = 256) -> TokenPairs:
     """Tokenise both sides, on every core."""
+    pairs = in_cache(pairs)
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()  # a tokenizer that Trainer saved remembers the last padding and truncation used
     backend.no_truncation()
     backend.encode_special_tokens = True
     ids = pa.list_(pa.uint16() if len(tokenizer) <= 2**16 else pa.int32())
     schema = pa.schema({"source": ids, "target": ids})
+    limit = max(max_length, COUNTED_TOKENS)
 
     def write(path: Path) -> None:
-        texts = scan(pairs)
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
-            while batch := list(islice(texts, BATCH)):
-                sides = [
-                    [e.ids for e in backend.encode_batch_fast(side)] for side in zip(*batch, strict=True)
-                ]
-                writer.write_table(pa.table(sides, schema=schema))
+            for sides in chunks(scan(pairs)):
+                writer.write_table(pa.table([_encode(side, backend, limit) for side in sides], schema=schema))
 
-    path = write_once((VERSION, pairs._fingerprint, backend.to_str()), "tokens.arrow", write)
-    return TokenPairs(Dataset.from_file(str(path)), max_length)
+    path, _ = write_once((VERSION, pairs._fingerprint, backend.to_str(), limit), "tokens.arrow", write)
+    return TokenPairs(list(pa.ipc.open_stream(pa.memory_map(str(path)))), max_length)
+
+
+def _vocabulary_sample(pairs: Dataset) -> Iterator[tuple[str, str]]:
+    """An even sample of the pairs, without the outsize ones."""
+    step = max(ceil(len(pairs) / VOCABULARY_PAIRS), 1)
+
+    def ordinary() -> Iterator[tuple[str, str]]:
+        sample = islice(scan(pairs), 0, None, step)
+        return (pair for pair in sample if not any(map(_is_outsize, pair)))
+
+    characters = sum(len(source) + len(target) for source, target in ordinary())
+    if characters:
+        yield from islice(ordinary(), 0, None, ceil(characters / VOCABULARY_CHARACTERS))
+    else:  # a corpus of whole documents: their openings will do
+        for source, target in islice(scan(pairs), 1_000):
+            yield source[:LONG_WORD], target[:LONG_WORD]
+
+
+def _is_outsize(text: str) -> bool:
+    if len(text) <= LONG_WORD:
+        return False
+    # Not \w, which leaves out the vowel signs of Thai and the Indian scripts.
+    words = re.finditer(r"[^\s!-/:-@\u3001\u3002\uff0c]+", text)
+    return len(text) > LONG_TEXT or any(len(word[0]) > LONG_WORD for word in words)
+
+
+def _encode(texts: list[str], backend: Tokenizer, limit: int) -> list[list[int] | None]:
+    """The ids of each text, or None for one that is far too long."""
+    skipped = [len(text) > LONG_TEXT and _surely_over(limit, text, backend) for text in texts]
+    encodings = backend.encode_batch_fast(["" if skip else x for x, skip in zip(texts, skipped, strict=True)])
+    return [None if skip else encoding.ids for encoding, skip in zip(encodings, skipped, strict=True)]
+
+
+def _surely_over(limit: int, text: str, backend: Tokenizer) -> bool:
+    """Whether a text has more than `limit` tokens, found from no more of it than that takes."""
+    enough = limit + limit // 4  # a margin, because cutting a text up adds a few tokens
+    if len(text.split(maxsplit=enough)) > enough:
+        return True
+    pieces = (text[start : start + 2_000] for start in range(0, len(text), 2_000))
+    counts = (len(backend.encode_batch_fast([piece])[0]) for piece in pieces)
+    return any(total > enough for total in accumulate(counts))

@@ -1,0 +1,180 @@
+"""Where a corpus comes from: the sample, files, the Hub or memory. Each offers its splits, yet unread."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+from datasets import Dataset, DatasetDict, load_dataset
+
+from ..errors import UserError
+from .arrow import read_dataset
+from .cache import cached, cached_by_text, file_hash
+from .columns import Columns
+from .files import Files, find_files
+from .formats import SUFFIXES, read_files, suffix
+from .languages import base_language
+from .lines import is_unicode, reading
+from .sample import sample_splits
+from .splits import SPLITS, choose_split, declared_split
+
+OneCorpus: TypeAlias = str | os.PathLike[str] | Dataset | DatasetDict | Sequence[Sequence[str]]
+Data: TypeAlias = OneCorpus | Sequence[OneCorpus]
+Split = tuple[Dataset, dict[str, int]]  # its pairs, and counts of what else its files held
+
+KINDS = "a path, a Hub id, a Dataset or DatasetDict, a list of (source, target) pairs, or a list of these"
+
+
+class NotFound(UserError):
+    """Nothing has the name that was given."""
+
+
+@dataclass
+class Source:
+    name: str
+    readers: dict[str, Callable[[], Split]]  # every split, by its own name
+    roles: dict[str, str]  # the own names of those that serve as train, validation and test
+    hub_id: str | None = None
+    declared_split: str | None = None
+    remarks: list[str] = field(default_factory=list)
+
+
+def corpora_in(data: Data) -> list[OneCorpus]:
+    """Each corpus of `data`. A list of strings names corpora, and a list of pairs of strings is one."""
+    if not isinstance(data, list | tuple):
+        return [data]
+    if not data:
+        raise UserError(f"The data is an empty list. Give {KINDS}.")
+    if all(map(_is_corpus, data)):
+        return list(data)
+    if any(isinstance(item, list | tuple) and not _is_corpus(item) for item in data):
+        return [data]
+    raise _unknown_kind(next(item for item in data if not _is_corpus(item)), "The data's list holds")
+
+
+def is_sample(data: object) -> bool:
+    return isinstance(data, str) and data == "sample"
+
+
+def open_source(data: OneCorpus, columns: Columns, config: str | None, encoding: str) -> Source:
+    if is_sample(data):
+        return _sample(columns.source, columns.target)
+    if isinstance(data, str | os.PathLike):
+        return _named(data, columns, config, encoding)
+    if isinstance(data, DatasetDict):
+        return _datasets(data, f"DatasetDict of {sum(map(len, data.values())):,} rows", columns)
+    if isinstance(data, Dataset):
+        return _datasets({"train": data}, f"Dataset of {len(data):,} rows", columns)
+    if isinstance(data, list | tuple):
+        name = f"list of {len(data):,} pairs"
+        return _in_memory(name, {"train": partial(_checked_pairs, data)})
+    raise _unknown_kind(data, "The data is")
+
+
+def _is_corpus(item: object) -> bool:
+    if isinstance(item, list | tuple):
+        return any(isinstance(pair, list | tuple) for pair in item[:1])
+    return isinstance(item, str | os.PathLike | Dataset | DatasetDict)
+
+
+def _unknown_kind(item: object, subject: str) -> UserError:
+    return UserError(f"{subject} an object of type {type(item).__name__}. Give {KINDS}.")
+
+
+def _checked_pairs(pairs: Sequence[object]) -> Iterator[tuple[str, str]]:
+    for number, pair in enumerate(pairs, 1):
+        match pair:
+            case (str(source), str(target)):
+                yield source, target
+            case _:
+                raise UserError(
+                    f"Item {number:,} of the list is not a (source, target) pair of strings: {pair!r:.80}"
+                )
+
+
+def _roles(names: Sequence[str]) -> dict[str, str]:
+    return {split: name for split in SPLITS if (name := choose_split(split, names))}
+
+
+def _in_memory(name: str, splits: dict[str, Callable[[], Iterator[tuple[str, str]]]]) -> Source:
+    def read(split: str) -> Split:
+        return cached_by_text(splits[split](), name), {}
+
+    return Source(name, {split: partial(read, split) for split in splits}, _roles(list(splits)))
+
+
+def _datasets(splits: dict[str, Dataset], name: str, columns: Columns) -> Source:
+    for pairs in splits.values():
+        if not isinstance(pairs, Dataset):
+            raise _unknown_kind(pairs, "The DatasetDict holds")
+    readers = {str(split): partial(read_dataset, pairs, columns, name) for split, pairs in splits.items()}
+    return _in_memory(name, dict(readers))
+
+
+def _sample(source: str, target: str) -> Source:
+    languages = base_language(source), base_language(target)
+    if set(languages) != {"en", "de"}:
+        raise UserError(f"The sample corpus is English and German (en, de), not {source} and {target}.")
+    splits = sample_splits()
+    if languages == ("de", "en"):
+        splits = {split: [(de, en) for en, de in pairs] for split, pairs in splits.items()}
+
+    def read(split: str) -> Split:
+        return cached(splits[split], lambda _: splits[split], "sample")
+
+    return Source("sample", {split: partial(read, split) for split in splits}, _roles(list(splits)))
+
+
+def _named(data: str | os.PathLike[str], columns: Columns, config: str | None, encoding: str) -> Source:
+    """Files, or else a Hub dataset. A `Path` is always on this machine."""
+    name = os.fspath(data)
+    if not is_unicode(name):
+        raise UserError(f"The path {name!a} is not UTF-8. Rename it.")
+    if name == "sample":
+        name = "./sample"
+    path = Path(os.path.expanduser(name))
+    with reading(name):
+        found = find_files(path, columns.source, columns.target)
+    if found is not None:
+        readers = {split: partial(_read_files, x, columns, encoding, name) for split, x in found.items()}
+        declared = None if path.is_dir() else declared_split(path.name)
+        return Source(name, dict(readers), _roles(list(found)), declared_split=declared)
+    missing = f"{name:.200} is not a file, a folder or the prefix of two files"
+    if not isinstance(data, str):
+        raise NotFound(f"{missing}.")
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or suffix(path) in SUFFIXES:
+        raise NotFound(f"{missing}, and not `sample` or a Hub id (owner/name).")
+    return _hub(name, config, columns, missing)
+
+
+def _read_files(parts: list[Files], columns: Columns, encoding: str, name: str) -> Split:
+    def read(notes: Counter[str]) -> Iterator[tuple[str, str]]:
+        for files in parts:
+            yield from read_files(files, columns, encoding, notes)
+
+    def content(path: Path) -> tuple[list[str], str]:
+        with reading(path):
+            return path.suffixes[-2:], file_hash(path)
+
+    contents = [[content(path) for path in files] for files in parts]
+    return cached((contents, columns, encoding), read, name)
+
+
+def _hub(name: str, config: str | None, columns: Columns, missing: str) -> Source:
+    try:
+        splits = {str(split): pairs for split, pairs in load_dataset(name, config).items()}
+    except Exception as error:  # the Hub client and each file loader have error types of their own
+        cause = " ".join(str(error).partition("Example of usage")[0].split())
+        if "config" in cause.lower():
+            raise UserError(f"{name} needs the right --data-config. {cause}") from error
+        raise UserError(f"{missing}, and loading it from the Hub failed: {cause}") from error
+
+    def read(split: str) -> Split:
+        pairs = splits[split]
+        return cached((name, pairs._fingerprint, columns), lambda _: read_dataset(pairs, columns, name), name)
+
+    return Source(name, {split: partial(read, split) for split in splits}, _roles(list(splits)), hub_id=name)
