@@ -6,7 +6,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import TokenizersBackend
 
 KINDS = ("bpe", "byte-bpe", "word")
@@ -68,6 +78,21 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         settings = {"model_max_length": self.model_max_length, "extra_special_tokens": extra}
         return type(self)(self.kind, tokenizer_object=backend, **settings)
 
+    def _add_tokens(self, new_tokens: list[str | AddedToken], special_tokens: bool = False) -> int:
+        """An added token is found wherever it stands, and the spaces around it are kept."""
+        backend = self.backend_tokenizer
+        known = {token.content for token in backend.get_added_tokens_decoder().values()}
+        if all(str(token) in known for token in new_tokens):  # loading adds the saved ones again
+            return super()._add_tokens(new_tokens, special_tokens)
+        _move_first_space(backend, self.kind)
+        tokens = [_found_after_normalising(token, backend, special_tokens) for token in new_tokens]
+        added = super()._add_tokens(tokens, special_tokens)
+        if self.kind == "word":  # the space before an added token is a token of its own
+            vocabulary = backend.get_vocab()
+            vocabulary.setdefault(" ", len(vocabulary))
+            backend.model = models.WordLevel(vocabulary, unk_token="<unk>")
+        return added
+
     def _decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> str:
         if isinstance(token_ids, list):  # Trainer pads labels and predictions with -100
             token_ids = [token for token in token_ids if token != -100]
@@ -91,6 +116,28 @@ def _pipeline(kind: str) -> Tokenizer:
     end = ("</s>", [*SPECIAL_TOKENS].index("eos_token"))
     tokenizer.post_processor = processors.TemplateProcessing("$A </s>", "$A </s> $B </s>", [end])
     return tokenizer
+
+
+def _move_first_space(tokenizer: Tokenizer, kind: str) -> None:
+    """Let the pre-tokenizer put the space before a text's first word. Ordinary text keeps its ids.
+
+    The normaliser is also run on each added token, which would then be found only after a space.
+    """
+    if str(tokenizer.normalizer) != str(_pipeline(kind).normalizer):  # done already, or the user's own
+        return
+    nfc, one_space = tokenizer.normalizer[0], tokenizer.normalizer[1]
+    tokenizer.normalizer = normalizers.Sequence([nfc, one_space, normalizers.Strip(left=False)])
+    first_space = pre_tokenizers.Metaspace(" ", prepend_scheme="first", split=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first_space, tokenizer.pre_tokenizer])
+
+
+def _found_after_normalising(token: str | AddedToken, tokenizer: Tokenizer, special: bool) -> AddedToken:
+    """A token that is found first cuts the text in two, and the part before it loses its last space."""
+    token = AddedToken(token, special=special) if isinstance(token, str) else token
+    if tokenizer.normalizer is None or tokenizer.normalizer.normalize_str(token.content) != token.content:
+        return token  # such as a line break, which normalising removes
+    options = {name: getattr(token, name) for name in ("single_word", "lstrip", "rstrip", "special")}
+    return AddedToken(token.content, normalized=True, **options)
 
 
 def _learn(

@@ -1,8 +1,10 @@
+import copy
 import random
 import re
 import unicodedata
 
 import pytest
+from tokenizers import AddedToken, Tokenizer
 from transformers import AutoTokenizer
 
 from vanilla_transformer import VanillaTransformerTokenizer
@@ -98,3 +100,37 @@ def test_an_unknown_kind_and_too_small_a_vocabulary_are_refused():
         VanillaTransformerTokenizer("unigram")
     with pytest.raises(ValueError, match="vocab_size must be more than 260"):
         VanillaTransformerTokenizer().train_new_from_iterator(["text"], 200)
+
+
+ADDED = ["<ph>", AddedToken("<num>", normalized=False)]
+
+
+@pytest.mark.parametrize("kind", ["bpe", "byte-bpe", "word"])
+def test_an_added_token_is_one_id_anywhere_and_the_text_is_unchanged(kind, tmp_path):
+    tokenizer = VanillaTransformerTokenizer(kind).train_new_from_iterator(["He has (He) has."], 400)
+    size = len(tokenizer)
+    assert tokenizer.add_tokens(ADDED) == 2
+    tokenizer.save_pretrained(tmp_path)
+    backend = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    for text in ["(<ph>)", "He has <num>.", "<ph>", "<num> has<ph><ph> <num>", " He  <ph> has <num> "]:
+        ids = tokenizer(text).input_ids
+        assert (ids.count(size), ids.count(size + 1)) == (text.count("<ph>"), text.count("<num>"))
+        assert AutoTokenizer.from_pretrained(tmp_path)(text).input_ids == backend.encode(text).ids == ids
+        assert tokenizer.decode(ids, skip_special_tokens=True) == backend.decode(ids) == normalised(text)
+    assert sorted(tokenizer.get_vocab().values()) == list(range(len(tokenizer)))
+
+
+def test_adding_tokens_changes_the_ids_of_no_other_text(subwords):
+    spaces = [chr(code) for code in range(0x3001) if chr(code).isspace()]
+    texts = AWKWARD + random_texts(4, 1000) + [f"{space}a{space}" for space in spaces]
+    grown = copy.deepcopy(subwords)
+    grown.add_tokens(ADDED)
+    assert grown(texts).input_ids == subwords(texts).input_ids
+
+
+def test_a_token_that_the_first_release_added_keeps_its_ids(learnt, tmp_path):
+    old = copy.deepcopy(learnt)
+    old.backend_tokenizer.add_tokens(["zebra"])
+    old.save_pretrained(tmp_path)
+    expected = [*learnt("the").input_ids[:-1], len(learnt), learnt.eos_token_id]
+    assert AutoTokenizer.from_pretrained(tmp_path)("the zebra").input_ids == expected
