@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import datasets
@@ -213,3 +214,121 @@ def test_a_missing_or_wrong_config_is_answered_with_the_choices(hub, config):
 def test_an_unreachable_hub_is_one_message():
     with pytest.raises(UserError, match="owner/name is not a file.*from the Hub failed.*(?i:offline)"):
         load_corpus("owner/name", "en", "de")
+
+
+def aligned(prefix, text):
+    return {f"{prefix}.en": text, f"{prefix}.de": text.upper()}
+
+
+def texts(corpus):
+    return {name: pairs(split) for name, split in corpus.splits.items()}
+
+
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("test.en", "t"),
+        ("test.en.txt", "t"),
+        ("src-test.txt", "t"),
+        ("test.csv", "id,en\n1,t"),
+        ("test.jsonl", '{"en": "t"}'),
+    ],
+)
+def test_a_test_set_with_only_its_source_side_is_mentioned(name, text):
+    write(aligned("d/train", "a") | aligned("d/dev", "v") | {f"d/{name}": text})
+    corpus = load_corpus("d", "en", "de")
+    assert texts(corpus) == {"train": [("a", "A")], "validation": [("v", "V")]}
+    (remark,) = corpus.remarks
+    assert name in remark
+
+
+def test_a_test_set_that_is_not_aligned_is_still_refused():
+    write(aligned("d/train", "a") | {"d/test.en": "a\nb", "d/test.de": "A"})
+    with pytest.raises(UserError, match="not aligned"):
+        load_corpus("d", "en", "de")
+
+
+def test_what_is_not_read_in_a_folder_is_mentioned_and_can_be_named():
+    write({"d/train.csv": "a,A", "d/tm.tsv": "b\tB", "d/app.jsonl": "broken", "d/x.xlsx": "", "d/more/y": ""})
+    corpus = load_corpus("d", "en", "de")
+    assert texts(corpus) == {"train": [("a", "A")]}
+    assert corpus.remarks == [
+        "d also holds app.jsonl, tm.tsv: not read, unless --split names one (app, tm).",
+        "Not read in d: x.xlsx, more/.",
+    ]
+    assert pairs(corpus.evaluation_split("tm")[1]) == [("b", "B")]
+    with pytest.raises(UserError, match="app.jsonl, line 1"):
+        corpus.split("app")
+
+
+def test_devtest_is_the_test_set_unless_there_is_one_and_changes_no_fingerprint():
+    write(aligned("d/train", "a") | aligned("d/dev", "v"))
+    fingerprint = load_corpus("d", "en", "de").fingerprint
+    write(aligned("d/devtest", "x"))
+    corpus = load_corpus("d", "en", "de")
+    assert pairs(corpus.evaluation_split()[1]) == pairs(corpus.split("devtest")[1]) == [("x", "X")]
+    assert (corpus.fingerprint, corpus.remarks) == (fingerprint, [])
+    name, lone = load_corpus("d/devtest", "en", "de").evaluation_split()
+    assert (name, pairs(lone)) == ("test", [("x", "X")])
+
+    write(aligned("d/test", "t"))
+    corpus = load_corpus("d", "en", "de")
+    assert [pairs(corpus.evaluation_split(x)[1]) for x in (None, "devtest")] == [[("t", "T")], [("x", "X")]]
+    assert corpus.fingerprint == fingerprint
+    assert load_corpus(["d", [("x", "leak"), ("b", "B")]], "en", "de").parts[1].left_out == 1
+
+
+def test_a_broken_devtest_does_not_stop_training():
+    write(aligned("d/corpus", "a") | {"d/devtest.en": "x\ny", "d/devtest.de": "X"})
+    corpus = load_corpus("d", "en", "de")
+    assert texts(corpus) == {"train": [("a", "A")]}
+    assert "not aligned" in corpus.remarks[0]
+
+
+def test_split_chooses_among_several_test_sets():
+    write(aligned("d/train", "a") | aligned("d/test2016", "x") | aligned("d/test2017", "y"))
+    corpus = load_corpus("d", "en", "de")
+    assert list(corpus.splits) == ["train"] and "(test2016, test2017)" in corpus.remarks[0]
+    assert pairs(corpus.evaluation_split("test2017")[1]) == [("y", "Y")]
+
+
+def test_a_hub_split_of_any_name_can_be_named(monkeypatch):
+    def rows(text):
+        return datasets.Dataset.from_list([{"id": "0", "translation": {"en": text, "id": text.upper()}}])
+
+    splits = {"train": rows("a"), "devtest": rows("t"), "medical": rows("m")}
+    splits["broken"] = datasets.Dataset.from_dict({"x": [1]})
+    monkeypatch.setattr(sources, "load_dataset", lambda *_: splits)
+    corpus = load_corpus("owner/name", "en", "id")
+    assert texts(corpus) == {"train": [("a", "A")], "test": [("t", "T")]}
+    name, medical = corpus.evaluation_split("medical")
+    assert (name, pairs(medical)) == ("medical", [("m", "M")])
+    assert "medical, broken" in corpus.remarks[0]
+
+
+@pytest.mark.parametrize(
+    "names", [("src-{}.txt", "tgt-{}.txt"), ("{}.src", "{}.trg"), ("{}.source", "{}.target")]
+)
+def test_files_may_be_named_for_their_side(names):
+    for split in ("train", "val"):
+        write({f"d/{names[0].format(split)}": f"{split}\tx", f"d/{names[1].format(split)}": "A"})
+    corpus = load_corpus("d", "en", "de")
+    assert texts(corpus) == {"train": [("train\tx", "A")], "validation": [("val\tx", "A")]}
+    assert corpus.remarks == []
+    assert texts(load_corpus("d/train", "en", "de")) == {"train": [("train\tx", "A")]}
+
+
+def test_sides_that_look_swapped_are_mentioned():
+    assert "may be swapped" in load_corpus([("Run", "Беги")], "ru", "en").remarks[0]
+    assert load_corpus([("Run", "Беги")], "en", "ru").remarks == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such names")
+def test_a_path_that_is_not_utf8_is_refused_and_such_a_file_in_a_folder_is_read():
+    unit = '<tmx><tu><tuv lang="en"><seg>a</seg></tuv><tuv lang="de"><seg>A</seg></tuv></tu></tmx>'
+    write({"d/train-\udce9.tmx": unit, "d/caf\udce9.doc": ""})
+    with pytest.raises(UserError, match=r"udce9.tmx' is not UTF-8"):
+        load_corpus("d/train-\udce9.tmx", "en", "de")
+    corpus = load_corpus("d", "en", "de")
+    assert texts(corpus) == {"train": [("a", "A")]}
+    assert corpus.remarks == ["Not read in d: caf\ufffd.doc."]

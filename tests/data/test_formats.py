@@ -23,12 +23,16 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=4
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("formats")
 
-    def read(files, *, languages=("en", "de"), columns=(), notes=None, encoding="utf-8"):
+    def read(files, *, languages=("en", "de"), columns=(), notes=None, encoding="utf-8", quotes=None):
         for name, content in files.items():
             raw = content.encode() if isinstance(content, str) else content
             (folder / name).write_bytes(gzip.compress(raw) if name.endswith(".gz") else raw)
         notes = Counter() if notes is None else notes
-        return list(read_files([folder / x for x in files], Columns(*languages, *columns), encoding, notes))
+        return list(
+            read_files(
+                [folder / x for x in files], Columns(*languages, *columns, quotes=quotes), encoding, notes
+            )
+        )
 
     return read
 
@@ -96,7 +100,8 @@ def test_any_pairs_that_a_format_can_hold_are_read_back_unchanged(read, write, d
     awkward = st.sampled_from([c for c in "\"',;|\t\r\n \\<&\u2028\x85" if c not in CANNOT_HOLD[write]])
     text = st.text(awkward | st.characters(codec="utf-8", exclude_characters=CANNOT_HOLD[write]), max_size=8)
     pairs = data.draw(st.lists(st.tuples(text, text).filter(lambda p: "".join(p).strip()), min_size=1))
-    assert read({name + suffix: content for name, content in write(pairs).items()}) == pairs
+    files = {name + suffix: content for name, content in write(pairs).items()}
+    assert read(files, quotes="literal" if write is as_tsv else None) == pairs
 
 
 @seeded
@@ -240,3 +245,132 @@ def test_tmx_cannot_expand_entities_without_bound(read):
     entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
     with pytest.raises(UserError, match="entit"):
         read(tmx({"en": "&e9;", "de": "A"}, prologue=f'<!DOCTYPE tmx [<!ENTITY e0 "ha">{entities}]>'))
+
+
+def as_files(rows):
+    """The same records in each format that has named columns."""
+    parquet = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(rows), parquet)
+    files = [{"c.jsonl": "\n".join(map(json.dumps, rows))}, {"c.parquet": parquet.getvalue()}]
+    if not any(isinstance(cell, dict) for cell in rows[0].values()):
+        files.append(as_csv([row.values() for row in rows], [rows[0]]))
+    return files
+
+
+@pytest.mark.parametrize(
+    "language, row",
+    [
+        ("id", {"id": 7, "english": "a", "indonesian": "b"}),
+        ("id", {"ID": "first", "en": "a", "ind": "b"}),
+        ("id", {"id": 7, "source": "a", "target": "b"}),
+        ("id", {"id": "7", "translation": {"en": "a", "id": "b"}}),
+        ("id", {"id": "7", "text": {"en": "a", "id": "b"}}),
+        ("id", {"no": 7, "en": "a", "id": "b"}),
+        ("no", {"No": 7, "English": "a", "Norwegian": "b"}),
+        ("to", {"to": "Anna", "en": "a", "ton": "b"}),
+        ("it", {"it": 7, "en": "a", "Italian": "b"}),
+        ("it", {"it-CH": "x", "en": "a", "it": "b"}),
+    ],
+)
+def test_an_everyday_heading_is_not_taken_for_a_language(read, language, row):
+    for files in as_files([row]):
+        assert read(files, languages=("en", language)) == [("a", "b")]
+        if "source" not in row:
+            assert read(files, languages=(language, "en")) == [("b", "a")]
+
+
+@pytest.mark.parametrize("identifier", [17, "s-01", "menu_open"])
+def test_ids_are_refused_as_text_unless_their_column_is_named(read, identifier):
+    for files in as_files([{"id": identifier, "en": "Open it", "bahasa": "Buka"}]):
+        with pytest.raises(UserError, match="found for id holds ids.*--target-column"):
+            read(files, languages=("en", "id"))
+        assert read(files, languages=("en", "id"), columns=(None, "bahasa")) == [("Open it", "Buka")]
+        assert read(files, languages=("en", "id"), columns=(None, "id")) == [("Open it", str(identifier))]
+
+
+def test_a_record_that_lacks_its_indonesian_does_not_get_its_id(read):
+    flat = [{"id": 1, "en": "a"}, {"id": 2, "en": "b", "indonesian": "B"}]
+    nested = [{"id": 1, "translation": {"en": "a"}}, {"id": 2, "translation": {"en": "b", "id": "B"}}]
+    for rows in (flat, nested):
+        assert read(as_files(rows)[0], languages=("en", "id")) == [("a", ""), ("b", "B")]
+
+
+@pytest.mark.parametrize("header", [[], [("en", "de")]])
+@pytest.mark.parametrize("cell", ['She said "stop" twice.', '"Stop"', '12" pizza', "one\ntwo", "one\ttwo"])
+def test_a_tsv_from_a_spreadsheet_is_unquoted(read, header, cell):
+    pairs, notes = [("a", "A"), (cell, "B"), ("c", cell), ("d", "D"), ("e", "E")], Counter()
+    assert read({"c.tsv": as_csv(pairs, header, delimiter="\t")["c.csv"]}, notes=notes) == pairs
+    assert list(notes.values()) == [2]
+
+
+@seeded
+@given(st.lists(st.tuples(*[st.text('ab" \t\n', min_size=1, max_size=5).map("x{}".format)] * 2), min_size=1))
+def test_a_tsv_from_a_spreadsheet_is_read_right_when_told_so(read, pairs):
+    assert read({"c.tsv": as_csv(pairs, delimiter="\t")["c.csv"]}, quotes="csv") == pairs
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [('"Hi," he said.', "Hallo"), ('"Thanks."', '"Danke."')],
+        [('"Yes?" "No."', '"Ja?""Nein."'), ("a", "A")],
+        [('"Open', "Offen"), ("b", "B"), ('Shut"', "Zu")],
+        [('"Open', 'Zu"'), ("b", "B")],
+        [("a", '"Never closed'), ("b", "B")],
+    ],
+)
+def test_quotes_that_are_text_stay(read, pairs):
+    assert read(as_tsv(pairs)) == pairs
+
+
+def test_quotes_that_may_be_either_are_counted(read):
+    pairs, notes = [('"Yes, sir"', "Jawohl"), ("a", "A")], Counter()
+    assert read(as_tsv(pairs), notes=notes) == pairs
+    assert "--quotes csv" in next(iter(notes))
+
+
+@pytest.mark.parametrize(
+    "text, reason, literal, quoted",
+    [
+        ('"a ""b"""\tA\n12" pizza\tB\n', "line 1 is quoted as in CSV, but line 2", '"a ""b"""', 'a "b"'),
+        ('"a"\t"A"\n"b"\t"B"\n', "every cell is in quotes", '"a"', "a"),
+        ('"a\tA\nlost\nb"\tB\nc\tC\n', "line 1 opens a quote", '"a', "a\tA\nlost\nb"),
+    ],
+)
+def test_ambiguous_quotes_are_refused_until_the_user_chooses(read, text, reason, literal, quoted):
+    with pytest.raises(UserError, match=f"{reason}.*--quotes csv.*--quotes literal"):
+        read({"c.tsv": text})
+    assert read({"c.tsv": text}, quotes="literal")[0][0] == literal
+    assert read({"c.tsv": text}, quotes="csv")[0][0] == quoted
+
+
+@pytest.mark.parametrize(
+    "language, text",
+    [("zh", "Tom在跑。"), ("cmn", "跑"), ("ru", "Беги"), ("ar", "اركض"), ("ja", "はしれ"), ("chr", "ᎣᏏᏲ")],
+)
+def test_a_file_with_no_header_is_not_read_backwards(read, language, text):
+    for files in ({"c.txt": f"Tom runs.\t{text}\tcredit\n"}, {"c.csv": f"Tom runs.,{text}\n"}):
+        assert read(files, languages=("en", language)) == [("Tom runs.", text)]
+        with pytest.raises(UserError, match="first column is en.*--source-column 2 --target-column 1"):
+            read(files, languages=(language, "en"))
+        assert read(files, languages=(language, "en"), columns=("2", "1")) == [(text, "Tom runs.")]
+        assert read(files, languages=(language, "en"), columns=("1", "2")) == [("Tom runs.", text)]
+
+
+@pytest.mark.parametrize("languages", [("sr", "en"), ("hi", "en"), ("clean", "noisy")])
+def test_one_script_on_both_sides_shows_no_direction(read, languages):
+    assert read({"c.tsv": "Zdravo\tHello\n"}, languages=languages) == [("Zdravo", "Hello")]
+
+
+@pytest.mark.parametrize(
+    "segment, text",
+    [
+        ('First<ph type="lb">x</ph>second', "First second"),
+        ("First<ph>&lt;br/></ph><ph>&lt;br></ph>second", "First second"),
+        ('First<hi><ph type="x-tab"/></hi>second', "First second"),
+        ('<ph type="lb"/>First <ph type="lb"/>second<ph>\\line </ph>', "First second"),
+        ("un<bpt>&lt;b></bpt>do<ept>&lt;/b></ept>ne", "undone"),
+    ],
+)
+def test_a_tmx_line_break_keeps_words_apart(read, segment, text):
+    assert read(tmx({"en": segment, "de": "A"})) == [(text, "A")]

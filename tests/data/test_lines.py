@@ -60,3 +60,26 @@ def test_an_unreadable_file_gets_a_message_with_the_cause(tmp_path, name, raw, e
         (tmp_path / name).write_bytes(raw)
     with pytest.raises(UserError, match=message):
         list(read_lines(tmp_path / name, encoding))
+
+
+@pytest.mark.parametrize("where", ["text", "text.gz", None])
+@pytest.mark.parametrize("encoding, bad", [("utf-8", b"\xe9"), ("utf-16", b"\x00\xd8"), ("cp1252", b"\x81")])
+@pytest.mark.parametrize("more", ["", "x\nlater\n"])
+def test_the_lines_before_a_bad_byte_come_first(tmp_path, monkeypatch, where, encoding, bad, more):
+    good = [f"Tür {number}" for number in range(300)]
+    raw = "\n".join([*good, "caf"]).encode(encoding) + bad + more.encode(encoding.replace("16", "16-le"))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(raw)))
+    if where:
+        (tmp_path / where).write_bytes(gzip.compress(raw) if where.endswith(".gz") else raw)
+    lines = read_lines(where and tmp_path / where, encoding)
+    assert [next(lines) for _ in good] == good
+    with pytest.raises(UserError, match=f"{where or 'standard input'} is not {encoding} text at line 301"):
+        next(lines)
+
+
+def test_the_lines_before_the_cut_in_a_gzip_file_come_first(tmp_path):
+    (tmp_path / "text.gz").write_bytes(gzip.compress(b"text\n" * 300)[:-4])
+    lines = read_lines(tmp_path / "text.gz")
+    assert [next(lines) for _ in range(300)] == ["text"] * 300
+    with pytest.raises(UserError, match=r"text\.gz, line 301"):
+        next(lines)

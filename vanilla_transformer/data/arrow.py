@@ -19,7 +19,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[tuple[str, str]]:
     try:
         with reading(path), open_file(path, "rb") as file:
             batches = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(ROWS)
-            yield from _read_tables(map(pa.table, batches), columns, path)
+            yield from columns.refuse_ids(_read_tables(map(pa.table, batches), columns, path), path)
     except pa.ArrowException as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
 
@@ -32,7 +32,7 @@ def read_dataset(dataset: Dataset, columns: Columns, name: str) -> Iterator[tupl
     else:
         visible = None if shown["output_all_columns"] else shown["columns"]
         tables = dataset.with_format("arrow", columns=visible).iter(10_000)
-    return _read_tables(tables, columns, name)
+    return columns.refuse_ids(_read_tables(tables, columns, name), name)
 
 
 def _as_table(batch: dict[str, object]) -> pa.Table:
@@ -45,7 +45,7 @@ def _as_table(batch: dict[str, object]) -> pa.Table:
 
 def _read_tables(tables: Iterable[pa.Table], columns: Columns, where: object) -> Iterator[tuple[str, str]]:
     for table in tables:
-        table = table.flatten()
+        table = _without_ids(table, columns).flatten()
         positions = _find(table.column_names, columns, where)
         for start in range(0, len(table), ROWS):
             try:
@@ -54,6 +54,14 @@ def _read_tables(tables: Iterable[pa.Table], columns: Columns, where: object) ->
             except (pa.ArrowException, UnicodeDecodeError) as error:
                 raise UserError(f"{where}: the chosen columns do not hold text ({error}).") from None
             yield from zip(sources, targets, strict=True)
+
+
+def _without_ids(table: pa.Table, columns: Columns) -> pa.Table:
+    """OPUS has a column `id` beside `translation`, whose field `id` is Indonesian."""
+    structs = [field for field in table.schema if pa.types.is_struct(field.type)]
+    if any(columns.holds_languages(field.name, field.type.names) for field in structs):
+        return table.drop_columns(list(filter(columns.is_doubtful, table.column_names)))
+    return table
 
 
 def _find(names: list[str], columns: Columns, where: object) -> tuple[int, int]:

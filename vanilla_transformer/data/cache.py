@@ -191,7 +191,7 @@ def _write_batch(
 ) -> None:
     between, end = b"\xff", b"\xfe"  # bytes that UTF-8 never uses
     # The targets wait for their turn to be hashed, on disk if they are long.
-    with SpooledTemporaryFile(16 * BLOCK, dir=folder) as waiting:
+    with SpooledTemporaryFile(16 * BLOCK, dir=str(folder)) as waiting:
         for index, (sources, targets) in enumerate(chunks(pairs)):
             start = between if index else b""
             hasher.update(start + between.join(map(str.encode, sources)))

@@ -4,14 +4,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from datasets import Dataset
 
 from ..errors import UserError
-from .cache import digest
-from .columns import Columns
+from .cache import digest, scan
+from .columns import HEAD, Columns, NoPairs, Quotes
 from .holdout import extend, hold_out, is_empty, sentence_hash
 from .languages import base_language
+from .lines import printable
+from .scripts import looks_backwards
 from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_source
 from .splits import declared_split, is_devtest, usual_name
 
@@ -108,6 +111,7 @@ def load_corpus(
     source_column: str | None = None,
     target_column: str | None = None,
     encoding: str = "utf-8",
+    quotes: Quotes | None = None,
 ) -> Corpus:
     """Read one corpus, or a list of them as one, whose validation and test pairs are the first's.
 
@@ -121,7 +125,9 @@ def load_corpus(
     if not source or not target:
         name = data if isinstance(data, str) else "the data"
         raise UserError(f"Name the languages of {name} with --source and --target, such as en and de.")
-    columns = Columns(source, target, source_column, target_column)
+    if quotes not in (None, "literal", "csv"):
+        raise UserError(f"--quotes must be literal or csv, not {quotes!r}.")
+    columns = Columns(source, target, source_column, target_column, quotes)
     try:
         sources = [open_source(item, columns, config, encoding) for item in items]
     except NotFound as error:
@@ -140,11 +146,26 @@ def _read(found: Source, columns: Columns) -> Corpus:
     corpus.declared_split, corpus.remarks = found.declared_split, list(found.remarks)
     corpus.other_splits = {name: x for name, x in found.readers.items() if name not in found.roles.values()}
     for split, name in found.roles.items():
-        pairs, notes = found.readers[name]()
+        try:
+            pairs, notes = found.readers[name]()
+        except UserError as error:
+            # Training can do without a test set whose references are withheld, or without a stand-in.
+            dispensable = split == "test" and (isinstance(error, NoPairs) or is_devtest(name))
+            if not (dispensable and corpus.splits):
+                raise
+            corpus.remarks.append(f"The {name} split is not read. {printable(str(error))}")
+            continue
         if len(pairs):  # an empty split is a missing one
             corpus.splits[split], corpus.notes[split], corpus.aliases[name] = pairs, notes, split
     if not corpus.split_names:
         raise UserError(f"{found.name} holds no sentence pairs.")
+    if corpus.splits and not (columns.source_column or columns.target_column):
+        head = islice(scan(next(iter(corpus.splits.values()))), HEAD)
+        if looks_backwards(head, columns.source, columns.target):
+            corpus.remarks.append(
+                f"By their scripts, the sources of {found.name} are {columns.target} and its targets "
+                f"{columns.source}: its sides may be swapped."
+            )
     return corpus
 
 

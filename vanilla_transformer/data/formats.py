@@ -4,24 +4,21 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from lxml import etree
-
 from ..errors import UserError
 from .arrow import read_parquet
-from .columns import Columns
-from .lines import MAX_LINE, open_file, read_lines, reading
+from .columns import HEAD, Columns
+from .lines import is_unicode, read_lines
 from .tables import read_table
+from .tmx import read_units
 
 Pairs = Iterator[tuple[str, str]]
 Record = tuple[str, dict[str, Any]]  # its place in the file, and its cells
 
 SUFFIXES = (".tsv", ".tab", ".txt", ".csv", ".jsonl", ".ndjson", ".json", ".parquet", ".tmx")
-XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-TMX_MARKUP = ("{*}bpt", "{*}ept", "{*}it", "{*}ph", "{*}ut")  # these hold formatting codes, not text
 
 
 def suffix(path: Path) -> str:
@@ -36,10 +33,12 @@ def read_files(files: Sequence[Path], columns: Columns, encoding: str, notes: Co
     if kind == ".parquet":
         return read_parquet(path, columns)
     if kind == ".tmx":
-        return _read_records(_tmx_units(path, encoding, notes), columns, path, notes, keep_partial=False)
+        return _read_records(read_units(path, encoding, notes), columns, path, notes, keep_partial=False)
     if kind in (".jsonl", ".ndjson", ".json"):
-        return _read_records(_json_objects(path, encoding), columns, path, notes, keep_partial=True)
-    return read_table(path, columns, encoding, notes, is_csv=kind == ".csv")
+        pairs = _read_records(_json_records(path, encoding, columns), columns, path, notes, keep_partial=True)
+    else:
+        pairs = read_table(path, columns, encoding, notes, is_csv=kind == ".csv")
+    return columns.refuse_ids(pairs, path)
 
 
 def read_aligned(first: str | Path, second: str | Path, encoding: str) -> Pairs:
@@ -67,7 +66,8 @@ def _read_records(
     for place, record in records:
         cells, positions = list(record.values()), find(tuple(record))
         if None in positions:
-            seen.update(dict.fromkeys(record) if len(seen) < 30 else {})
+            if len(seen) < 30:  # enough for the message
+                seen.update(dict.fromkeys(record))
             notes[f"lacking a language, {'kept as empty pairs' if keep_partial else 'left out'}"] += 1
         else:
             complete = True
@@ -81,7 +81,34 @@ def _read_records(
 def _text(cell: Any, path: Path, place: str) -> str:
     if isinstance(cell, list | dict):
         raise UserError(f"{path}, {place}: found a {type(cell).__name__} where a sentence should be.")
-    return cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell)
+    if not isinstance(cell, str):
+        return "" if cell is None else json.dumps(cell)
+    if not is_unicode(cell):
+        raise UserError(f"{path}, {place}: found half a character (a lone surrogate).")
+    return cell
+
+
+def _json_records(path: Path, encoding: str, columns: Columns) -> Iterator[Record]:
+    """Flat records. One that lacks its `indonesian` must not have its `id` read instead."""
+    records = ((place, _flatten(record, columns)) for place, record in _json_objects(path, encoding))
+    head = list(islice(records, HEAD))
+    false_friends = columns.false_friends({label for _, record in head for label in record})
+    for place, record in chain(head, records):
+        for label in false_friends:
+            record.pop(label, None)
+        yield place, record
+
+
+def _flatten(record: dict[str, Any], columns: Columns) -> dict[str, Any]:
+    """Bring up the fields of objects such as `translation`. An `id` beside those is not a language."""
+    objects = {name: cell for name, cell in record.items() if isinstance(cell, dict)}
+    if not objects:
+        return record
+    doubtful = set(filter(columns.is_doubtful, record))
+    if doubtful and any(columns.holds_languages(name, list(fields)) for name, fields in objects.items()):
+        record = {name: cell for name, cell in record.items() if name not in doubtful}
+    nested = {name: cell for fields in objects.values() for name, cell in fields.items()}
+    return nested | record | objects.get("translation", {})
 
 
 def _json_objects(path: Path, encoding: str) -> Iterator[Record]:
@@ -97,32 +124,4 @@ def _json_objects(path: Path, encoding: str) -> Iterator[Record]:
             raise UserError(
                 f"{path}, line {number}: not JSON Lines, which has one whole object on each line."
             )
-        nested = {k: v for cell in record.values() if isinstance(cell, dict) for k, v in cell.items()}
-        translation = record.get("translation")
-        yield f"line {number}", nested | record | (translation if isinstance(translation, dict) else {})
-
-
-def _tmx_units(path: Path, encoding: str, notes: Counter[str]) -> Iterator[Record]:
-    """Stream a translation memory's units. Entities are never expanded, and no other file is opened."""
-    declared = None if encoding == "utf-8" else encoding  # an XML file says its own encoding
-    try:
-        with reading(path), open_file(path, "rb") as file:
-            options = {"resolve_entities": False, "load_dtd": False, "no_network": True}
-            for _, unit in etree.iterparse(file, tag="{*}tu", encoding=declared, **options):
-                notes["TMX units"] += 1
-                place = f"line {unit.sourceline}"
-                for entity in unit.iter(etree.Entity):
-                    raise UserError(f"{path}, {place}: entities such as {entity} are not expanded.")
-                etree.strip_elements(unit, etree.Comment, etree.PI, *TMX_MARKUP, with_tail=False)
-                record: dict[str, str] = {}
-                for variant in unit.iterfind("{*}tuv"):
-                    text = "".join(t for segment in variant.iterfind("{*}seg") for t in segment.itertext())
-                    if len(text) > MAX_LINE:
-                        raise UserError(f"{path}, {place}: longer than {MAX_LINE:,} characters, the limit.")
-                    record.setdefault(variant.get(XML_LANG) or variant.get("lang", ""), text)
-                yield place, record
-                while unit.getprevious() is not None and unit.getparent() is not None:
-                    del unit.getparent()[0]
-    except (etree.XMLSyntaxError, LookupError) as error:
-        hint = " Name its encoding with --encoding." if "encoding" in str(error).lower() else ""
-        raise UserError(f"{path} is not well-formed TMX: {error}.{hint}") from None
+        yield f"line {number}", record

@@ -15,6 +15,12 @@ def base_language(code: str | None) -> str:
     return (language.language or "") if language else ""
 
 
+def usual_script(code: str) -> str:
+    """`Cyrl` for `ru` and `Latn` for `sr-Latn`, or "" if the code names no language."""
+    language = _parse(code)
+    return (language.maximize().script or "") if language else ""
+
+
 def matching(labels: Sequence[str], language: str) -> list[int]:
     """The positions of the labels that name a language: those spelt like it, or else its other names."""
     exact = [i for i, label in enumerate(labels) if _spelling(label) == _spelling(language)]

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias
@@ -20,7 +20,7 @@ from .formats import SUFFIXES, read_files, suffix
 from .languages import base_language
 from .lines import is_unicode, reading
 from .sample import sample_splits
-from .splits import SPLITS, choose_split, declared_split
+from .splits import SPLITS, choose_split
 
 OneCorpus: TypeAlias = str | os.PathLike[str] | Dataset | DatasetDict | Sequence[Sequence[str]]
 Data: TypeAlias = OneCorpus | Sequence[OneCorpus]
@@ -71,7 +71,7 @@ def open_source(data: OneCorpus, columns: Columns, config: str | None, encoding:
         return _datasets({"train": data}, f"Dataset of {len(data):,} rows", columns)
     if isinstance(data, list | tuple):
         name = f"list of {len(data):,} pairs"
-        return _in_memory(name, {"train": partial(_checked_pairs, data)})
+        return _with_named_splits(name, ["train"], lambda _: (cached_by_text(_checked_pairs(data), name), {}))
     raise _unknown_kind(data, "The data is")
 
 
@@ -88,6 +88,8 @@ def _unknown_kind(item: object, subject: str) -> UserError:
 def _checked_pairs(pairs: Sequence[object]) -> Iterator[tuple[str, str]]:
     for number, pair in enumerate(pairs, 1):
         match pair:
+            case (str(source), str(target)) if not is_unicode(source + target):
+                raise UserError(f"Item {number:,} of the list holds half a character (a lone surrogate).")
             case (str(source), str(target)):
                 yield source, target
             case _:
@@ -96,23 +98,24 @@ def _checked_pairs(pairs: Sequence[object]) -> Iterator[tuple[str, str]]:
                 )
 
 
-def _roles(names: Sequence[str]) -> dict[str, str]:
-    return {split: name for split in SPLITS if (name := choose_split(split, names))}
-
-
-def _in_memory(name: str, splits: dict[str, Callable[[], Iterator[tuple[str, str]]]]) -> Source:
-    def read(split: str) -> Split:
-        return cached_by_text(splits[split](), name), {}
-
-    return Source(name, {split: partial(read, split) for split in splits}, _roles(list(splits)))
+def _with_named_splits(name: str, splits: Sequence[str], read: Callable[[str], Split]) -> Source:
+    roles = {role: split for role in SPLITS if (split := choose_split(role, splits))}
+    source = Source(name, {split: partial(read, split) for split in splits}, roles)
+    if others := [split for split in splits if split not in roles.values()]:
+        source.remarks.append(f"{name} also holds {', '.join(others)}: not read, unless --split names one.")
+    return source
 
 
 def _datasets(splits: dict[str, Dataset], name: str, columns: Columns) -> Source:
+    splits = {str(split): pairs for split, pairs in splits.items()}
     for pairs in splits.values():
         if not isinstance(pairs, Dataset):
             raise _unknown_kind(pairs, "The DatasetDict holds")
-    readers = {str(split): partial(read_dataset, pairs, columns, name) for split, pairs in splits.items()}
-    return _in_memory(name, dict(readers))
+
+    def read(split: str) -> Split:
+        return cached_by_text(read_dataset(splits[split], columns, name), name), {}
+
+    return _with_named_splits(name, list(splits), read)
 
 
 def _sample(source: str, target: str) -> Source:
@@ -126,7 +129,7 @@ def _sample(source: str, target: str) -> Source:
     def read(split: str) -> Split:
         return cached(splits[split], lambda _: splits[split], "sample")
 
-    return Source("sample", {split: partial(read, split) for split in splits}, _roles(list(splits)))
+    return _with_named_splits("sample", list(splits), read)
 
 
 def _named(data: str | os.PathLike[str], columns: Columns, config: str | None, encoding: str) -> Source:
@@ -140,9 +143,14 @@ def _named(data: str | os.PathLike[str], columns: Columns, config: str | None, e
     with reading(name):
         found = find_files(path, columns.source, columns.target)
     if found is not None:
-        readers = {split: partial(_read_files, x, columns, encoding, name) for split, x in found.items()}
-        declared = None if path.is_dir() else declared_split(path.name)
-        return Source(name, dict(readers), _roles(list(found)), declared_split=declared)
+        sets = [*found.roles.values(), *found.others]
+        return Source(
+            name,
+            {each.name: partial(_read_files, each.shards, columns, encoding, name) for each in sets},
+            {split: each.name for split, each in found.roles.items()},
+            declared_split=found.declared_split,
+            remarks=found.remarks,
+        )
     missing = f"{name:.200} is not a file, a folder or the prefix of two files"
     if not isinstance(data, str):
         raise NotFound(f"{missing}.")
@@ -177,4 +185,4 @@ def _hub(name: str, config: str | None, columns: Columns, missing: str) -> Sourc
         pairs = splits[split]
         return cached((name, pairs._fingerprint, columns), lambda _: read_dataset(pairs, columns, name), name)
 
-    return Source(name, {split: partial(read, split) for split in splits}, _roles(list(splits)), hub_id=name)
+    return replace(_with_named_splits(name, list(splits), read), hub_id=name)

@@ -10,11 +10,13 @@ from statistics import mode
 from typing import NamedTuple
 
 from ..errors import UserError
-from .columns import Columns
+from .columns import HEAD, Columns, NoPairs
 from .languages import base_language
 from .lines import MAX_LINE, read_lines
+from .quotes import is_quoted
+from .scripts import looks_backwards
 
-HEAD = 50  # rows in which to look for the header and the separator
+SEPARATORS = "\t,;|"
 
 
 class Dialect(NamedTuple):
@@ -24,10 +26,16 @@ class Dialect(NamedTuple):
 
 
 TSV = Dialect("\t", quotes=False)
-CSV = [Dialect(separator) for separator in "\t,;|"]
+QUOTED_TSV = Dialect("\t")
 
 Heads = dict[Dialect, list[list[str]]]  # the first rows, as each dialect would read them
-Layout = tuple[Dialect, int, tuple[int, int]]  # also the number of rows to skip, and the two columns
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    head: list[list[str]]
+    header: int | None  # its index among the rows
+    positions: tuple[int, int]  # of the source and the target
 
 
 class _BadQuotes(UserError):
@@ -40,19 +48,20 @@ def read_table(
     """Yield a table's pairs. A row that lacks a cell gives an empty side."""
     if not any(line.strip() for line in read_lines(path, encoding)):
         return
-    heads: Heads = {dialect: [] for dialect in (CSV if is_csv else [TSV, *CSV])}
-    for dialect, head in heads.items():
-        with suppress(_BadQuotes):  # likely the wrong dialect; the right one meets the fault again below
-            head.extend(row for _, row in islice(_rows(path, encoding, dialect), HEAD))
-    dialect, start, (source, target) = _header(heads, columns, path) or _no_header(heads, columns, path)
-    if start > 1:
-        notes["rows above the header, left out"] += start - 1
-    head = [row for row in heads[dialect][max(start - 1, 0) :] if len(row) > 1]
-    width = len(head[0]) if dialect.quotes else max(len(head[0]), mode(map(len, head[1:] or head)))
-    dialect = dialect._replace(spaced=start > 0 and head[0][1].startswith(" "))
-    for line, row in islice(_rows(path, encoding, dialect), start, None):
+    dialect, head, header, (source, target) = _layout(path, columns, encoding, notes, is_csv)
+    if header:
+        notes["rows above the header, left out"] += header
+    full_rows = [row for row in head[header or 0 :] if len(row) > 1]
+    width = len(full_rows[0])
+    if dialect == TSV:
+        width = max(width, mode(map(len, full_rows[1:] or full_rows)))
+    keeps_wide_rows = dialect == TSV and header is None
+    if header is not None and full_rows[0][1].startswith(" "):
+        dialect = dialect._replace(spaced=True)
+    first_pair = 0 if header is None else header + 1
+    for line, row in islice(_rows(path, encoding, dialect), first_pair, None):
         if "".join(row[width:]).strip():  # a separator inside a sentence would shift the columns
-            if start or dialect.quotes:
+            if not keeps_wide_rows:
                 raise UserError(
                     f"{path}, line {line}: {len(row)} cells in a table of {width} columns. Only a quoted "
                     f"cell of a CSV file can contain {dialect.separator!r}."
@@ -60,6 +69,36 @@ def read_table(
             notes["rows with more tabs than the rest, kept"] += 1
         row += [""] * (max(source, target) + 1 - len(row))
         yield row[source], row[target]
+
+
+def _layout(path: Path, columns: Columns, encoding: str, notes: Counter[str], is_csv: bool) -> Layout:
+    dialects = [Dialect(separator, quotes=columns.quotes != "literal") for separator in SEPARATORS]
+    if not is_csv and columns.quotes is None:
+        dialects.insert(0, TSV)
+    heads = {dialect: _head(path, encoding, dialect) for dialect in dialects}
+    layout = _header(heads, columns, path)
+    if is_csv:
+        return layout or _no_header(heads, columns, path)
+    if layout and layout.dialect != TSV:
+        return layout
+    tabs = dialects[0]
+    if (
+        columns.quotes is None
+        and any(len(row) > 1 for row in heads[TSV])
+        and is_quoted(path, encoding, notes)
+    ):
+        tabs = QUOTED_TSV
+    heads = {tabs: heads[tabs]}
+    return _header(heads, columns, path) or _no_header(heads, columns, path)
+
+
+def _head(path: Path, encoding: str, dialect: Dialect) -> list[list[str]]:
+    """The first rows, with each cell cut short."""
+    head = []
+    with suppress(_BadQuotes):  # likely the wrong dialect; the right one meets the fault again when read
+        for _, row in islice(_rows(path, encoding, dialect), HEAD):
+            head.append([cell[:1_000] for cell in row[:10_000]])
+    return head
 
 
 def _rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
@@ -81,7 +120,8 @@ def _rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[tuple[int, li
     except csv.Error as error:
         raise _BadQuotes(
             f"{path}, line {line}: not valid CSV ({error}). A cell that contains a quote or a line break "
-            'goes in double quotes, with its own quotes doubled ("").'
+            'goes in double quotes, with its own quotes doubled (""). If the quotes are all text, use '
+            "--quotes literal."
         ) from None
 
 
@@ -91,39 +131,55 @@ def _header(heads: Heads, columns: Columns, path: Path) -> Layout | None:
     wanted = Columns(columns.source, columns.target) if numbers else columns
     for dialect, head in heads.items():
         for index, row in enumerate(head):
-            source, target = wanted.find([row[n] for n in numbers if n < len(row)] if numbers else row, path)
+            labels = [row[n] for n in numbers if n < len(row)] if numbers else row
+            source, target = wanted.find(labels, path)
             if source is not None and target is not None:
-                return dialect, index + 1, numbers or (source, target)
+                return Layout(dialect, head, index, numbers or (source, target))
     return None
 
 
 def _no_header(heads: Heads, columns: Columns, path: Path) -> Layout:
     """The first two columns, unless the file gives a reason to doubt them."""
-    divided = {d: sum(len(row) > 1 for row in heads[d]) for d in ([TSV] if TSV in heads else CSV)}
-    best = [d for d, n in divided.items() if n == max(divided.values()) and 2 * n >= max(len(heads[d]), 1)]
-    if len(best) > 1:
-        best = [d for d in best if len({len(row) for row in heads[d]}) == 1]
-    if len(best) != 1:
-        raise UserError(
+    dialect = _dividing(heads)
+    if dialect is None:
+        raise NoPairs(
             f"{path}: found no header that names {columns.source} and {columns.target}, and no "
-            f"{'tab' if TSV in heads else 'one separator'} that divides its rows into columns. "
+            f"{'tab' if len(heads) == 1 else 'one separator'} that divides its rows into columns. "
             "Add a header row, or give two line-aligned files by their common prefix."
         )
-    rows = [row for row in heads[best[0]] if len(row) > 1]
+    rows = [row for row in heads[dialect] if len(row) > 1]
     numbers = columns.numbers()
     if numbers and max(numbers) < max(map(len, rows)):
-        return best[0], 0, numbers
+        return Layout(dialect, heads[dialect], None, numbers)
     first = rows[0]
     source, target = columns.find(first, path)
     languages = {cell.strip() for cell in first if base_language(cell)}
+    codes = [code for code in languages if len(code) == 2 and not code.istitle()]
+    numbered = len(rows) > 1 and all(row[0].strip().isdecimal() for row in rows[1:])
     doubts = [
         columns.source_column or columns.target_column,  # the named columns are not there
         source not in (None, 0) or target not in (None, 1),  # half a header, in another order
         (source, target) != (None, None) and len(languages) > 1,  # a header with one other language
-        sum(len(code) == 2 and not code.istitle() for code in languages) > 1,  # or with two
-        len(first) > 2 and {row[0].strip().isdecimal() for row in rows[1:]} == {True},  # ids come first
+        len(codes) > 1,  # or with two
+        len(first) > 2 and numbered,  # ids come first
         len(first) > 2 and not any(row[0].strip() for row in rows),  # an empty margin does
     ]
     if any(doubts):
         raise columns.error(first, path)
-    return best[0], 0, (0, 1)
+    if looks_backwards([(row[0], row[1]) for row in rows], columns.source, columns.target):
+        raise UserError(
+            f"{path} has no header, and by their scripts its first column is {columns.target} and its second "
+            f"{columns.source}. For {columns.source} to {columns.target}, add --source-column 2 "
+            "--target-column 1. To read it as it stands, add --source-column 1 --target-column 2."
+        )
+    return Layout(dialect, heads[dialect], None, (0, 1))
+
+
+def _dividing(heads: Heads) -> Dialect | None:
+    """The one dialect that divides the most rows into columns, if that is at least half of them."""
+    divided = {dialect: sum(len(row) > 1 for row in head) for dialect, head in heads.items()}
+    most = max(divided.values())
+    best = [d for d in heads if most > 0 and divided[d] == most and 2 * most >= len(heads[d])]
+    if len(best) > 1:  # only the true separator gives every row the same number of cells
+        best = [d for d in best if len({len(row) for row in heads[d]}) == 1]
+    return best[0] if len(best) == 1 else None
