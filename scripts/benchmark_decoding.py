@@ -16,13 +16,16 @@ import torch
 from timing import argument_parser, compare, report
 from torch.nn.attention import sdpa_kernel
 
-from vanilla_transformer import Translator, VanillaTransformerForConditionalGeneration
+from vanilla_transformer import (
+    Translator,
+    VanillaTransformerConfig,
+    VanillaTransformerForConditionalGeneration,
+)
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.inference.metrics import score
+from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.sharing.export import export, to_marian
-from vanilla_transformer.training.learner import ATTENTION_KERNELS
-from vanilla_transformer.training.recipes import PRESETS
 
 Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
 
@@ -98,7 +101,7 @@ def main(argv: list[str] | None = None) -> None:
     if "base" in args.parts:
         # Untrained weights never end a sentence, so on sources of one length all do the same work.
         trained, tokenizer = load_model(args.model)
-        base = VanillaTransformerForConditionalGeneration(PRESETS["base"].config())
+        base = VanillaTransformerForConditionalGeneration(VanillaTransformerConfig())
         tokenizer.add_tokens([f"<{i}>" for i in range(len(tokenizer), base.config.vocab_size)])
         base.generation_config = trained.generation_config
         for part in (base, tokenizer):

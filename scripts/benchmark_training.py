@@ -14,14 +14,16 @@ from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from vanilla_transformer import VanillaTransformerForConditionalGeneration
-from vanilla_transformer.data.batches import Updates
+from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
+from vanilla_transformer.data.batches import BatchSampler
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, tokenise
+from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.runtime.processes import Team, join_team
-from vanilla_transformer.sharing.export import to_marian
-from vanilla_transformer.training.learner import ATTENTION_KERNELS, Learner
-from vanilla_transformer.training.recipes import Recipe
+from vanilla_transformer.sharing.marian import to_marian
+from vanilla_transformer.training.budget import settle
+from vanilla_transformer.training.settings import Settings
+from vanilla_transformer.training.updates import Updater
 
 Step = Callable[[Sequence[Pair]], object]
 RATE = 1e-4
@@ -56,13 +58,15 @@ def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
     return step
 
 
-def contenders(recipe: Recipe, team: Team) -> tuple[Step, Step, Step]:
+def contenders(settings: Settings, team: Team) -> tuple[Step, Step, Step]:
     """Our loop, our public `forward`, and Marian."""
-    config = recipe.config(vocab_size=recipe.vocab_size, dropout=recipe.dropout)
+    config = VanillaTransformerConfig(
+        **settings.shape(), vocab_size=settings.vocab_size, dropout=settings.dropout
+    )
     model = VanillaTransformerForConditionalGeneration(config)
     public, marian = (through_forward(m, team.device) for m in (copy.deepcopy(model), to_marian(model)))
-    learner = Learner(model, recipe, team)
-    return lambda pairs: learner.update(pairs, 1, RATE), public, marian
+    updater = Updater(model, settle(settings, 1, 1), team)
+    return lambda pairs: updater.update(pairs, 1, RATE), public, marian
 
 
 def over(batches: list[list[Pair]], step: Step) -> Work:
@@ -75,16 +79,18 @@ def over(batches: list[list[Pair]], step: Step) -> Work:
 
 
 def sorted_batches(pairs: TokenPairs, size: int, tokens: int) -> list[list[Pair]]:
-    updates = Updates(pairs, size)
+    updates = BatchSampler(pairs, size)
     return [updates.at(step) for step in range(max(1, tokens // size))]
 
 
-def linear_operations(recipe: Recipe, batches: list[list[Pair]]) -> float:
+def linear_operations(settings: Settings, batches: list[list[Pair]]) -> float:
     """Of the linear layers on real tokens, forward and backward, for each target token."""
     source, target = (sum(len(pair[side]) for batch in batches for pair in batch) for side in (0, 1))
-    square, feed_forward = recipe.d_model**2, 2 * recipe.d_model * recipe.d_ff
-    for_source = recipe.encoder_layers * (4 * square + feed_forward) + recipe.decoder_layers * 2 * square
-    for_target = recipe.decoder_layers * (6 * square + feed_forward) + recipe.d_model * recipe.vocab_size
+    square, feed_forward = settings.d_model**2, 2 * settings.d_model * settings.d_ff
+    for_source = settings.encoder_layers * (4 * square + feed_forward) + settings.decoder_layers * 2 * square
+    for_target = (
+        settings.decoder_layers * (6 * square + feed_forward) + settings.d_model * settings.vocab_size
+    )
     return 6 * (for_source * source / target + for_target)
 
 
@@ -101,7 +107,7 @@ def main(argv: list[str] | None = None) -> None:
     with join_team("bf16" if gpu else "no", args.device) as team:
         if "small" in args.shapes:
             shape = {"d_model": 128, "d_ff": 256, "num_heads": 4, "encoder_layers": 4, "decoder_layers": 4}
-            loop, public, marian = contenders(Recipe(**shape, dropout=0.3, vocab_size=len(tokenizer)), team)
+            loop, public, marian = contenders(Settings(**shape, dropout=0.3, vocab_size=len(tokenizer)), team)
             sizes, tokens = ([4096, 25_000], 200_000) if gpu else ([1024, 2048], 8192)
             tokens = args.tokens or tokens
             batches = {size: sorted_batches(pairs, size, tokens) for size in sizes}
@@ -115,10 +121,10 @@ def main(argv: list[str] | None = None) -> None:
             report("4+4 layers, d_model 128", "Target tokens/s", results)
 
         if "base" in args.shapes:
-            recipe, size = Recipe(), 25_000 if gpu else 4096
-            loop, _, marian = contenders(recipe, team)
+            settings, size = Settings(), 25_000 if gpu else 4096
+            loop, _, marian = contenders(settings, team)
             batches = sorted_batches(pairs, size, args.tokens or (200_000 if gpu else 4096))
-            operations, side = linear_operations(recipe, batches), 8192 if gpu else 4096
+            operations, side = linear_operations(settings, batches), 8192 if gpu else 4096
             square = torch.randn(side, side, device=team.device, dtype=torch.bfloat16 if gpu else None)
 
             def multiply() -> float:

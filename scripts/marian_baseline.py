@@ -13,12 +13,12 @@ import tempfile
 import torch
 from transformers import DataCollatorForSeq2Seq, MarianMTModel, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
-from vanilla_transformer import VanillaTransformerForConditionalGeneration
+from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary
 from vanilla_transformer.inference.metrics import score
 from vanilla_transformer.sharing.export import to_marian
-from vanilla_transformer.training.recipes import PRESETS
+from vanilla_transformer.training.presets import PRESETS
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -34,7 +34,8 @@ def main(argv: list[str] | None = None) -> None:
     train, validation = load_corpus(args.data, args.source, args.target).training_splits()
     tokenizer = learn_vocabulary(train)
     pairs = train.map(lambda batch: tokenizer(batch["source"], text_target=batch["target"]), batched=True)
-    ours = VanillaTransformerForConditionalGeneration(PRESETS["small"].config(vocab_size=len(tokenizer)))
+    shape = VanillaTransformerConfig(**PRESETS["small"].shape(), vocab_size=len(tokenizer))
+    ours = VanillaTransformerForConditionalGeneration(shape)
     torch.manual_seed(0)
     config = to_marian(ours).config
     config.dropout = args.dropout

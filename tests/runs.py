@@ -8,16 +8,45 @@ import socket
 import sys
 from pathlib import Path
 
+import pytest
+import torch
 from safetensors.torch import load_file
 
+from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration, train
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
+from vanilla_transformer.training.budget import settle
+from vanilla_transformer.training.presets import choose_settings
 
 SHAPE = "--preset tiny --d-model 16 --d-ff 32 --encoder-layers 1 --decoder-layers 1 --num-heads 2 --beams 1"
 
+
+def small_model(preset="tiny", vocab_size=50, **requested):
+    """A seeded model, and the settings of a ten-update run of it."""
+    settings = settle(choose_settings(preset, requested), 10, 10)
+    torch.manual_seed(0)
+    config = VanillaTransformerConfig(**settings.shape(), vocab_size=vocab_size, dropout=settings.dropout)
+    return VanillaTransformerForConditionalGeneration(config), settings
+
+
+def quick_train(data, output, **keywords):
+    """`command`, in Python."""
+    shape = {"d_model": 16, "d_ff": 32, "encoder_layers": 1, "decoder_layers": 1, "num_heads": 2}
+    usual = {"source": "en", "target": "de", "preset": "tiny", "device": "cpu", "beams": 1}
+    return train(data, output, **shape | usual | {"batch_tokens": 128, "steps": 12} | keywords)
+
+
 # Processes forked from a server that has already imported everything start in a moment.
-FORK = multiprocessing.get_context("forkserver")
-FORK.set_forkserver_preload(["vanilla_transformer.training.run", "vanilla_transformer.cli"])
+CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
+FORK = multiprocessing.get_context("forkserver" if CAN_FORK else "spawn")
+if CAN_FORK:
+    FORK.set_forkserver_preload(["vanilla_transformer.training.api", "vanilla_transformer.cli"])
+# Windows has neither, and `launch` skips a test that would send one.
+SIGKILL, SIGHUP = getattr(signal, "SIGKILL", 9), getattr(signal, "SIGHUP", 1)
+LOOPBACK = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}.get(
+    sys.platform, {}
+)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, permissions or limits")
 
 
 def write_corpus(folder, train=60, val=7):
@@ -62,13 +91,16 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def launch(argv, log, size=1, fault=None):
+def launch(argv, log, size=1, fault=None, prepare=None):
     """Run a command in `size` real processes. Returns their exit codes, and all that they printed.
 
     `fault` is (rank, function, call, signal): that process gets the signal on reaching that call.
+    `prepare(rank)` runs first in each.
     """
+    if os.name != "posix" and (fault or size > 1):
+        pytest.skip("needs POSIX signals and gloo on loopback")
     port = free_port()
-    ranks = [FORK.Process(target=_rank, args=(argv, log, r, size, port, fault)) for r in range(size)]
+    ranks = [FORK.Process(target=_rank, args=(argv, log, r, size, port, fault, prepare)) for r in range(size)]
     log.write_text("")
     for rank in ranks:
         rank.start()
@@ -80,27 +112,35 @@ def launch(argv, log, size=1, fault=None):
     return codes, log.read_text()
 
 
-def _rank(argv, log, rank, size, port, fault):
+def _rank(argv, log, rank, size, port, fault, prepare):
     sys.stdout = sys.stderr = open(log, "a", buffering=1)  # noqa: SIM115
     if size > 1:
         place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
-        place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+        place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port} | LOOPBACK
         os.environ.update({name: str(value) for name, value in place.items()})
+    if prepare:
+        prepare(rank)
     if fault and fault[0] == rank:
         _arm(*fault[1:])
     sys.exit(main(argv))
 
 
 def _arm(function, call, number):
-    from vanilla_transformer.training import checkpoints, learner, run
+    from vanilla_transformer.runtime import checkpoints
+    from vanilla_transformer.training import finish, updates
 
-    owner = {"update": learner.Learner, "save_file": checkpoints, "write_card": run}[function]
+    owner = {
+        "update": updates.Updater,
+        "save_file": checkpoints,
+        "write_card": finish,
+        "clear_checkpoints": finish.RunFolder,
+    }[function]
     real, calls = getattr(owner, function), []
 
     def faulty(*args, **kwargs):
         calls.append(real(*args, **kwargs))
         if len(calls) == call:
-            if function == "save_file" and number == signal.SIGKILL:
+            if function == "save_file" and number == SIGKILL:
                 os.truncate(args[1], Path(args[1]).stat().st_size // 2)
             os.kill(os.getpid(), number)
         return calls[-1]

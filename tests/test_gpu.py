@@ -3,7 +3,7 @@ from signal import SIGTERM
 
 import pytest
 import torch
-from runs import command, launch, metric, record, write_corpus
+from runs import command, launch, metric, record, small_model, write_corpus
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
@@ -12,9 +12,6 @@ from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
 from vanilla_transformer.explain import explain
 from vanilla_transformer.runtime.processes import join_team
-from vanilla_transformer.training.learner import Learner
-from vanilla_transformer.training.recipes import make_recipe
-from vanilla_transformer.training.start import from_scratch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SOURCES = [source for source, _ in sample_splits()["test"]]
@@ -53,12 +50,14 @@ def test_the_host_never_waits_for_a_micro_batch(precision):
     texts = load_corpus("sample").splits["train"]
     pairs = tokenise(texts, learn_vocabulary(texts))
     with join_team(precision) as team:
-        model, _, recipe = from_scratch(make_recipe("tiny", {"consistency": 1.0}).fitted(9, 9), texts, team)
-        learner, batch = Learner(model, recipe, team, micro_batch_tokens=200), [pairs[i] for i in range(60)]
-        learner.update(batch, 1, 1e-3)
+        model, settings = small_model(vocab_size=2000, consistency=1.0)
+        updater, batch = Updater(model, settings, team, micro_batch_tokens=200), [pairs[i] for i in range(60)]
+        updater.update(batch, 1, 1e-3)
         torch.cuda.set_sync_debug_mode("error")
         try:  # fp16's scaler looks for overflow once in each update
-            loss = learner.update(batch, 2, 1e-3) if precision == "bf16" else learner.accumulate(batch)
+            loss = (
+                updater.update(batch, 2, 1e-3) if precision == "bf16" else updater.gradients.accumulate(batch)
+            )
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -1,5 +1,11 @@
 """The original Transformer ("Attention Is All You Need"). Importing registers the Auto classes."""
 
+from .runtime.signals import guard_command_start
+
+guard_command_start()  # before the imports, which take seconds
+
+from typing import TYPE_CHECKING, Any
+
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -18,6 +24,7 @@ from .modeling_vanilla_transformer import (
     VanillaTransformerModel,
 )
 from .tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .version import __version__
 
 __all__ = [
     "Translator",
@@ -27,7 +34,22 @@ __all__ = [
     "VanillaTransformerForSequenceClassification",
     "VanillaTransformerModel",
     "VanillaTransformerTokenizer",
+    "__version__",
+    "train",
 ]
+
+if TYPE_CHECKING:
+    from .training.api import train
+
+
+def __getattr__(name: str) -> Any:
+    """`train` is imported when it is asked for, so that translating does not load what only it needs."""
+    if name != "train":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .training.api import train
+
+    return train
+
 
 AutoConfig.register(VanillaTransformerConfig.model_type, VanillaTransformerConfig)
 AutoTokenizer.register(VanillaTransformerConfig, VanillaTransformerTokenizer)

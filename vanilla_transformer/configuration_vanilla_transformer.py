@@ -1,11 +1,24 @@
 """The shape of a model. The defaults are the paper's base model."""
 
+import shutil
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub.dataclasses import strict
 from transformers import PreTrainedConfig
+from transformers.dynamic_module_utils import get_relative_import_files
+
+MODELING = "modeling_vanilla_transformer"
+ENCODER_CLASSES = {
+    "AutoModel": "VanillaTransformerEncoderModel",
+    "AutoModelForTextEncoding": "VanillaTransformerEncoderModel",
+    "AutoModelForSequenceClassification": "VanillaTransformerForSequenceClassification",
+}
+TRANSLATION_CLASSES = {
+    "AutoModel": "VanillaTransformerModel",
+    "AutoModelForSeq2SeqLM": "VanillaTransformerForConditionalGeneration",
+}
 
 
 @strict
@@ -29,10 +42,11 @@ class VanillaTransformerConfig(PreTrainedConfig):
         initializer_factor: Gain of the Xavier initialisation of the layers' matrices.
         source_language: Code of the language that a trained model reads.
         target_language: Code of the language that it writes.
+        changed_code: Set on saving: the classes and functions that were not stock, with their digests.
     """
 
     model_type = "vanilla_transformer"
-    _auto_class = "AutoConfig"  # saving copies this file, and every sibling that it imports
+    _auto_class = "AutoConfig"  # saving copies this file
     keys_to_ignore_at_inference = ["cache", "past_key_values"]
     attribute_map = {
         "hidden_size": "d_model",
@@ -56,6 +70,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
     initializer_factor: float | int = 1.0
     source_language: str | None = None
     target_language: str | None = None
+    changed_code: dict[str, str] | None = None
 
     pad_token_id: int | None = 0
     bos_token_id: int | None = 2
@@ -67,6 +82,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         kwargs.pop("transformers_weights", None)  # it can name a pickle, despite `use_safetensors=True`
+        kwargs.pop("vocabulary_digest", None)  # it is one folder's: a model may go on with another tokenizer
         super().__post_init__(**kwargs)
         self.architectures = self.architectures or []  # AutoModel looks through it, and fails on None
         if self.num_heads > 0 and self.d_model % self.num_heads == 0:
@@ -75,33 +91,17 @@ class VanillaTransformerConfig(PreTrainedConfig):
         self.check_shape()
 
     def save_pretrained(self, save_directory: str | PathLike, *args: Any, **kwargs: Any) -> None:
-        """Save the model's code too, and say which class each Auto class should load from it.
-
-        Every way of saving or pushing a model comes through here. Transformers finds the files to copy by
-        reading import lines, so the import below is also what makes the model's code travel.
-        """
-        from .modeling_vanilla_transformer import (
-            VanillaTransformerEncoderModel,
-            VanillaTransformerForConditionalGeneration,
-            VanillaTransformerForSequenceClassification,
-            VanillaTransformerModel,
-        )
-
-        classes: dict[str, type] = {
-            "AutoModel": VanillaTransformerEncoderModel,
-            "AutoModelForTextEncoding": VanillaTransformerEncoderModel,
-            "AutoModelForSequenceClassification": VanillaTransformerForSequenceClassification,
-        }
-        if self.is_encoder_decoder:
-            classes["AutoModel"] = VanillaTransformerModel
-            classes["AutoModelForSeq2SeqLM"] = VanillaTransformerForConditionalGeneration
-        module = "modeling_vanilla_transformer"
-        subclasses = {  # a user's own class, which `register_for_auto_class` has just had copied
-            auto: name
-            for auto, name in getattr(self, "auto_map", {}).items()
-            if (file := name.partition(".")[0]) != module and Path(save_directory, f"{file}.py").is_file()
-        }
-        self.auto_map = {auto: f"{module}.{cls.__name__}" for auto, cls in classes.items()} | subclasses
+        """Save the model's code too, and say which class each Auto class should load from it."""
+        stock = ENCODER_CLASSES | (TRANSLATION_CLASSES if self.is_encoder_decoder else {})
+        auto_map = {auto: f"{MODELING}.{name}" for auto, name in stock.items()}
+        for auto, reference in getattr(self, "auto_map", {}).items():
+            module = reference.partition(".")[0]
+            if module != MODELING and Path(save_directory, f"{module}.py").is_file():
+                auto_map[auto] = reference  # a user's own class, whose file is there
+        self.auto_map = auto_map
+        code = Path(__file__).with_name(f"{MODELING}.py")
+        if code.is_file() and not Path(save_directory).is_file():
+            copy_code(code, Path(save_directory))
         super().save_pretrained(save_directory, *args, **kwargs)
 
     def check_shape(self) -> None:
@@ -125,3 +125,11 @@ class VanillaTransformerConfig(PreTrainedConfig):
             )
         if self.position_encoding == "sinusoidal" and self.d_model % 2:
             raise ValueError(f"d_model must be even, to hold sine and cosine pairs, not {self.d_model}.")
+
+
+def copy_code(file: Path, folder: Path) -> None:
+    """Copy a module, and all that it imports as `from .module import name`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if file.parent.resolve() != folder.resolve():
+        for path in {file, *map(Path, get_relative_import_files(file))}:
+            shutil.copyfile(path, folder / path.name)

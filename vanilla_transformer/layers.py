@@ -1,20 +1,20 @@
 """The parts of the Transformer, in the order and symbols of Vaswani et al. 2017, section 3.
 
 Shapes are in brackets. `length` counts the positions that ask, `keys` those that are looked at.
+Edit anything here: training, search and `explain` run what you write.
 """
 
 import math
-from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers.cache_utils import EncoderDecoderCache
 from transformers.modeling_layers import GradientCheckpointingLayer
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from .attention import additive, attend, cached_keys_and_values
 from .configuration_vanilla_transformer import VanillaTransformerConfig
+from .dropout import Dropout
 
 
 class EncoderLayer(GradientCheckpointingLayer):
@@ -67,16 +67,15 @@ class AddAndNorm(nn.Module):
 def scaled_dot_product_attention(
     module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scaling: float, **kwargs: Any
 ) -> tuple[Tensor, Tensor]:
-    """Equation 1: softmax(QKᵀ / √d_k + mask) V. This is the "eager" attention of Transformers' interface.
+    """Equation 1: softmax(QKᵀ / √d_k + mask) V.
 
-    A mask either is added to the scores, or is boolean and true where a query may look.
+    It runs, on every path, with `attn_implementation="eager"`, when attention weights are asked for, and as
+    soon as you edit or replace it. Otherwise PyTorch's fused kernel computes the same thing.
     """
     scores = q @ k.mT * scaling  # [batch, heads, length, keys]
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))  # half precision would overflow
     if mask is not None:
-        if mask.dtype == torch.bool:
-            mask = torch.where(mask, 0.0, torch.finfo(torch.float32).min)
-        scores = scores + mask
+        scores = scores + additive(mask)
     weights = scores.softmax(dim=-1).to(v.dtype)
     return (weights @ v).transpose(1, 2), weights  # [batch, length, heads, d_v], and the weights
 
@@ -104,9 +103,7 @@ class MultiHeadAttention(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         q = self.split_heads(self.w_q(x))
         k, v = self.keys_and_values(x, memory, cache)
-        implementation = "eager" if need_weights else self.config._attn_implementation
-        attention = ALL_ATTENTION_FUNCTIONS.get_interface(implementation, scaled_dot_product_attention)
-        heads, weights = attention(self, q, k, v, mask, scaling=self.scaling)
+        heads, weights = attend(scaled_dot_product_attention, self, q, k, v, mask, need_weights)
         return self.w_o(heads.flatten(2)), weights
 
     def split_heads(self, x: Tensor) -> Tensor:
@@ -115,18 +112,14 @@ class MultiHeadAttention(nn.Module):
     def keys_and_values(
         self, x: Tensor, memory: Tensor | None, cache: EncoderDecoderCache | None
     ) -> tuple[Tensor, Tensor]:
-        """K and V. While decoding, the target's grow by a step at a time and the source's are made once."""
-        if cache is not None and memory is not None and cache.is_updated.get(self.layer_idx):
-            stored: Any = cache.cross_attention_cache.layers[self.layer_idx]
-            return stored.keys, stored.values
         looked_at = x if memory is None else memory
-        k, v = self.split_heads(self.w_k(looked_at)), self.split_heads(self.w_v(looked_at))
+
+        def project() -> tuple[Tensor, Tensor]:
+            return self.split_heads(self.w_k(looked_at)), self.split_heads(self.w_v(looked_at))
+
         if cache is None:
-            return k, v
-        if memory is None:
-            return cache.self_attention_cache.update(k, v, self.layer_idx)
-        cache.is_updated[self.layer_idx] = True
-        return cache.cross_attention_cache.update(k, v, self.layer_idx)
+            return project()
+        return cached_keys_and_values(project, cache, self.layer_idx, of_source=memory is not None)
 
 
 class FeedForward(nn.Module):
@@ -170,25 +163,3 @@ class Sinusoids(nn.Module):
         two_i = torch.arange(0, self.d_model, 2, dtype=dtype, device=positions.device)
         angles = positions[..., None] / 10000 ** (two_i / self.d_model)
         return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)  # [..., d_model]
-
-
-class Dropout(nn.Dropout):
-    """`nn.Dropout` with a cheaper mask on CPU, where PyTorch's costs as much as the layer it follows.
-
-    Each unit gets 16 raw random bits. Their seed is drawn from PyTorch's generator, so masks follow
-    `torch.manual_seed`, resume with its state, and repeat under activation checkpointing. Threads that train
-    side by side each set a `generator` of their own.
-    """
-
-    generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and 0 < self.p <= 0.999):
-            return super().forward(x)
-        if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
-            return super().forward(x)
-        seed = int(torch.randint(2**62, (), generator=self.generator.get()))
-        bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)
-        draws = torch.from_numpy(bits.view(np.int16)[: x.numel()]).view(x.shape)
-        dropped = round(self.p * 2**16)
-        return x * draws.float().ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers import GenerationMixin, PreTrainedModel
+from transformers import GenerationMixin
 from transformers import initialization as init
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from transformers.loss.loss_utils import ForSequenceClassificationLoss
@@ -23,13 +23,14 @@ from transformers.utils.output_capturing import OutputRecorder, capture_outputs
 
 from .configuration_vanilla_transformer import VanillaTransformerConfig
 from .layers import DecoderLayer, EncoderLayer, MultiHeadAttention, PositionalEncoding
+from .saving import SavesItsCode
 
 # Transformers renamed `past_key_values` to `cache` within the range we support. `forward` takes both.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
 IGNORED = -100  # the label of padding
 
 
-class VanillaTransformerPreTrainedModel(PreTrainedModel):
+class VanillaTransformerPreTrainedModel(SavesItsCode):
     """Initialisation, and what Transformers may do with every class here."""
 
     config: VanillaTransformerConfig
@@ -128,9 +129,10 @@ class VanillaTransformerDecoder(Stack):
         **kwargs: Any,
     ) -> BaseModelOutputWithPastAndCrossAttentions:
         need_weights = kwargs.get("output_attentions", self.config.output_attentions)
-        memory, past = encoder_hidden_states, None if cache is None else cache.self_attention_cache
+        memory = encoder_hidden_states
+        past = None if cache is None else cache.self_attention_cache
         x = self.embed(input_ids, inputs_embeds, position_ids, 0 if past is None else past.get_seq_length())
-        mask = create_causal_mask(self.config, x, attention_mask, past, allow_is_causal_skip=not need_weights)
+        mask = create_causal_mask(self.config, x, attention_mask, past)
         memory_mask = create_bidirectional_mask(self.config, x, encoder_attention_mask, memory)
         for layer in self.layers:
             x = layer(x, memory, mask, memory_mask, cache=cache, need_weights=need_weights)
@@ -173,6 +175,11 @@ class VanillaTransformerModel(VanillaTransformerPreTrainedModel):
         past_key_values: EncoderDecoderCache | None = None,
         **kwargs: Any,
     ) -> Seq2SeqModelOutput:
+        if decoder_input_ids is None and decoder_inputs_embeds is None:
+            raise ValueError(
+                "The decoder has no input: give decoder_input_ids. For the vectors of a text alone, as in "
+                "feature extraction, load VanillaTransformerEncoderModel (AutoModelForTextEncoding)."
+            )
         kwargs["return_dict"] = True
         if encoder_outputs is None:
             encoder_outputs = self.encoder(input_ids, attention_mask, inputs_embeds, **kwargs)
@@ -273,6 +280,7 @@ class VanillaTransformerEncoderModel(VanillaTransformerPreTrainedModel):
     """The encoder alone. It also loads from a translation checkpoint."""
 
     _keys_to_ignore_on_load_unexpected = [r"decoder\.", r"lm_head\."]
+    _takes_a_part = True
 
     def __init__(self, config: VanillaTransformerConfig) -> None:
         config = copy.deepcopy(config)
@@ -301,6 +309,7 @@ class VanillaTransformerForSequenceClassification(VanillaTransformerPreTrainedMo
     """A linear classifier on the mean of the encoder's output vectors."""
 
     _keys_to_ignore_on_load_unexpected = VanillaTransformerEncoderModel._keys_to_ignore_on_load_unexpected
+    _takes_a_part = True
     accepts_loss_kwargs = False  # the loss is a mean, so Trainer divides it by the accumulation steps
 
     def __init__(self, config: VanillaTransformerConfig) -> None:

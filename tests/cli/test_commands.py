@@ -99,7 +99,7 @@ def test_data_prints_the_pairs(capsys):
         ("translate --model /no/such/folder hello", "is not a folder here"),
         ("translate --model MODEL --input nosuch.txt", "Cannot read nosuch.txt"),
         ("translate --model MODEL --input a.txt hello", "not both"),
-        ("translate --model MODEL --length-penalty -1 hello", "length penalty"),
+        ("translate --model MODEL --length-penalty -1 hello", "--length-penalty must"),
         ("translate --model MODEL --device mps hello", "no such device"),
         ("translate --model MODEL caf\udce9", "not valid Unicode"),
         ("evaluate --model MODEL", "Give either"),

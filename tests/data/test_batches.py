@@ -4,7 +4,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.data import tokens
-from vanilla_transformer.data.batches import Updates, halves, micro_batches
+from vanilla_transformer.data.batches import BatchSampler, halves, micro_batches
 from vanilla_transformer.data.cache import BATCH, cached
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
@@ -24,7 +24,7 @@ def pairs(texts):
 @given(st.integers(40, 60_000), st.integers(0, 99), st.integers(0, 3), st.integers(1, 4))
 @example(batch_tokens=40, seed=0, epoch=0, groups=64)
 def test_an_epoch_holds_each_usable_pair_once_within_the_budget(pairs, batch_tokens, seed, epoch, groups):
-    updates = Updates(pairs, batch_tokens, seed, groups)
+    updates = BatchSampler(pairs, batch_tokens, seed, groups)
     rows = [updates.rows(epoch * len(updates) + index) for index in range(len(updates))]
     assert 0 < len(pairs.usable) < len(pairs.lengths)
     assert sorted(np.concatenate(rows)) == list(pairs.usable)
@@ -32,7 +32,7 @@ def test_an_epoch_holds_each_usable_pair_once_within_the_budget(pairs, batch_tok
 
 
 def test_updates_are_full_and_follow_from_the_seed_and_step_alone(pairs):
-    updates, again, other = (Updates(pairs, 1000, seed) for seed in (0, 0, 1))
+    updates, again, other = (BatchSampler(pairs, 1000, seed) for seed in (0, 0, 1))
     assert len(updates) <= 1.1 * pairs.lengths[pairs.usable].sum(axis=0).max() / 1000 + 1
     first, later = set(updates.rows(0)), set(updates.rows(len(updates)))
     assert later == set(again.rows(len(updates))) and first == set(again.rows(0))
@@ -63,7 +63,7 @@ def test_no_cut_leaves_less_work_in_the_larger_half(lengths):
 
 def test_groups_bring_unlike_lengths_into_one_update(pairs):
     def spread(groups):
-        updates = Updates(pairs, 200, groups=groups)
+        updates = BatchSampler(pairs, 200, groups=groups)
         return np.mean([np.ptp(pairs.lengths[updates.rows(step), 1]) for step in range(len(updates))])
 
     assert spread(1) < 0.1 and spread(2) > 0.5

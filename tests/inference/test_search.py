@@ -2,11 +2,13 @@ import itertools
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import DynamicCache
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
 from vanilla_transformer.inference.cache import SearchCache
-from vanilla_transformer.inference.search import beam_search, fill_gaps, row_mover, top_k
+from vanilla_transformer.inference.decoders import CachedDecoder, PlainDecoder, TreeDecoder, row_mover
+from vanilla_transformer.inference.search import beam_search, fill_gaps, search_with, top_k
 
 END = 3
 
@@ -28,7 +30,8 @@ def scores(model, source, outputs, alpha):
 
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_wide_beam_finds_what_exhaustive_search_finds(seed, alpha):
+@pytest.mark.parametrize("decoder", [TreeDecoder, CachedDecoder, PlainDecoder])
+def test_a_wide_beam_finds_what_exhaustive_search_finds(seed, alpha, decoder):
     model, source, words = random_model(seed), [4, 5, END], [1, 4, 5]
     model.generation_config.suppress_tokens = [0, 2]
     everything = []
@@ -36,7 +39,7 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed, alpha):
         outputs = [[*start, END] for start in itertools.product(words, repeat=length - 1)]
         everything += zip(scores(model, source, outputs, alpha), outputs, strict=True)
     expected = sorted(everything, reverse=True)[:5]
-    (found,) = beam_search(model, [source], beams=400, alpha=alpha, n_best=5, extra_length=2)
+    (found,) = search_with(decoder, model, [source], beams=400, alpha=alpha, n_best=5, extra_length=2)
     assert [h.tokens for h in found] == [output for _, output in expected]
     assert [h.score for h in found] == pytest.approx([score for score, _ in expected])
 
@@ -52,6 +55,32 @@ def test_a_sentence_gets_the_same_results_alone_and_in_a_batch(fields):
         assert len(alone) == 3 and [h.tokens for h in together] == [h.tokens for h in alone]
         for hypothesis in together:
             assert [hypothesis.score] == pytest.approx(scores(model, source, [hypothesis.tokens], 0.6))
+
+
+@pytest.mark.parametrize("beams", [1, 4, 40])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_fast_decoders_find_what_the_plain_one_finds(seed, beams):
+    model = random_model(seed, vocab_size=9)
+    sources = [[*torch.randint(4, 9, (length,)).tolist(), END] for length in (1, 12, 3, 7)]
+    plain, *fast = (
+        [h for found in search_with(decoder, model, sources, beams, 0.6, beams, 4) for h in found]
+        for decoder in (PlainDecoder, CachedDecoder, TreeDecoder)
+    )
+    for found in fast:
+        assert [h.tokens for h in found] == [h.tokens for h in plain]
+        assert [h.score for h in found] == pytest.approx([h.score for h in plain])
+
+
+def test_the_work_grows_in_proportion_to_many_beams():
+    model = random_model(0, vocab_size=2000, attn_implementation="eager")
+    model.generation_config.suppress_tokens = [END]
+
+    def operations(beams):
+        with FlopCounterMode(display=False) as counter:
+            beam_search(model, [[4, 5, END]], beams, extra_length=6)
+        return counter.get_total_flops()
+
+    assert operations(1000) < 10.1 * operations(100)
 
 
 @pytest.mark.parametrize("seed", range(4))

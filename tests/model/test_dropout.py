@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from vanilla_transformer.layers import Dropout
+from vanilla_transformer.dropout import Dropout
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1, 0.3, 0.9])

@@ -23,6 +23,10 @@ MODEL_FILES = {
     "modeling_vanilla_transformer.py",
     "tokenization_vanilla_transformer.py",
     "layers.py",
+    "attention.py",
+    "changes.py",
+    "dropout.py",
+    "saving.py",
 }
 
 

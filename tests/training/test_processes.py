@@ -2,11 +2,22 @@ import json
 import os
 import subprocess
 import sys
-from signal import SIGKILL, SIGTERM
+from signal import SIGTERM
 
 import pytest
 import torch
-from runs import command, free_port, launch, metric, record, same_bytes, weights
+from runs import (
+    LOOPBACK,
+    SIGKILL,
+    command,
+    free_port,
+    launch,
+    metric,
+    posix_only,
+    record,
+    same_bytes,
+    weights,
+)
 
 from vanilla_transformer.cli import main
 
@@ -40,9 +51,10 @@ def alone(corpus, tmp_path_factory):
     ],
     ids=["accelerate", "torchrun"],
 )
+@posix_only
 def test_a_launcher_makes_the_updates_of_one_process(corpus, alone, tmp_path, size, launcher):
     start = [sys.executable, "-m", *launcher.split(), str(free_port()), "-m", "vanilla_transformer"]
-    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true"} | LOOPBACK
     done = subprocess.run(
         start + command(corpus, tmp_path, EXACT), env=environment, capture_output=True, text=True, timeout=240
     )

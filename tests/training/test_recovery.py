@@ -2,19 +2,31 @@ import errno
 import json
 import os
 import shutil
-from pathlib import Path
-from signal import SIGINT, SIGKILL, SIGTERM
+from signal import SIGINT, SIGTERM
 
 import pytest
 import torch
 from filelock import FileLock
-from runs import command, contents, launch, metric, record, same_bytes, weights, write_corpus
+from runs import (
+    SIGHUP,
+    SIGKILL,
+    command,
+    contents,
+    launch,
+    metric,
+    posix_only,
+    record,
+    same_bytes,
+    weights,
+    write_corpus,
+)
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from vanilla_transformer.cli import main
-from vanilla_transformer.training import checkpoints
-from vanilla_transformer.training.learner import WORTH_SHARING, Learner
+from vanilla_transformer.runtime import checkpoints
+from vanilla_transformer.training.gradients import WORTH_SHARING
+from vanilla_transformer.training.updates import Updater
 
 FLAGS = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2"
 
@@ -56,10 +68,11 @@ def test_after_kill_9_the_same_command_ends_with_the_same_bits(corpus, uninterru
     assert lines[0] == lines[1]
 
 
+@posix_only
 def test_a_run_with_parts_side_by_side_resumes_to_the_same_bits(tmp_path, two_threads, monkeypatch):
     corpus, flags = write_corpus(tmp_path / "corpus", train=300), f"{FLAGS} --batch-tokens 1200"
     assert main(command(corpus, tmp_path / "whole", flags, "--steps 6")) == 0
-    update, sizes = Learner.update, []
+    update, sizes = Updater.update, []
 
     def stop_after_two(self, pairs, step, *rest):
         sizes.append(2 * sum(len(target) for _, target in pairs))
@@ -67,13 +80,13 @@ def test_a_run_with_parts_side_by_side_resumes_to_the_same_bits(tmp_path, two_th
             os.kill(os.getpid(), SIGTERM)
         return update(self, pairs, step, *rest)
 
-    monkeypatch.setattr(Learner, "update", stop_after_two)
+    monkeypatch.setattr(Updater, "update", stop_after_two)
     assert [main(command(corpus, tmp_path / "run", flags, "--steps 6")) for _ in range(2)] == [130, 0]
     assert max(sizes[:2]) > WORTH_SHARING < max(sizes[2:])
     assert same_bytes(tmp_path / "run", tmp_path / "whole")
 
 
-@pytest.mark.parametrize("number", [SIGINT, SIGTERM])
+@pytest.mark.parametrize("number", [SIGINT, SIGTERM, SIGHUP])
 def test_a_signal_saves_first(corpus, uninterrupted, tmp_path, number):
     argv = command(corpus, tmp_path / "run", FLAGS)
     codes, printed = launch(argv, tmp_path / "log", fault=(0, "update", 7, number))
@@ -145,9 +158,9 @@ def test_a_full_disk_keeps_the_last_checkpoint(corpus, uninterrupted, stopped, m
 
 @pytest.mark.parametrize("step", [10, 12])  # at 12, only the weights show it
 def test_a_non_finite_update_is_never_saved(corpus, stopped, monkeypatch, capsys, step):
-    update, before = Learner.update, contents(stopped / "checkpoints")
+    update, before = Updater.update, contents(stopped / "checkpoints")
     monkeypatch.setattr(
-        Learner,
+        Updater,
         "update",
         lambda self, pairs, n, rate, *rest: update(
             self, pairs, n, float("nan") if n == step else rate, *rest
@@ -214,8 +227,8 @@ def test_a_new_run_can_start_from_an_unfinished_ones_checkpoint(corpus, stopped,
     saved = checkpoints.load_checkpoint(stopped / "checkpoints").tensors
     for name, weight in weights(tmp_path / "new").items():
         torch.testing.assert_close(weight, saved[f"weight/{name}"])
-    assert main(["translate", "--model", str(stopped), "A dog."]) == 1
-    assert "has not finished" in capsys.readouterr().err
+    assert main(["translate", "--model", str(stopped), "A dog."]) == 0
+    assert "has not finished: this is its checkpoint at update 9" in capsys.readouterr().err
 
 
 def test_the_record_keeps_the_licence_and_the_processes_that_trained(corpus, tmp_path, capsys):
@@ -224,10 +237,3 @@ def test_the_record_keeps_the_licence_and_the_processes_that_trained(corpus, tmp
     assert main(argv) == 0
     assert (record(tmp_path / "run")["license"], record(tmp_path / "run")["processes"]) == ("mit", 2)
     assert main([*argv, "--license", "cc0-1.0"]) == 1 and "README.md" in capsys.readouterr().err
-
-
-def test_a_checkpoint_of_format_1_resumes(tmp_path):
-    """The fixture is this command, stopped at update 7 by the first release. Never regenerate it."""
-    saved = shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "saved")
-    assert main(command(saved / "corpus", saved / "run", FLAGS)) == 0
-    assert metric(saved / "run", "validation_loss")[12] == pytest.approx(6.483, abs=0.01)

@@ -12,8 +12,8 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
-from vanilla_transformer.training.checkpoints import load_checkpoint
-from vanilla_transformer.training.recipes import Recipe
+from vanilla_transformer.runtime.checkpoints import load_checkpoint
+from vanilla_transformer.training.settings import Settings
 
 
 def test_the_model_learns_the_sample_corpus(trained, capsys):
@@ -31,7 +31,7 @@ def test_the_folder_opens_with_the_auto_classes_and_a_bare_generate(trained):
 
 def test_the_record_holds_every_setting_and_repeats_the_run(corpus, tmp_path):
     assert main(command(corpus, tmp_path / "first", "--seed 3", length="--epochs 2")) == 0
-    assert record(tmp_path / "first")["settings"].keys() == asdict(Recipe()).keys()
+    assert record(tmp_path / "first")["settings"].keys() == asdict(Settings()).keys()
     assert record(tmp_path / "first")["epochs"] == 2
     data = command(corpus, tmp_path / "again")[:9]
     assert main([*data, "--device", "cpu", "--settings", str(tmp_path / "first/run.json")]) == 0
@@ -106,7 +106,7 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_vocabulary(trained, cor
     vocabularies = [AutoTokenizer.from_pretrained(f).get_vocab() for f in (trained, tmp_path / "tuned")]
     assert vocabularies[0] == vocabularies[1]
     assert main([*argv, str(tmp_path / "wider"), "--d-model", "256"]) == 1
-    assert "d_model cannot be changed with --from" in capsys.readouterr().err
+    assert "--d-model cannot be changed with --from" in capsys.readouterr().err
     assert main(command(corpus, tmp_path / "again", f"--settings {tmp_path}/tuned/run.json")) == 1
     assert "add --from" in capsys.readouterr().err
 
@@ -143,12 +143,12 @@ def test_variations_train(corpus, tmp_path, flags):
     ("flags", "message"),
     [
         ("--dropout 1.5", "dropout must be from 0"),
-        ("--learning-rate nan", "learning_rate must be a number"),
-        ("--num-heads 5", "num_heads"),
-        ("--minutes 1", "both steps and minutes"),
-        ("--vocab-size 100", "vocab_size must be more than 260"),
+        ("--learning-rate nan", "--learning-rate must be a number"),
+        ("--num-heads 5", "--num-heads"),
+        ("--minutes 1", "both --steps and --minutes"),
+        ("--vocab-size 100", "--vocab-size must be more than 260"),
         ("--max-length 2", "No training pair is left"),
-        ("--tracker nosuch", "nosuch is not installed"),
+        ("--tracker nosuch", "--tracker must be one of"),
         ("--precision fp16", "fp16 needs a GPU"),
         ("--test", "no test split"),
         ("--private", "--push-to-hub"),

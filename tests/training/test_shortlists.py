@@ -3,16 +3,14 @@ from signal import SIGTERM
 import numpy as np
 import pytest
 import torch
-from runs import command, launch, metric, record, same_bytes, weights
+from runs import command, launch, metric, record, same_bytes, small_model, weights
 from torch.nn import functional as F
 
-from vanilla_transformer import VanillaTransformerForConditionalGeneration
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
-from vanilla_transformer.training.objective import Objective
-from vanilla_transformer.training.recipes import make_recipe
+from vanilla_transformer.training.loss import Loss
 from vanilla_transformer.training.shortlists import SAMPLED_UNTIL, Shortlists
 
 
@@ -20,10 +18,8 @@ from vanilla_transformer.training.shortlists import SAMPLED_UNTIL, Shortlists
 def parts():
     texts = load_corpus("sample").splits["train"]
     tokenizer = learn_vocabulary(texts)
-    torch.manual_seed(0)
-    recipe = make_recipe("tiny", {"shortlist": 0.25}).fitted(10, 10)
-    config = recipe.config(vocab_size=len(tokenizer), dropout=0.0)
-    return tokenise(texts, tokenizer), VanillaTransformerForConditionalGeneration(config).double(), recipe
+    model, settings = small_model(vocab_size=len(tokenizer), shortlist=0.25, dropout=0.0)
+    return tokenise(texts, tokenizer), model.double(), settings
 
 
 def test_each_token_counts_once_on_average_and_the_targets_always(parts):
@@ -45,12 +41,12 @@ def test_the_run_ends_with_the_whole_vocabulary(parts):
 
 
 def test_the_loss_is_that_of_a_vocabulary_with_each_token_repeated(parts):
-    corpus, model, recipe = parts
+    corpus, model, _ = parts
     pairs = [corpus[0], corpus[1]]
     shortlist = Shortlists(*parts).draw(pairs, 1, 0)
     shortlist.stands_for.round_()
     batch = collate(pairs, model.config.decoder_start_token_id, torch.device("cpu"))
-    sampled = Objective(model, recipe)(batch, shortlist)
+    sampled = Loss(model, 0.0)(batch, shortlist)
 
     repeated = shortlist.tokens.repeat_interleave(shortlist.stands_for.long())
     logits = model(batch.source, batch.source_mask, batch.shifted).logits.flatten(0, 1)[batch.real]

@@ -3,19 +3,35 @@
 import argparse
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
-from ..training.recipes import PRESETS, TYPES, Recipe
+from ..runtime.devices import PRECISIONS
+from ..training.presets import PRESETS
+from ..training.settings import TYPES, Settings
+from ..version import __version__
+
+
+class Once(argparse.Action):
+    """For a flag that names one file. By default, a second would replace the first without a word."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, value):
+            parser.error(f"{flag} takes one value, but was given twice")
+        setattr(namespace, self.dest, value)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("vanilla-transformer", description="The original Transformer.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, about: str, model: bool = True) -> argparse.ArgumentParser:
         # Without abbreviations, a new flag can never break a command that works today.
         added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         if model:
-            added.add_argument("--model", required=name != "evaluate", help="a folder or a Hub id")
+            added.add_argument(
+                "--model", action=Once, required=name != "evaluate", help="a folder or a Hub id"
+            )
         return added
 
     train = command("train", "Train a model. The same command again resumes it.", model=False)
@@ -24,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     translate = command("translate", "Translate, one line out for each line in.")
     translate.add_argument("text", nargs="*", help="what to translate; by default, standard input")
-    translate.add_argument("--input", type=Path, metavar="FILE", help="translate this file")
+    translate.add_argument("--input", type=Path, action="append", metavar="FILE", help="translate this file")
     translate.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
     translate.add_argument(
         "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
@@ -34,8 +50,21 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", "Score a model on a corpus, or score files, with BLEU and chrF.")
     _add_data(evaluate, required=False)
     evaluate.add_argument("--split", help="default: test, or validation if there is none")
-    evaluate.add_argument("--hypotheses", type=Path, metavar="FILE", help="translations to score")
-    evaluate.add_argument("--references", type=Path, metavar="FILE", help="their references")
+    evaluate.add_argument(
+        "--hypotheses", action=Once, type=Path, metavar="FILE", help="translations to score"
+    )
+    evaluate.add_argument(
+        "--references", type=Path, action="append", metavar="FILE", help="references; repeat it for several"
+    )
+    evaluate.add_argument(
+        "--baseline",
+        action=Once,
+        metavar="MODEL",
+        help="test the difference in BLEU from this model, or with --hypotheses from this file",
+    )
+    evaluate.add_argument(
+        "--output", action=Once, type=Path, metavar="FILE", help="write the translations here"
+    )
     evaluate.add_argument("--json", action="store_true", help="print the result as JSON")
     _add_search(evaluate)
 
@@ -46,12 +75,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     explain = command("explain", "Show one sentence going through a model, on a page.")
     explain.add_argument("text", help="the sentence")
-    explain.add_argument("--output", type=Path, required=True, metavar="PAGE.html")
+    explain.add_argument("--output", action=Once, type=Path, required=True, metavar="PAGE.html")
     explain.add_argument("--beams", type=positive, metavar="N", help="default: the model's")
+    _add_device(explain)
 
     export = command("export", "Write a model for another runtime.")
     export.add_argument("--to", required=True, choices=["marian", "ctranslate2"])
-    export.add_argument("--output", type=Path, required=True, metavar="DIR")
+    export.add_argument("--output", action=Once, type=Path, required=True, metavar="DIR")
     export.add_argument("--quantization", choices=["int8"], help="for ctranslate2")
 
     push = command("push", "Upload a model's folder to the Hub.")
@@ -68,12 +98,18 @@ def positive(text: str) -> int:
 
 def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
     add = parser.add_argument_group("data").add_argument
-    add("--data", required=required, help="a Hub id, a folder, a file, the prefix of two files, or `sample`")
+    add(
+        "--data",
+        action="append",
+        required=required,
+        help="a Hub id, a folder, a file, the prefix of two files, or `sample`; repeat it for several",
+    )
     add("--source", metavar="LANGUAGE", help="code of the language to read, such as en")
     add("--target", metavar="LANGUAGE", help="code of the language to write, such as de")
     add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
     add("--source-column", metavar="NAME", help="if the column is not named after its language")
     add("--target-column", metavar="NAME", help="likewise")
+    add("--quotes", choices=["literal", "csv"], help="in a TSV file, where that is unclear")
     add("--encoding", default="utf-8", help="of the files (default: utf-8)")
 
 
@@ -83,35 +119,57 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--length-penalty", type=float, metavar="ALPHA", help="default: the model's")
     add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
     _add_device(parser)
+    _add_attention(parser)
 
 
 def _add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["cpu", "cuda", "mps"], help="default: a GPU if there is one")
 
 
+def _add_attention(parser: argparse.ArgumentParser) -> None:
+    about = "eager is the equation in layers.py; the default, sdpa, is PyTorch's kernel unless that is edited"
+    parser.add_argument("--attn-implementation", choices=["sdpa", "eager"], help=about)
+
+
 def _add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--output", type=Path, required=True, metavar="DIR", help="where the model is saved")
+    add("--output", action=Once, type=Path, required=True, metavar="DIR", help="where the model is saved")
     add("--preset", choices=PRESETS, default="small", help="default: small; base and big are the paper's")
-    add("--settings", type=Path, metavar="FILE", help="recipe settings in TOML or JSON, or a run.json")
-    add("--from", dest="from_model", metavar="MODEL", help="fine-tune this model")
+    add(
+        "--settings",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="recipe settings in TOML or JSON, or a run.json",
+    )
+    add("--from", action=Once, dest="from_model", metavar="MODEL", help="fine-tune this model")
     add("--test", action="store_true", help="also score the test split at the end")
     add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
     add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
-    add(
-        "--precision", choices=["no", "bf16", "fp16"], help="mixed precision (default: bf16 on a GPU with it)"
-    )
+    add("--precision", choices=PRECISIONS, help="mixed precision (default: bf16 on a GPU with it)")
     _add_device(parser)
+    _add_attention(parser)
     add("--tracker", action="append", metavar="NAME", help="also log to this, such as tensorboard or wandb")
     add("--license", metavar="ID", help="the licence to state on the model card, such as cc-by-4.0")
     add("--push-to-hub", metavar="USER/NAME", help="upload the finished model")
     add("--private", action="store_true", help="make that repository private")
     recipe = parser.add_argument_group("recipe (each overrides the preset and the settings file)")
-    for spec in fields(Recipe):
-        kind = TYPES[spec.name]
-        values = (
-            {"choices": spec.metadata["allowed"]} if kind is str else {"metavar": "N" if kind is int else "X"}
-        )
-        recipe.add_argument(
-            "--" + spec.name.replace("_", "-"), type=kind, help=spec.metadata["about"], **values
-        )
+    for spec in fields(Settings):
+        kind, about = TYPES[spec.name], spec.metadata["about"]
+        if kind is str:
+            recipe.add_argument(_flag(spec.name), choices=spec.metadata["allowed"], help=about)
+        else:
+            recipe.add_argument(_flag(spec.name), type=kind, metavar="N" if kind is int else "X", help=about)
+
+
+def flags_by_keyword() -> dict[str, str]:
+    """The flag for each of the names that the library's messages put in backticks."""
+    options = (
+        "attn_implementation baseline batch_size device license micro_batch_tokens output precision preset"
+    )
+    options += " private push_to_hub save_every source target test tracker"
+    return {name: _flag(name) for name in [*TYPES, *options.split()]} | {"from_model": "--from"}
+
+
+def _flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")

@@ -15,14 +15,14 @@ from .tokens import Pair, TokenPairs
 
 class Batch(NamedTuple):
     source: Tensor  # [batch, source length]
-    source_mask: Tensor  # [batch, 1, 1, source length]
+    source_mask: Tensor  # [batch, source length]
     shifted: Tensor  # [batch, target length]: the start token, then each target but its last token
     real: Tensor  # [tokens]: the places in the flattened targets that are not padding
     labels: Tensor  # [tokens]
 
 
-class Updates:
-    """Updates of at most `batch_tokens` a side, each made of `groups` groups of pairs of like length.
+class BatchSampler:
+    """Each update's pairs: at most `batch_tokens` a side, in `groups` groups of like length.
 
     Each pair is in one update of each epoch.
     """
@@ -75,19 +75,25 @@ def micro_batches(pairs: Sequence[Pair], max_tokens: int) -> Iterator[Sequence[P
 def halves(pairs: Sequence[Pair]) -> tuple[Sequence[Pair], Sequence[Pair]]:
     """Cut pairs in two so that the larger part, padding included, is as small as it can be."""
     lengths = np.array([[len(side) for side in pair] for pair in pairs])
-    first, last = (
-        np.r_[0, np.maximum.accumulate(rows).sum(axis=1) * np.arange(1, len(rows) + 1)]
-        for rows in (lengths, lengths[::-1])
-    )  # the padded tokens of the first n pairs, and of the last n
-    cut = int(np.maximum(first, last[::-1]).argmin())
+
+    def padded_tokens(rows: np.ndarray) -> np.ndarray:
+        """Of the first n rows, for each n from 0."""
+        return np.r_[0, np.maximum.accumulate(rows).sum(axis=1) * np.arange(1, len(rows) + 1)]
+
+    before, after = padded_tokens(lengths), padded_tokens(lengths[::-1])[::-1]
+    cut = int(np.maximum(before, after).argmin())
     return pairs[:cut], pairs[cut:]
+
+
+def target_tokens(pairs: Sequence[Pair]) -> int:
+    return sum(len(target) for _, target in pairs)
 
 
 def collate(pairs: Sequence[Pair], start_token: int, device: torch.device) -> Batch:
     """Pad on the right. All that depends on the lengths is worked out here, so a GPU is never asked."""
     (source, source_mask), (target, target_mask) = (_pad(side) for side in zip(*pairs, strict=True))
     shifted = np.concatenate([np.full((len(pairs), 1), start_token), target[:, :-1]], axis=1)
-    arrays = source, source_mask[:, None, None, :], shifted, np.flatnonzero(target_mask), target[target_mask]
+    arrays = source, source_mask, shifted, np.flatnonzero(target_mask), target[target_mask]
     return Batch(*to_device(arrays, device))
 
 

@@ -1,6 +1,7 @@
 """A trace as one HTML file: `page.html`, with its style, scripts and numbers inside."""
 
 import base64
+import html
 import io
 import json
 import math
@@ -9,7 +10,7 @@ import zlib
 from dataclasses import asdict
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,9 +20,7 @@ from torch import Tensor
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .observations import Observations
 
 DRAWN = re.compile(
     r"encoder\.(scaled_embeddings|positions|input)|similarity\..*"
@@ -32,7 +31,7 @@ PALETTES = {"signed": "RdBu_r", "weight": "Purples", "active": "Greens"}
 LIKELIEST = 5  # tokens listed for each output step
 
 
-def render(trace: "Trace") -> str:
+def render(trace: Observations) -> str:
     def read(name: str) -> str:
         return (files(__package__) / name).read_text(encoding="utf-8")
 
@@ -45,6 +44,7 @@ def render(trace: "Trace") -> str:
         m=len(trace["decoder.ids"]),
         concat=trace["encoder.0.self_attention.concat"].shape[-1],
         alpha=trace.length_penalty,
+        caveat=caveat(trace.changes),
         style=read("page.css"),
         script=read("charts.js") + read("page.js"),
         similarity=similarity_chart(trace),
@@ -52,7 +52,14 @@ def render(trace: "Trace") -> str:
     )
 
 
-def page_data(trace: "Trace") -> dict[str, Any]:
+def caveat(changes: list[str]) -> str:
+    if not changes:
+        return ""
+    names = html.escape(", ".join(changes))
+    return f"<p><b>Changed in this model: {names}.</b> The numbers are its own; the equations are not.</p>"
+
+
+def page_data(trace: Observations) -> dict[str, Any]:
     config, written = trace.config, trace["output.ids"].tolist()
     ids = {side: trace[f"{side}.ids"].tolist() for side in ("encoder", "decoder", "output")}
     choices = []
@@ -107,7 +114,7 @@ def label(tokenizer: VanillaTransformerTokenizer, token: int) -> str:
     return re.sub("[\udc80-\udcff]", lambda stray: f"<0x{ord(stray[0]) - 0xDC00:02X}>", text)
 
 
-def similarity_chart(trace: "Trace") -> str:
+def similarity_chart(trace: Observations) -> str:
     """The mean cosine between different tokens after each encoder layer, as SVG."""
     figure = Figure(figsize=(5.6, 3.8), layout="constrained")
     axes = figure.subplots()

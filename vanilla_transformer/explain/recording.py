@@ -10,8 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from ..layers import AddAndNorm, MultiHeadAttention
+from ..layers import AddAndNorm, FeedForward, MultiHeadAttention
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+
+SUMS = (Tensor.add, torch.add)
+SOFTMAXES = (Tensor.softmax, torch.softmax, F.softmax, torch.special.softmax)
 
 
 def twin(model: Model) -> Model:
@@ -25,22 +28,29 @@ def record(model: Model, source: list[int], target: list[int]) -> dict[str, Tens
     """Every step of one pass over a sentence and its translation. docs/explain.md lists the names."""
     model = twin(model)
     ids, labels = (torch.tensor([tokens], device=model.device) for tokens in (source, target))
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
     with Recorder(model) as recorder:
         shifted = model.prepare_decoder_input_ids_from_labels(labels)
-        logits = model(ids, decoder_input_ids=shifted, use_cache=False, output_attentions=True).logits
+        logits = model(**inputs, decoder_input_ids=shifted, output_attentions=True).logits
     recorder.keep("output", ids=labels, logits=logits, probabilities=logits.float().softmax(-1))
-    return recorder.tensors
+    # A variant, such as pre-norm, may use the same norms in other places.
+    return {
+        name: tensor
+        for name, tensor in recorder.tensors.items()
+        if not name.endswith((".sum", ".norm")) or name.rpartition(".")[0] in recorder.post_norms
+    }
 
 
 @torch.no_grad()
 def without_residuals(model: Model, source: list[int]) -> Tensor:
     """The encoder's input and each layer's output [layers + 1, length, d_model], when x is not added back."""
-    encoder = twin(model).model.encoder
+    encoder = twin(model).get_encoder()
     for module in encoder.modules():
         if isinstance(module, AddAndNorm):
             module.register_forward_pre_hook(lambda _, args: (torch.zeros_like(args[0]), args[1]))
     ids = torch.tensor([source], device=model.device)
-    return torch.cat(encoder(ids, output_hidden_states=True, return_dict=True).hidden_states).float().cpu()
+    output = encoder(ids, torch.ones_like(ids), output_hidden_states=True, return_dict=True)
+    return torch.cat(output.hidden_states).float().cpu()
 
 
 def similarity(vectors: Tensor) -> Tensor:
@@ -57,8 +67,9 @@ class Recorder(TorchFunctionMode):
         self.tensors: dict[str, Tensor] = {}
         self.terms: tuple[Tensor, ...] = ()  # of the latest addition
         self.sum = torch.empty(0)
-        self.scores: dict[str, Tensor] = {}  # of the latest attention
-        for side, stack in {"encoder": model.model.encoder, "decoder": model.model.decoder}.items():
+        self.post_norms: set[str] = set()  # the sub-layers that end in `AddAndNorm`'s norm, as the paper's do
+        self.softmax: tuple[Tensor, ...] = ()  # the latest one's input, then its terms if it is a sum
+        for side, stack in {"encoder": model.get_encoder(), "decoder": model.get_decoder()}.items():
             self.watch(stack.embed_tokens, side, "ids", "embeddings")
             stack.positional_encoding.register_forward_hook(partial(self.after_positions, side))
             for index, layer in enumerate(stack.layers):
@@ -68,12 +79,13 @@ class Recorder(TorchFunctionMode):
     def watch_part(self, module: nn.Module, prefix: str) -> None:
         if isinstance(module, AddAndNorm):
             self.watch(module.norm, prefix, "sum", "norm")
+            module.register_forward_hook(partial(self.after_add_and_norm, prefix))
         elif isinstance(module, MultiHeadAttention):
             for name, projection in {"q": module.w_q, "k": module.w_k, "v": module.w_v}.items():
                 self.watch(projection, prefix, None, name, module.split_heads)
-            module.register_forward_hook(lambda *_: self.keep(prefix, **self.scores))
+            module.register_forward_hook(partial(self.after_attention, prefix))
             self.watch(module.w_o, prefix, "concat", "output")
-        else:
+        elif isinstance(module, FeedForward):
             self.watch(module.get_submodule("w_1"), prefix, None, "hidden")
             self.watch(module.get_submodule("w_2"), prefix, "relu", "output")
 
@@ -88,8 +100,25 @@ class Recorder(TorchFunctionMode):
         module.register_forward_hook(hook)
 
     def after_positions(self, side: str, _module: nn.Module, _args: Any, output: Tensor) -> None:
-        scaled, positions = self.terms
-        self.keep(side, scaled_embeddings=scaled, positions=positions.expand_as(scaled), input=output)
+        if output is self.sum:
+            scaled, positions = self.terms
+            self.keep(side, scaled_embeddings=scaled, positions=positions.expand_as(scaled))
+        self.keep(side, input=output)
+
+    def after_add_and_norm(self, prefix: str, _module: nn.Module, _args: Any, output: Tensor) -> None:
+        if torch.equal(output[0].float().cpu(), self.tensors.get(f"{prefix}.norm", torch.empty(0))):
+            self.post_norms.add(prefix)
+
+    def after_attention(self, prefix: str, module: Any, _args: Any, output: tuple) -> None:
+        weights, softmax, self.softmax = output[1], self.softmax, ()
+        if weights is None or not softmax or softmax[0].shape != weights.shape:
+            return
+        scores, *terms = softmax
+        if module.is_causal and terms:
+            mask = terms[1].expand_as(scores)[:, 0]
+            self.keep(prefix, scores=terms[0], mask=mask, masked_scores=scores, weights=weights)
+        else:
+            self.keep(prefix, scores=scores, weights=weights)
 
     def keep(self, prefix: str, **batches: Tensor) -> None:
         for name, (value,) in batches.items():
@@ -98,11 +127,8 @@ class Recorder(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func is Tensor.add:
+        if func in SUMS and len(args) == 2:
             self.terms, self.sum = args, result
-        elif func is Tensor.softmax and args[0] is self.sum:
-            scores, mask = self.terms
-            self.scores = {"scores": scores, "mask": mask[:, 0], "masked_scores": args[0], "weights": result}
-        elif func is Tensor.softmax:
-            self.scores = {"scores": args[0], "weights": result}
+        elif func in SOFTMAXES and args:
+            self.softmax = (args[0], *self.terms) if args[0] is self.sum else (args[0],)
         return result

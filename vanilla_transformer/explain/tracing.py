@@ -1,16 +1,22 @@
 """Translate one sentence, then record the model reading it and writing that translation."""
 
+import logging
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..changes import changes
 from ..errors import UserError
-from ..inference.search import beam_search, best_continuations, default_search, length_penalty
-from ..inference.translator import Translator, segment_limit
+from ..inference.decoders import PlainDecoder, TreeDecoder
+from ..inference.search import best_continuations, default_search, length_penalty, search_with
+from ..inference.translator import Translator, decode, listed, segment_limit
+from .observations import Candidate
 from .recording import record, similarity, twin, without_residuals
-from .trace import Candidate, Trace
+from .trace import Trace
 
+logger = logging.getLogger(__name__)
 MAX_TOKENS = 64  # of the source, with its end token; more do not fit a readable page
 MAX_BEAMS = 16
 DROPPED = 3  # how many of each step's losing candidates are recorded
@@ -22,12 +28,9 @@ def explain(translator: Translator, text: str, *, beams: int | None = None) -> T
     usual_beams, alpha = default_search(model)
     beams = usual_beams if beams is None else beams
     if not 1 <= beams <= MAX_BEAMS:
-        raise UserError(f"explain shows from 1 to {MAX_BEAMS} beams, not {beams}.")
+        raise UserError(f"explain shows from 1 to {MAX_BEAMS} beams, but `beams` is {beams}.")
     source = _encode(translator, text)
     steps: list[list[Candidate]] = []
-
-    def decode(ids: list[int]) -> str:
-        return " ".join(tokenizer.backend_tokenizer.decode(ids).split())
 
     def observe(tokens: Tensor, totals: Tensor, log_probs: Tensor) -> None:
         def likeliest(k: int) -> dict[tuple[int, ...], float]:
@@ -37,29 +40,56 @@ def explain(translator: Translator, text: str, *, beams: int | None = None) -> T
         kept, penalty = likeliest(beams), length_penalty(len(steps) + 1, alpha)
         weighed = kept | likeliest(beams + DROPPED)
         steps.append(
-            [Candidate([*ids], decode([*ids]), p, p / penalty, ids in kept) for ids, p in weighed.items()]
+            [
+                Candidate([*ids], decode(tokenizer, [*ids]), p, p / penalty, ids in kept)
+                for ids, p in weighed.items()
+            ]
         )
 
-    (found,) = beam_search(model, [source], beams, alpha, observe=observe)
-    if not found:
-        raise UserError("The model's scores are not finite numbers: its weights are damaged.")
-    tensors = record(model, source, found[0].tokens)
+    changed = changes(model)
+    ((best,),) = search_with(
+        PlainDecoder if changed else TreeDecoder, model, [source], beams, alpha, observe=observe
+    )
+    tensors = record(model, source, best.tokens)
+    if missing := _unrecorded(tensors, model.config):
+        raise UserError(
+            f"explain follows the paper's steps, and cannot find {missing} in this model, which changes "
+            f"{', '.join(changed)}. model(..., output_attentions=True) still gives its attention weights."
+        )
     outputs = [tensors[f"encoder.{index}.feed_forward.norm"] for index in range(model.config.encoder_layers)]
     tensors["residual.with"] = torch.stack([tensors["encoder.input"], *outputs])
     tensors["residual.without"] = without_residuals(model, source)
     for case in ("with", "without"):
         tensors[f"similarity.{case}"] = similarity(tensors[f"residual.{case}"])
-    return Trace(text, decode(found[0].tokens), tensors, steps, alpha, model.config, tokenizer)
+    if changed:
+        logger.warning(
+            "The numbers are this model's, but the page's equations lack its %s.", ", ".join(changed)
+        )
+    return Trace(
+        text, decode(tokenizer, best.tokens), tensors, steps, alpha, model.config, tokenizer, changed
+    )
+
+
+def _unrecorded(tensors: dict[str, Tensor], config: Any) -> str | None:
+    """The first step of the page that the model did not take, or that the recorder could not see."""
+    for side, depth in {"encoder": config.encoder_layers, "decoder": config.decoder_layers}.items():
+        attentions = ["self_attention"] + (["cross_attention"] if side == "decoder" else [])
+        if f"{side}.positions" not in tensors:
+            return f"the sum of the {side}'s embeddings and positions"
+        for layer in range(depth):
+            for part in [*attentions, "feed_forward"]:
+                names = ["hidden"] if part == "feed_forward" else ["q", "k", "v", "scores", "weights"]
+                names += ["mask"] if (side, part) == ("decoder", "self_attention") else []
+                for name in [*names, "output", "sum", "norm"]:
+                    if f"{side}.{layer}.{part}.{name}" not in tensors:
+                        return f"{side}.{layer}.{part}.{name}"
+    return None
 
 
 def _encode(translator: Translator, text: str) -> list[int]:
     if not text.strip():
         raise UserError("There is nothing to explain: the text is blank.")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise UserError("The text is not valid Unicode: check the terminal's encoding.") from None
-    ids = translator.tokenizer(text, verbose=False).input_ids
+    (ids,) = translator.tokenizer(listed([text]), verbose=False).input_ids
     limit = min(MAX_TOKENS, segment_limit(translator.model.config))
     if len(ids) > limit:
         raise UserError(

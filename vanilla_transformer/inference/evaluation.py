@@ -1,22 +1,111 @@
 """Translating a split, shared among the processes, and scoring it."""
 
-from typing import Any
-
-from datasets import Dataset
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
 
 from ..data.cache import scan
+from ..data.corpus import Corpus, Data, corpora_in, load_corpus
+from ..data.languages import base_language
+from ..data.lines import read_lines
+from ..errors import UserError
 from ..runtime.processes import Team
-from .metrics import score
-from .translator import Translator
+from .metrics import check_comparable, check_language, compare
+
+logger = logging.getLogger(__name__)
 
 
-def evaluate_pairs(
-    translator: Translator, pairs: Dataset, language: str, team: Team, **search: Any
+class Translates(Protocol):
+    model: Any
+
+    def translate(self, texts: Iterable[str], *, split_sentences: bool) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """Sentences to score. None is ever skipped."""
+
+    __test__ = False  # pytest would collect it
+
+    split: str
+    source: str
+    target: str
+    synthetic: bool
+    sources: list[str]
+    references: list[list[str]]  # one list of sentences for each reference
+
+
+def load_test_set(
+    data: Data, split: str | None, more_references: Sequence[str | Path] = (), **reading: Any
+) -> TestSet:
+    """Each corpus's split, one after another. `reading` is the keywords of `load_corpus`."""
+    items = corpora_in(data)
+    loaded = [load_corpus(item, **reading) for item in items]
+    check_language(loaded[0].target)
+    names, sources, references = [], [], []
+    for item, corpus in zip(items, loaded, strict=True):
+        if split is None and not isinstance(
+            item, str | Path | Mapping
+        ):  # pairs that were picked to be scored
+            name, pairs = "all", corpus.splits["train"]
+        else:
+            name, pairs = corpus.evaluation_split(split)
+        log_notes(corpus)
+        if split is None and name == "validation":
+            logger.warning("%s has no test split, so its validation split is scored.", corpus.name)
+        names.append(name)
+        for source, reference in scan(pairs):
+            sources.append(source)
+            references.append(reference)
+    more = [list(read_lines(path, reading.get("encoding", "utf-8"))) for path in more_references]
+    for path, lines in zip(more_references, more, strict=True):
+        if len(lines) != len(sources):
+            raise UserError(f"{path} has {len(lines):,} lines, but {len(sources):,} sentences are scored.")
+    synthetic = any(corpus.name == "sample" for corpus in loaded)
+    name = " + ".join(dict.fromkeys(names))
+    return TestSet(name, loaded[0].source, loaded[0].target, synthetic, sources, [references, *more])
+
+
+def log_notes(corpus: Corpus) -> None:
+    """Say what a corpus's files held besides the pairs that were read."""
+    for split, notes in corpus.notes.items():
+        for what, count in notes.items():
+            logger.info("%s: %s: %s", split, what, f"{count:,}")
+    for remark in corpus.remarks:
+        logger.warning("%s", remark)
+
+
+def evaluate(
+    test: TestSet,
+    translator: Translates,
+    baseline: Translates | None,
+    team: Team,
+    output: str | Path | None = None,
+    **search: Any,
 ) -> dict[str, Any]:
-    """BLEU and chrF. Every segment is translated whole, and none is skipped."""
-    sources, references = zip(*scan(pairs), strict=True)
-    translations = team.share_out(
-        lambda texts: translator.translate(texts, split_sentences=False, **search), sources
-    )
-    scores = team.on_main(lambda: score(translations, references, language))
-    return scores | {"sentences": len(sources)}
+    """What `evaluate --json` prints."""
+    _warn_of_other_direction(translator.model.config, test, "model")
+    if baseline:
+        _warn_of_other_direction(baseline.model.config, test, "baseline")
+        check_comparable(len(test.sources))
+    if output:
+        team.on_main(lambda: Path(output).open("ab").close())  # fail before the work, and lose nothing yet
+    translations = translate_whole(translator, test.sources, team, **search)
+    if output:
+        text = "".join(line + "\n" for line in translations)
+        team.on_main(lambda: Path(output).write_bytes(text.encode()))
+    others = translate_whole(baseline, test.sources, team, **search) if baseline else None
+    scores = team.on_main(lambda: compare(translations, others, test.references, test.target))
+    return scores | {"sentences": len(translations), "split": test.split, "synthetic": test.synthetic}
+
+
+def translate_whole(translator: Translates, sources: Sequence[str], team: Team, **search: Any) -> list[str]:
+    return team.share_out(lambda texts: translator.translate(texts, split_sentences=False, **search), sources)
+
+
+def _warn_of_other_direction(config: Any, test: TestSet, role: str) -> None:
+    known, asked = (config.source_language, config.target_language), (test.source, test.target)
+    if all(known) and [*map(base_language, known)] != [*map(base_language, asked)]:
+        logger.warning("The %s translates %s to %s, but is scored on %s to %s.", role, *known, *asked)

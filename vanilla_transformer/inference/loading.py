@@ -1,54 +1,142 @@
-"""Opening a saved translation model, from a folder or the Hub, without running or unpickling its files."""
+"""Opening a translation model, from a folder, the Hub or an unfinished run. No file is run or unpickled."""
 
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
-from transformers import PreTrainedConfig
+from tokenizers import Tokenizer
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..errors import UserError
-from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
+from ..saving import OtherCodeError, check_code, saved_class
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .generation import generation_config
+from .model_files import ModelFiles
 
-
-def read_config(name: str | Path, **hub_options: Any) -> VanillaTransformerConfig:
-    """A translation model's config, or a message that says why `name` is not one."""
-    name, is_local = str(name), Path(name).exists()
-    if is_local and not (Path(name) / "config.json").is_file():
-        if (Path(name) / "checkpoints").is_dir():
-            raise UserError(f"The run in {name} has not finished. Its `train` command resumes it.")
-        raise UserError(f"{name} is not a model's folder: it has no config.json.")
-    try:
-        settings, _ = PreTrainedConfig.get_config_dict(name, **hub_options)
-    except (OSError, ValueError) as error:
-        problem = "cannot be read" if is_local else "is not a folder here, and the Hub did not supply it"
-        raise UserError(f"The model {name} {problem}: {str(error).splitlines()[0]}") from error
-    if settings.get("model_type") != VanillaTransformerConfig.model_type:
-        raise UserError(f"{name} is a model of type {settings.get('model_type')}, not vanilla_transformer.")
-    if not settings.get("is_encoder_decoder", True):
-        raise UserError(f"{name} is an encoder alone, so it cannot translate.")
-    try:
-        return VanillaTransformerConfig.from_dict(settings)
-    except (ValueError, StrictDataclassError) as error:
-        raise UserError(f"The config of {name} is not valid: {error}") from error
+logger = logging.getLogger(__name__)
 
 
 def load_model(
-    name: str | Path, dtype: torch.dtype = torch.float32, **hub_options: Any
-) -> tuple[VanillaTransformerForConditionalGeneration, VanillaTransformerTokenizer]:
-    """The model, on the CPU, and its tokenizer. `hub_options` are the likes of `revision` and `token`."""
-    read_config(name, **hub_options)
-    try:
-        loaded: Any = VanillaTransformerForConditionalGeneration.from_pretrained(
-            name, dtype=dtype, use_safetensors=True, output_loading_info=True, **hub_options
+    name: str | Path,
+    dtype: torch.dtype = torch.float32,
+    *,
+    model_class: type[Model] | None = None,
+    preferred_class: type[Model] | None = None,
+    **options: Any,
+) -> tuple[Model, VanillaTransformerTokenizer]:
+    """The model, on the CPU, and its tokenizer. `options` are those of `from_pretrained`, such as `revision`.
+
+    It opens as `model_class`, or else as the class that saved it. If several imported classes have that one's
+    name, it is the one that `preferred_class` is or inherits from.
+    """
+    files = ModelFiles(name, options)
+    if checkpoint := _latest_checkpoint(Path(name)):
+        step = checkpoint.facts["position"]["step"]
+        logger.warning(
+            "The run in %s has not finished: this is its checkpoint at update %s.", name, f"{step:,}"
         )
-        tokenizer = VanillaTransformerTokenizer.from_pretrained(name, **hub_options)
-    except (OSError, ValueError, SafetensorError) as error:
-        raise UserError(f"The model {name} cannot be read: {str(error).splitlines()[0]}") from error
-    model, report = loaded
-    if report["missing_keys"]:
-        raise UserError(f"The model {name} lacks weights, such as {min(report['missing_keys'])}.")
+        model_class, _ = class_and_config(files, checkpoint.facts["config"], model_class, preferred_class)
+        model, tokenizer = from_checkpoint(checkpoint, name, model_class, options.get("attn_implementation"))
+        return model.to(dtype).eval(), tokenizer
+
+    settings = _read_settings(files)
+    model_class, config = class_and_config(files, settings, model_class, preferred_class)
+    files.check_weights(model_class, config)
+    files.check_generation_config(config)
+    tokenizer = files.tokenizer(config, settings.get("vocabulary_digest"))
+    with files.reading("model.safetensors"), _refusing_other_code():
+        model = model_class.from_pretrained(name, dtype=dtype, use_safetensors=True, **options)
     return model, tokenizer
+
+
+def target_language(name: str | Path) -> str | None:
+    """The language that a model writes, without opening its weights if it is finished."""
+    checkpoint = _latest_checkpoint(Path(name))
+    settings = checkpoint.facts["config"] if checkpoint else _read_settings(ModelFiles(name, {}))
+    return settings.get("target_language")
+
+
+def from_checkpoint(
+    checkpoint: Checkpoint, run: str | Path, model_class: type[Model] | None, attention: str | None = None
+) -> tuple[Model, VanillaTransformerTokenizer]:
+    facts, settings = checkpoint.facts, checkpoint.facts["settings"]
+    tokenizer = VanillaTransformerTokenizer(
+        settings["tokenizer"],
+        tokenizer_object=Tokenizer.from_str(facts["tokenizer"]),
+        model_max_length=settings["max_length"],
+    )
+    model_class, config = class_and_config(ModelFiles(run, {}), facts["config"], model_class)
+    config._attn_implementation = attention
+    model = model_class(config)
+    with _refusing_other_code():
+        check_code(model)
+    saved, wanted = checkpoint.of_kind("weight"), unique_state(model)
+    for name in sorted(saved.keys() | wanted.keys()):
+        if name not in saved or name not in wanted or saved[name].shape != wanted[name].shape:
+            raise UserError(f"The checkpoint in {run} does not fit {model_class.__name__}: {name} differs.")
+        wanted[name].copy_(saved[name])
+    search = (settings["beams"], settings["length_penalty"], settings["max_length"])
+    model.generation_config = generation_config(config, tokenizer, *search)
+    return model, tokenizer
+
+
+def unique_state(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """The weights and buffers that a model saves, with a tied one under its first name alone."""
+    first_names = dict(model.named_parameters()) | dict(model.named_buffers())
+    return {name: tensor for name, tensor in model.state_dict().items() if name in first_names}
+
+
+def _latest_checkpoint(folder: Path) -> Checkpoint | None:
+    """None unless the folder holds an unfinished run. A kill can leave checkpoints beside a finished one."""
+    if not has_checkpoint(folder / "checkpoints"):
+        return None
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if json.loads((folder / "run.json").read_bytes())["status"] == "finished":
+            return None
+    return load_checkpoint(folder / "checkpoints")
+
+
+def _read_settings(files: ModelFiles) -> dict[str, Any]:
+    if (settings := files.json("config.json")) is not None:
+        return settings
+    if files.find("adapter_config.json"):
+        raise UserError(
+            f"{files.name} holds a PEFT adapter, not a whole model. Merge it first: save the model that "
+            "merge_and_unload() returns, with its tokenizer. Or use Translator(peft_model, tokenizer)."
+        )
+    if files.find("run.json"):
+        raise UserError(f"The run in {files.name} has no config.json, and has not saved a checkpoint yet.")
+    if not Path(files.name).exists():
+        raise UserError(f"The model {files.name} is not a folder here, and the Hub supplied no config.json.")
+    raise UserError(f"{files.name} is not a model's folder: it has no config.json.")
+
+
+def class_and_config(
+    files: ModelFiles,
+    settings: dict[str, Any],
+    model_class: type[Model] | None,
+    preferred: type[Model] | None = None,
+) -> tuple[Any, Any]:
+    """The class that was given, or else the one that saved the model, and its config."""
+    name, kind = files.name, settings.get("model_type")
+    if kind != VanillaTransformerConfig.model_type and not settings.get("changed_code") and not model_class:
+        raise UserError(f"By its config.json, {name} is a model of type {kind}, not vanilla_transformer.")
+    if not settings.get("is_encoder_decoder", True):
+        raise UserError(f"{name} is an encoder alone, so it cannot translate.")
+    with files.reading("config.json"), _refusing_other_code():
+        chosen: Any = model_class or saved_class(settings.get("architectures"), Model, name, preferred)
+        return chosen, chosen.config_class.from_dict(settings | {"name_or_path": name})
+
+
+@contextmanager
+def _refusing_other_code() -> Iterator[None]:
+    try:
+        yield
+    except OtherCodeError as error:
+        raise UserError(str(error)) from None

@@ -7,10 +7,15 @@ from typing import Any
 import datasets
 import evaluate
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 
 from ..data.formats import read_aligned
 from ..data.languages import CHINESE, base_language
 from ..errors import UserError
+
+MAX_COMPARED = 50_000  # sentences; the bootstrap holds a thousand copies of their counts
+# Thai, Lao, Khmer, Burmese, Tibetan and Dzongkha put no spaces between words, and have no splitter.
+UNSPACED = {"th", "lo", "km", "my", "bo", "dz"}
 
 
 class TranslationMetric(evaluate.Metric):
@@ -33,34 +38,73 @@ class TranslationMetric(evaluate.Metric):
     def _compute(
         self, predictions: Sequence[str], references: Sequence[str], language: str | None = None
     ) -> dict[str, Any]:
-        bleu, chrf = _bleu(language), CHRF()
-        hypotheses, reference_sets = list(predictions), [list(references)]
-        return {
-            "bleu": bleu.corpus_score(hypotheses, reference_sets).score,
-            "chrf": chrf.corpus_score(hypotheses, reference_sets).score,
-            "signature": str(bleu.get_signature()),
-            "chrf_signature": str(chrf.get_signature()),
-        }
+        return score(predictions, references, language)
 
 
 def score(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None = None
 ) -> dict[str, Any]:
     """`bleu`, `chrf`, `signature` and `chrf_signature`. The target language chooses BLEU's tokeniser."""
-    if len(hypotheses) != len(references):
-        raise UserError(f"There are {len(hypotheses):,} translations but {len(references):,} references.")
+    return compare(hypotheses, None, [references], language)
+
+
+def compare(
+    hypotheses: Sequence[str],
+    baseline: Sequence[str] | None,
+    reference_sets: Sequence[Sequence[str]],
+    language: str | None,
+) -> dict[str, Any]:
+    """`score` against one or more references. A baseline adds its own scores, and `p_value` for BLEU."""
+    for references in reference_sets:
+        if len(hypotheses) != len(references):
+            raise UserError(f"There are {len(hypotheses):,} translations but {len(references):,} references.")
     if not len(hypotheses):
         raise UserError("There are no sentences to score.")
-    metric = TranslationMetric()
-    return metric.compute(predictions=list(hypotheses), references=list(references), language=language)
+    bleu, chrf, sets = _bleu(language), CHRF(), [list(references) for references in reference_sets]
+
+    def both(lines: Sequence[str]) -> dict[str, Any]:
+        return {
+            "bleu": bleu.corpus_score([*lines], sets).score,
+            "chrf": chrf.corpus_score([*lines], sets).score,
+        }
+
+    scores = both(hypotheses)
+    scores |= {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
+    if baseline is not None:
+        check_comparable(len(hypotheses))
+        scores["baseline"] = both(baseline)
+        if scores["bleu"] == scores["baseline"]["bleu"]:
+            scores["p_value"] = 1.0  # sacreBLEU gives a system its smallest p-value against itself
+        else:
+            systems = [("baseline", baseline), ("model", hypotheses)]
+            _, results = PairedTest(systems, {"BLEU": bleu}, sets, test_type="bs")()
+            result: Any = results["BLEU"][1]
+            scores["p_value"] = float(result.p_value)
+    return scores
 
 
 def score_files(
-    hypotheses: str | Path, references: str | Path, language: str | None = None, encoding: str = "utf-8"
+    hypotheses: str | Path,
+    references: str | Path | Sequence[Path],
+    language: str | None = None,
+    encoding: str = "utf-8",
+    baseline: str | Path | None = None,
 ) -> dict[str, Any]:
-    """`score` for two line-aligned files."""
-    pairs = list(read_aligned(hypotheses, references, encoding))
-    return score([pair[0] for pair in pairs], [pair[1] for pair in pairs], language)
+    """`compare` for line-aligned files."""
+    others: list[str | Path] = [references] if isinstance(references, str | Path) else [*references]
+    others += [baseline] if baseline else []
+    aligned = [list(read_aligned(hypotheses, path, encoding)) for path in others]
+    count = min(map(len, aligned))  # they may differ by blank lines at the end
+    if any(line.strip() for pairs in aligned for _, line in pairs[count:]):
+        raise UserError(f"{', '.join(map(str, others))} do not all have the same number of lines.")
+    translations = [translation for translation, _ in aligned[0][:count]]
+    columns = [[line for _, line in pairs[:count]] for pairs in aligned]
+    return compare(translations, columns.pop() if baseline else None, columns, language)
+
+
+def check_comparable(sentences: int) -> None:
+    if sentences > MAX_COMPARED:
+        raise UserError(f"`baseline` takes at most {MAX_COMPARED:,} sentences, not {sentences:,}.")
 
 
 def bleu_metrics(tokenizer: Any, language: str | None = None) -> Callable[[Any], dict[str, float]]:
@@ -89,7 +133,7 @@ def check_language(language: str | None) -> None:
 def _bleu(language: str | None) -> BLEU:
     code = base_language(language)
     try:
-        return BLEU(trg_lang="zh" if code in CHINESE else code)
+        return BLEU(trg_lang="zh" if code in CHINESE else code, tokenize="char" if code in UNSPACED else None)
     except (ImportError, RuntimeError):
         raise UserError(
             f"BLEU for {language} needs a word splitter: pip install 'sacrebleu[{code}]'"

@@ -1,23 +1,25 @@
-"""The paper's beam search (section 6.1).
+"""The paper's beam search (section 6.1)."""
 
-The decoder sees all the beams of a sentence as one sequence, which grows by a token for each beam at every
-step, and a mask shows each token only its own ancestors. So beams share the source's keys and values and
-their common past, and choosing among them copies none of the cache.
-"""
-
+import bisect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
-from .cache import SearchCache
+from ..changes import changes
+from ..errors import UserError
+from ..runtime.devices import attention_kernels
+from .decoders import CachedDecoder, Decoder, PlainDecoder, TreeDecoder
+from .likelihood import log_probabilities, padded
 
 BEAMS, ALPHA = 4, 0.6
 EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its source
+TREE_BEAMS = 32  # the most for `TreeDecoder`, whose cost grows with their square
+
+Observer = Callable[[Tensor, Tensor, Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -31,96 +33,129 @@ def length_penalty(length: int, alpha: float) -> float:
     return ((5 + length) / 6) ** alpha
 
 
-def default_search(model: VanillaTransformerForConditionalGeneration) -> tuple[int, float]:
+def default_search(model: Any) -> tuple[int, float]:
     """The beams and α of the model's generation config, or else the paper's."""
     config = model.generation_config
     return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
 
 
-@torch.inference_mode()
 def beam_search(
-    model: VanillaTransformerForConditionalGeneration,
+    model: Any,
     sources: Sequence[Sequence[int]],
     beams: int = BEAMS,
     alpha: float = ALPHA,
     n_best: int = 1,
     extra_length: int = EXTRA_LENGTH,
-    observe: Callable[[Tensor, Tensor, Tensor], None] | None = None,
 ) -> list[list[Hypothesis]]:
     """The best `n_best` translations of each source, best first. One beam is greedy search.
 
-    Each step keeps the `beams` likeliest continuations, and sets aside those that end. A sentence leaves
-    the batch once no open beam could overtake its results: at any length, or, when `beams` translations
-    have ended, by ending next. One that was cut off at the limit ranks below all that ended.
+    A changed model is searched through its own `forward`. Not every change can work from a cache, so the
+    results are checked against a whole pass, and if they differ the search is done again without one.
+    """
+    settings = (beams, alpha, n_best, extra_length)
+    if not changes(model):
+        return search_with(TreeDecoder if beams <= TREE_BEAMS else CachedDecoder, model, sources, *settings)
+    if model.generation_config.use_cache is not False:
+        found = search_with(CachedDecoder, model, sources, *settings)
+        if _agree_with_whole_pass(model, sources, [best for best, *_ in found], alpha):
+            return found
+    return search_with(PlainDecoder, model, sources, *settings)
+
+
+@torch.inference_mode()
+def search_with(
+    make_decoder: Callable[[Any, Tensor, Tensor], Decoder],
+    model: Any,
+    sources: Sequence[Sequence[int]],
+    beams: int,
+    alpha: float,
+    n_best: int = 1,
+    extra_length: int = EXTRA_LENGTH,
+    observe: Observer | None = None,
+) -> list[list[Hypothesis]]:
+    """Each step keeps the `beams` likeliest continuations, and sets aside those that end.
 
     `observe` gets, before each choice, the beams' tokens [batch, beams, step], their log-probabilities
     [batch, beams] (-inf for a beam that has ended) and the next token's [batch, beams, vocabulary].
     """
-    config, device = model.config, model.device
+    config, device, end = model.config, model.device, model.config.eos_token_id
     longest = config.max_position_embeddings if config.position_encoding == "learned" else math.inf
     limits = [int(min(len(source) + extra_length, longest)) for source in sources]
-    limit = torch.tensor(limits, device=device)
+    results = [Finished(end, limit, beams, alpha, n_best) for limit in limits]
     banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
 
-    ids = pad_sequence([torch.tensor(s) for s in sources], batch_first=True, padding_value=-1).to(device)
-    source_mask = (ids >= 0)[:, None, None, :]
-    memory = model.model.encoder(ids.clamp(min=0), source_mask, return_dict=True).last_hidden_state
-    decoder, cache = model.model.decoder, SearchCache(config.decoder_layers)
-    eager = device.type == "cpu" and beams <= 8  # for so few queries, plain attention beats the fused kernel
-
-    results: list[list[Hypothesis]] = [[] for _ in sources]
-    active = list(range(len(sources)))
+    active, limit = results, torch.tensor(limits, device=device)
     tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
     totals = torch.zeros(len(sources), 1, device=device)  # [batch, beams]
-    ancestors = torch.ones(len(sources), 1, 1, dtype=torch.bool, device=device)  # [batch, beams, cached]
+    with attention_kernels(device):
+        decoder = make_decoder(model, *padded(sources, config.pad_token_id or 0, device))
+        for length in range(1, max(limits) + 1):
+            logits = decoder.logits(tokens)  # [batch, beams, vocabulary]
+            logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+            log_probs = torch.log_softmax(logits, -1, out=logits).index_fill_(-1, banned, -math.inf)
+            if length == 1:
+                log_probs[..., end] = -math.inf  # saying nothing is no translation
+            if observe:
+                observe(tokens[:, :, 1:], totals, log_probs)
 
-    for length in range(1, max(limits) + 1):
-        x = decoder.embed(tokens[:, :, -1], None, torch.full((1,), length - 1, device=device))
-        # The masks are ready, so the decoder's own `forward` would add only its overhead.
-        for layer in decoder.layers:  # `memory` is read at the first step alone
-            x = layer(x, memory, ancestors[:, None], source_mask, cache=cache, need_weights=eager)
-        logits = model.lm_head(x)  # [batch, beams, vocabulary]
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        log_probs = torch.log_softmax(logits, -1, out=logits)
-        log_probs.index_fill_(-1, banned, -math.inf)
-        if length == 1:
-            log_probs[..., config.eos_token_id] = -math.inf  # saying nothing is no translation
-        if observe:
-            observe(tokens[:, :, 1:], totals, log_probs)
+            totals, parents, chosen = best_continuations(totals, log_probs, beams)
+            rows = torch.arange(len(active), device=device)[:, None]
+            tokens = torch.cat([tokens[rows, parents], chosen[..., None]], dim=-1)
+            decoder.follow(parents)
 
-        totals, parents, chosen = best_continuations(totals, log_probs, beams)
-        rows = torch.arange(len(active), device=device)[:, None]
-        tokens = torch.cat([tokens[rows, parents], chosen[..., None]], dim=-1)
-        itself = torch.eye(totals.shape[1], dtype=torch.bool, device=device).expand(len(active), -1, -1)
-        ancestors = torch.cat([ancestors[rows, parents], itself], dim=-1)
+            ended = ((chosen == end) | (limit == length)[:, None]) & totals.isfinite()
+            row, beam = ended.nonzero(as_tuple=True)
+            outputs, sums = tokens[row, beam, 1:].tolist(), totals[row, beam].tolist()
+            for index, output, total in zip(row.tolist(), outputs, sums, strict=True):
+                active[index].add(output, total)
+            totals = totals.masked_fill(ended, -math.inf)
 
-        ended = ((chosen == config.eos_token_id) | (limit == length)[:, None]) & totals.isfinite()
-        row, beam = ended.nonzero(as_tuple=True)
-        finished = zip(row.tolist(), tokens[row, beam, 1:].tolist(), totals[row, beam].tolist(), strict=True)
-        for index, output, total in finished:
-            found = results[active[index]]
-            found.append(Hypothesis(output, total / length_penalty(length, alpha)))
-            found.sort(
-                key=lambda hypothesis: (hypothesis.tokens[-1] != config.eos_token_id, -hypothesis.score)
-            )
-        totals = totals.masked_fill(ended, -math.inf)
+            best_open = totals.amax(dim=1).tolist()
+            going_on = [i for i, found in enumerate(active) if found.can_be_overtaken(best_open[i], length)]
+            if not going_on:
+                break
+            if len(going_on) < len(active):
+                order = fill_gaps(going_on)
+                decoder.keep(order)
+                kept = torch.tensor(order, device=device)
+                active, tokens, totals, limit = (
+                    [active[i] for i in order],
+                    tokens[kept],
+                    totals[kept],
+                    limit[kept],
+                )
+    if not all(found.hypotheses for found in results):
+        raise UserError("The model's scores are not finite numbers: its weights are damaged.")
+    return [found.hypotheses[:n_best] for found in results]
 
-        going_on = []
-        for index, (i, best) in enumerate(zip(active, totals.amax(dim=1).tolist(), strict=True)):
-            found = results[i]
-            hope = best / length_penalty(limits[i] if len(found) < beams else length + 1, alpha)
-            if hope > (found[n_best - 1].score if len(found) >= n_best else -math.inf):
-                going_on.append(index)
-        if not going_on:
-            break
-        if len(going_on) < len(active):
-            order = fill_gaps(going_on)
-            active, shrink = [active[index] for index in order], row_mover(order, device)
-            cache.shrink(shrink)
-            tokens, totals, ancestors, source_mask, limit = map(
-                shrink, (tokens, totals, ancestors, source_mask, limit)
-            )
-    return [found[:n_best] for found in results]
+
+class Finished:
+    """One sentence's finished translations, best first. One cut off at the limit ranks last."""
+
+    def __init__(self, end: int, limit: int, beams: int, alpha: float, n_best: int) -> None:
+        self.end, self.limit, self.beams, self.alpha, self.n_best = end, limit, beams, alpha, n_best
+        self.hypotheses: list[Hypothesis] = []
+
+    def add(self, tokens: list[int], log_probability: float) -> None:
+        new = Hypothesis(tokens, log_probability / length_penalty(len(tokens), self.alpha))
+        bisect.insort(self.hypotheses, new, key=lambda found: (found.tokens[-1] != self.end, -found.score))
+
+    def can_be_overtaken(self, log_probability: float, length: int) -> bool:
+        """By an open beam: at any length, or, once `beams` translations have ended, by ending next."""
+        count = len(self.hypotheses)
+        hope = log_probability / length_penalty(self.limit if count < self.beams else length + 1, self.alpha)
+        return hope > (self.hypotheses[self.n_best - 1].score if count >= self.n_best else -math.inf)
+
+
+def _agree_with_whole_pass(
+    model: Any, sources: Sequence[Sequence[int]], found: list[Hypothesis], alpha: float
+) -> bool:
+    rounding = max(2e-5, torch.finfo(model.dtype).eps * 8)  # for each token
+    whole = log_probabilities(model, sources, [hypothesis.tokens for hypothesis in found])
+    return all(
+        abs(best.score * length_penalty(len(best.tokens), alpha) - total) <= rounding * len(best.tokens)
+        for best, total in zip(found, whole, strict=True)
+    )
 
 
 def fill_gaps(rows: list[int]) -> list[int]:
@@ -129,26 +164,16 @@ def fill_gaps(rows: list[int]) -> list[int]:
     return [place if place in kept else next(last) for place in range(len(rows))]
 
 
-def row_mover(order: list[int], device: torch.device) -> Callable[[Tensor], Tensor]:
-    """`lambda x: x[order]`, in place, copying only the rows that move."""
-    moves = [(place, row) for place, row in enumerate(order) if place != row]
-    indices = torch.tensor(moves, device=device)
-
-    def move(x: Tensor) -> Tensor:
-        if moves:
-            places, rows = indices.to(x.device).unbind(1)  # a model's layers may be on several devices
-            x.index_copy_(0, places, x.index_select(0, rows))
-        return x[: len(order)]
-
-    return move
-
-
 def best_continuations(totals: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The `k` best (total, beam, token) of each sentence, each [batch, k]."""
-    values, tokens = top_k(log_probs, min(k, log_probs.shape[-1]))  # no beam can supply more than k
-    candidates = (totals[..., None] + values).flatten(1)
+    if k < min(TREE_BEAMS, log_probs.shape[-1]):  # no beam can supply more than k
+        log_probs, tokens = top_k(log_probs, k)
+    else:
+        tokens = torch.arange(log_probs.shape[-1], device=log_probs.device).expand_as(log_probs)
+    candidates = (totals[..., None] + log_probs).flatten(1)
     totals, best = candidates.topk(min(k, candidates.shape[1]))
-    return totals, best // values.shape[-1], tokens.flatten(1).gather(1, best)
+    beams, places = best // log_probs.shape[-1], best % log_probs.shape[-1]
+    return totals, beams, tokens[torch.arange(len(best), device=best.device)[:, None], beams, places]
 
 
 def top_k(x: Tensor, k: int, block: int = 64) -> tuple[Tensor, Tensor]:

@@ -1,11 +1,40 @@
-"""Never waiting for input that has not been typed yet."""
+"""Translating lines as they come, and never waiting for one that has not been typed yet."""
 
+import json
 import queue
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
+from ..errors import UserError
+from .translator import SegmentTooLong, Translator
+
 T = TypeVar("T")
+LINES_AT_ONCE = 2048
+
+
+def translate_lines(
+    translator: Translator, lines: Iterable[str], name: str, n_best: int | None, **search: Any
+) -> Iterator[list[str]]:
+    """A line out for each line in, in groups. With `n_best`, each is a JSON list.
+
+    The lines before one that is refused are answered first.
+    """
+
+    def answer(group: list[str]) -> list[str]:
+        if not n_best:
+            return translator.translate(group, **search)
+        lists = translator.n_best(group, n_best, **search)
+        return [json.dumps([best._asdict() for best in found], ensure_ascii=False) for found in lists]
+
+    done = 0
+    for group in as_available(lines, LINES_AT_ONCE):
+        try:
+            yield answer(group)
+        except SegmentTooLong as error:  # only of `n_best`, which takes each line whole
+            yield answer(group[: error.index])
+            raise UserError(f"{name}, line {done + error.index + 1:,}, {error.problem}") from None
+        done += len(group)
 
 
 def as_available(items: Iterable[T], size: int) -> Iterator[list[T]]:

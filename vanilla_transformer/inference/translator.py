@@ -1,31 +1,36 @@
 """Text in, text out."""
 
-import logging
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import torch
-from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..documents.sentences import has_words, join_sentences, split_line
 from ..errors import UserError
-from ..modeling_vanilla_transformer import IGNORED, VanillaTransformerForConditionalGeneration
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
+from ..runtime.console import few_warnings, warn_sparingly
 from ..runtime.devices import choose_device
-from ..runtime.threads import side_by_side
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .batching import default_batch_size, in_batches
+from .likelihood import log_probabilities
 from .loading import load_model
 from .search import beam_search, default_search
 
-logger = logging.getLogger(__name__)
-R = TypeVar("R")
 MAX_BEAMS = 1000
-WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter's lock
 MAX_SEGMENT = 4096  # tokens in a segment that is taken whole; attention's memory grows with the square
+
+
+class SegmentTooLong(UserError):
+    def __init__(self, index: int, tokens: int, limit: int) -> None:
+        self.index, self.problem = index, f"has {tokens:,} tokens; the most taken whole is {limit:,}."
+        super().__init__(f"Segment {index + 1:,} {self.problem}")
+
+    def __reduce__(self) -> tuple:
+        return UserError, self.args
 
 
 class Translation(NamedTuple):
@@ -38,7 +43,7 @@ class Translator:
 
     `batch_size` is how many sentences are worked on together (fewer, if they are long). It changes speed
     and memory, not results. `beams` and `length_penalty` default to the model's generation config, and
-    failing that to the paper's 4 and 0.6.
+    failing that to the paper's 4 and 0.6. The model may be a subclass, or wrapped by PEFT.
     """
 
     def __init__(
@@ -49,9 +54,9 @@ class Translator:
         batch_size: int | None = None,
     ) -> None:
         if batch_size is not None and batch_size < 1:
-            raise UserError(f"The batch size must be at least 1, not {batch_size}.")
+            raise UserError(f"`batch_size` must be at least 1, not {batch_size}.")
         self.model, self.tokenizer = model.eval(), tokenizer
-        self.batch_size = batch_size or (128 if model.device.type == "cpu" else 1024)
+        self.batch_size = batch_size or default_batch_size(model)
 
     @classmethod
     def from_pretrained(
@@ -61,13 +66,19 @@ class Translator:
         device: str | torch.device | None = None,
         dtype: torch.dtype = torch.float32,
         batch_size: int | None = None,
+        model_class: type[VanillaTransformerForConditionalGeneration] | None = None,
         **hub_options: Any,
     ) -> Self:
-        """Load a folder or a Hub id, onto the GPU if there is one and `device` says nothing else."""
+        """Load a folder or a Hub id, onto the GPU if there is one and `device` says nothing else.
+
+        A subclass's folder opens as that class, if it is imported or is given as `model_class`. An unfinished
+        run opens at its latest checkpoint.
+        """
         device = choose_device(device)
-        model, tokenizer = load_model(name, dtype, **hub_options)
+        model, tokenizer = load_model(name, dtype, model_class=model_class, **hub_options)
         return cls(model.to(device), tokenizer, batch_size=batch_size)
 
+    @few_warnings()
     def translate(
         self,
         texts: Iterable[str],
@@ -84,24 +95,19 @@ class Translator:
         if not split_sentences:
             found = self.n_best(texts, 1, beams=beams, length_penalty=length_penalty)
             return [best.text for (best,) in found]
-        documents = [[(line, self._segments(line)) for line in text.split("\n")] for text in _listed(texts)]
-        segments = [
-            segment for lines in documents for _, parts in lines for segment in parts if has_words(segment)
-        ]
-        done = iter(
+        documents = [[(line, self._segments(line)) for line in text.split("\n")] for text in listed(texts)]
+        segments = [part for lines in documents for _, parts in lines for part in parts if has_words(part)]
+        translations = iter(
             self.translate(segments, beams=beams, length_penalty=length_penalty, split_sentences=False)
         )
-        language = self.model.config.target_language
-        return [
-            "\n".join(
-                join_sentences([next(done) if has_words(p) else p for p in parts], language)
-                if parts
-                else line
-                for line, parts in lines
-            )
-            for lines in documents
-        ]
 
+        def rejoin(line: str, parts: list[str]) -> str:
+            done = [next(translations) if has_words(part) else part for part in parts]
+            return join_sentences(done, self.model.config.target_language) if parts else line
+
+        return ["\n".join(rejoin(line, parts) for line, parts in lines) for lines in documents]
+
+    @few_warnings()
     def n_best(
         self, texts: Iterable[str], n: int, *, beams: int | None = None, length_penalty: float | None = None
     ) -> list[list[Translation]]:
@@ -110,57 +116,91 @@ class Translator:
         beams = max(usual_beams, n) if beams is None else beams
         alpha = usual_alpha if length_penalty is None else length_penalty
         if not 1 <= beams <= MAX_BEAMS:
-            raise UserError(f"The number of beams must be from 1 to {MAX_BEAMS}, not {beams}.")
+            raise UserError(f"`beams` must be from 1 to {MAX_BEAMS}, not {beams}.")
         if not 1 <= n <= beams:
-            raise UserError(f"An n-best list needs n from 1 to the number of beams ({beams}), not {n}.")
+            raise UserError(f"An n-best list needs n from 1 to `beams` ({beams}), not {n}.")
         if not 0 <= alpha <= 10:
-            raise UserError(f"The length penalty must be from 0 to 10, not {alpha}.")
-        texts = _listed(texts)
-        sources = self._encode(texts)
+            raise UserError(f"`length_penalty` must be from 0 to 10, not {alpha}.")
+        texts = listed(texts)
+        encoded = self._encode(texts)
         wanted = [i for i, text in enumerate(texts) if text.strip()]
-        found = self._in_batches(
+        sources = [encoded[i] for i in wanted]
+        found = in_batches(
+            self.model,
             lambda batch: beam_search(self.model, [sources[i] for i in batch], beams, alpha, n),
-            {i: len(sources[i]) for i in wanted},
-            max(1, self.batch_size * 4 // max(beams, 4)),
+            [len(source) for source in sources],
+            self.batch_size * 4 // max(beams, 4),
         )
         results = [[Translation("", 0.0)] for _ in texts]
-        for i, hypotheses in found.items():
-            if not hypotheses:
-                raise UserError("The model's scores are not finite numbers: its weights are damaged.")
+        for i, hypotheses in zip(wanted, found, strict=True):
             if hypotheses[0].tokens[-1] != self.model.config.eos_token_id:
-                logger.warning("The translation of %r was stopped at its length limit.", texts[i][:60])
-            decoded = self.tokenizer.backend_tokenizer.decode
-            results[i] = [Translation(" ".join(decoded(h.tokens).split()), h.score) for h in hypotheses]
+                message = f"The translation of {texts[i][:60]!r} was stopped at its length limit."
+                warn_sparingly(message, "translations were stopped at their length limit")
+            results[i] = [Translation(decode(self.tokenizer, h.tokens), h.score) for h in hypotheses]
         return results
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Each target's mean log-probability per token, given its source. Poor pairs score low."""
-        inputs, outputs = self._encode(_listed(sources)), self._encode(_listed(targets))
+        inputs, outputs = self._encode(listed(sources)), self._encode(listed(targets))
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
+        totals = in_batches(
+            self.model,
+            lambda batch: log_probabilities(
+                self.model, [inputs[i] for i in batch], [outputs[i] for i in batch]
+            ),
+            [max(map(len, pair)) for pair in zip(inputs, outputs, strict=True)],
+            self.batch_size // 4,
+        )
+        return [total / len(output) for total, output in zip(totals, outputs, strict=True)]
 
-        @torch.inference_mode()
-        def score_batch(batch: list[int]) -> list[float]:
-            ids, labels = (
-                pad_sequence([torch.tensor(side[i]) for i in batch], True, IGNORED).to(self.model.device)
-                for side in (inputs, outputs)
-            )
-            shifted = self.model.prepare_decoder_input_ids_from_labels(labels)
-            logits = self.model(ids.clamp(min=0), ids >= 0, shifted, use_cache=False).logits
-            losses = F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
-            return (-losses.view_as(labels).sum(1) / (labels != IGNORED).sum(1)).tolist()
+    def evaluate(
+        self,
+        data: Any,
+        split: str | None = None,
+        *,
+        baseline: "Translator | str | Path | None" = None,
+        references: str | Path | Sequence[str | Path] = (),
+        output: str | Path | None = None,
+        source: str | None = None,
+        target: str | None = None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
+        data_config: str | None = None,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """BLEU and chrF on any data that `train` takes: what `evaluate --json` prints.
 
-        lengths = {i: max(map(len, pair)) for i, pair in enumerate(zip(inputs, outputs, strict=True))}
-        scores = self._in_batches(score_batch, lengths, max(1, self.batch_size // 4))
-        return [scores[i] for i in range(len(inputs))]
+        Args:
+            split: By default `test`, or else `validation`. Pairs in memory with no splits are all scored.
+            baseline: Another model. The result gains its scores, and the `p_value` of the difference in BLEU.
+            references: Files of further references, with a line for each sentence.
+            output: A file for the translations.
+            reading: `source_column`, `target_column`, `encoding` and `quotes`.
+        """
+        from ..runtime.processes import Team
+        from . import evaluation  # it imports `datasets`, which translating does not need
+
+        config = self.model.config
+        test = evaluation.load_test_set(
+            data,
+            split,
+            [references] if isinstance(references, str | Path) else references,
+            source=source or config.source_language,
+            target=target or config.target_language,
+            config=data_config,
+            **reading,
+        )
+        if isinstance(baseline, str | Path):
+            baseline = Translator.from_pretrained(baseline, device=self.model.device)
+        search = {"beams": beams, "length_penalty": length_penalty}
+        return evaluation.evaluate(test, self, baseline, Team(self.model.device), output, **search)
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         encoded = self.tokenizer(texts, verbose=False, return_attention_mask=False).input_ids if texts else []
-        for number, ids in enumerate(encoded, 1):
+        for index, ids in enumerate(encoded):
             if len(ids) > (limit := segment_limit(self.model.config)):
-                raise UserError(
-                    f"Segment {number} has {len(ids):,} tokens; the most taken whole is {limit:,}."
-                )
+                raise SegmentTooLong(index, len(ids), limit)
         return encoded
 
     def _segments(self, line: str) -> list[str]:
@@ -170,8 +210,11 @@ class Translator:
         for sentence in split_line(line, self.model.config.source_language):
             parts = list(self._cut(sentence, limit))
             if len(parts) > 1:
-                message = "%r is longer than the model's %d tokens, so it is translated in %d parts."
-                logger.warning(message, sentence[:60], limit, len(parts))
+                warn_sparingly(
+                    f"{sentence[:60]!r} is longer than the model's {limit} tokens, "
+                    f"so it is translated in {len(parts)} parts.",
+                    "long sentences were translated in parts",
+                )
             segments += parts
         return segments
 
@@ -184,18 +227,10 @@ class Translator:
             for part in textwrap.wrap(text, max(1, math.floor(0.9 * len(text) * limit / tokens))):
                 yield from self._cut(part, limit)
 
-    def _in_batches(
-        self, work: Callable[[list[int]], Sequence[R]], lengths: dict[int, int], size: int
-    ) -> dict[int, R]:
-        """Apply `work` to batches of indices of like length, longest first."""
-        order, batches = sorted(lengths, key=lambda i: -lengths[i]), []
-        start = 0
-        while start < len(order):
-            count = max(1, min(size, size * 24 // lengths[order[start]]))
-            batches.append(order[start : start + count])
-            start += count
-        with side_by_side(min(len(batches), WORKERS) if self.model.device.type == "cpu" else 1) as each:
-            return dict(zip(order, (result for done in each(work, batches) for result in done), strict=True))
+
+def decode(tokenizer: VanillaTransformerTokenizer, ids: list[int]) -> str:
+    """A translation's text, on one line."""
+    return " ".join(tokenizer.backend_tokenizer.decode(ids).split())
 
 
 def segment_limit(config: VanillaTransformerConfig) -> int:
@@ -204,12 +239,13 @@ def segment_limit(config: VanillaTransformerConfig) -> int:
     return min(MAX_SEGMENT, config.max_position_embeddings) if learned else MAX_SEGMENT
 
 
-def _listed(texts: Iterable[str]) -> list[str]:
+def listed(texts: Iterable[str]) -> list[str]:
+    """The texts, once it is certain that a tokenizer can take them."""
     if isinstance(texts, str):
         raise TypeError("Pass a list of strings, not one string: translate([text]).")
-    listed = list(texts)
+    texts = list(texts)
     try:
-        "".join(listed).encode()
+        "".join(texts).encode()
     except UnicodeEncodeError:
         raise UserError("The text is not valid Unicode. Is the terminal's encoding UTF-8?") from None
-    return listed
+    return texts

@@ -1,8 +1,20 @@
 """Writing files that survive a crash or a power cut."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ..errors import UserError
+
+
+def check_utf8(text: str, what: str) -> None:
+    """Weights, tokenizers and cards cannot be written with a name that is not."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"{what} holds a name that is not UTF-8: {ascii(text)}.") from None
 
 
 def flush_to_disk(path: Path) -> None:
@@ -19,3 +31,19 @@ def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A draft beside `path`, which must be absent or empty, that takes its name if the block succeeds."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+        draft = Path(scratch, "draft")  # the temporary folder itself is private to its owner
+        draft.mkdir()
+        yield draft
+        if path.is_dir():  # it may be someone's working directory, so it is not replaced
+            for file in draft.iterdir():
+                file.rename(path / file.name)
+        else:
+            draft.rename(path)

@@ -1,5 +1,6 @@
 """Keeping every core busy. A small network's operations are too short to be split among threads."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,19 @@ from typing import Any
 import torch
 
 _changing_threads = threading.Lock()
+_has_computed = False
+
+
+def _after_fork() -> None:
+    """A child has none of its parent's threads. It would wait for ever on their lock, or on OpenMP's pool."""
+    global _changing_threads
+    _changing_threads = threading.Lock()
+    if _has_computed:
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager
@@ -18,6 +32,8 @@ def side_by_side(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
     PyTorch's thread count is divided among the workers, and is as before on leaving. Callers in other
     threads wait their turn, so it cannot be nested.
     """
+    global _has_computed
+    _has_computed = True
     with ExitStack() as leaving:
         if most > 1:
             leaving.enter_context(_changing_threads)

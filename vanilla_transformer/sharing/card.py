@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
-from matplotlib.figure import Figure
 
 from ..data.languages import base_language
+from .curve import draw_curve
 
 TEMPLATE = Path(__file__).with_name("card.jinja")
 CURVE = "training_curve.png"
@@ -27,7 +27,9 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
         run=record,
         data=data,
         synthetic=synthetic,
-        curve=CURVE if _draw_curve(folder) else None,
+        curve=CURVE
+        if draw_curve(folder / "metrics.jsonl", folder / CURVE, record.get("saved_step"))
+        else None,
         model_id=json.dumps(folder.as_posix(), ensure_ascii=False),
         example="The man sees the ball." if english else "Your sentence goes here.",
         code=_code_span,
@@ -63,30 +65,11 @@ def _metadata(name: str, record: dict[str, Any], synthetic: bool) -> ModelCardDa
         tags=["vanilla_transformer"],
         language=[code for code in languages if re.fullmatch("[a-z]{2,3}", code)] or None,
         license=record["license"],
-        datasets=[data["hub_id"]] if data["hub_id"] else None,
+        datasets=[part["hub_id"] for part in data.get("corpora") or [data] if part["hub_id"]] or None,
         base_model=parent if parent_is_on_hub else None,
         metrics=[metric for metric, *_ in METRICS],
         eval_results=results or None,
     )
-
-
-def _draw_curve(folder: Path) -> bool:
-    """Plot the losses against updates, if the run logged any."""
-    log = folder / "metrics.jsonl"
-    lines = log.read_text(encoding="utf-8").splitlines() if log.is_file() else []
-    rows = [json.loads(line) for line in lines if line.strip()]
-    figure = Figure(figsize=(6.4, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for key, label in [("loss", "training"), ("validation_loss", "validation")]:
-        if points := {row["step"]: row[key] for row in rows if key in row}:
-            axes.plot([*points], [*points.values()], label=label, marker="." if len(points) < 30 else "")
-    if not axes.lines:
-        return False
-    axes.set(xlabel="update", ylabel="loss per token")
-    axes.grid(alpha=0.3)
-    axes.legend(frameon=False)
-    figure.savefig(folder / CURVE, dpi=110)
-    return True
 
 
 def _code_span(value: object) -> str:

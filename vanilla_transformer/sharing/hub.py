@@ -1,6 +1,7 @@
 """Uploading a model's folder to the Hugging Face Hub."""
 
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,11 +9,12 @@ from tempfile import TemporaryDirectory
 
 from huggingface_hub import CommitOperationAdd, HfApi, ModelCardData, get_session, get_token
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
-from transformers import PreTrainedConfig
 
-from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..changes import STOCK
+from ..configuration_vanilla_transformer import MODELING, VanillaTransformerConfig, copy_code
 from ..errors import UserError
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from ..inference.model_files import ModelFiles
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 
 WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
 COMPANIONS = ("model.safetensors.index.json", "generation_config.json", "training_curve.png")
@@ -47,18 +49,36 @@ def push(folder: Path, repo: str, private: bool) -> str:
 
 
 def _model_files(folder: Path, staging: Path) -> list[Path]:
-    """Saving the config and tokenizer afresh supplies this package's code, whatever the folder holds."""
+    """A stock model gets this package's code, whatever the folder holds. A changed one keeps its own."""
     weights = [file for pattern in WEIGHTS for file in folder.glob(pattern)]
     if not weights or not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model's folder: it needs config.json and model.safetensors.")
-    try:
-        settings, _ = PreTrainedConfig.get_config_dict(folder)
-        if settings.get("model_type") != VanillaTransformerConfig.model_type:
-            raise ValueError(f"its type is {settings.get('model_type')}, not vanilla_transformer.")
-        VanillaTransformerConfig.from_dict(settings).save_pretrained(staging)
-        VanillaTransformerTokenizer.from_pretrained(folder).save_pretrained(staging)
-    except (OSError, ValueError) as error:
-        raise UserError(f"The model {folder} cannot be read: {error}") from error
+    files = ModelFiles(folder, {})
+    settings = files.json("config.json") or {}
+    changed, kind = settings.get("changed_code") or {}, settings.get("model_type")
+    if kind != VanillaTransformerConfig.model_type and not changed:
+        raise UserError(f"{folder} is a model of type {kind}, not vanilla_transformer.")
+    with files.reading("config.json"):
+        config = VanillaTransformerConfig.from_dict(dict(settings))
+        modules = {reference.partition(".")[0] for reference in settings.get("auto_map", {}).values()}
+    if config.architectures == [Model.__name__] and not changed:
+        files.check_weights(Model, config)
+        files.check_generation_config(config)
+    files.tokenizer(config, settings.get("vocabulary_digest")).save_pretrained(staging)
+
+    own = [
+        module for module in modules if module.isidentifier() and not module.endswith("_vanilla_transformer")
+    ]
+    own_files = [file for module in own if (file := files.find(f"{module}.py"))]
+    if "vocabulary_digest" in settings:
+        config.vocabulary_digest = settings["vocabulary_digest"]
+    config.save_pretrained(staging)
+    if changed.keys() & STOCK.keys():  # our own source was edited
+        own_files.append(folder / f"{MODELING}.py")
+    for file in own_files:
+        copy_code(file, staging)
+    if own_files or changed:
+        shutil.copyfile(folder / "config.json", staging / "config.json")
     companions = [folder / name for name in COMPANIONS if (folder / name).is_file()]
     return [*weights, *companions, *filter(Path.is_file, staging.iterdir())]
 

@@ -1,1 +1,1 @@
-"""Recipes, the Accelerate loop and its checkpoints."""
+"""From a corpus to a trained model. `run.py` has the outline, and `loop.py` the loop."""

@@ -1,87 +1,66 @@
-"""A checkpoint is one safetensors file that appears whole or not at all, and knows if it is damaged."""
+"""What a run's checkpoint holds: tensors named `kind/parameter`, and facts."""
 
-import json
-import logging
-from functools import partial
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import xxhash
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor
-
-from ..errors import UserError
-from ..runtime.files import write_atomically
+from ..inference.loading import unique_state
+from ..runtime.checkpoints import Checkpoint, load_checkpoint
 from ..runtime.processes import Team
+from ..saving import note_code
+from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .state import TrainingState, set_weights
+from .updates import Updater
 
-logger = logging.getLogger(__name__)
-FORMAT_VERSION = 1
-KEPT = 2
-
-
-class Checkpoint(NamedTuple):
-    tensors: dict[str, Tensor]
-    facts: dict[str, Any]  # all that is not a tensor, as JSON
+OWN_KINDS = ("weight", "sum", "best")  # every other kind is a key of the optimiser's state
 
 
-def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:
-    """Write a checkpoint, and only then delete the older ones."""
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.tensors.items()}
-    facts = json.dumps(checkpoint.facts)
-    metadata = {"format_version": str(FORMAT_VERSION), "facts": facts, "checksum": _checksum(tensors, facts)}
-    folder.mkdir(exist_ok=True)
-    path = folder / f"step-{step:09d}.safetensors"
-    write_atomically(path, lambda draft: save_file(tensors, draft, metadata))
-    # Any with a later step were found damaged when this run resumed.
-    kept = [other for other in _newest_first(folder) if other <= path][:KEPT]
-    for other in set(_newest_first(folder)) - set(kept):
-        other.unlink()
+def make_checkpoint(
+    updater: Updater, state: TrainingState, tokenizer: VanillaTransformerTokenizer
+) -> Checkpoint:
+    model = updater.model
+    kinds = {"weight": unique_state(model), "sum": state.snapshot_sum, "best": state.best_weights}
+    tensors = {f"{kind}/{name}": tensor for kind, named in kinds.items() for name, tensor in named.items()}
+    for name, weight in model.named_parameters():
+        tensors |= {
+            f"{kind}/{name}": value for kind, value in updater.optimizer.state.get(weight, {}).items()
+        }
+    note_code(model)
+    facts = {
+        "position": {name: value for name, value in vars(state).items() if not isinstance(value, dict)},
+        "settings": asdict(updater.settings),
+        "scaler": updater.gradients.scaler.state_dict(),
+        "config": model.config.to_dict(),
+        "tokenizer": tokenizer.backend_tokenizer.to_str(),
+    }
+    return Checkpoint(tensors, facts)
 
 
-def load_checkpoint(folder: Path) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if none was ever written."""
-    paths = _newest_first(folder)
-    for path in paths:
-        try:
-            with safe_open(path, "pt") as file:
-                metadata, names = file.metadata(), file.keys()
-                if int(metadata["format_version"]) > FORMAT_VERSION:
-                    raise UserError(f"{path} was written by a newer vanilla-transformer. Upgrade to resume.")
-                tensors = {name: file.get_tensor(name) for name in names}
-            if _checksum(tensors, metadata["facts"]) == metadata["checksum"]:
-                return Checkpoint(tensors, json.loads(metadata["facts"]))
-        except UserError:
-            raise
-        except (SafetensorError, KeyError, TypeError, ValueError):
-            pass
-        logger.warning("The checkpoint %s is damaged, so it is passed over.", path)
-    if paths:
-        raise UserError(f"Every checkpoint in {folder} is damaged. Delete that folder to start again.")
-    return None
+def restore(checkpoint: Checkpoint, updater: Updater) -> TrainingState:
+    """Put the model, the optimiser and fp16's loss scale back as they were."""
+    device, weights = updater.team.device, dict(updater.model.named_parameters())
+    set_weights(updater.model, checkpoint.of_kind("weight"))
+    for key, saved in checkpoint.tensors.items():
+        kind, _, name = key.partition("/")
+        if kind not in OWN_KINDS:
+            updater.optimizer.state[weights[name]][kind] = saved.to(device, copy=True)
+    if checkpoint.facts["scaler"]:
+        updater.gradients.scaler.load_state_dict(checkpoint.facts["scaler"])
+    return TrainingState(
+        **checkpoint.facts["position"],
+        snapshot_sum={name: total.to(device, copy=True) for name, total in checkpoint.of_kind("sum").items()},
+        best_weights={name: tensor.clone() for name, tensor in checkpoint.of_kind("best").items()},
+    )
 
 
 def share_checkpoint(folder: Path, team: Team) -> Checkpoint | None:
-    """The main process loads it, and sends the others a tensor at a time."""
-    loaded: dict[str, Tensor] = {}
+    """The main process loads the latest, and sends it to the others."""
+    tensors = {}
 
-    def load() -> tuple[list[str], dict[str, Any] | None]:
-        tensors, facts = load_checkpoint(folder) or ({}, None)
-        loaded.update(tensors)
-        return list(tensors), facts
+    def load() -> dict | None:
+        if checkpoint := load_checkpoint(folder):
+            tensors.update(checkpoint.tensors)
+            return checkpoint.facts
+        return None
 
-    names, facts = team.on_main(load)
-    tensors = {name: team.on_main(partial(loaded.__getitem__, name)) for name in names}
-    return None if facts is None else Checkpoint(tensors, facts)
-
-
-def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-*.safetensors"), reverse=True)
-
-
-def _checksum(tensors: dict[str, Tensor], facts: str) -> str:
-    checksum = xxhash.xxh3_64(facts.encode())
-    for name in sorted(tensors):
-        checksum.update(name.encode())
-        checksum.update(tensors[name].reshape(-1).numpy().data)
-    return checksum.hexdigest()
+    facts = team.on_main(load)
+    return Checkpoint(team.share_tensors(tensors), facts) if facts else None

@@ -1,21 +1,21 @@
 """The output folder: whose run it holds, and whether a command may go on with it."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
+from ..data.corpus import Corpus
 from ..errors import UserError
 from ..runtime.files import write_atomically
-from .recipes import make_recipe, recorded_settings
-
-FORMAT_VERSION = 1
-Record = dict[str, Any]
+from .presets import choose_settings
+from .record import RunRecord
+from .request import Request
 
 
 class RunFolder:
@@ -24,36 +24,42 @@ class RunFolder:
         self.checkpoints, self.metrics = path / "checkpoints", path / "metrics.jsonl"
         self._record, self._lock = path / "run.json", FileLock(path / ".lock", timeout=0)
 
-    def earlier_record(self) -> Record | None:
+    def earlier_record(self) -> RunRecord | None:
         """The record of the run that is here, or None if the folder is new or empty."""
         if not self._record.exists():
             if self.path.is_file() or {p.name for p in self.path.glob("*")} - {".lock", ".partial"}:
-                raise UserError(f"{self.path} is not empty and holds no run. Choose another --output.")
+                raise UserError(f"{self.path} is not empty and holds no run. Choose another `output`.")
             return None
         try:
-            record = json.loads(self._record.read_text(encoding="utf-8"))
-            if record["format_version"] <= FORMAT_VERSION and "requested" in record:
-                return record
-        except (ValueError, KeyError, TypeError):
-            pass
-        raise UserError(f"{self._record} is damaged, or is not from this release. Choose another --output.")
+            return RunRecord.from_json(json.loads(self._record.read_text(encoding="utf-8")))
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{self._record} cannot be read: {error}. Choose another `output`.") from None
 
-    def check_same_run(self, old: Record, new: Record) -> None:
-        """Refuse, naming each difference, unless `new` asks for the run that `old` began."""
-        wanted = asdict(make_recipe(new["preset"], new["requested"]))
-        values = {name: (old[name], new[name]) for name in ("preset", "from")}
-        values |= {name: (old["data"][name], new["data"][name]) for name in ("source", "target")}
-        for name in sorted(old["requested"].keys() | new["requested"].keys()):
-            values[name] = old["requested"].get(name, recorded_settings(old).get(name)), wanted[name]
+    def check_same_run(self, old: RunRecord, request: Request, corpus: Corpus) -> None:
+        """Refuse, naming each difference, unless the request is for the run that `old` began."""
+        values = {
+            "`preset`": (old.preset, request.preset),
+            "`from_model`": (old.from_model, request.from_model),
+            "model_class": (old.model_class, request.class_name),
+            "`source`": (old.data.source, corpus.source),
+            "`target`": (old.data.target, corpus.target),
+        }
+        before, wanted = (
+            old.settings | old.requested,
+            asdict(choose_settings(request.preset, request.requested)),
+        )
+        for name in sorted(old.requested.keys() | request.requested.keys()):
+            values[f"`{name}`"] = before[name], wanted.get(name)
         differences = [
             f"{name} was {was} and is now {now}" for name, (was, now) in values.items() if was != now
         ]
-        if old["data"]["fingerprint"] != new["data"]["fingerprint"]:
-            differences.append(f"the data ({new['data']['name']}) is not the text that it was trained on")
+        if old.data.fingerprint != corpus.fingerprint:
+            differences.append(f"the data ({corpus.name}) is not the text that it was trained on")
         if differences:
-            raise UserError(
-                f"{self.path} holds a different run: {'; '.join(differences)}. Choose another --output."
-            )
+            raise self.different_run("; ".join(differences))
+
+    def different_run(self, how: str) -> UserError:
+        return UserError(f"{self.path} holds a different run: {how}. Choose another `output`.")
 
     def claim(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -65,10 +71,13 @@ class RunFolder:
     def release(self) -> None:
         self._lock.release()
 
-    def write_record(self, record: Record) -> None:
-        text = json.dumps(record, indent=2) + "\n"
+    def write_record(self, record: RunRecord) -> None:
+        text = json.dumps(record.to_json(), indent=2) + "\n"
         with self.writing():
             write_atomically(self._record, lambda partial: partial.write_text(text, encoding="utf-8"))
+
+    def clear_checkpoints(self) -> None:
+        shutil.rmtree(self.checkpoints, ignore_errors=True)  # nothing reads them once the run has finished
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -1,132 +1,128 @@
-"""The training loop: update, log, validate, save, until the steps or the minutes are spent."""
+"""The training loop: update, log, validate and save, until the steps or the minutes are spent."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
 
+import numpy as np
 import torch
 
-from ..data.batches import Updates
+from ..data.batches import target_tokens
 from ..errors import Interrupted, UserError
+from ..runtime.checkpoints import save_checkpoint
+from ..runtime.signals import stop_requests
+from .checkpoints import make_checkpoint
 from .folder import RunFolder
-from .learner import Learner
 from .monitor import Monitor
-from .recipes import Recipe
+from .prepared import PreparedData
+from .request import Request
+from .schedules import learning_rate, snapshot_is_due, validation_is_due
 from .shortlists import Shortlists
+from .state import TrainingState
+from .updates import Updater
+from .validation import Validator
 
 LOG_EVERY = 20  # updates; reading the loss is the only time that the host waits for a GPU
-VALIDATIONS = 20  # in a run
 SAVE_SECONDS = 300
 
 
-@dataclass
-class Position:
-    """How far a run has come. Every process holds the same values."""
-
-    step: int = 0
-    seconds: float = 0.0
-    snapshots: int = 0
-    metrics_size: int = 0
-
-    def progress(self, recipe: Recipe) -> float:
-        return self.seconds / (60 * recipe.minutes) if recipe.minutes else self.step / (recipe.steps or 1)
-
-
-@dataclass
 class Loop:
-    learner: Learner
-    updates: Updates
-    validation: Updates
-    folder: RunFolder
-    position: Position
-    save: Callable[[], None]
-    save_every: int | None
-
-    @property
-    def progress(self) -> float:
-        return self.position.progress(self.learner.recipe)
+    def __init__(
+        self, updater: Updater, state: TrainingState, data: PreparedData, request: Request, monitor: Monitor
+    ) -> None:
+        self.updater, self.state, self.data, self.request, self.monitor = (
+            updater,
+            state,
+            data,
+            request,
+            monitor,
+        )
+        self.model, self.settings, self.team = updater.model, updater.settings, updater.team
+        self.folder: RunFolder = monitor.folder
+        self.shortlists = Shortlists(data.sampler.pairs, self.model, self.settings)
+        self.validator = Validator(updater.gradients, data, self.settings.batch_tokens)
+        self.saved_at = self.logged_at = state.seconds
+        # Since the last row of metrics
+        self.loss, self.tokens = torch.zeros((), device=self.team.device), 0
 
     def run(self) -> None:
-        """Train to the end, and leave the average of the last snapshots in the model."""
-        team, recipe, at = self.learner.team, self.learner.recipe, self.position
-        monitor = Monitor(team, self.folder, at.metrics_size, min(self.progress, 1.0))
-        shortlists = Shortlists(self.updates.pairs, self.learner.model, recipe)
-        started = time.monotonic() - at.seconds
-        logged_at = saved_at = at.seconds
-        loss, tokens = torch.zeros((), device=team.device), 0
+        state, settings, team = self.state, self.settings, self.team
+        started = time.monotonic() - state.seconds
+        with stop_requests() as signalled:
+            while not state.is_over(settings):
+                before = state.progress(settings)
+                rate = self.update(before)
+                state.seconds = team.max(time.monotonic() - started)  # so that all reach the end together
+                interrupted = team.any(signalled.is_set())
+                after = state.progress(settings)
 
-        with closing(monitor.bar), _catching_signals() as signalled:
-            while self.progress < 1:
-                before = self.progress
-                pairs = self.updates.at(at.step)
-                at.step += 1
-                rate = recipe.rate(at.step, before)
-                loss += self.learner.update(pairs, at.step, rate, shortlists.draw(pairs, at.step, before))
-                tokens += sum(len(target) for _, target in pairs)
-
-                # All go by the main process's clock, and stop if any was told to.
-                at.seconds, stop = team.total(team.is_main * (time.monotonic() - started), signalled.is_set())
-                finished = self.progress >= 1
-                if _snapshots_due(self.progress, recipe.average, recipe.average_spacing) > _snapshots_due(
-                    before, recipe.average, recipe.average_spacing
-                ):
-                    self.learner.take_snapshot()
-                    at.snapshots += 1
-                validate = finished or int(self.progress * VALIDATIONS) > int(before * VALIDATIONS)
-                due = (
-                    at.step % self.save_every == 0
-                    if self.save_every
-                    else at.seconds > saved_at + SAVE_SECONDS
-                )
-                save = due or stop or finished
-
-                when = {"epoch": at.step / len(self.updates), "minutes": at.seconds / 60}
-                if validate or save or at.step % LOG_EVERY == 0:
-                    mean_loss = team.total(loss.item())[0] / tokens
-                    if not math.isfinite(mean_loss) or (save and not self.learner.is_finite()):
-                        raise UserError(
-                            f"The loss or the weights stopped being finite by update {at.step:,}. Train with "
-                            "a lower --learning-rate and a new --output. If a checkpoint was saved, it is "
-                            f"kept, and --from {self.folder.path} goes on from it."
-                        )
-                    speed = tokens / max(at.seconds - logged_at, 1e-9)
-                    monitor.log(at.step, **when, loss=mean_loss, learning_rate=rate, tokens_per_second=speed)
-                    loss, tokens, logged_at = loss.zero_(), 0, at.seconds
+                validate, save = validation_is_due(before, after), interrupted or self.checkpoint_is_due()
+                if validate or save or state.step % LOG_EVERY == 0:
+                    self.log(rate, check_weights=validate or save)
                 if validate:
-                    monitor.log(at.step, **when, validation_loss=self.validation_loss())
-                if save:
-                    at.metrics_size, saved_at = monitor.size, at.seconds
+                    self.validate()
+                if snapshot_is_due(settings, before, after) or state.stopped:
+                    state.take_snapshot(self.model)
+                if save or state.is_over(settings):
                     self.save()
-                monitor.advance(self.progress)
-                if stop:
-                    raise Interrupted(f"Stopped and saved at update {at.step:,}. The same command resumes.")
-        self.learner.use_average(at.snapshots)
+                self.monitor.advance(after)
+                if interrupted:
+                    break
+            if team.any(signalled.is_set()):
+                if self.saved_at != state.seconds:
+                    self.save()
+                raise Interrupted(f"Stopped and saved at update {state.step:,}. The same command resumes.")
 
-    def validation_loss(self) -> float:
-        """Cross-entropy for each target token. Each pair is counted by one process."""
-        team, data = self.learner.team, self.validation
-        mine = range(team.rank, len(data), team.size)
-        loss = sum(self.learner.cross_entropy(data.at(index)) for index in mine)
-        return team.total(loss)[0] / int(data.pairs.lengths[data.pairs.usable, 1].sum())
+    def update(self, progress: float) -> float:
+        """Make the next update, and return its learning rate."""
+        pairs = self.data.sampler.at(self.state.step)
+        self.state.step += 1
+        step = self.state.step
+        rate = learning_rate(self.settings, step, progress)
+        self.loss += self.updater.update(pairs, step, rate, self.shortlists.draw(pairs, step, progress))
+        self.tokens += target_tokens(pairs)
+        return rate
 
+    def log(self, rate: float, check_weights: bool) -> None:
+        loss = self.team.sum(self.loss.item()) / self.tokens
+        if not math.isfinite(loss) or (check_weights and not self.updater.weights_are_finite()):
+            raise UserError(
+                f"The loss or the weights stopped being finite by update {self.state.step:,}. Train with a "
+                "lower `learning_rate` and a new `output`. If a checkpoint was saved, it is kept, and "
+                f"`from_model` {self.folder.path} goes on from it."
+            )
+        speed = self.tokens / max(self.state.seconds - self.logged_at, 1e-9)
+        metrics = {"loss": loss, "learning_rate": rate, "tokens_per_second": speed}
+        self.monitor.log(self.state.step, self.when() | metrics)
+        self.loss, self.tokens, self.logged_at = self.loss.zero_(), 0, self.state.seconds
 
-def _snapshots_due(progress: float, count: int, spacing: float) -> int:
-    """How many of the evenly spaced moments, the last of them the run's end, have been reached."""
-    return count if progress >= 1 else sum(progress + 1e-12 >= 1 - i * spacing for i in range(1, count))
+    def validate(self) -> None:
+        state, callback = self.state, self.request.on_validation
+        if not state.sample_size:
+            state.sample_size = self.validator.sample_size(state.step / state.progress(self.settings))
+        metrics = self.when() | self.validator.validate(state.sample_size)
+        self.monitor.log(state.step, metrics)
+        if self.settings.average == 1:  # an average is saved as it is, as in the paper
+            state.keep_if_best(self.model, metrics["validation_loss"])
 
+        def wants_to_stop() -> bool:
+            answer = callback({"step": state.step} | metrics) if callback else None
+            return isinstance(answer, bool | np.bool_) and bool(answer)  # not the count that `write` returns
 
-@contextmanager
-def _catching_signals() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a request to stop after the current update."""
-    signalled = threading.Event()
-    caught = [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-    handlers = {number: signal.signal(number, lambda *_: signalled.set()) for number in caught}
-    try:
-        yield signalled
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        state.stopped = self.team.on_main(wants_to_stop) and state.progress(self.settings) < 1
+
+    def checkpoint_is_due(self) -> bool:
+        if self.request.save_every:
+            return self.state.step % self.request.save_every == 0
+        return self.state.seconds > self.saved_at + SAVE_SECONDS
+
+    def save(self) -> None:
+        def write() -> None:
+            checkpoint = make_checkpoint(self.updater, self.state, self.data.tokenizer)
+            with self.folder.writing():
+                save_checkpoint(self.folder.checkpoints, self.state.step, checkpoint)
+
+        self.state.metrics_size, self.saved_at = self.monitor.size, self.state.seconds
+        self.team.on_main(write)
+
+    def when(self) -> dict[str, float]:
+        return {"epoch": self.state.step / len(self.data.sampler), "minutes": self.state.seconds / 60}

@@ -1,52 +1,71 @@
-"""A run's metrics: the progress bar, metrics.jsonl and Accelerate's trackers."""
+"""A run's metrics: the progress line, metrics.jsonl and the trackers."""
 
 import json
-import sys
+from collections.abc import Sequence
+from typing import Any
 
 from tqdm import tqdm
 
+from ..runtime.console import StandardError
 from ..runtime.processes import Team
 from .folder import RunFolder
 
+SHOWN = {
+    "loss": "loss {:.3f}",
+    "validation_loss": "val {:.3f}",
+    "validation_bleu": "BLEU {:.1f}",
+    "validation_chrf": "chrF {:.1f}",
+    "tokens_per_second": "{:,.0f} tokens/s",
+}
+
+
+class ProgressLine(tqdm):
+    monitor_interval = 0  # or tqdm starts a thread that outlives the run
+
 
 class Monitor:
-    def __init__(self, team: Team, folder: RunFolder, metrics_size: int, progress: float) -> None:
+    def __init__(
+        self, team: Team, folder: RunFolder, trackers: Sequence[Any], metrics_size: int, progress: float
+    ) -> None:
         """Metrics past `metrics_size` bytes belong to updates that were lost, and will be made again."""
-        self.team, self.folder, self.size = team, folder, metrics_size
+        self.team, self.folder, self.trackers = team, folder, trackers
         self.latest: dict[str, float] = {}
-        team.on_main(self._truncate)
-        self.bar = tqdm(
+        self.size = team.on_main(lambda: self._keep_whole_rows(metrics_size))
+        stream = StandardError()
+        self.line = ProgressLine(
             total=1.0,
-            initial=progress,
+            initial=min(progress, 1.0),
+            file=stream,
             bar_format="{percentage:3.0f}%|{bar}| {remaining} left{postfix}",
+            dynamic_ncols=stream.isatty(),
             disable=not team.is_main,
-            mininterval=0.2 if sys.stderr.isatty() else 30,
-            maxinterval=60,
+            mininterval=0.2 if stream.isatty() else 30,
             miniters=0,
             smoothing=0,
         )
 
     def advance(self, progress: float) -> None:
-        self.bar.update(min(progress, 1.0) - self.bar.n)
+        self.line.update(min(progress, 1.0) - self.line.n)
 
-    def log(self, step: int, **metrics: float) -> None:
-        self.size = self.team.on_main(lambda: self._append(json.dumps({"step": step, **metrics})))
-        self.team.accelerator.log(metrics, step)
+    def log(self, step: int, metrics: dict[str, float]) -> None:
+        self.size = self.team.on_main(lambda: self._write(step, metrics))
         self.latest |= metrics
-        shown = {
-            "loss": "loss {:.3f}",
-            "validation_loss": "val {:.3f}",
-            "tokens_per_second": "{:,.0f} tokens/s",
-        }
-        parts = [form.format(self.latest[name]) for name, form in shown.items() if name in self.latest]
-        self.bar.set_postfix_str(", ".join([f"update {step:,}", *parts]), refresh=False)
+        parts = [form.format(self.latest[name]) for name, form in SHOWN.items() if name in self.latest]
+        self.line.set_postfix_str(", ".join([f"update {step:,}", *parts]), refresh=False)
 
-    def _truncate(self) -> None:
+    def close(self) -> None:
+        self.line.close()
+
+    def _keep_whole_rows(self, size: int) -> int:
+        """A power cut can leave half a line."""
         with self.folder.writing(), self.folder.metrics.open("ab+") as file:
             file.seek(0)
-            file.truncate(file.read(self.size).rfind(b"\n") + 1)  # a power cut can leave half a line
+            file.truncate(end := file.read(size).rfind(b"\n") + 1)
+            return end
 
-    def _append(self, line: str) -> int:
+    def _write(self, step: int, metrics: dict[str, float]) -> int:
+        for tracker in self.trackers:
+            tracker.log(metrics, step=step)
         with self.folder.writing(), self.folder.metrics.open("ab") as file:
-            file.write(line.encode() + b"\n")
+            file.write(json.dumps({"step": step, **metrics}).encode() + b"\n")
             return file.tell()

@@ -5,29 +5,58 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
-from .recipes import Recipe
+from .budget import settle
+from .presets import choose_settings
+from .schedules import learning_rate
+from .settings import SettledSettings
 
 MOMENTUM = 0.95
 
 
-def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    named = list(model.named_parameters())
+def make_optimizer(model: nn.Module, settings: SettledSettings) -> torch.optim.Optimizer:
+    """Muon, if chosen, takes the layers' matrices. Biases and norms have no weight decay."""
+    matrices, tables, vectors = [], [], []
+    for name, weight in model.named_parameters():
+        if not weight.requires_grad:
+            continue
+        if weight.ndim < 2:
+            vectors.append(weight)
+        elif weight.ndim == 2 and ".layers." in name:
+            matrices.append(weight)
+        else:
+            tables.append(weight)
     groups: list[dict[str, Any]] = [
-        {"params": [p for name, p in named if p.ndim == 2 and ".layers." in name]},
-        {"params": [p for name, p in named if p.ndim == 2 and ".layers." not in name]},
-        {"params": [p for _, p in named if p.ndim < 2]},
+        {"params": matrices},
+        {"params": tables},
+        {"params": vectors, "weight_decay": 0.0},
     ]
-    kind = Muon if recipe.optimizer == "muon" else torch.optim.AdamW
-    betas = recipe.adam_beta1, recipe.adam_beta2
-    optimizer = kind(groups, betas=betas, eps=recipe.adam_epsilon, weight_decay=0.0, fused=True)
-    set_weight_decay(optimizer, recipe)
-    return optimizer
+    return (Muon if settings.optimizer == "muon" else torch.optim.AdamW)(
+        groups,
+        lr=settings.learning_rate,
+        betas=(settings.adam_beta1, settings.adam_beta2),
+        eps=settings.adam_epsilon,
+        weight_decay=settings.weight_decay,
+        fused=True,
+    )
 
 
-def set_weight_decay(optimizer: torch.optim.Optimizer, recipe: Recipe) -> None:
-    for group in optimizer.param_groups[:-1]:  # biases and norms have none
-        group["weight_decay"] = recipe.weight_decay or 0.0
+def optimizer_and_schedule(
+    model: Any, steps: int, preset: str = "small", **settings: Any
+) -> tuple[torch.optim.Optimizer, LambdaLR]:
+    """What `train` would use for a run of `steps` updates, as a Trainer's `optimizers`.
+
+    `settings` are those of `train`, such as `learning_rate`. Put the model on its device first.
+    """
+    chosen = choose_settings(preset, {"d_model": model.config.d_model, "d_k": 1, "d_v": 1} | settings)
+    settled = settle(chosen, steps, updates_per_epoch=steps)  # the epochs decide only the model's dropout
+    optimizer = make_optimizer(model, settled)
+
+    def share_of_peak(done: int) -> float:
+        return learning_rate(settled, done + 1, min(done / steps, 1)) / settled.learning_rate
+
+    return optimizer, LambdaLR(optimizer, share_of_peak)
 
 
 class Muon(torch.optim.AdamW):
@@ -48,14 +77,19 @@ class Muon(torch.optim.AdamW):
         for matrix in group["params"]:
             alike[matrix.shape].append(matrix)
         for shape, matrices in alike.items():
-            gradients = torch.stack([matrix.grad for matrix in matrices])
+            # A changed model may skip a layer. As in AdamW, its matrices then stay as they are.
+            used = [index for index, matrix in enumerate(matrices) if matrix.grad is not None]
+            if not used:
+                continue
+            gradients = torch.stack([torch.zeros_like(m) if m.grad is None else m.grad for m in matrices])
             state = self.state[matrices[0]]  # holds the momentum of all matrices of its shape
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             state["momentum"].lerp_(gradients, 1 - MOMENTUM)
             directions = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM))
-            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(matrices, directions.unbind(), alpha=-0.2 * max(shape) ** 0.5 * group["lr"])
+            moving, size = [matrices[i] for i in used], 0.2 * max(shape) ** 0.5 * group["lr"]
+            torch._foreach_mul_(moving, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(moving, [directions[i] for i in used], alpha=-size)
         for matrix in group["params"]:
             matrix.grad = None  # AdamW passes over these
         super().step()

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from ..data.batches import to_device
 from ..data.tokens import Pair, TokenPairs
-from .recipes import Recipe
+from .settings import SettledSettings
 
 SAMPLED_UNTIL = 0.85  # of the run. The logarithm of a sampled sum is biased, which the rest puts right.
 
@@ -28,11 +28,11 @@ class Shortlists:
     model must also learn not to write the source language's tokens.
     """
 
-    def __init__(self, corpus: TokenPairs, model: PreTrainedModel, recipe: Recipe) -> None:
-        self.seed, self.device, self.chances = recipe.seed, model.device, None
-        if recipe.shortlist:
+    def __init__(self, corpus: TokenPairs, model: PreTrainedModel, settings: SettledSettings) -> None:
+        self.seed, self.device, self.chances = settings.seed, model.device, None
+        if settings.shortlist:
             roots = np.sqrt(corpus.target_counts(model.config.vocab_size) + 1)
-            self.chances = np.minimum(1, recipe.shortlist * roots / roots.mean())
+            self.chances = np.minimum(1, settings.shortlist * roots / roots.mean())
 
     def draw(self, pairs: Sequence[Pair], step: int, progress: float) -> Shortlist | None:
         """None is the whole vocabulary. Given a whole update's pairs, every process draws the same."""

@@ -1,99 +1,137 @@
 """Where a run starts from: fresh weights, a trained model, or a checkpoint."""
 
+import copy
 import logging
-import statistics
-import time
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
-from datasets import Dataset
-from tokenizers import Tokenizer
+from torch import Tensor
 
-from ..configuration_vanilla_transformer import VanillaTransformerConfig
-from ..data.batches import Updates
+from ..data.corpus import Corpus
 from ..data.tokens import learn_vocabulary
 from ..errors import UserError
-from ..inference.loading import load_model
+from ..inference.generation import generation_config
+from ..inference.loading import class_and_config, from_checkpoint, load_model, unique_state
+from ..inference.model_files import ModelFiles
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.checkpoints import Checkpoint
+from ..runtime.devices import memory_bytes
 from ..runtime.processes import Team
+from ..saving import note_code
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .checkpoints import Checkpoint, load_checkpoint
-from .folder import RunFolder
-from .learner import Learner
-from .recipes import SHAPE, Recipe
-from .shortlists import Shortlists
+from .request import Request
+from .settings import SHAPE, Settings, SettledSettings
+from .state import set_weights
 
 logger = logging.getLogger(__name__)
-
-Start = tuple[Model, VanillaTransformerTokenizer, Recipe]
 FINE_TUNING_RATE = 0.4  # of the preset's
-OVERHEAD = 1.2  # an update with its optimiser, validation and saving, against a rehearsal
+
+Trained = tuple[Model, VanillaTransformerTokenizer]
 
 
-def from_scratch(recipe: Recipe, pairs: Dataset, team: Team) -> Start:
-    tokenizer = team.on_main(lambda: learn_vocabulary(pairs, recipe.tokenizer, recipe.vocab_size))
-    torch.manual_seed(recipe.seed)
-    model = Model(recipe.config(vocab_size=len(tokenizer)))
-    model.lm_head.weight.data *= recipe.embedding_factor  # the one matrix that both stacks share
-    return model, tokenizer, recipe
+@dataclass(frozen=True)
+class Start:
+    """All that is known of a run's model before its settings are settled."""
+
+    settings: Settings
+    tokenizer: VanillaTransformerTokenizer
+    model_class: Any
+    config: dict[str, Any]
+    weights: dict[str, Tensor]  # any that are not here are drawn from the seed
+
+    def build(self, settings: SettledSettings, corpus: Corpus, attention: str | None) -> Model:
+        config = self.model_class.config_class.from_dict(
+            copy.deepcopy(self.config)
+            | {"dropout": settings.dropout, "label_smoothing": settings.label_smoothing, "use_cache": True}
+            | {"source_language": corpus.source, "target_language": corpus.target},
+            attn_implementation=attention,
+        )
+        torch.manual_seed(settings.seed)
+        model = self.model_class(config)
+        model.get_input_embeddings().get_parameter("weight").data *= settings.embedding_factor
+        places = {name: tensor.shape for name, tensor in model.state_dict().items()}
+        for name, tensor in self.weights.items():
+            if places.get(name) != tensor.shape:
+                raise UserError(f"{self.model_class.__name__} has no place for the trained model's {name}.")
+        set_weights(model, self.weights)
+        search = (settings.beams, settings.length_penalty, settings.max_length)
+        model.generation_config = generation_config(config, self.tokenizer, *search)
+        return model
 
 
-def from_model(recipe: Recipe, name: str, requested: dict[str, object]) -> Start:
+def from_scratch(settings: Settings, corpus: Corpus, model_class: type[Model] | None, team: Team) -> Start:
+    texts = corpus.training_splits()[0]
+    tokenizer = team.on_main(lambda: learn_vocabulary(texts, settings.tokenizer, settings.vocab_size))
+    return Start(
+        settings, tokenizer, model_class or Model, settings.shape() | {"vocab_size": len(tokenizer)}, {}
+    )
+
+
+def from_trained(settings: Settings, trained: Trained, request: Request) -> Start:
     """Fine-tuning keeps the model's shape and vocabulary."""
-    if checkpoint := load_checkpoint(RunFolder(Path(name)).checkpoints):  # a run that has not finished
-        model, tokenizer, _ = from_checkpoint(checkpoint)
-        for key, weight in model.named_parameters():
-            weight.data.copy_(checkpoint.tensors[f"weight/{key}"])
-    else:
-        model, tokenizer = load_model(name)
-    fixed = {key: getattr(model.config, key) for key in (*SHAPE, "vocab_size")}
-    fixed["tokenizer"] = tokenizer.kind
-    for key, value in fixed.items():
-        if requested.get(key) not in (None, value):
-            raise UserError(f"{key} cannot be changed with --from: that of {name} is {value}.")
-    if requested.get("embedding_factor", 1) != 1:  # no error, so that a first run's settings can be reused
-        logger.warning("embedding_factor does nothing with --from.")
-    max_length = min(recipe.max_length, model.config.max_position_embeddings)
-    recipe = replace(recipe, **fixed, max_length=max_length, embedding_factor=1.0)
-    if recipe.learning_rate and "learning_rate" not in requested:
-        recipe = replace(recipe, learning_rate=recipe.learning_rate * FINE_TUNING_RATE)
-    return model, tokenizer, recipe
+    model, tokenizer = trained
+    fixed: dict[str, Any] = {name: getattr(model.config, name) for name in (*SHAPE, "vocab_size")} | {
+        "tokenizer": tokenizer.kind
+    }
+    for name, value in fixed.items():
+        if request.requested.get(name) not in (None, value):
+            raise UserError(
+                f"`{name}` cannot be changed with `from_model`: {request.from_model} has {value}."
+            )
+    if request.requested.get("embedding_factor", 1) != 1:  # no error, so that a run's settings can be reused
+        logger.warning("The embedding factor does nothing to a trained model.")
+    rate = settings.learning_rate
+    if rate and "learning_rate" not in request.requested:
+        rate *= FINE_TUNING_RATE
+    max_length = min(settings.max_length, model.config.max_position_embeddings)
+    settings = replace(settings, **fixed, max_length=max_length, embedding_factor=1.0, learning_rate=rate)
+    return Start(settings, tokenizer, request.model_class or type(model), _config(model), unique_state(model))
 
 
-def from_checkpoint(checkpoint: Checkpoint) -> Start:
-    """The model's weights are still to be restored, with the rest of the learner's state."""
-    facts = checkpoint.facts
-    recipe = Recipe(**facts["settings"])
-    backend = Tokenizer.from_str(facts["tokenizer"])
-    tokenizer = VanillaTransformerTokenizer(recipe.tokenizer, tokenizer_object=backend)
-    return Model(VanillaTransformerConfig.from_dict(facts["config"])), tokenizer, recipe
+def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:
+    """The weights are restored later, with the optimiser's state."""
+    model, tokenizer = from_checkpoint(checkpoint, request.output, request.model_class)
+    return Start(SettledSettings(**checkpoint.facts["settings"]), tokenizer, type(model), _config(model), {})
 
 
-def fit_to_budget(learner: Learner, updates: Updates) -> Recipe:
-    """The learner's recipe with nothing left open. For `minutes`, that takes timing a few updates."""
-    recipe, minutes = learner.recipe, learner.recipe.minutes
-    if not minutes:
-        return recipe.fitted(recipe.planned_steps(len(updates.pairs.usable), len(updates)), len(updates))
-    steps = _updates_within(minutes, learner, updates, recipe)  # what is left open is off in a rehearsal
-    if recipe.consistency is None:  # it doubles the cost of an update
-        if (twice := recipe.fitted(-(-steps // 2), len(updates))).consistency:
-            return twice
-        recipe = replace(recipe, consistency=0.0)
-    if recipe.shortlist is None:
-        recipe = replace(recipe, shortlist=recipe.fitted(steps, len(updates)).shortlist)
-        if recipe.shortlist:
-            steps = _updates_within(minutes, learner, updates, recipe)
-    return recipe.fitted(steps, len(updates))
+def share_model(name: str, preferred: type[Model] | None, team: Team) -> Trained:
+    """A saved model in every process, though only the main one may be able to read it."""
+    loaded: list[Model] = []
+
+    def load() -> tuple[dict[str, Any], Any, VanillaTransformerTokenizer]:
+        model, tokenizer = load_model(name, preferred_class=preferred)
+        loaded.append(model)
+        note_code(model)
+        return model.config.to_dict(), model.generation_config, tokenizer
+
+    config, search, tokenizer = team.on_main(load)
+    weights = team.share_tensors(unique_state(loaded[0]) if loaded else {})
+    if loaded:
+        return loaded[0], tokenizer
+    model_class, config = class_and_config(ModelFiles(name, {}), config, None, preferred)
+    model = model_class(config).eval()
+    model.generation_config = search
+    set_weights(model, weights)
+    return model, tokenizer
 
 
-def _updates_within(minutes: float, learner: Learner, updates: Updates, recipe: Recipe) -> int:
-    """An estimate, from rehearsing a few with `recipe`'s shortlists."""
-    team, shortlists = learner.team, Shortlists(updates.pairs, learner.model, recipe)
-    seconds: list[float] = []
-    while len(seconds) < 9 and sum(seconds) < 0.6 * minutes:  # a hundredth of the budget
-        pairs = updates.at(len(seconds))
-        started = time.monotonic()
-        learner.rehearse(pairs, shortlists.draw(pairs, len(seconds), 0))
-        seconds += team.total((time.monotonic() - started) / team.size)
-    return max(1, int(60 * minutes / OVERHEAD / statistics.median(seconds)))
+def check_model_fits(settings: Settings, device: torch.device) -> None:
+    """Refuse a shape whose layers alone could not be trained in the device's memory."""
+    head = settings.d_model // settings.num_heads
+    attention = 2 * settings.d_model * settings.num_heads * ((settings.d_k or head) + (settings.d_v or head))
+    feed_forward = 2 * settings.d_model * settings.d_ff
+    parameters = settings.encoder_layers * (attention + feed_forward)
+    parameters += settings.decoder_layers * (2 * attention + feed_forward)
+    needed = 12 * parameters  # four bytes each for the weight, its gradient and at least one moment
+    if needed > memory_bytes(device):
+        raise UserError(
+            f"Training {parameters:,} parameters needs over {needed / 1e9:,.0f} GB, but there are "
+            f"{memory_bytes(device) / 1e9:,.0f}. Lower `d_model`, `d_ff`, `encoder_layers` or "
+            "`decoder_layers`."
+        )
+
+
+def _config(model: Model) -> dict[str, Any]:
+    """Without what belongs to the class that saved it."""
+    return {k: v for k, v in model.config.to_dict().items() if k not in ("auto_map", "model_type")}

@@ -1,19 +1,17 @@
 import numpy as np
 import pytest
 import torch
+from runs import small_model
 from torch.nn import functional as F
 
-from vanilla_transformer import VanillaTransformerForConditionalGeneration
 from vanilla_transformer.data.batches import collate
-from vanilla_transformer.training.objective import Objective, ProjectedLoss
+from vanilla_transformer.training.loss import Loss
 from vanilla_transformer.training.optimizers import MOMENTUM, make_optimizer, orthogonalise
-from vanilla_transformer.training.recipes import make_recipe
+from vanilla_transformer.training.projected_loss import ProjectedLoss
 
 
 def tiny(**settings):
-    torch.manual_seed(0)
-    recipe = make_recipe("tiny", {"dropout": 0.0} | settings).fitted(10, 10)
-    return VanillaTransformerForConditionalGeneration(recipe.config(vocab_size=50, dropout=0.0)), recipe
+    return small_model(**{"dropout": 0.0} | settings)
 
 
 @pytest.mark.parametrize(("smoothing", "consistency"), [(0.0, 0.0), (0.1, 0.0), (0.1, 1.5)])
@@ -35,10 +33,10 @@ def test_the_chunked_loss_equals_the_plain_one(smoothing, consistency):
 
 @pytest.mark.parametrize("consistency", [0.0, 2.0])  # without dropout, the two passes agree
 def test_the_loop_has_the_loss_and_gradients_of_the_public_forward(consistency):
-    model, recipe = tiny(consistency=consistency)
+    model, settings = tiny(consistency=consistency)
     model.double()
     pairs = [(np.array([5, 6, 7, 3]), np.array([8, 3])), (np.array([9, 3]), np.array([10, 11, 12, 13, 3]))]
-    fast = Objective(model, recipe)(collate(pairs, 2, torch.device("cpu"))) / 7
+    fast = Loss(model, consistency)(collate(pairs, 2, torch.device("cpu"))) / 7
     source, labels = (
         torch.tensor([[5, 6, 7, 3], [9, 3, 0, 0]]),
         torch.tensor([[8, 3, -100, -100, -100], [10, 11, 12, 13, 3]]),
@@ -58,13 +56,15 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
 
 
 def test_muon_follows_pytorchs_on_the_matrices_and_adam_on_the_rest():
-    (model, recipe), (twin, _) = tiny(), tiny()
-    ours, start = make_optimizer(model, recipe), [p.detach().clone() for p in model.parameters()]
-    matrices, embeddings, vectors = (group["params"] for group in make_optimizer(twin, recipe).param_groups)
-    adam = {"lr": 1e-3, "betas": (0.9, 0.98), "eps": 1e-9}
+    (model, settings), (twin, _) = tiny(), tiny()
+    ours, start = make_optimizer(model, settings), [p.detach().clone() for p in model.parameters()]
+    matrices, embeddings, vectors = (group["params"] for group in make_optimizer(twin, settings).param_groups)
+    adam = {"lr": settings.learning_rate, "betas": (0.9, 0.98), "eps": 1e-9}
     references = [
-        torch.optim.Muon(matrices, 1e-3, recipe.weight_decay, MOMENTUM, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(embeddings, weight_decay=recipe.weight_decay, **adam),
+        torch.optim.Muon(
+            matrices, settings.learning_rate, settings.weight_decay, MOMENTUM, adjust_lr_fn="match_rms_adamw"
+        ),
+        torch.optim.AdamW(embeddings, weight_decay=settings.weight_decay, **adam),
         torch.optim.AdamW(vectors, weight_decay=0, **adam),
     ]
     for _ in range(3):

@@ -1,41 +1,9 @@
-"""The training loss, without ever holding all the logits."""
+"""The stock model's output projection and loss, without ever holding all the logits."""
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-
-from ..data.batches import Batch
-from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
-from .recipes import Recipe
-from .shortlists import Shortlist
-
-
-class Objective(nn.Module):
-    """A batch's loss, summed over its target tokens. In evaluation it is the plain cross-entropy."""
-
-    def __init__(self, model: VanillaTransformerForConditionalGeneration, recipe: Recipe) -> None:
-        super().__init__()
-        self.model, self.recipe = model, recipe
-
-    def forward(self, batch: Batch, shortlist: Shortlist | None = None) -> Tensor:
-        source, mask, shifted = batch.source, batch.source_mask, batch.shifted
-        smoothing, consistency = (
-            (self.recipe.label_smoothing, self.recipe.consistency) if self.training else (0, 0)
-        )
-        if consistency:  # each pair goes through twice, under different dropout
-            source, mask, shifted = (torch.cat([tensor, tensor]) for tensor in (source, mask, shifted))
-        # Targets need no padding mask: their padding comes last, where the look-ahead mask hides it.
-        x = self.model.model(source, mask, shifted, use_cache=False, return_dict=True).last_hidden_state
-        x = x.reshape(2 if consistency else 1, -1, x.shape[-1]).index_select(1, batch.real)
-        weight, labels, stands_for = self.model.lm_head.weight, batch.labels, None
-        if shortlist:
-            weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for
-            labels = torch.searchsorted(shortlist.tokens, labels)
-        device, learning = x.device.type, torch.is_grad_enabled()
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
-        with torch.autocast(device, enabled=False):
-            return ProjectedLoss.apply(x, weight, stands_for, labels, smoothing, consistency, dtype, learning)
+from torch import Tensor
 
 
 class ProjectedLoss(torch.autograd.Function):
@@ -59,12 +27,14 @@ class ProjectedLoss(torch.autograd.Function):
         dtype: torch.dtype,  # of the matrix products
         learning: bool,
     ) -> Tensor:
-        (passes, tokens, width), vocabulary = x.shape, len(weight)
+        passes, tokens, width = x.shape
+        vocabulary = len(weight)
         size = min(tokens, max(256, (2**21 if x.is_cpu else 2**27) // vocabulary) // passes)
         buffer = x.new_empty(passes * size, vocabulary, dtype=dtype)
         x, matrix = x.to(weight.dtype), weight.to(dtype)
         copies = weight.new_ones(vocabulary) if stands_for is None else stands_for.to(weight.dtype)
         shares = copies / copies.sum()
+        log_copies = copies.log()
         columns = matrix.T.contiguous() if x.is_cpu and tokens > size else matrix.T  # a faster product
         # The smoothed target's even share, ε / vocabulary on every logit, needs no logits at all.
         mean_row = shares @ weight
@@ -77,7 +47,7 @@ class ProjectedLoss(torch.autograd.Function):
             rows, right = x[:, chunk].reshape(-1, width).to(dtype), labels[chunk].repeat(passes)[:, None]
             logits = torch.mm(rows, columns, out=buffer[: len(rows)])
             if stands_for is not None:
-                logits += copies.log()
+                logits += log_copies
             loss += smoothing * logits.gather(1, right).sum(dtype=loss.dtype)
             p = torch.softmax(logits, 1, out=logits) if dtype == loss.dtype else logits.softmax(1, loss.dtype)
             loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()

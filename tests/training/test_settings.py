@@ -1,0 +1,103 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
+from vanilla_transformer.errors import UserError
+from vanilla_transformer.training.budget import planned_steps, settle, settle_for_minutes
+from vanilla_transformer.training.presets import PRESETS, choose_settings
+from vanilla_transformer.training.request import read_settings
+from vanilla_transformer.training.schedules import learning_rate
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "dropout", "steps", "average"),
+    [("base", 63_045_632, 0.1, 100_000, 5), ("big", 214_171_648, 0.3, 300_000, 20)],
+)
+def test_base_and_big_are_the_papers(name, parameters, dropout, steps, average):
+    settled = settle(PRESETS[name], planned_steps(PRESETS[name], 4_500_000, 5000), 5000)
+    with torch.device("meta"):
+        model = VanillaTransformerForConditionalGeneration(
+            VanillaTransformerConfig(**settled.shape(), vocab_size=settled.vocab_size)
+        )
+    assert model.num_parameters() == parameters
+    assert (settled.dropout, settled.steps, settled.average) == (dropout, steps, average)
+    assert (settled.batch_tokens, settled.label_smoothing, settled.beams, settled.length_penalty) == (
+        25_000,
+        0.1,
+        4,
+        0.6,
+    )
+    assert (settled.optimizer, settled.adam_beta1, settled.adam_beta2, settled.adam_epsilon) == (
+        "adam",
+        0.9,
+        0.98,
+        1e-9,
+    )
+    assert settled.weight_decay == settled.clip_norm == settled.consistency == settled.shortlist == 0
+    assert settled.length_groups == settled.embedding_factor == 1
+    for step in (1, 100, 4000, 4001, 100_000):
+        equation_3 = settled.d_model**-0.5 * min(step**-0.5, step * 4000**-1.5)
+        assert learning_rate(settled, step, step / steps) == pytest.approx(equation_3)
+
+
+def test_the_linear_schedule_rises_and_then_falls_to_nothing():
+    settled = settle(PRESETS["small"], 1000, 100)
+    rates = [learning_rate(settled, step + 1, step / 1000) for step in range(1000)]
+    peak = rates.index(settled.learning_rate)
+    assert rates[:peak] == sorted(rates[:peak]) and rates[peak:] == sorted(rates[peak:], reverse=True)
+    assert 0 < rates[-1] < settled.learning_rate / 100
+
+
+def test_the_default_length_follows_the_corpus():
+    steps = [planned_steps(PRESETS["small"], pairs, pairs // 100) for pairs in (10_000, 30_000, 300_000)]
+    assert steps == sorted(set(steps))
+    assert steps[2] / 3000 < steps[0] / 100  # fewer passes over the larger one
+
+
+def test_regularisation_follows_the_epochs_unless_it_is_given():
+    brief, long = (settle(PRESETS["small"], 100 * epochs, 100) for epochs in (2, 100))
+    assert brief.dropout < long.dropout and brief.consistency == 0 < long.consistency
+    assert (brief.weight_decay, long.weight_decay) == (0.2, 0.1)
+    given = settle(
+        choose_settings("small", {"dropout": 0.0, "consistency": 0.0, "weight_decay": 0.0}), 10_000, 100
+    )
+    assert given.dropout == given.consistency == given.weight_decay == 0
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "epochs", "chosen"),  # the epochs that fit with no shortlist or consistency
+    [
+        ("small", {"minutes": 10}, 8, (0.25, 0, 0.1)),  # the dropout of 10 epochs
+        ("small", {"minutes": 10, "shortlist": 0}, 8, (0, 0, 0.07)),
+        ("small", {"minutes": 10, "consistency": 2}, 8, (0, 2, 0.1)),
+        ("small", {"minutes": 10}, 30, (0, 0, 0.26)),
+        ("small", {"minutes": 10}, 60, (0, 2, 0.1)),
+        ("small", {"steps": 800}, 8, (0, 0, 0.07)),
+        ("base", {"minutes": 10}, 8, (0, 0, 0.1)),
+    ],
+)
+def test_a_budget_decides_shortlist_consistency_and_dropout(preset, settings, epochs, chosen):
+    asked = choose_settings(preset, settings)
+    if asked.minutes:
+        settled = settle_for_minutes(asked, 100, lambda trial: epochs * (125 if trial.shortlist else 100))
+    else:
+        settled = settle(asked, asked.steps, 100)
+    assert (settled.shortlist, settled.consistency, settled.dropout) == chosen
+
+
+def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path):
+    record = json.loads((Path(__file__).parents[1] / "released/earliest/run/run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 12}))
+    settled = choose_settings("small", read_settings(tmp_path / "run.json"))
+    assert (settled.shortlist, settled.length_groups, settled.embedding_factor) == (0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"dropuot": 0.1}, {"steps": 1.5}, {"seed": True}, {"dropout": "0.1"}, {"schedule": "cosine"}]
+)
+def test_a_bad_setting_is_named(settings):
+    with pytest.raises(UserError, match=next(iter(settings))):
+        choose_settings("small", settings)

@@ -1,0 +1,158 @@
+"""The commands: each hands its arguments to the library and prints what comes back.
+
+A command imports what it needs when it runs, so translating never loads what only training uses.
+"""
+
+import json
+import logging
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..data.lines import read_lines
+from ..errors import UserError
+from ..inference.loading import target_language
+from ..inference.streaming import translate_lines
+from ..inference.translator import Translator
+
+logger = logging.getLogger(__name__)
+
+
+def train(args: Namespace) -> None:
+    from ..training.api import train
+
+    keywords = {name: value for name, value in vars(args).items() if name not in ("command", "command_line")}
+    run = train(**keywords, command=args.command_line)
+    if not run.is_main:
+        return
+    data = run.record["data"]
+    for split, scores in run.scores.items():
+        _print_scores(scores, " + ".join(args.data), split)
+    for source, translation in zip(run.examples, run.translator.translate(run.examples), strict=True):
+        print(f"{data['source']}: {source}\n{data['target']}: {translation}")
+    logger.info("The model is in %s.", run.output)
+    if run.url:
+        print(run.url)
+
+
+def translate(args: Namespace) -> None:
+    if args.text and args.input:
+        raise UserError("Give either text to translate or --input, not both.")
+    for text in args.text:
+        if "." in text.strip(".") and os.path.isfile(text):
+            raise UserError(f"{text} is a file. To translate what it holds, give --input {text}")
+    translator = _translator(args, args.model, args.device)
+    inputs: list[tuple[object, Iterable[str]]]
+    if args.text:
+        inputs = [("The text", "\n".join(args.text).split("\n"))]
+    else:
+        paths = args.input or [None]
+        inputs = [(path or "Standard input", read_lines(path, args.encoding)) for path in paths]
+    for name, lines in inputs:
+        for answers in translate_lines(translator, lines, str(name), args.n_best, **_search(args)):
+            _print_lines(answers)
+
+
+def evaluate(args: Namespace) -> None:
+    from ..inference import evaluation
+    from ..inference.metrics import score_files
+    from ..runtime.processes import join_team
+
+    if args.hypotheses and args.references and not args.data and not args.output:
+        language = args.target or (target_language(args.model) if args.model else None)
+        scores = score_files(args.hypotheses, args.references, language, args.encoding, args.baseline)
+        name, scores = str(args.hypotheses), scores | {"split": None, "synthetic": False}
+    elif args.model and args.data and not args.hypotheses:
+        with join_team("no", args.device) as team:
+            translator = team.on_each(lambda: _translator(args, args.model, team.device))
+            baseline = team.on_each(lambda: args.baseline and _translator(args, args.baseline, team.device))
+            config = translator.model.config
+            languages = {"source": config.source_language, "target": config.target_language}
+            reading = _reading(args) | {side: getattr(args, side) or code for side, code in languages.items()}
+            test = team.on_each(
+                lambda: evaluation.load_test_set(args.data, args.split, args.references or [], **reading)
+            )
+            scores = evaluation.evaluate(test, translator, baseline, team, args.output, **_search(args))
+        if not team.is_main:
+            return
+        name = " + ".join(args.data)
+    else:
+        raise UserError(
+            "Give either --model and --data (and any --output), or --hypotheses and --references."
+        )
+    if args.json:
+        print(json.dumps(scores))
+    else:
+        _print_scores(scores, name, scores["split"])
+
+
+def data(args: Namespace) -> None:
+    from ..data.corpus import load_corpus
+    from ..data.report import describe, jsonl
+
+    corpus = load_corpus(args.data, **_reading(args))
+    if args.jsonl:
+        for remark in corpus.remarks:
+            logger.warning("%s", remark)
+    _print_lines(jsonl(corpus, args.split) if args.jsonl else [describe(corpus, args.split)])
+
+
+def explain(args: Namespace) -> None:
+    from ..explain import explain
+
+    trace = explain(Translator.from_pretrained(args.model, device=args.device), args.text, beams=args.beams)
+    trace.save(args.output)
+    print(trace.translation)
+    logger.info("The page is %s.", args.output)
+
+
+def export(args: Namespace) -> None:
+    from ..sharing.export import export
+
+    export(args.model, args.to, args.output, args.quantization)
+    logger.info("The model is in %s.", args.output)
+
+
+def push(args: Namespace) -> None:
+    from ..sharing.hub import push
+
+    print(push(Path(args.model), args.repo, args.private))
+
+
+COMMANDS = {
+    command.__name__: command for command in (train, translate, evaluate, data, explain, export, push)
+}
+
+
+def _translator(args: Namespace, model: str, device: Any) -> Translator:
+    options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
+    return Translator.from_pretrained(model, device=device, **options)
+
+
+def _search(args: Namespace) -> dict[str, Any]:
+    return {"beams": args.beams, "length_penalty": args.length_penalty}
+
+
+def _reading(args: Namespace) -> dict[str, Any]:
+    """The keywords of `load_corpus`."""
+    names = ("source", "target", "source_column", "target_column", "encoding", "quotes")
+    return {name: getattr(args, name) for name in names} | {"config": args.data_config}
+
+
+def _print_lines(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(line + "\n" for line in lines)
+    sys.stdout.flush()
+
+
+def _print_scores(scores: dict[str, Any], name: str, split: str | None) -> None:
+    name = "sample (synthetic)" if name == "sample" else name
+    print(f"{name}, {split}, {scores['sentences']:,} sentences" if split else name)
+    print(f"BLEU {scores['bleu']:.2f}  {scores['signature']}")
+    print(f"chrF {scores['chrf']:.2f}  {scores['chrf_signature']}")
+    if baseline := scores.get("baseline"):
+        print(f"Baseline: BLEU {baseline['bleu']:.2f}, chrF {baseline['chrf']:.2f}")
+        difference = scores["bleu"] - baseline["bleu"]
+        print(f"Difference: {difference:+.2f} BLEU, p = {scores['p_value']:.3f} by paired bootstrap")

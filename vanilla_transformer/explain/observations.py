@@ -1,0 +1,43 @@
+"""What was seen of one sentence's way through a model."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A continuation that the search weighed at one step."""
+
+    ids: list[int]
+    text: str
+    log_probability: float
+    score: float  # the log-probability, divided by the length penalty
+    kept: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Observations(Mapping[str, Tensor]):
+    """Tensors by name, on the CPU and with no batch dimension. docs/explain.md lists the names."""
+
+    text: str
+    translation: str
+    tensors: dict[str, Tensor] = field(repr=False)
+    search: list[list[Candidate]] = field(repr=False)  # for each step, likeliest first
+    length_penalty: float = field(repr=False)  # the search's α
+    config: VanillaTransformerConfig = field(repr=False)
+    tokenizer: VanillaTransformerTokenizer = field(repr=False)
+    changes: list[str] = field(default_factory=list, repr=False)  # what makes the model other than stock
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)

@@ -1,0 +1,85 @@
+"""A checkpoint is one safetensors file that appears whole or not at all, and knows if it is damaged."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import xxhash
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ..errors import UserError
+from .files import write_atomically
+
+logger = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+KEPT = 2
+
+
+class Checkpoint(NamedTuple):
+    tensors: dict[str, Tensor]
+    facts: dict[str, Any]  # all that is not a tensor, as JSON
+
+    def of_kind(self, kind: str) -> dict[str, Tensor]:
+        """The tensors that are stored as `kind/name`, by name."""
+        prefix = f"{kind}/"
+        return {
+            key.removeprefix(prefix): value for key, value in self.tensors.items() if key.startswith(prefix)
+        }
+
+
+def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:
+    """Write a checkpoint, and only then delete the older ones."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.tensors.items()}
+    facts = json.dumps(checkpoint.facts)
+    metadata = {"format_version": str(FORMAT_VERSION), "facts": facts, "checksum": _checksum(tensors, facts)}
+    folder.mkdir(exist_ok=True)
+    path = folder / f"step-{step:09d}.safetensors"
+    write_atomically(path, lambda draft: save_file(tensors, draft, metadata))
+    # Any with a later step were found damaged when this run resumed.
+    kept = [other for other in _newest_first(folder) if other <= path][:KEPT]
+    for other in set(_newest_first(folder)) - set(kept):
+        other.unlink()
+
+
+def load_checkpoint(folder: Path) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if none was ever written."""
+    paths = _newest_first(folder)
+    for path in paths:
+        try:
+            with safe_open(path, "pt") as file:
+                metadata, names = file.metadata(), file.keys()
+                if int(metadata["format_version"]) > FORMAT_VERSION:
+                    raise UserError(f"{path} was written by a newer vanilla-transformer. Upgrade to resume.")
+                tensors = {name: file.get_tensor(name) for name in names}
+            if _checksum(tensors, metadata["facts"]) == metadata["checksum"]:
+                return Checkpoint(tensors, json.loads(metadata["facts"]))
+        except UserError:
+            raise
+        except FileNotFoundError:  # the run is going on, and has just replaced it
+            if _newest_first(folder) != paths:
+                return load_checkpoint(folder)
+        except (SafetensorError, KeyError, TypeError, ValueError):
+            pass
+        logger.warning("The checkpoint %s is damaged, so it is passed over.", path)
+    if paths:
+        raise UserError(f"Every checkpoint in {folder} is damaged. Delete that folder to start again.")
+    return None
+
+
+def has_checkpoint(folder: Path) -> bool:
+    return bool(_newest_first(folder))
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+
+
+def _checksum(tensors: dict[str, Tensor], facts: str) -> str:
+    checksum = xxhash.xxh3_64(facts.encode())
+    for name in sorted(tensors):
+        checksum.update(name.encode())
+        checksum.update(tensors[name].reshape(-1).numpy().data)
+    return checksum.hexdigest()

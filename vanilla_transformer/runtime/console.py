@@ -1,0 +1,84 @@
+"""Progress and messages on standard error, which may be gone at any moment."""
+
+import logging
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+
+from transformers.utils import logging as transformers_logging
+
+logger = logging.getLogger("vanilla_transformer")
+SHOWN = 3  # warnings of one kind, before the rest are only counted
+_warnings: ContextVar[Counter[str] | None] = ContextVar("warnings", default=None)
+
+
+class StandardError:
+    """Standard error, as a stream whose loss does not end the work that reports on it."""
+
+    encoding = property(lambda _: getattr(sys.stderr, "encoding", None) or "ascii")
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except (OSError, ValueError, AttributeError):
+            # Python flushes once more at exit, and would fail the process for it.
+            with suppress(OSError, ValueError, AttributeError), open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stderr.fileno())
+
+    def flush(self) -> None:
+        """Each write has flushed."""
+
+    def isatty(self) -> bool:
+        return sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty()
+
+    def fileno(self) -> int:
+        return sys.stderr.fileno()
+
+
+@contextmanager
+def showing_messages(always: bool = False) -> Iterator[None]:
+    """Show our messages, unless the user's logging takes them, and hide Transformers' progress bars."""
+    with ExitStack() as restore:
+        if always or not logger.hasHandlers():
+            handler = logging.StreamHandler(StandardError())
+            logger.addHandler(handler)
+            restore.callback(logger.removeHandler, handler)
+            if logger.level == logging.NOTSET:
+                logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+                restore.callback(logger.setLevel, logging.NOTSET)
+        hook = transformers_logging.set_tqdm_hook(_no_bar)
+        restore.callback(transformers_logging.set_tqdm_hook, hook)
+        yield
+
+
+@contextmanager
+def few_warnings() -> Iterator[None]:
+    """Within the outermost of these, `warn_sparingly` shows the first few of a kind. A count follows."""
+    if _warnings.get() is not None:
+        yield
+        return
+    counts: Counter[str] = Counter()
+    token = _warnings.set(counts)
+    try:
+        yield
+    finally:
+        _warnings.reset(token)
+        for kind, count in counts.items():
+            if count > SHOWN:
+                logger.warning("In all, %s %s.", f"{count:,}", kind)
+
+
+def warn_sparingly(message: str, kind: str) -> None:
+    """`kind` completes "In all, 300 ..."."""
+    if (counts := _warnings.get()) is not None:
+        counts[kind] += 1
+    if counts is None or counts[kind] <= SHOWN:
+        logger.warning("%s", message)
+
+
+def _no_bar(_factory: object, args: tuple, kwargs: dict) -> object:
+    return transformers_logging.EmptyTqdm(*args, **kwargs)

@@ -1,0 +1,102 @@
+"""A model in CTranslate2's format."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..errors import UserError
+from ..inference.search import EXTRA_LENGTH
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .equivalence import check_same_network, require
+
+
+def save_ctranslate2(
+    model: Model, tokenizer: VanillaTransformerTokenizer, quantization: str | None, folder: Path
+) -> None:
+    known = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
+    tokens = [token or f"<unused{index}>" for index, token in enumerate(known)]
+    _to_ctranslate2(model, tokens, quantization).save(str(folder))
+    if quantization is None:
+        _check(model, tokens, folder)
+    else:  # its rounding could hide a real difference
+        with TemporaryDirectory(dir=folder) as exact:
+            _to_ctranslate2(model, tokens, None).save(exact)
+            _check(model, tokens, Path(exact))
+
+
+def _check(model: Model, tokens: list[str], folder: Path) -> None:
+    import ctranslate2
+
+    threads = torch.get_num_threads()
+    engine = ctranslate2.Translator(str(folder), compute_type="float32", intra_threads=threads)
+    torch.set_num_threads(threads)  # CTranslate2 changes the process's setting
+
+    def log_probabilities(*pair: Tensor) -> Tensor:
+        source, target = ([tokens[i] for i in ids[0].tolist()] for ids in pair)
+        (result,) = engine.score_batch([source], [target], max_input_length=0)
+        return torch.tensor(result.log_probs[: len(target)])  # it adds the end token
+
+    check_same_network(model, "CTranslate2", log_probabilities, model.generation_config.suppress_tokens or [])
+
+
+def _to_ctranslate2(model: Model, tokens: list[str], quantization: str | None) -> Any:
+    """CTranslate2's own converters refuse unknown classes, so fill in its description of a Transformer."""
+    try:
+        from ctranslate2.specs import TransformerSpec, model_spec
+    except ImportError as error:
+        raise UserError("This export needs: pip install 'vanilla-transformer[ctranslate2]'") from error
+    if quantization is not None and quantization not in model_spec.ACCEPTED_MODEL_TYPES:
+        known = ", ".join(model_spec.ACCEPTED_MODEL_TYPES)
+        raise UserError(f"The quantization must be one of {known}, not {quantization!r}.")
+    config = model.config
+    require(model, "CTranslate2")
+
+    depths = (config.encoder_layers, config.decoder_layers)
+    spec = TransformerSpec.from_config(depths, config.num_heads, pre_norm=False)
+    spare = EXTRA_LENGTH if config.position_encoding == "sinusoidal" else 0
+    positions = torch.arange(config.max_position_embeddings + spare)
+    for target, stack in [(spec.encoder, model.model.encoder), (spec.decoder, model.model.decoder)]:
+        target.position_encodings.encodings = stack.positional_encoding.table(positions).float().numpy()
+        for layer_spec, layer in zip(target.layer, stack.layers, strict=True):
+            _fill_layer(layer_spec, layer)
+    spec.encoder.embeddings[0].weight = model.model.encoder.embed_tokens.weight.numpy()
+    spec.decoder.embeddings.weight = model.model.decoder.embed_tokens.weight.numpy()
+    spec.decoder.projection.weight = model.lm_head.weight.numpy()
+    # The format has no list of banned tokens, so a bias bans them. It must be finite in float16.
+    spec.decoder.projection.bias = np.zeros(config.vocab_size, np.float32)
+    spec.decoder.projection.bias[model.generation_config.suppress_tokens or []] = -1e4
+
+    spec.register_source_vocabulary(tokens)
+    spec.register_target_vocabulary(tokens)
+    spec.config.decoder_start_token = tokens[config.decoder_start_token_id or 0]
+    spec.config.layer_norm_epsilon = config.layer_norm_eps
+    spec.validate()
+    spec.optimize(quantization)
+    return spec
+
+
+def _fill_layer(spec: Any, layer: Any) -> None:
+    _fill_attention(spec.self_attention, layer.self_attention, ["qkv", "o"])
+    _fill_norm(spec.self_attention, layer.self_attention_norm.norm)
+    if hasattr(layer, "cross_attention"):
+        _fill_attention(spec.attention, layer.cross_attention, ["q", "kv", "o"])
+        _fill_norm(spec.attention, layer.cross_attention_norm.norm)
+    feed_forward = layer.feed_forward
+    for target, linear in [(spec.ffn.linear_0, feed_forward.w_1), (spec.ffn.linear_1, feed_forward.w_2)]:
+        target.weight, target.bias = linear.weight.numpy(), linear.bias.numpy()
+    _fill_norm(spec.ffn, layer.feed_forward_norm.norm)
+
+
+def _fill_attention(spec: Any, attention: Any, groups: list[str]) -> None:
+    """CTranslate2 stacks the projections that read the same input."""
+    for target, group in zip(spec.linear, groups, strict=True):
+        target.weight = np.concatenate([getattr(attention, f"w_{part}").weight.numpy() for part in group])
+
+
+def _fill_norm(spec: Any, norm: nn.LayerNorm) -> None:
+    spec.layer_norm.gamma, spec.layer_norm.beta = norm.weight.numpy(), norm.bias.numpy()

@@ -1,0 +1,198 @@
+"""`train`, and the run that it returns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..data.cache import scan
+from ..data.corpus import Corpus, Data, load_corpus
+from ..errors import UserError
+from ..inference.evaluation import log_notes
+from ..inference.metrics import check_language
+from ..inference.translator import Translator
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
+from ..runtime.checkpoints import has_checkpoint
+from ..runtime.console import showing_messages
+from ..runtime.devices import out_of_memory_advice
+from ..runtime.processes import Team, join_team
+from ..sharing import hub
+from .folder import RunFolder
+from .presets import choose_settings
+from .record import RunRecord
+from .request import Request, SettingsSource, requested_settings
+from .run import reopen, run_training
+from .start import Trained, check_model_fits, share_model
+from .trackers import check_trackers
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    output: Path
+    scores: dict[str, dict[str, Any]]  # for "validation", and "test" if it was asked for: "bleu", "chrf", ...
+    record: dict[str, Any] = field(repr=False)  # what run.json holds
+    translator: Translator = field(repr=False)
+    examples: list[str] = field(repr=False)  # a few validation sources, to try the translator on
+    is_main: bool = field(repr=False)  # under a launcher, whether this process is the one that reports
+    url: str | None = field(repr=False)  # of the model on the Hub, if it was pushed
+
+
+def train(
+    data: Data,
+    output: str | Path,
+    *,
+    source: str | None = None,
+    target: str | None = None,
+    preset: str = "small",
+    settings: SettingsSource | Sequence[SettingsSource] | None = None,
+    from_model: str | Path | None = None,
+    model_class: type[VanillaTransformerForConditionalGeneration] | None = None,
+    on_validation: Callable[[dict[str, float]], object] | None = None,
+    test: bool = False,
+    data_config: str | None = None,
+    source_column: str | None = None,
+    target_column: str | None = None,
+    encoding: str = "utf-8",
+    quotes: str | None = None,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    attn_implementation: str | None = None,
+    micro_batch_tokens: int | None = None,
+    save_every: int | None = None,
+    tracker: str | Sequence[str] | None = None,
+    license: str | None = None,
+    push_to_hub: str | None = None,
+    private: bool = False,
+    command: str | None = None,
+    **overrides: Any,
+) -> Run:
+    """Train a translator and save it in `output`. The same call again resumes the run, or returns it.
+
+    Each flag of `vanilla-transformer train` is a keyword, and `--from` is `from_model`.
+
+    Args:
+        data: What `--data` takes, a `Dataset` or `DatasetDict`, a list of (source, target) pairs, or a list
+            of any of these.
+        settings: A TOML or JSON file, a finished run's `run.json`, or a dict. Keywords override it.
+        model_class: A subclass to train in the stock model's place.
+        on_validation: Gets each validation's row of `metrics.jsonl`, in the main process. If it returns
+            True, the run ends there, and is scored and saved.
+        command: How the card says the model was trained. By default, this call.
+        overrides: Any field of `training.settings.Settings`, such as `minutes`, `dropout` or `d_model`.
+
+    Raises:
+        UserError: For a mistake in the data or the settings. It is a `ValueError`.
+        KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is saved.
+    """
+    if private and not push_to_hub:
+        raise UserError("`private` goes with `push_to_hub`.")
+    reading: dict[str, Any] = {"source_column": source_column, "target_column": target_column}
+    reading |= {"config": data_config, "encoding": encoding, "quotes": quotes}
+    with showing_messages(), join_team(precision, device) as team, _own_random_state(team):
+        requested = team.on_main(lambda: requested_settings(settings, overrides, bool(from_model)))
+        parent = Path(from_model).as_posix() if from_model else None
+        keywords = {"source": source, "target": target, "preset": preset, "from_model": parent} | requested
+        request = Request(
+            data=data,
+            source=source,
+            target=target,
+            reading=reading,
+            output=Path(output),
+            preset=preset,
+            requested=requested,
+            from_model=parent,
+            model_class=model_class,
+            on_validation=on_validation,
+            attn_implementation=attn_implementation,
+            save_every=save_every,
+            micro_batch_tokens=micro_batch_tokens,
+            test=test,
+            trackers=[tracker] if isinstance(tracker, str) else tracker or [],
+            license=license,
+            push_to_hub=push_to_hub,
+            private=private,
+            command=command or _describe_call(data, output, model_class, keywords),
+        )
+        return _carry_out(request, team)
+
+
+def _carry_out(request: Request, team: Team) -> Run:
+    """Refuse whatever can be refused, cheapest first. Then start, resume or leave alone the run."""
+    settings, folder = choose_settings(request.preset, request.requested), RunFolder(request.output)
+    repo, private = request.push_to_hub, request.private
+    team.on_each(lambda: check_model_fits(settings, team.device))
+    team.on_main(lambda: check_trackers(request.trackers))
+    earlier = team.on_main(folder.earlier_record)
+    if repo:
+        team.on_main(lambda: hub.check_access(repo, private, request.license))
+    parent = _parent(request, folder, earlier, team)
+    languages = _languages(request, parent, earlier)
+    corpus = team.on_each(lambda: load_corpus(request.data, *languages, **request.reading))
+    _check_corpus(corpus, request.test, team)
+    if earlier:
+        folder.check_same_run(earlier, request, corpus)
+
+    if earlier and earlier.status == "finished":
+        record, translator = earlier, reopen(earlier, request, folder, team)
+    else:
+        with _claimed(folder, team), out_of_memory_advice("Lower `micro_batch_tokens`."):
+            record, translator = run_training(corpus, settings, parent, request, folder, earlier, team)
+    url = team.on_main(lambda: hub.push(folder.path, repo, private)) if repo else None
+    examples = [text for text, _ in islice(scan(corpus.training_splits()[1]), 3)]
+    return Run(folder.path, record.scores, record.to_json(), translator, examples, team.is_main, url)
+
+
+def _parent(request: Request, folder: RunFolder, earlier: RunRecord | None, team: Team) -> Trained | None:
+    """The model to fine-tune, unless the run is past needing it."""
+    if not request.from_model:
+        return None
+    if earlier and (earlier.status == "finished" or team.on_main(lambda: has_checkpoint(folder.checkpoints))):
+        return None
+    return share_model(request.from_model, request.model_class, team)
+
+
+def _languages(request: Request, parent: Trained | None, earlier: RunRecord | None) -> tuple[Any, Any]:
+    """Those asked for. Fine-tuning defaults to the model's."""
+    source = target = None
+    if parent:
+        source, target = parent[0].config.source_language, parent[0].config.target_language
+    elif earlier and request.from_model:
+        source, target = earlier.data.source, earlier.data.target
+    return request.source or source, request.target or target
+
+
+def _check_corpus(corpus: Corpus, test: bool, team: Team) -> None:
+    log_notes(corpus)
+    check_language(corpus.target)
+    if test and "test" not in corpus.splits:
+        raise UserError(f"`test` was given, but {corpus.name} has no test split beside its training pairs.")
+    if len(set(team.gather(lambda: corpus.fingerprint))) > 1:
+        raise UserError(f"{corpus.name} is not the same text on every machine.")
+
+
+def _describe_call(data: Data, output: str | Path, model_class: type | None, keywords: dict[str, Any]) -> str:
+    arguments = [repr(str(data)) if isinstance(data, str | Path) else "data", repr(str(output))]
+    arguments += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
+    if isinstance(model_class, type):
+        arguments.append(f"model_class={model_class.__name__}")
+    return f"train({', '.join(arguments)})"
+
+
+@contextmanager
+def _claimed(folder: RunFolder, team: Team) -> Iterator[None]:
+    team.on_main(folder.claim)
+    try:
+        yield
+    finally:
+        folder.release()
+
+
+def _own_random_state(team: Team) -> Any:
+    """A run seeds PyTorch, which must not make the caller's next random numbers the same each time."""
+    return torch.random.fork_rng([team.device] if team.device.type == "cuda" else [], device_type="cuda")

@@ -1,0 +1,107 @@
+"""After the last update: choosing the weights, scoring them, and saving the model with its card."""
+
+import inspect
+import logging
+import shutil
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+
+from ..changes import is_ours
+from ..configuration_vanilla_transformer import copy_code
+from ..data.cache import scan
+from ..inference.evaluation import translate_whole
+from ..inference.metrics import score
+from ..inference.model_files import vocabulary_digest
+from ..inference.translator import Translator
+from ..runtime.console import few_warnings
+from ..runtime.files import flush_to_disk
+from ..runtime.processes import Team
+from ..sharing.card import write_card
+from .folder import RunFolder
+from .prepared import PreparedData
+from .record import RunRecord
+from .state import TrainingState, copy_weights, set_weights
+
+logger = logging.getLogger(__name__)
+
+
+@few_warnings()
+def finish(
+    translator: Translator,
+    state: TrainingState,
+    data: PreparedData,
+    record: RunRecord,
+    folder: RunFolder,
+    team: Team,
+) -> RunRecord:
+    def score_split(name: str) -> dict[str, Any]:
+        return _score(translator, data.scored[name], data.corpus.target, team)
+
+    set_weights(translator.model, state.average())
+    saved_step, validation = state.step, score_split("validation")
+    if state.best_weights and state.best_step < state.step:
+        # BLEU often goes on rising after the loss has turned, so it has the last word.
+        last_weights, last_bleu = copy_weights(translator.model), validation["bleu"]
+        set_weights(translator.model, state.best_weights)
+        earlier = score_split("validation")
+        if earlier["bleu"] >= last_bleu:
+            saved_step, validation = state.best_step, earlier
+            verdict = "The run overfitted, so those earlier weights are saved"
+        else:
+            set_weights(translator.model, last_weights)
+            verdict = "The last weights translate better all the same, and are saved"
+        logger.warning(
+            f"The validation loss was lowest at update {state.best_step:,} of {state.step:,}. {verdict}: "
+            f"BLEU was {earlier['bleu']:.2f} then, and {last_bleu:.2f} at the end."
+        )
+    record = replace(
+        record,
+        status="finished",
+        steps=state.step,
+        epochs=state.step / len(data.sampler),
+        minutes=state.seconds / 60,
+        stopped_early=state.stopped,
+        saved_step=saved_step,
+        scores={name: validation if name == "validation" else score_split(name) for name in data.scored},
+    )
+    team.on_main(lambda: _save(translator, record, folder))
+    return record
+
+
+def _score(translator: Translator, pairs: Dataset, language: str, team: Team) -> dict[str, Any]:
+    sources, references = zip(*scan(pairs), strict=True)
+    translations = translate_whole(translator, sources, team)
+    return team.on_main(lambda: score(translations, references, language)) | {"sentences": len(sources)}
+
+
+def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:
+    """The record is written last: until it says "finished", the same command redoes these steps."""
+    model, tokenizer = translator.model, translator.tokenizer
+    with folder.writing():
+        _ship_own_class(model, folder.path)
+        model.config.vocabulary_digest = vocabulary_digest(tokenizer)
+        model.save_pretrained(folder.path)
+        del model.config.vocabulary_digest  # it is this folder's, and no later one's
+        tokenizer.save_pretrained(folder.path)
+        for weights in folder.path.glob("model*.safetensors"):  # safetensors makes them private
+            shutil.copymode(folder.path / "config.json", weights)
+        write_card(folder.path, record.to_json())
+        for path in filter(Path.is_file, folder.path.glob("[!.]*")):
+            flush_to_disk(path)
+    folder.write_record(record)
+    folder.clear_checkpoints()
+
+
+def _ship_own_class(model: Any, folder: Path) -> None:
+    """Save a subclass's module beside the weights. A script or a notebook is no module, and stays behind."""
+    kind = type(model)
+    file = Path(getattr(inspect.getmodule(kind), "__file__", None) or "")
+    importable = kind.__module__ != "__main__" and kind.__qualname__ == kind.__name__
+    if not is_ours(kind) and importable and file.suffix == ".py" and file.stem != "__init__":
+        with suppress(FileNotFoundError):  # it imports from a parent package, which cannot travel
+            copy_code(file, folder)
+            model.config.auto_map = {"AutoModelForSeq2SeqLM": f"{file.stem}.{kind.__name__}"}

@@ -1,0 +1,114 @@
+"""What a user asks of `train`, checked before any work."""
+
+import json
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from ..errors import UserError
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.files import check_utf8
+from .record import RunRecord
+from .settings import COUNT, LENGTHS, check_value
+
+SettingsSource = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """`train`'s docstring explains these."""
+
+    data: Any
+    source: str | None
+    target: str | None
+    reading: dict[str, Any]  # the other keywords of `load_corpus`
+    output: Path
+    preset: str
+    requested: dict[str, Any]  # the settings that differ from the preset's
+    from_model: str | None
+    model_class: type[Model] | None
+    # These may change when a run resumes.
+    on_validation: Callable[[dict[str, float]], object] | None
+    attn_implementation: str | None
+    save_every: int | None
+    micro_batch_tokens: int | None
+    test: bool
+    trackers: Sequence[str]
+    license: str | None
+    push_to_hub: str | None
+    private: bool
+    command: str
+
+    def __post_init__(self) -> None:
+        for name in ("save_every", "micro_batch_tokens"):
+            if getattr(self, name) is not None:
+                check_value(name, getattr(self, name), int, COUNT)
+        kind = self.model_class or Model
+        if not (isinstance(kind, type) and issubclass(kind, Model)):
+            given = repr(kind) if isinstance(kind, type) else f"an object of type {type(kind).__name__}"
+            raise UserError(f"model_class must be a subclass of {Model.__name__}, not {given}.")
+        if self.attn_implementation not in (None, "eager", *ALL_ATTENTION_FUNCTIONS):
+            raise UserError(f"`attn_implementation` must be sdpa or eager, not {self.attn_implementation!r}.")
+        if not (self.on_validation is None or callable(self.on_validation)):
+            raise UserError("on_validation must be a function, which gets each validation's metrics.")
+        for name, text in {"output": str(self.output), "from_model": self.from_model or ""}.items():
+            check_utf8(text, f"`{name}`")
+        check_utf8(self.command, "The command")
+
+    @property
+    def class_name(self) -> str | None:
+        return None if self.model_class in (None, Model) else getattr(self.model_class, "__name__", None)
+
+
+def requested_settings(
+    sources: SettingsSource | Sequence[SettingsSource] | None, keywords: dict[str, Any], fine_tuning: bool
+) -> dict[str, Any]:
+    """Each file or mapping overrides those before it. Keywords that are not None come last."""
+    listed = [sources] if isinstance(sources, str | Path | Mapping) else sources or []
+    layers = [
+        item if isinstance(item, Mapping) else read_settings(Path(item), fine_tuning) for item in listed
+    ]
+    layers.append({name: value for name, value in keywords.items() if value is not None})
+    requested: dict[str, Any] = {}
+    for layer in layers:
+        if layer.keys() & set(LENGTHS):
+            requested = {name: value for name, value in requested.items() if name not in LENGTHS}
+        for name, value in layer.items():
+            requested[name.replace("-", "_")] = value.item() if isinstance(value, np.generic) else value
+    return requested
+
+
+def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:
+    """Settings from a TOML or JSON file. A finished run's `run.json` gives those that repeat it."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
+        if not isinstance(settings, dict):
+            raise ValueError("it must hold names and values.")
+        record = RunRecord.from_json(settings) if "requested" in settings else None
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(f"Cannot read settings from {path}: {error}") from None
+    if record is None:
+        for name, value in settings.items():
+            if isinstance(value, list | dict):
+                raise UserError(
+                    f"In {path}, {name} holds a table or a list. A setting is one number or word."
+                )
+        return settings
+    if record.steps is None:
+        raise UserError(f"The run of {path} has not finished, so it cannot be repeated yet.")
+    if record.from_model and not fine_tuning:
+        raise UserError(
+            f"The run of {path} fine-tuned a model. To repeat it, add `from_model` {record.from_model}."
+        )
+    # A run that was stopped early had its schedule fitted to the length that was planned.
+    return (
+        record.settings
+        if record.stopped_early
+        else record.settings | {"steps": record.steps, "minutes": None}
+    )

@@ -1,0 +1,57 @@
+"""One update of a model's weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.tokens import Pair
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.processes import Team
+from .gradients import Gradients
+from .optimizers import make_optimizer
+from .settings import SettledSettings
+from .shortlists import Shortlist
+
+
+class Updater:
+    """A model and its optimiser, on the team's device."""
+
+    def __init__(
+        self, model: Model, settings: SettledSettings, team: Team, micro_batch_tokens: int | None = None
+    ) -> None:
+        self.model, self.settings, self.team = model, settings, team
+        self.gradients = Gradients(model, settings.consistency, team, micro_batch_tokens)
+        self.optimizer = make_optimizer(model, settings)
+
+    def update(
+        self, pairs: Sequence[Pair], step: int, rate: float, shortlist: Shortlist | None = None
+    ) -> Tensor:
+        """Learn from the pairs of a whole update. Returns this process's part of their summed loss."""
+        self._seed(step)
+        loss, scaler = self.gradients.accumulate(pairs, shortlist), self.gradients.scaler
+        if self.settings.clip_norm:
+            scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        scaler.step(self.optimizer)  # in fp16, it skips an update whose gradient overflowed
+        scaler.update()
+        self.optimizer.zero_grad()
+        return loss
+
+    def rehearse(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> None:
+        """Work out a gradient, and throw it away."""
+        self.gradients.accumulate(pairs, shortlist).item()
+        self.optimizer.zero_grad()
+
+    def weights_are_finite(self) -> bool:
+        return bool(torch.stack([weight.isfinite().all() for weight in self.model.parameters()]).all())
+
+    def _seed(self, step: int) -> None:
+        """Seeding each update leaves no generator state to save, whatever the number of processes."""
+        seed = int(np.random.SeedSequence([self.settings.seed, step, self.team.rank]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.team.device.type != "cpu":
+            torch.get_device_module(self.team.device).manual_seed(seed)

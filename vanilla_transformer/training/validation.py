@@ -1,0 +1,74 @@
+"""How good the model is while it trains: the validation loss, and BLEU and chrF on a sample."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from torch import nn
+
+from ..data.batches import BatchSampler
+from ..inference.batching import default_batch_size, in_batches
+from ..inference.metrics import score
+from ..inference.search import beam_search
+from ..inference.translator import decode
+from .gradients import Gradients
+from .prepared import PreparedData
+from .schedules import VALIDATIONS
+
+SMALLEST_SAMPLE, LARGEST_SAMPLE = 10, 500
+# Sentences translated for each pair trained on. One costs about as much as a pair does, and up to four times
+# that while the model cannot yet end a sentence, so this keeps the cost within 3% of a run.
+SAMPLE_SHARE = 0.01
+EXTRA_LENGTH = 20  # tokens; fewer than the real search allows, since only a model that rambles needs more
+
+
+class Validator:
+    def __init__(self, gradients: Gradients, data: PreparedData, batch_tokens: int) -> None:
+        self.gradients, self.data = gradients, data
+        self.model, self.team = gradients.model, gradients.team
+        self.batches = BatchSampler(data.validation, min(batch_tokens, gradients.micro_batch_tokens))
+        # The same draw in every run, so that their curves can be compared
+        self.rows = np.random.default_rng(0).permutation(data.validation.usable)[:LARGEST_SAMPLE].tolist()
+        self.references = list(data.scored["validation"].select(self.rows)["target"])
+
+    def sample_size(self, expected_steps: float) -> int:
+        pairs = expected_steps * len(self.data.sampler.pairs.usable) / len(self.data.sampler)
+        affordable = round(SAMPLE_SHARE * pairs / VALIDATIONS)
+        return min(max(affordable, SMALLEST_SAMPLE), len(self.rows))
+
+    def validate(self, sample_size: int) -> dict[str, float]:
+        with _evaluating(self.gradients.loss):
+            loss = self.loss()
+            translations = self.team.share_out(self.translate, self.rows[:sample_size])
+        scores = score(translations, self.references[:sample_size], self.data.corpus.target)
+        return {
+            "validation_loss": loss,
+            "validation_bleu": scores["bleu"],
+            "validation_chrf": scores["chrf"],
+            "validation_sample": sample_size,
+        }
+
+    def loss(self) -> float:
+        """Cross-entropy for each target token. Each pair is counted by one process."""
+        mine = range(self.team.rank, len(self.batches), self.team.size)
+        loss = sum(self.gradients.cross_entropy(self.batches.at(index)) for index in mine)
+        pairs = self.data.validation
+        return self.team.sum(loss) / int(pairs.lengths[pairs.usable, 1].sum())
+
+    def translate(self, rows: Sequence[int]) -> list[str]:
+        """By greedy search, which is the cheapest."""
+        sources = [self.data.validation[row][0].tolist() for row in rows]
+        found = in_batches(
+            self.model,
+            lambda batch: beam_search(self.model, [sources[i] for i in batch], 1, extra_length=EXTRA_LENGTH),
+            [len(source) for source in sources],
+            default_batch_size(self.model),
+        )
+        return [decode(self.data.tokenizer, best.tokens) for (best,) in found]
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    module.eval()
+    yield
+    module.train()
