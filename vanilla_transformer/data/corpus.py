@@ -153,7 +153,7 @@ def _read(found: Source, columns: Columns) -> Corpus:
             dispensable = split == "test" and (isinstance(error, NoPairs) or is_devtest(name))
             if not (dispensable and corpus.splits):
                 raise
-            corpus.remarks.append(f"The {name} split is not read. {printable(str(error))}")
+            corpus.remarks.append(printable(f"The {name} split is not read. {error}"))
             continue
         if len(pairs):  # an empty split is a missing one
             corpus.splits[split], corpus.notes[split], corpus.aliases[name] = pairs, notes, split
