@@ -78,15 +78,15 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         settings = {"model_max_length": self.model_max_length, "extra_special_tokens": extra}
         return type(self)(self.kind, tokenizer_object=backend, **settings)
 
-    def _add_tokens(self, new_tokens: list[str | AddedToken], special_tokens: bool = False) -> int:
+    def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
         """An added token is found wherever it stands, and the spaces around it are kept."""
         backend = self.backend_tokenizer
         known = {token.content for token in backend.get_added_tokens_decoder().values()}
         if all(str(token) in known for token in new_tokens):  # loading adds the saved ones again
             return super()._add_tokens(new_tokens, special_tokens)
         _move_first_space(backend, self.kind)
-        tokens = [_found_after_normalising(token, backend, special_tokens) for token in new_tokens]
-        added = super()._add_tokens(tokens, special_tokens)
+        new_tokens = [_found_after_normalising(token, backend, special_tokens) for token in new_tokens]
+        added = super()._add_tokens(new_tokens, special_tokens)
         if self.kind == "word":  # the space before an added token is a token of its own
             vocabulary = backend.get_vocab()
             vocabulary.setdefault(" ", len(vocabulary))
