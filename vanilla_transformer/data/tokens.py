@@ -80,7 +80,7 @@ def learn_vocabulary(
         try:
             learnt = VanillaTransformerTokenizer(kind).train_new_from_iterator(sample, vocab_size)
         except ValueError as error:
-            raise UserError(str(error)) from None
+            raise UserError(str(error).replace("vocab_size", "`vocab_size`")) from None
         path.write_text(learnt.backend_tokenizer.to_str(), encoding="utf-8")
 
     path, _ = write_once((VERSION, pairs._fingerprint, kind, vocab_size), "tokenizer.json", write)
