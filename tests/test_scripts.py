@@ -5,8 +5,11 @@ import re
 import runpy
 from pathlib import Path
 
+import pre_norm
 import pytest
 import torch
+from pre_norm import PreNormModel
+from runs import metric, small_model
 from transformers import pipeline
 
 from vanilla_transformer import (
@@ -18,6 +21,8 @@ from vanilla_transformer import (
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.metrics import score
+from vanilla_transformer.training.optimizers import Muon, optimizer_and_schedule
+from vanilla_transformer.training.schedules import learning_rate
 
 PAIRS = sample_splits()["train"][:120]
 
@@ -126,3 +131,41 @@ def test_the_marian_baseline_learns_and_its_result_is_plotted(trained, tmp_path,
     plot = runpy.run_path(str(Path(__file__).parents[1] / "scripts/plot_results.py"))["main"]
     plot([str(trained), f"--marian={tmp_path / 'marian.jsonl'}", f"--output={tmp_path / 'bleu.png'}"])
     assert (tmp_path / "bleu.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_pre_norm_trains_both_models_and_compares_them(tmp_path, capsys):
+    write_rows(tmp_path / "pairs.jsonl", [{"en": en, "de": de} for en, de in PAIRS])
+
+    flags = (
+        f"--data {tmp_path}/pairs.jsonl --output {tmp_path} --source en --target de --preset tiny --epochs 3"
+    )
+    pre_norm.main(flags.split())
+    assert re.fullmatch(
+        r"Post-norm: BLEU [\d.]+\nPre-norm: BLEU [\d.]+, p = [\d.]+\n", capsys.readouterr().out
+    )
+    post, pre = (metric(tmp_path / name, "validation_loss") for name in ("post-norm", "pre-norm"))
+    assert post.keys() == pre.keys() and post != pre and pre[max(pre)] < pre[1]
+    assert type(Translator.from_pretrained(tmp_path / "pre-norm").model) is PreNormModel
+
+
+def test_trainer_gets_our_optimiser_and_schedule(tmp_path, capsys):
+    for split in ("train", "val"):
+        write_rows(tmp_path / "data" / f"{split}.jsonl", [{"en": en, "de": de} for en, de in PAIRS[:8]])
+    run(
+        "trainer_recipe.py",
+        data=tmp_path / "data",
+        source="en",
+        target="de",
+        output=tmp_path,
+        epochs=30,
+        batch_size=8,
+    )
+    assert float(re.search(r"BLEU ([\d.]+)", capsys.readouterr().out)[1]) > 20
+
+    model, settings = small_model("small")
+    optimizer, schedule = optimizer_and_schedule(model, 10)
+    assert isinstance(optimizer, Muon)
+    for done in range(10):
+        assert schedule.get_last_lr() == pytest.approx([learning_rate(settings, done + 1, done / 10)] * 3)
+        optimizer.step()
+        schedule.step()

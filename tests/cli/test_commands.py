@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from vanilla_transformer import __version__
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
 
@@ -103,6 +104,9 @@ def test_data_prints_the_pairs(capsys):
         ("translate --model MODEL --device mps hello", "no such device"),
         ("translate --model MODEL caf\udce9", "not valid Unicode"),
         ("evaluate --model MODEL", "Give either"),
+        ("explain --model MODEL --device mps --output page.html hello", "no such device"),
+        ("translate --model MODEL --beams 1001 hello", "--beams must be"),
+        ("export --model MODEL --to marian --output caf\udce9", "--output holds a name that is not UTF-8"),
         ("evaluate --model MODEL --data sample --split dev2", "no dev2 split"),
         ("data --data nosuch --source en --target de", "nosuch is not a file"),
     ],
@@ -113,3 +117,48 @@ def test_a_mistake_ends_in_one_message(trained, capsys, line, message):
     assert main([str(trained) if word == "MODEL" else word for word in line.split()]) == 1
     printed = capsys.readouterr()
     assert printed.out == "" and message in printed.err and printed.err.count("\n") == 1
+
+
+def test_help_and_version_print_whatever_the_terminals_encoding(monkeypatch):
+    for argv, expected in [(["train", "--help"], "β₁"), (["--version"], __version__)]:
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+        with pytest.raises(SystemExit, match="0"):
+            main(argv)
+        sys.stdout.flush()
+        assert expected in sys.stdout.buffer.getvalue().decode()
+
+
+def test_no_repeated_flag_drops_a_file(trained, tmp_path, capsys):
+    (tmp_path / "in.txt").write_text(ENGLISH)
+    assert main(["translate", "--model", str(trained), *["--input", str(tmp_path / "in.txt")] * 2]) == 0
+    assert capsys.readouterr().out == f"{GERMAN}\n" * 2
+    for flag in ("--model", "--hypotheses", "--baseline", "--output"):
+        with pytest.raises(SystemExit, match="2"):
+            main(["evaluate", flag, "a", flag, "b"])
+        assert f"{flag} takes one value" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "bad"), [([], b"caf\xe9"), (["--n-best", "1"], b"the " * 5000)], ids=["byte", "length"]
+)
+def test_a_bad_line_is_named_after_all_the_lines_before_it(trained, tmp_path, capsys, flags, bad):
+    (tmp_path / "in.txt").write_bytes(b"\n" * 2299 + f"{ENGLISH}\n".encode() + bad + b"\nMore.\n")
+    assert main(["translate", "--model", str(trained), "--input", str(tmp_path / "in.txt"), *flags]) == 1
+    printed = capsys.readouterr()
+    assert printed.out.count("\n") == 2300 and GERMAN in printed.out
+    assert "in.txt" in printed.err and "line 2301" in printed.err.replace("2,301", "2301")
+
+
+def test_many_warnings_become_a_few_and_a_count(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("vanilla_transformer.inference.streaming.LINES_AT_ONCE", 7)
+    monkeypatch.setattr("vanilla_transformer.inference.search.beam_search.__defaults__", (4, 0.6, 1, -5))
+    assert main(["translate", "--model", str(trained), *[ENGLISH] * 30]) == 0
+    *shown, count = capsys.readouterr().err.splitlines()
+    assert len(shown) == 3 and count == "In all, 30 translations were stopped at their length limit."
+
+
+def test_a_files_name_is_not_translated(trained, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "story.txt").write_text(ENGLISH)
+    assert main(["translate", "--model", str(trained), "story.txt"]) == 1
+    assert "--input story.txt" in capsys.readouterr().err

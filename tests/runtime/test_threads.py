@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -33,3 +36,24 @@ def test_threads_come_back_when_the_wait_for_the_workers_is_interrupted(two_thre
     with pytest.raises(KeyboardInterrupt), side_by_side(2):
         assert torch.get_num_threads() == 1
     assert torch.get_num_threads() == 2
+
+
+FORKING_PROGRAM = """
+import os, signal, sys
+from vanilla_transformer import Translator
+from vanilla_transformer.runtime import threads
+
+translator, texts = Translator.from_pretrained(sys.argv[1], device="cpu"), ["The men buy the shoes."] * 300
+before = translator.translate(texts[:100]), translator.translate(texts)
+threads._changing_threads.acquire()  # as if another thread were translating
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(before != (translator.translate(texts[:100]), translator.translate(texts)))
+sys.exit(os.wait()[1] != 0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+def test_a_forked_child_translates(trained):
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    assert subprocess.run([sys.executable, "-c", FORKING_PROGRAM, trained], env=environment).returncode == 0

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from safetensors import SafetensorError
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MarianMTModel, TokenizersBackend
 
 from vanilla_transformer.errors import UserError
@@ -87,3 +88,26 @@ def test_a_missing_extra_says_what_to_install(save_model, tmp_path, monkeypatch)
     monkeypatch.setitem(sys.modules, "ctranslate2.specs", None)
     with pytest.raises(UserError, match=r"vanilla-transformer\[ctranslate2\]"):
         export(str(save_model()), "ctranslate2", tmp_path / "out")
+
+
+@pytest.mark.parametrize("failure", [SafetensorError("No space left on device"), KeyboardInterrupt()])
+def test_a_failed_export_leaves_nothing_behind(save_model, tmp_path, monkeypatch, failure):
+    folder, real = save_model(), MarianMTModel.save_pretrained
+
+    def fail(self, path):
+        real(self, path)
+        raise failure
+
+    with monkeypatch.context() as patch, pytest.raises((UserError, KeyboardInterrupt)) as raised:
+        patch.setattr(MarianMTModel, "save_pretrained", fail)
+        export(folder, "marian", tmp_path / "out")
+    assert str(failure) in str(raised.value) and list(tmp_path.iterdir()) == [folder]
+    (tmp_path / "out").mkdir()
+    export(folder, "marian", tmp_path / "out")
+    assert (tmp_path / "out/model.safetensors").is_file()
+
+
+def test_the_exported_tokenizer_is_in_the_form_that_transformers_4_reads(save_model, tmp_path):
+    export(save_model(), "marian", tmp_path / "out")
+    config = json.loads((tmp_path / "out/tokenizer_config.json").read_text())
+    assert config["tokenizer_class"] == "PreTrainedTokenizerFast" and "extra_special_tokens" not in config

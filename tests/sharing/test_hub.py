@@ -3,10 +3,13 @@ import json
 import pytest
 import torch
 from huggingface_hub import constants
+from runs import quick_train
 from sharing.stand_in_hub import Repository
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from variants import Gelu
 
 from vanilla_transformer import Translator, VanillaTransformerForSequenceClassification
+from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.sharing.card import write_card
@@ -149,3 +152,24 @@ def test_trainers_push_ships_the_code_and_no_optimiser_state(hub, save_model, tm
     trainer.push_to_hub()
     assert (tmp_path / "tuned/checkpoint-1/optimizer.pt").is_file()
     assert set(hub.repos["user/tuned"].files) == MODEL_FILES | {"training_args.bin"}
+
+
+def test_push_keeps_a_subclass_and_its_file(hub, tmp_path):
+    run = quick_train(sample_splits()["train"][:60], tmp_path / "run", model_class=Gelu, steps=1)
+    push(run.output, "user/name", private=False)
+    files = hub.repos["user/name"].files
+    assert json.loads(files["config.json"])["auto_map"]["AutoModelForSeq2SeqLM"] == "variants.Gelu"
+    assert b"class GeluFeedForward" in files["variants.py"]
+    assert type(Translator.from_pretrained("user/name").model) is Gelu
+
+
+def test_saving_with_push_to_hub_ships_the_code(hub, save_model, tmp_path):
+    load_model(save_model())[0].save_pretrained(tmp_path / "again", push_to_hub=True, repo_id="user/name")
+    assert {"layers.py", "changes.py", "model.safetensors"} <= hub.repos["user/name"].files.keys()
+
+
+def test_a_damaged_model_is_not_pushed(hub, save_model):
+    (folder := save_model()).joinpath("generation_config.json").write_text("{")
+    with pytest.raises(UserError, match="generation_config.json"):
+        push(folder, "user/name", private=False)
+    assert not hub.repos

@@ -1,11 +1,14 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
+from functools import partial
 from signal import SIGTERM
 
 import pytest
 import torch
+from mishaps import run_out_of_memory, use_a_missing_interface, work_on_own_machine
 from runs import (
     LOOPBACK,
     SIGKILL,
@@ -116,3 +119,40 @@ def test_evaluate_counts_each_sentence_once(trained, corpus, tmp_path, capsys):
     (shared,) = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
     assert codes == [0, 0, 0] and shared["sentences"] == 7
     assert shared == json.loads(capsys.readouterr().out)
+
+
+def test_one_process_out_of_memory_ends_the_job_with_that_cause(corpus, tmp_path):
+    codes, printed = launch(command(corpus, tmp_path / "run"), tmp_path / "log", 2, prepare=run_out_of_memory)
+    assert codes == [1, 1] and "Out of memory. Lower --micro-batch-tokens" in printed
+
+
+def test_a_failure_to_connect_gives_the_librarys_error_and_the_variable(corpus, tmp_path):
+    argv = command(corpus, tmp_path / "run")
+    codes, printed = launch(argv, tmp_path / "log", 2, prepare=use_a_missing_interface)
+    assert codes == [1, 1] and "nosuch0" in printed and "set GLOO_SOCKET_IFNAME" in printed
+
+
+@pytest.mark.parametrize(("variable", "name"), [("FSDP", "FSDP"), ("DEEPSPEED", "DeepSpeed")])
+def test_a_launcher_that_would_shard_the_model_is_refused(
+    corpus, tmp_path, monkeypatch, capsys, variable, name
+):
+    monkeypatch.setenv(f"ACCELERATE_USE_{variable}", "true")
+    assert main(command(corpus, tmp_path / "run")) == 1
+    assert name in capsys.readouterr().err and not (tmp_path / "run").exists()
+
+
+def test_the_other_machines_need_only_the_data(corpus, alone, tmp_path, monkeypatch):
+    shutil.copytree(alone, tmp_path / "0/parent")
+    (tmp_path / "0/settings.toml").write_text("learning_rate = 0.001")
+    (tmp_path / "1").mkdir()
+    flags, apart = f"{EXACT} --from parent --settings settings.toml", partial(work_on_own_machine, tmp_path)
+    for _ in ("train", "find it finished"):
+        assert launch(command(corpus, "two", flags), tmp_path / "log", 2, prepare=apart)[0] == [0, 0]
+    assert not list((tmp_path / "1").iterdir())
+    monkeypatch.chdir(tmp_path / "0")
+    assert main(command(corpus, "one", flags)) == 0
+    assert_same_run(tmp_path / "0/two", tmp_path / "0/one")
+
+    shutil.copytree(corpus, tmp_path / "0/corpus")
+    codes, printed = launch(command("corpus", "three"), tmp_path / "log", 2, prepare=apart)
+    assert codes == [1, 1] and "Process 1 failed: corpus is not a file" in printed

@@ -237,3 +237,40 @@ def test_the_record_keeps_the_licence_and_the_processes_that_trained(corpus, tmp
     assert main(argv) == 0
     assert (record(tmp_path / "run")["license"], record(tmp_path / "run")["processes"]) == ("mit", 2)
     assert main([*argv, "--license", "cc0-1.0"]) == 1 and "README.md" in capsys.readouterr().err
+
+
+def test_from_an_unfinished_run_needs_no_languages(corpus, stopped, tmp_path):
+    argv = ["train", "--data", str(corpus), "--from", str(stopped), "--steps", "1", "--beams", "1"]
+    assert main([*argv, "--output", str(tmp_path / "new")]) == 0
+    assert record(tmp_path / "new")["data"]["target"] == "de"
+
+
+def test_checkpoints_that_outlive_their_run_are_not_used_and_are_cleared(
+    corpus, uninterrupted, killed, tmp_path
+):
+    folder = shutil.copytree(uninterrupted, tmp_path / "run")
+    shutil.copytree(killed / "checkpoints", folder / "checkpoints")
+    assert main(command(corpus, tmp_path / "new", f"--from {folder} --learning-rate 1e-12", "--steps 1")) == 0
+    torch.testing.assert_close(weights(tmp_path / "new"), weights(uninterrupted))
+    assert main(command(corpus, folder, FLAGS)) == 0 and not (folder / "checkpoints").exists()
+
+
+@pytest.mark.parametrize("junk", [b"\0" * 90, b"\xff\xfe", b"\n[]\n", b'\n{"loss": "x"}\n'])
+def test_junk_in_the_metrics_does_not_stop_the_run_finishing(corpus, uninterrupted, stopped, junk):
+    with (stopped / "metrics.jsonl").open("rb+") as file:
+        file.seek(200)
+        file.write(junk)
+    assert main(command(corpus, stopped, FLAGS)) == 0
+    assert same_bytes(stopped, uninterrupted) and (stopped / "training_curve.png").is_file()
+
+
+def test_a_damaged_cache_changes_no_weight(corpus, uninterrupted, tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    assert main(command(corpus, tmp_path / "first", length="--steps 1")) == 0
+    files = [path for path in (tmp_path / "cache").rglob("*.*") if path.is_file()]
+    for path in files:
+        content = path.read_bytes()
+        path.unlink()  # it may still be mapped
+        path.write_bytes(content[: len(content) // 2] + bytes(64) + content[len(content) // 2 + 64 :])
+    assert files and main(command(corpus, tmp_path / "second", FLAGS)) == 0
+    assert same_bytes(tmp_path / "second", uninterrupted)

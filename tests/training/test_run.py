@@ -1,8 +1,10 @@
 import json
 import math
 import shutil
+import sys
 from dataclasses import asdict
 from signal import SIGTERM
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -186,3 +188,56 @@ def test_a_strong_length_penalty_makes_generate_stop_early(corpus, tmp_path, pen
     assert main(command(corpus, tmp_path, f"--beams 2 --length-penalty {penalty}", "--steps 1")) == 0
     saved = json.loads((tmp_path / "generation_config.json").read_text())
     assert (saved["length_penalty"], saved.get("early_stopping")) == (penalty, stops)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--vocab-size 1000000000", "--vocab-size must be from 1 to 1,000,000"),
+        ("--d-model 100000", "--d-model must be"),
+        ("--d-model 65536 --d-ff 65536 --encoder-layers 1000", "Lower --d-model"),
+        ("--encoder-layers 1000000", "--encoder-layers must be"),
+        (f"--warmup {10**400}", "--warmup must be"),
+        ("--settings deep.json", "Cannot read settings"),
+        ("--settings deep.toml", "Cannot read settings"),
+        ("--settings table.toml", "dropout holds a table"),
+        ("--from caf\udce9", "--from holds a name that is not UTF-8"),
+        ("--tracker wandb", "pip install wandb"),
+    ],
+    ids=lambda text: ascii(text[:24]),
+)
+def test_what_cannot_work_is_refused_before_the_data_is_read(tmp_path, monkeypatch, capsys, flags, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("vanilla_transformer.training.trackers.get_available_trackers", list)
+    (tmp_path / "deep.json").write_text("[" * 100_000)
+    (tmp_path / "deep.toml").write_text("dropout = " + "[" * 100_000)
+    (tmp_path / "table.toml").write_text("[dropout" + ".a" * 2000 + "]")
+    assert main(command("no-such-corpus", "run", flags)) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and not (tmp_path / "run").exists()
+
+
+def test_several_settings_files_are_all_used(corpus, tmp_path):
+    (tmp_path / "a.toml").write_text("dropout = 0.4\nseed = 1")
+    (tmp_path / "b.json").write_text('{"seed": 2}')
+    flags = f"--settings {tmp_path}/a.toml --settings {tmp_path}/b.json"
+    assert main(command(corpus, tmp_path / "run", flags, "--steps 1")) == 0
+    assert record(tmp_path / "run")["settings"].items() >= {"dropout": 0.4, "seed": 2}.items()
+
+
+def test_a_tracking_service_gets_the_runs_name(corpus, tmp_path, monkeypatch):
+    wandb = Mock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    monkeypatch.setattr("vanilla_transformer.training.trackers.get_available_trackers", lambda: ["wandb"])
+    assert main(command(corpus, tmp_path / "en-de", "--tracker wandb", "--steps 1")) == 0
+    assert wandb.init.call_args.kwargs["project"] == "en-de"
+    assert "validation_bleu" in wandb.init().log.call_args.args[0] and wandb.init().finish.called
+
+
+def test_eager_attention_keeps_the_fused_kernel_from_every_command(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.nn.functional.scaled_dot_product_attention", lambda *_, **__: 1 / 0)
+    eager = ["--attn-implementation", "eager"]
+    assert main([*command(corpus, tmp_path, length="--steps 1"), *eager]) == 0
+    assert main(["evaluate", "--model", str(tmp_path), "--data", str(corpus), *eager]) == 0
+    with pytest.raises(ZeroDivisionError):
+        main(["translate", "--model", str(tmp_path), "A dog."])

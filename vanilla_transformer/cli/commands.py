@@ -66,6 +66,7 @@ def evaluate(args: Namespace) -> None:
         scores = score_files(args.hypotheses, args.references, language, args.encoding, args.baseline)
         name, scores = str(args.hypotheses), scores | {"split": None, "synthetic": False}
     elif args.model and args.data and not args.hypotheses:
+        evaluation.check_output(args.output, args.data, args.references or [])
         with join_team("no", args.device) as team:
             translator = team.on_each(lambda: _translator(args, args.model, team.device))
             baseline = team.on_each(lambda: args.baseline and _translator(args, args.baseline, team.device))

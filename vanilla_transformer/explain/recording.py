@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from ..layers import AddAndNorm, FeedForward, MultiHeadAttention
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 
+MASKED = -6e4  # a mask holds the lowest finite number, which even in float16 is below this
 SUMS = (Tensor.add, torch.add)
 SOFTMAXES = (Tensor.softmax, torch.softmax, F.softmax, torch.special.softmax)
 
@@ -68,7 +69,9 @@ class Recorder(TorchFunctionMode):
         self.terms: tuple[Tensor, ...] = ()  # of the latest addition
         self.sum = torch.empty(0)
         self.post_norms: set[str] = set()  # the sub-layers that end in `AddAndNorm`'s norm, as the paper's do
-        self.softmax: tuple[Tensor, ...] = ()  # the latest one's input, then its terms if it is a sum
+        # Within the current attention: the input of the softmax, and the scores and mask that were added
+        self.softmax_input: Tensor | None = None
+        self.masking: tuple[Tensor, ...] = ()
         for side, stack in {"encoder": model.get_encoder(), "decoder": model.get_decoder()}.items():
             self.watch(stack.embed_tokens, side, "ids", "embeddings")
             stack.positional_encoding.register_forward_hook(partial(self.after_positions, side))
@@ -110,13 +113,13 @@ class Recorder(TorchFunctionMode):
             self.post_norms.add(prefix)
 
     def after_attention(self, prefix: str, module: Any, _args: Any, output: tuple) -> None:
-        weights, softmax, self.softmax = output[1], self.softmax, ()
-        if weights is None or not softmax or softmax[0].shape != weights.shape:
+        weights, scores, masking = output[1], self.softmax_input, self.masking
+        self.softmax_input, self.masking = None, ()
+        if weights is None or scores is None or scores.shape != weights.shape:
             return
-        scores, *terms = softmax
-        if module.is_causal and terms:
-            mask = terms[1].expand_as(scores)[:, 0]
-            self.keep(prefix, scores=terms[0], mask=mask, masked_scores=scores, weights=weights)
+        if module.is_causal and masking:
+            unmasked, mask = masking
+            self.keep(prefix, scores=unmasked, mask=mask[:, 0], masked_scores=scores, weights=weights)
         else:
             self.keep(prefix, scores=scores, weights=weights)
 
@@ -129,6 +132,8 @@ class Recorder(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func in SUMS and len(args) == 2:
             self.terms, self.sum = args, result
+            if isinstance(args[1], Tensor) and args[1].ndim == 4 and args[1].min() < MASKED:
+                self.masking = args
         elif func in SOFTMAXES and args:
-            self.softmax = (args[0], *self.terms) if args[0] is self.sum else (args[0],)
+            self.softmax_input = args[0]
         return result

@@ -68,6 +68,22 @@ def load_test_set(
     return TestSet(name, loaded[0].source, loaded[0].target, synthetic, sources, [references, *more])
 
 
+def check_output(output: str | Path | None, data: Data, references: Sequence[str | Path]) -> None:
+    """Refuse to write over a file that is read: one of those named, one in a folder, or one with a prefix."""
+    if output is None or not (file := Path(output).resolve()).exists():
+        return
+    for item in [*corpora_in(data), *references]:
+        if isinstance(item, str | Path):
+            path = Path(item).expanduser().resolve()
+            has_prefix = file.parent == path.parent and file.name.startswith(
+                (f"{path.name}.", f"{path.name}_")
+            )
+            if file.is_relative_to(path) or (has_prefix and not path.exists()):
+                raise UserError(
+                    f"{output} belongs to {item}, and would be overwritten. Choose another `output`."
+                )
+
+
 def log_notes(corpus: Corpus) -> None:
     """Say what a corpus's files held besides the pairs that were read."""
     for split, notes in corpus.notes.items():

@@ -182,10 +182,12 @@ class Translator:
         from . import evaluation  # it imports `datasets`, which translating does not need
 
         config = self.model.config
+        references = [references] if isinstance(references, str | Path) else references
+        evaluation.check_output(output, data, references)
         test = evaluation.load_test_set(
             data,
             split,
-            [references] if isinstance(references, str | Path) else references,
+            references,
             source=source or config.source_language,
             target=target or config.target_language,
             config=data_config,

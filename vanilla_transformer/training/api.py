@@ -94,7 +94,12 @@ def train(
         raise UserError("`private` goes with `push_to_hub`.")
     reading: dict[str, Any] = {"source_column": source_column, "target_column": target_column}
     reading |= {"config": data_config, "encoding": encoding, "quotes": quotes}
-    with showing_messages(), join_team(precision, device) as team, _own_random_state(team):
+    with (
+        showing_messages(),
+        join_team(precision, device) as team,
+        _own_random_state(team),
+        torch.enable_grad(),
+    ):
         requested = team.on_main(lambda: requested_settings(settings, overrides, bool(from_model)))
         parent = Path(from_model).as_posix() if from_model else None
         keywords = {"source": source, "target": target, "preset": preset, "from_model": parent} | requested

@@ -1,0 +1,75 @@
+"""Change one thing, train, and compare with the baseline: here, normalise before each sub-layer, not after.
+
+For example:
+    python scripts/pre_norm.py --data bentrevett/multi30k --source en --target de --epochs 3 --output runs
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration, train
+from vanilla_transformer.layers import DecoderLayer, EncoderLayer
+
+
+class PreNormEncoderLayer(EncoderLayer):
+    """x + Dropout(Sublayer(LayerNorm(x)))"""
+
+    final_norm: nn.Module
+
+    def forward(self, x: Tensor, mask: Tensor | None, **kwargs: Any) -> Tensor:
+        first, second = self.self_attention_norm, self.feed_forward_norm
+        x = x + first.dropout(self.self_attention(first.norm(x), None, mask, **kwargs)[0])
+        x = x + second.dropout(self.feed_forward(second.norm(x)))
+        return self.final_norm(x)
+
+
+class PreNormDecoderLayer(DecoderLayer):
+    final_norm: nn.Module
+
+    def forward(
+        self, x: Tensor, memory: Tensor, mask: Tensor | None, memory_mask: Tensor | None, **kwargs: Any
+    ) -> Tensor:
+        first, second, third = self.self_attention_norm, self.cross_attention_norm, self.feed_forward_norm
+        x = x + first.dropout(self.self_attention(first.norm(x), None, mask, **kwargs)[0])
+        x = x + second.dropout(self.cross_attention(second.norm(x), memory, memory_mask, **kwargs)[0])
+        x = x + third.dropout(self.feed_forward(third.norm(x)))
+        return self.final_norm(x)
+
+
+class PreNormModel(VanillaTransformerForConditionalGeneration):
+    def __init__(self, config: VanillaTransformerConfig) -> None:
+        super().__init__(config)
+        for stack, kind in [
+            (self.model.encoder, PreNormEncoderLayer),
+            (self.model.decoder, PreNormDecoderLayer),
+        ]:
+            for layer in stack.layers:
+                layer.__class__ = kind  # the layer keeps its weights, so both models start from the same
+                is_last = layer is stack.layers[-1]
+                layer.final_norm = nn.LayerNorm(config.d_model) if is_last else nn.Identity()
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--output", type=Path, required=True, help="a folder for the two runs")
+    parser.add_argument("--source")
+    parser.add_argument("--target")
+    parser.add_argument("--preset", default="small")
+    parser.add_argument("--epochs", type=float)
+    args = parser.parse_args(argv)
+    same = {"source": args.source, "target": args.target, "preset": args.preset, "epochs": args.epochs}
+
+    baseline = train(args.data, args.output / "post-norm", **same)
+    variant = train(args.data, args.output / "pre-norm", model_class=PreNormModel, **same)
+    if variant.is_main:
+        result = variant.translator.evaluate(args.data, "validation", baseline=baseline.translator)
+        print(f"Post-norm: BLEU {result['baseline']['bleu']:.2f}")
+        print(f"Pre-norm: BLEU {result['bleu']:.2f}, p = {result['p_value']:.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+import inspect
+
+import pytest
+import torch
+from torch.nn import functional as F
+from transformers import AttentionInterface
+from variants import Gelu, unscaled_attention
+
+from vanilla_transformer import dropout, layers, modeling_vanilla_transformer
+from vanilla_transformer.changes import STOCK, changes, digest
+
+
+def test_the_stock_digests_are_those_of_the_source():
+    """It fails while you experiment, as it should. To make an edit the new stock, copy the digest shown."""
+    found = {
+        name: digest(value)
+        for module in (layers, dropout, modeling_vanilla_transformer)
+        for name, value in vars(module).items()
+        if (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == module.__name__
+    }
+    del found["VanillaTransformerPreTrainedModel"]
+    assert found == STOCK
+
+
+def test_use_leaves_a_model_stock(build, batch):
+    model = build()
+    model(**batch, output_attentions=True, output_hidden_states=True).loss.backward()
+    model.generate(batch["input_ids"], max_new_tokens=2)
+    model.resize_token_embeddings(44, mean_resizing=False)
+    assert changes(model) == []
+
+
+def test_each_kind_of_change_is_named(build, monkeypatch):
+    assert changes(build(Gelu)) == ["Gelu", "GeluFeedForward"]
+    hooked, patched, swapped = build(), build(), build()
+    hooked.model.decoder.register_forward_hook(lambda *_: None)
+    assert changes(hooked) == ["a hook or patch on model.decoder"]
+    patched.lm_head.forward = lambda x: x
+    assert changes(patched) == ["a hook or patch on lm_head"]
+    swapped.model.encoder.layers[0].feed_forward_norm.norm = torch.nn.RMSNorm(16)
+    assert changes(swapped) == ["RMSNorm"]
+    monkeypatch.setattr(layers.FeedForward, "forward", lambda self, x: x)
+    assert changes(build()) == ["FeedForward"]
+
+
+@pytest.mark.parametrize(("setting", "fused"), [(None, True), ("sdpa", True), ("eager", False)])
+def test_one_setting_chooses_the_attention(build, batch, monkeypatch, setting, fused):
+    kernel, calls = F.scaled_dot_product_attention, []
+    monkeypatch.setattr(F, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or kernel(*a, **k))
+    build(attn_implementation=setting)(**batch)
+    assert bool(calls) == fused
+
+
+def test_a_replaced_equation_runs_whatever_the_setting(build, batch, monkeypatch):
+    stock = build()(**batch).logits
+    monkeypatch.setattr(layers, "scaled_dot_product_attention", unscaled_attention)
+    default, eager = (build(attn_implementation=name)(**batch).logits for name in (None, "eager"))
+    torch.testing.assert_close(default, eager)
+    assert not torch.allclose(default, stock, atol=0.01)
+
+
+def test_a_registered_attention_also_gives_the_weights(build, batch, monkeypatch):
+    monkeypatch.setitem(AttentionInterface._global_mapping, "mine", unscaled_attention)
+    mine, stock = build(attn_implementation="mine"), build()
+    assert changes(mine) == ["the attention 'mine'"]
+    ids = batch["input_ids"][:1]
+    first, second = (m.model.encoder(ids, output_attentions=True).attentions[0] for m in (mine, stock))
+    assert not torch.allclose(first, second, atol=0.01)
+
+
+def test_the_model_compiles_as_one_graph(build, batch):
+    model = build()
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(**batch).logits, model(**batch).logits)

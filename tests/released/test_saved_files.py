@@ -1,0 +1,84 @@
+"""What released versions saved still opens. Never regenerate these folders.
+
+`7e30015` is what that release wrote for `FLAGS`, less the card and the copies of its code; the unfinished run
+was stopped at update 7. `earliest` is older still, and lacks some of today's settings.
+"""
+
+import importlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from runs import command, contents, metric, record, weights
+from transformers import AutoModelForSeq2SeqLM
+
+from vanilla_transformer import Translator
+from vanilla_transformer.cli import main
+
+FLAGS = (
+    "train --data corpus --source en --target de --preset small --d-model 8 --d-ff 8 --encoder-layers 1 "
+    "--decoder-layers 1 --num-heads 2 --vocab-size 300 --beams 2 --device cpu --batch-tokens 256 --steps 12 "
+    "--shortlist 0.5 --save-every 100"
+)
+FINISHED, UNFINISHED = Path("7e30015/finished"), Path("7e30015/unfinished")
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent, tmp_path / "released"))
+
+
+def test_the_model_and_tokenizer_give_what_they_gave_then(caplog):
+    translator = Translator.from_pretrained(FINISHED, device="cpu")
+    assert translator.tokenizer("The man sees the ball.").input_ids[:6] == [260, 267, 291, 260, 279, 268]
+    score = translator.score(["The man sees the ball."], ["Der Mann sieht den Ball."])
+    assert score == pytest.approx([-5.504508], abs=1e-5) and not caplog.text
+    assert not any(AutoModelForSeq2SeqLM.from_pretrained(FINISHED, output_loading_info=True)[1].values())
+
+
+def test_a_finished_run_is_recognised_repeated_and_fine_tuned(capsys):
+    before = contents(FINISHED)
+    assert main([*FLAGS.split(), "--output", str(FINISHED)]) == 0
+    assert contents(FINISHED) == before and "chrF 1.29" in capsys.readouterr().out
+    data = [*FLAGS.split()[:7], "--device", "cpu"]
+    assert main([*data, "--settings", str(FINISHED / "run.json"), "--output", "again"]) == 0
+    torch.testing.assert_close(weights(Path("again")), weights(FINISHED), atol=1e-4, rtol=0)
+    assert main([*data, "--from", str(FINISHED), "--steps", "1", "--output", "tuned"]) == 0
+    assert metric(Path("tuned"), "validation_loss")[1] == pytest.approx(5.489, abs=0.05)
+
+
+def test_an_unfinished_run_opens_and_resumes_to_that_releases_weights(capsys):
+    assert main(["evaluate", "--model", str(UNFINISHED), "--data", "corpus", "--json"]) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["sentences"] == 7 and "checkpoint at update 7" in printed.err
+    assert main([*FLAGS.split(), "--output", str(UNFINISHED)]) == 0
+    torch.testing.assert_close(weights(UNFINISHED), weights(FINISHED), atol=1e-4, rtol=0)
+    assert record(UNFINISHED)["steps"] == 12
+
+
+def test_a_checkpoint_from_before_some_settings_existed_resumes():
+    flags = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2 --shortlist 0"
+    assert main(command("corpus", "earliest/run", flags)) == 0
+    assert metric(Path("earliest/run"), "validation_loss")[12] == pytest.approx(6.483, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("cli", "main"),
+        ("data.corpus", "load_corpus is_empty"),
+        ("errors", "UserError"),
+        ("explain", "explain Trace"),
+        ("inference.loading", "load_model"),
+        ("inference.metrics", "TranslationMetric bleu_metrics score"),
+        ("layers", "EncoderLayer DecoderLayer AddAndNorm scaled_dot_product_attention MultiHeadAttention"),
+        ("layers", "FeedForward PositionalEncoding Sinusoids Dropout"),
+        ("sharing.export", "export to_marian"),
+        ("word_vectors", "load_word_vectors"),
+    ],
+)
+def test_what_the_released_docs_and_examples_import_is_still_there(module, names):
+    found = importlib.import_module(f"vanilla_transformer.{module}")
+    assert all(callable(getattr(found, name)) for name in names.split())
