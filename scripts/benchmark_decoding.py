@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from timing import argument_parser, compare, report
+from timing import Result, argument_parser, compare, report
 from torch.nn.attention import sdpa_kernel
 
 from vanilla_transformer import (
@@ -28,9 +28,13 @@ from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.sharing.export import export, to_marian
 
 Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
+OURS, MARIAN = "Translator", "Marian `generate()`"
 
 
-def contenders(folder: str, device: str, scratch: Path, latency: bool = False) -> dict[str, Translate]:
+def contenders(
+    folder: str, device: str, scratch: Path | None = None, latency: bool = False
+) -> dict[str, Translate]:
+    """On a CPU, CTranslate2 takes part if there is a `scratch` folder to export to."""
     model, tokenizer = load_model(folder)
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     marian = to_marian(model).to(device, dtype).eval()
@@ -57,8 +61,8 @@ def contenders(folder: str, device: str, scratch: Path, latency: bool = False) -
         results = engine.translate_batch(tokens, max_batch_size=size, max_decoding_length=longest, **search)
         return [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
 
-    found = {"Translator": ours, "Marian `generate()`": generate}
-    if device == "cpu":
+    found = {OURS: ours, MARIAN: generate}
+    if device == "cpu" and scratch:
         import ctranslate2
 
         cores, path = torch.get_num_threads(), Path(tempfile.mkdtemp(dir=scratch))
@@ -71,6 +75,36 @@ def contenders(folder: str, device: str, scratch: Path, latency: bool = False) -
     return found
 
 
+def race(
+    racers: dict[str, Translate], sentences: list[str], sizes: list[int], device: str, rounds: int
+) -> dict[str, Result]:
+    turns = {
+        name: {size: lambda f=translate, size=size: len(f(sentences, size)) for size in sizes}
+        for name, translate in racers.items()
+    }
+    return compare(turns, device, rounds)
+
+
+def save_untrained(config: VanillaTransformerConfig, like: str, folder: str) -> None:
+    """With the search settings of the model `like`, and its vocabulary, filled up to the config's size.
+
+    Untrained weights never end a sentence, so on sources of one length all contenders do the same work.
+    """
+    trained, tokenizer = load_model(like)
+    tokenizer.add_tokens([f"<{i}>" for i in range(len(tokenizer), config.vocab_size)])
+    config.vocab_size = len(tokenizer)
+    model = VanillaTransformerForConditionalGeneration(config)
+    model.generation_config = trained.generation_config
+    for part in (model, tokenizer):
+        part.save_pretrained(folder)
+
+
+def forty_tokens_each(model: str, texts: list[str], count: int) -> list[str]:
+    """Sources of one length, made by joining texts."""
+    tokenizer = load_model(model)[1]
+    return [tokenizer.decode(tokenizer(" ".join(texts[i : i + 9])).input_ids[:39]) for i in range(count)]
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--model", required=True)
@@ -81,40 +115,26 @@ def main(argv: list[str] | None = None) -> None:
     pairs = load_corpus(args.data, args.source, args.target).evaluation_split()[1]
     texts, scratch = list(pairs["source"]), tempfile.TemporaryDirectory()
 
-    def race(title: str, racers: dict[str, Translate], sentences: list[str], sizes: list[int]) -> None:
-        turns = {
-            name: {size: lambda f=translate, size=size: len(f(sentences, size)) for size in sizes}
-            for name, translate in racers.items()
-        }
-        report(title, "Sentences/s", compare(turns, args.device, args.rounds))
+    def show(title: str, racers: dict[str, Translate], sentences: list[str], sizes: list[int]) -> None:
+        report(title, "Sentences/s", race(racers, sentences, sizes, args.device, args.rounds))
 
     racers = contenders(args.model, args.device, Path(scratch.name))
     if "corpus" in args.parts:
-        race(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 128])
+        show(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 128])
         for name, translate in racers.items():
             bleu = score(translate(texts, 256 if gpu else 64), pairs["target"], args.target)["bleu"]
             print(f"BLEU, {name}: {bleu:.2f}")
     if "latency" in args.parts:
         alone = contenders(args.model, args.device, Path(scratch.name), latency=True)
         one_by_one = {name: lambda ts, _, f=f: [f([t], 1) for t in ts] for name, f in alone.items()}
-        race("One sentence at a time", one_by_one, texts[:30], [1])
+        show("One sentence at a time", one_by_one, texts[:30], [1])
     if "base" in args.parts:
-        # Untrained weights never end a sentence, so on sources of one length all do the same work.
-        trained, tokenizer = load_model(args.model)
-        base = VanillaTransformerForConditionalGeneration(VanillaTransformerConfig())
-        tokenizer.add_tokens([f"<{i}>" for i in range(len(tokenizer), base.config.vocab_size)])
-        base.generation_config = trained.generation_config
-        for part in (base, tokenizer):
-            part.save_pretrained(folder := f"{scratch.name}/base")
-        long = [tokenizer.decode(tokenizer(" ".join(texts[i : i + 9])).input_ids[:39]) for i in range(128)]
-        size = 128 if gpu else 8
+        save_untrained(VanillaTransformerConfig(), args.model, folder := f"{scratch.name}/base")
+        long = forty_tokens_each(args.model, texts, 128 if gpu else 16)
         racing = contenders(folder, args.device, Path(scratch.name))
-        race("base, 40 tokens in and 90 out", racing, long[: size if gpu else 2 * size], [size])
+        show("base, 40 tokens in and 90 out", racing, long, [128 if gpu else 8])
     if "growth" in args.parts:
-        turns = {
-            f"{n * len(texts):,}": {128: lambda n=n: len(racers["Translator"](texts * n, 128))}
-            for n in (1, 4)
-        }
+        turns = {f"{n * len(texts):,}": {128: lambda n=n: len(racers[OURS](texts * n, 128))} for n in (1, 4)}
         report("Translator, by the number of sentences", "Sentences/s", compare(turns, args.device, 1))
     if "start" in args.parts:
         commands = {

@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from timing import Work, argument_parser, compare, report
+from timing import Result, Work, argument_parser, compare, report
 from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import pad_sequence
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
-from vanilla_transformer.data.batches import BatchSampler
+from vanilla_transformer.data.batches import BatchSampler, collate, target_tokens
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, tokenise
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
@@ -25,8 +24,9 @@ from vanilla_transformer.training.budget import settle
 from vanilla_transformer.training.settings import Settings
 from vanilla_transformer.training.updates import Updater
 
-Step = Callable[[Sequence[Pair]], object]
+Step = Callable[[Sequence[Pair]], torch.Tensor]  # makes an update, and returns its loss
 RATE = 1e-4
+OURS, MARIAN, MATRIX_RATE = "Our loop", "Marian", "As fast as `torch.mm`"
 
 
 def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
@@ -36,24 +36,23 @@ def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
         parameter.requires_grad_("embed_positions" not in name)  # Marian's sinusoids are not learnt
     optimizer = torch.optim.AdamW(model.parameters(), RATE, fused=True)
 
-    def step(pairs: Sequence[Pair]) -> None:
-        source, labels = (
-            pad_sequence([torch.from_numpy(row.astype(np.int64)) for row in side], True, padding).to(device)
-            for side, padding in zip(zip(*pairs, strict=True), (0, -100), strict=True)
-        )
+    def step(pairs: Sequence[Pair]) -> torch.Tensor:
+        batch = collate(pairs, model.config.decoder_start_token_id, device)
+        source, labels = batch.source, torch.full_like(batch.shifted, -100)
+        labels.view(-1)[batch.real] = batch.labels
         with (
             torch.autocast(device.type, torch.bfloat16, device.type == "cuda"),
             sdpa_kernel(ATTENTION_KERNELS),
         ):
             if model.config.model_type == "marian":  # its own loss has no label smoothing
-                shifted = model.prepare_decoder_input_ids_from_labels(labels)
-                logits = model(source, source != 0, shifted, use_cache=False).logits
+                logits = model(source, batch.source_mask, batch.shifted, use_cache=False).logits
                 loss = cross_entropy(logits.flatten(0, 1), labels.flatten(), label_smoothing=0.1)
             else:
-                loss = model(source, source != 0, labels=labels).loss
+                loss = model(source, batch.source_mask, labels=labels).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        return loss.detach()
 
     return step
 
@@ -71,9 +70,10 @@ def contenders(settings: Settings, team: Team) -> tuple[Step, Step, Step]:
 
 def over(batches: list[list[Pair]], step: Step) -> Work:
     def work() -> float:
-        for batch in batches:
-            step(batch)
-        return sum(len(target) for batch in batches for _, target in batch)
+        losses = torch.stack([step(batch) for batch in batches])
+        if not losses.isfinite().all():
+            raise FloatingPointError("The loss is not finite, so the speed would mean nothing.")
+        return sum(map(target_tokens, batches))
 
     return work
 
@@ -92,6 +92,22 @@ def linear_operations(settings: Settings, batches: list[list[Pair]]) -> float:
         settings.decoder_layers * (6 * square + feed_forward) + settings.d_model * settings.vocab_size
     )
     return 6 * (for_source * source / target + for_target)
+
+
+def race_marian(
+    settings: Settings, batches: list[list[Pair]], side: int, team: Team, rounds: int
+) -> dict[str, Result]:
+    """Our loop, Marian, and a loop whose linear layers ran as fast as a product of two square matrices."""
+    gpu, size = team.device.type == "cuda", settings.batch_tokens
+    loop, _, marian = contenders(settings, team)
+    operations = linear_operations(settings, batches)
+    square = torch.randn(side, side, device=team.device, dtype=torch.bfloat16 if gpu else None)
+
+    def multiply() -> float:
+        return sum(2 * side * (square @ square).numel() for _ in range(20 if gpu else 2)) / operations
+
+    turns = {OURS: {size: over(batches, loop)}, MARIAN: {size: over(batches, marian)}}
+    return compare(turns | {MATRIX_RATE: {side: multiply}}, team.device.type, rounds)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -114,25 +130,17 @@ def main(argv: list[str] | None = None) -> None:
             rows = np.random.default_rng(0).choice(
                 pairs.usable, (max(1, tokens // (4096 if gpu else 2048)), 128)
             )
-            steps = {"Our loop": loop, "Our `forward`": public, "Marian": marian}
+            steps = {OURS: loop, "Our `forward`": public, MARIAN: marian}
             turns = {name: {n: over(batches[n], step) for n in sizes} for name, step in steps.items()}
             turns["Marian, random batches"] = {128: over([[pairs[i] for i in row] for row in rows], marian)}
             results = compare(turns, args.device, args.rounds, short=True)
             report("4+4 layers, d_model 128", "Target tokens/s", results)
 
         if "base" in args.shapes:
-            settings, size = Settings(), 25_000 if gpu else 4096
-            loop, _, marian = contenders(settings, team)
-            batches = sorted_batches(pairs, size, args.tokens or (200_000 if gpu else 4096))
-            operations, side = linear_operations(settings, batches), 8192 if gpu else 4096
-            square = torch.randn(side, side, device=team.device, dtype=torch.bfloat16 if gpu else None)
-
-            def multiply() -> float:
-                return sum(2 * side * (square @ square).numel() for _ in range(20 if gpu else 2)) / operations
-
-            turns = {"Our loop": {size: over(batches, loop)}, "Marian": {size: over(batches, marian)}}
-            turns["As fast as `torch.mm`"] = {side: multiply}
-            report("base", "Target tokens/s", compare(turns, args.device, args.rounds))
+            settings = Settings(batch_tokens=25_000 if gpu else 4096)
+            batches = sorted_batches(pairs, settings.batch_tokens, args.tokens or (200_000 if gpu else 4096))
+            results = race_marian(settings, batches, 8192 if gpu else 4096, team, args.rounds)
+            report("base", "Target tokens/s", results)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
-"""What the benchmarks share: taking turns, and reading the clock and the memory. Memory needs Linux."""
+"""What the benchmarks share: taking turns, and reading the clock and the memory."""
 
 import argparse
 import ctypes
+import math
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -71,12 +73,15 @@ def speed(work: Work, device: str) -> float:
 
 
 def peak_megabytes(work: Work, device: str) -> float:
-    """The most memory that the work needs, beyond what was in use before."""
+    """The most memory that the work needs, beyond what was in use before. On a CPU, it needs Linux."""
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         work()
         return (torch.cuda.max_memory_allocated() - before) / 1e6
+    if sys.platform != "linux":
+        work()
+        return math.nan
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     before = _high_water_mark()
