@@ -1,0 +1,115 @@
+"""scripts/check_gpu.py, in its CPU mode. Each of its checks is also given a fault to find."""
+
+import importlib
+import shutil
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from runs import posix_only
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
+    return importlib.import_module("check_gpu")
+
+
+def table(printed):
+    """Each check's status and result."""
+    rows = [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("| ")]
+    return {name: (status, result) for name, status, result, _ in rows[1:]}
+
+
+@posix_only
+def test_the_cpu_mode_passes_and_says_what_it_skipped(script, capsys):
+    status = script.main(["--cpu", "--profile"])
+    printed = capsys.readouterr().out
+    assert status == 0, printed
+    assert {name: status for name, (status, _) in table(printed).items()} == {
+        "GPU tests": "skipped",
+        "bf16, killed and resumed": "passed",
+        "fp16, killed and resumed": "skipped",
+        "Several devices against one": "passed",
+        "Training a tiny model": "measured",
+        "Decoding, the Multi30k model": "passed",
+        "Decoding, a tiny model untrained": "measured",
+        "Profile of an update": "measured",
+    }
+    assert "aten::mm" in printed
+
+
+def test_without_a_gpu_it_refuses_to_start(script, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="2"):
+        script.main([])
+    assert "--cpu" in capsys.readouterr().err
+
+
+def test_a_failure_shows_its_cause_and_the_other_checks_still_run(script, capsys):
+    checks = {"first": lambda: 1 / 0, "second": lambda: script.Outcome("passed", "fine")}
+    assert script.run_checks(checks) == 1
+    assert table(capsys.readouterr().out) == {
+        "first": ("FAILED", "ZeroDivisionError: division by zero"),
+        "second": ("passed", "fine"),
+    }
+
+
+def test_a_failed_test_is_named(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    (tmp_path / "test_two.py").write_text("def test_good(): pass\ndef test_bad(): raise OSError('why')\n")
+    assert script.run_tests(tmp_path / "test_two.py", "cpu", tmp_path)[:2] == (
+        "FAILED",
+        "test_bad: OSError: why",
+    )
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("other precision", "differ"), ("no checkpoint", "did not resume")]
+)
+def test_a_wrong_resume_fails(script, tmp_path, monkeypatch, fault, cause):
+    real = script.train
+
+    def train(output, flags, **keywords):
+        if output.exists() and fault == "other precision":
+            flags += " --precision no"
+        elif output.exists():
+            shutil.rmtree(output / "checkpoints")
+        return real(output, flags, **keywords)
+
+    monkeypatch.setattr(script, "train", train)
+    outcome = script.kill_and_resume(replace(script.CPU, run_steps=3), "bf16", tmp_path)
+    assert outcome.status == "FAILED" and cause in outcome.summary
+
+
+@posix_only
+def test_a_run_that_learns_nothing_fails(script, tmp_path):
+    scale = replace(script.CPU, run_steps=3, run_flags="--learning-rate 1e-9")
+    outcome = script.kill_and_resume(scale, "bf16", tmp_path)
+    assert outcome.status == "FAILED" and "did not learn" in outcome.summary
+
+
+@posix_only
+def test_processes_whose_gradient_is_twice_too_large_fail(script, tmp_path, monkeypatch):
+    real = script.train
+
+    def train(output, flags, processes=1):  # to Adam, half the ε is twice the gradient
+        return real(output, flags + (" --adam-epsilon 5e-4" if processes > 1 else ""), processes)
+
+    monkeypatch.setattr(script, "train", train)
+    outcome = script.many_make_the_updates_of_one("cpu", 2, tmp_path)
+    assert outcome.status == "FAILED" and "weights differ" in outcome.summary
+
+
+def test_a_loss_that_is_not_finite_gets_no_speed(script, monkeypatch):
+    monkeypatch.setattr(script.training, "RATE", 1e30)
+    with pytest.raises(FloatingPointError):
+        script.training_speed(script.CPU, Namespace(data="sample", source="en", target="de"))
+
+
+def test_translations_unlike_marians_fail(script, monkeypatch):
+    monkeypatch.setattr(script.decoding.Translator, "translate", lambda _, texts, **__: texts)
+    assert script.trained_decoding(replace(script.CPU, sentences=2)).status == "FAILED"
