@@ -18,7 +18,7 @@ IDENTIFIER = re.compile(r"(?=.*[\d_])[!-~]+")  # 17, a-01, menu_open
 
 
 class NoPairs(UserError):
-    """The data has no column for one of the languages."""
+    """The data has no column or file for one of the languages."""
 
 
 @dataclass(frozen=True)

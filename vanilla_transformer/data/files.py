@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import UserError
+from .columns import NoPairs
 from .formats import SUFFIXES, suffix
 from .languages import matching
 from .lines import printable
@@ -71,7 +72,7 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
             f"corpus.{source} and corpus.{target}, give their common prefix: corpus."
         )
     if siblings:
-        raise UserError(f"Expected {path}.{source} and {path}.{target}, but found {_names(siblings)}.")
+        raise NoPairs(f"Expected {path}.{source} and {path}.{target}, but found {_names(siblings)}.")
     return None
 
 
@@ -93,9 +94,9 @@ def _folder(folder: Path, source: str, target: str) -> Found:
     for file in lone_sides:
         split = split_in(file.name)
         if split in ("train", "validation") and split not in found.roles:
-            raise UserError(f"{file} has no partner: expected one file for {source} and one for {target}.")
+            raise NoPairs(f"{file} has no partner: expected one file for {source} and one for {target}.")
     if not found.roles:
-        raise UserError(
+        raise NoPairs(
             f"{folder} holds neither train, val and test files nor exactly one {source}-{target} corpus. "
             f"Found: {_names(files)}. Name one file, or the common prefix of two."
         )

@@ -14,7 +14,7 @@ from datasets import Dataset, DatasetDict, load_dataset
 from ..errors import UserError
 from .arrow import read_dataset
 from .cache import cached, cached_by_text, file_hash
-from .columns import Columns
+from .columns import Columns, NoPairs
 from .files import Files, find_files
 from .formats import SUFFIXES, read_files, suffix
 from .languages import base_language
@@ -121,7 +121,7 @@ def _datasets(splits: dict[str, Dataset], name: str, columns: Columns) -> Source
 def _sample(source: str, target: str) -> Source:
     languages = base_language(source), base_language(target)
     if set(languages) != {"en", "de"}:
-        raise UserError(f"The sample corpus is English and German (en, de), not {source} and {target}.")
+        raise NoPairs(f"The sample corpus is English and German (en, de), not {source} and {target}.")
     splits = sample_splits()
     if languages == ("de", "en"):
         splits = {split: [(de, en) for en, de in pairs] for split, pairs in splits.items()}
