@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from transformers.cache_utils import EncoderDecoderCache
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from .changes import is_stock
@@ -28,7 +30,12 @@ def attend(
         return equation(module, q, k, v, None if mask is None else additive(mask), scaling=module.scaling)
     if q.device.type == "mps":  # Apple's kernel misreads permuted tensors in PyTorch 2.11 (its issue 181133)
         q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
-    return ALL_ATTENTION_FUNCTIONS[name](module, q, k, v, mask, scaling=module.scaling)
+    kernel = ALL_ATTENTION_FUNCTIONS[name]
+    if kernel is sdpa_attention_forward:  # that wrapper of this call costs a tenth of a lone sentence's time
+        causal = mask is None and module.is_causal and q.shape[2] > 1
+        heads = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=module.scaling)
+        return heads.transpose(1, 2), None
+    return kernel(module, q, k, v, mask, scaling=module.scaling)
 
 
 def additive(mask: Tensor) -> Tensor:

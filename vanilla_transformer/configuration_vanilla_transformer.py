@@ -42,6 +42,8 @@ class VanillaTransformerConfig(PreTrainedConfig):
         initializer_factor: Gain of the Xavier initialisation of the layers' matrices.
         source_language: Code of the language that a trained model reads.
         target_language: Code of the language that it writes.
+        directions: Each [source, target] of a model that has several. If they have several targets, a
+            source starts with its target's tag, such as `>>de<<`.
         changed_code: Set on saving: the classes and functions that were not stock, with their digests.
     """
 
@@ -70,6 +72,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
     initializer_factor: float | int = 1.0
     source_language: str | None = None
     target_language: str | None = None
+    directions: list[list[str]] | None = None
     changed_code: dict[str, str] | None = None
 
     pad_token_id: int | None = 0

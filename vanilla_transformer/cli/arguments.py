@@ -45,6 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
     translate.add_argument(
         "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
     )
+    _add_direction(translate)
     _add_search(translate)
 
     evaluate = command("evaluate", "Score a model on a corpus, or score files, with BLEU and chrF.")
@@ -77,6 +78,7 @@ def build_parser() -> argparse.ArgumentParser:
     explain.add_argument("text", help="the sentence")
     explain.add_argument("--output", action=Once, type=Path, required=True, metavar="PAGE.html")
     explain.add_argument("--beams", type=positive, metavar="N", help="default: the model's")
+    _add_direction(explain)
     _add_device(explain)
 
     export = command("export", "Write a model for another runtime.")
@@ -111,6 +113,12 @@ def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
     add("--target-column", metavar="NAME", help="likewise")
     add("--quotes", choices=["literal", "csv"], help="in a TSV file, where that is unclear")
     add("--encoding", default="utf-8", help="of the files (default: utf-8)")
+
+
+def _add_direction(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("direction, for a model that has several").add_argument
+    add("--source", action=Once, metavar="LANGUAGE", help="code of the language to read")
+    add("--target", action=Once, metavar="LANGUAGE", help="code of the language to write")
 
 
 def _add_search(parser: argparse.ArgumentParser) -> None:

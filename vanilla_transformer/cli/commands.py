@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ..data.directions import choose_direction
 from ..data.lines import read_lines
 from ..errors import UserError
 from ..inference.loading import target_language
@@ -45,6 +46,7 @@ def translate(args: Namespace) -> None:
         if "." in text.strip(".") and os.path.isfile(text):
             raise UserError(f"{text} is a file. To translate what it holds, give --input {text}")
     translator = _translator(args, args.model, args.device)
+    options = _search(args) | choose_direction(translator.model.config, args.source, args.target)._asdict()
     inputs: list[tuple[object, Iterable[str]]]
     if args.text:
         inputs = [("The text", "\n".join(args.text).split("\n"))]
@@ -52,7 +54,7 @@ def translate(args: Namespace) -> None:
         paths = args.input or [None]
         inputs = [(path or "Standard input", read_lines(path, args.encoding)) for path in paths]
     for name, lines in inputs:
-        for answers in translate_lines(translator, lines, str(name), args.n_best, **_search(args)):
+        for answers in translate_lines(translator, lines, str(name), args.n_best, **options):
             _print_lines(answers)
 
 
@@ -70,9 +72,8 @@ def evaluate(args: Namespace) -> None:
         with join_team("no", args.device) as team:
             translator = team.on_each(lambda: _translator(args, args.model, team.device))
             baseline = team.on_each(lambda: args.baseline and _translator(args, args.baseline, team.device))
-            config = translator.model.config
-            languages = {"source": config.source_language, "target": config.target_language}
-            reading = _reading(args) | {side: getattr(args, side) or code for side, code in languages.items()}
+            languages = evaluation.languages_to_score(translator.model.config, args.source, args.target)
+            reading = _reading(args) | languages
             test = team.on_each(
                 lambda: evaluation.load_test_set(args.data, args.split, args.references or [], **reading)
             )
@@ -104,7 +105,8 @@ def data(args: Namespace) -> None:
 def explain(args: Namespace) -> None:
     from ..explain import explain
 
-    trace = explain(Translator.from_pretrained(args.model, device=args.device), args.text, beams=args.beams)
+    translator = Translator.from_pretrained(args.model, device=args.device)
+    trace = explain(translator, args.text, source=args.source, target=args.target, beams=args.beams)
     trace.save(args.output)
     print(trace.translation)
     logger.info("The page is %s.", args.output)

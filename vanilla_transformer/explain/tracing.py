@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..changes import changes
+from ..data.directions import choose_direction, model_input
 from ..errors import UserError
 from ..inference.decoders import PlainDecoder, TreeDecoder
 from ..inference.search import best_continuations, default_search, length_penalty, search_with
@@ -22,14 +23,22 @@ MAX_BEAMS = 16
 DROPPED = 3  # how many of each step's losing candidates are recorded
 
 
-def explain(translator: Translator, text: str, *, beams: int | None = None) -> Trace:
+def explain(
+    translator: Translator,
+    text: str,
+    *,
+    source: str | None = None,
+    target: str | None = None,
+    beams: int | None = None,
+) -> Trace:
     """Trace `text`, taken as one sentence. `beams` defaults to what `translator.translate` would use."""
     model, tokenizer = twin(translator.model), translator.tokenizer
     usual_beams, alpha = default_search(model)
     beams = usual_beams if beams is None else beams
     if not 1 <= beams <= MAX_BEAMS:
         raise UserError(f"explain shows from 1 to {MAX_BEAMS} beams, but `beams` is {beams}.")
-    source = _encode(translator, text)
+    direction = choose_direction(model.config, source, target)
+    ids = _encode(translator, model_input(model.config, text, direction))
     steps: list[list[Candidate]] = []
 
     def observe(tokens: Tensor, totals: Tensor, log_probs: Tensor) -> None:
@@ -41,16 +50,16 @@ def explain(translator: Translator, text: str, *, beams: int | None = None) -> T
         weighed = kept | likeliest(beams + DROPPED)
         steps.append(
             [
-                Candidate([*ids], decode(tokenizer, [*ids]), p, p / penalty, ids in kept)
-                for ids, p in weighed.items()
+                Candidate([*path], decode(tokenizer, [*path]), p, p / penalty, path in kept)
+                for path, p in weighed.items()
             ]
         )
 
     changed = changes(model)
     ((best,),) = search_with(
-        PlainDecoder if changed else TreeDecoder, model, [source], beams, alpha, observe=observe
+        PlainDecoder if changed else TreeDecoder, model, [ids], beams, alpha, observe=observe
     )
-    tensors = record(model, source, best.tokens)
+    tensors = record(model, ids, best.tokens)
     if missing := _unrecorded(tensors, model.config):
         raise UserError(
             f"explain follows the paper's steps, and cannot find {missing} in this model, which changes "
@@ -58,7 +67,7 @@ def explain(translator: Translator, text: str, *, beams: int | None = None) -> T
         )
     outputs = [tensors[f"encoder.{index}.feed_forward.norm"] for index in range(model.config.encoder_layers)]
     tensors["residual.with"] = torch.stack([tensors["encoder.input"], *outputs])
-    tensors["residual.without"] = without_residuals(model, source)
+    tensors["residual.without"] = without_residuals(model, ids)
     for case in ("with", "without"):
         tensors[f"similarity.{case}"] = similarity(tensors[f"residual.{case}"])
     if changed:

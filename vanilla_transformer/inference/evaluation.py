@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from ..data.cache import scan
 from ..data.corpus import Corpus, Data, corpora_in, load_corpus
+from ..data.directions import choose_direction
 from ..data.languages import base_language
 from ..data.lines import read_lines
 from ..errors import UserError
@@ -20,7 +21,9 @@ logger = logging.getLogger(__name__)
 class Translates(Protocol):
     model: Any
 
-    def translate(self, texts: Iterable[str], *, split_sentences: bool) -> list[str]: ...
+    def translate(
+        self, texts: Iterable[str], *, source: str | None, target: str | None, split_sentences: bool
+    ) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,14 @@ class TestSet:
     references: list[list[str]]  # one list of sentences for each reference
 
 
+def languages_to_score(config: Any, source: str | None, target: str | None) -> dict[str, Any]:
+    """Those of the data. A model with one direction may be scored on any, such as a related language."""
+    if config.directions:
+        chosen = choose_direction(config, source, target)
+        return {"source": source or chosen.source, "target": target or chosen.target}
+    return {"source": source or config.source_language, "target": target or config.target_language}
+
+
 def load_test_set(
     data: Data, split: str | None, more_references: Sequence[str | Path] = (), **reading: Any
 ) -> TestSet:
@@ -46,9 +57,8 @@ def load_test_set(
     check_language(loaded[0].target)
     names, sources, references = [], [], []
     for item, corpus in zip(items, loaded, strict=True):
-        if split is None and not isinstance(
-            item, str | Path | Mapping
-        ):  # pairs that were picked to be scored
+        picked_to_be_scored = not isinstance(item, str | Path | Mapping)
+        if split is None and picked_to_be_scored:
             name, pairs = "all", corpus.splits["train"]
         else:
             name, pairs = corpus.evaluation_split(split)
@@ -102,17 +112,17 @@ def evaluate(
     **search: Any,
 ) -> dict[str, Any]:
     """What `evaluate --json` prints."""
-    _warn_of_other_direction(translator.model.config, test, "model")
+    options = search | _direction(translator.model.config, test, "model")
     if baseline:
-        _warn_of_other_direction(baseline.model.config, test, "baseline")
+        baseline_options = search | _direction(baseline.model.config, test, "baseline")
         check_comparable(len(test.sources))
     if output:
         team.on_main(lambda: Path(output).open("ab").close())  # fail before the work, and lose nothing yet
-    translations = translate_whole(translator, test.sources, team, **search)
+    translations = translate_whole(translator, test.sources, team, **options)
     if output:
         text = "".join(line + "\n" for line in translations)
         team.on_main(lambda: Path(output).write_bytes(text.encode()))
-    others = translate_whole(baseline, test.sources, team, **search) if baseline else None
+    others = translate_whole(baseline, test.sources, team, **baseline_options) if baseline else None
     scores = team.on_main(lambda: compare(translations, others, test.references, test.target))
     return scores | {"sentences": len(translations), "split": test.split, "synthetic": test.synthetic}
 
@@ -121,7 +131,11 @@ def translate_whole(translator: Translates, sources: Sequence[str], team: Team, 
     return team.share_out(lambda texts: translator.translate(texts, split_sentences=False, **search), sources)
 
 
-def _warn_of_other_direction(config: Any, test: TestSet, role: str) -> None:
+def _direction(config: Any, test: TestSet, role: str) -> dict[str, str]:
+    """The keywords that make a model translate the test set's way."""
+    if config.directions:
+        return choose_direction(config, test.source, test.target)._asdict()
     known, asked = (config.source_language, config.target_language), (test.source, test.target)
     if all(known) and [*map(base_language, known)] != [*map(base_language, asked)]:
         logger.warning("The %s translates %s to %s, but is scored on %s to %s.", role, *known, *asked)
+    return {}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..data.directions import Direction, choose_direction, directions_of, model_input
 from ..documents.sentences import has_words, join_sentences, split_line
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -43,7 +44,8 @@ class Translator:
 
     `batch_size` is how many sentences are worked on together (fewer, if they are long). It changes speed
     and memory, not results. `beams` and `length_penalty` default to the model's generation config, and
-    failing that to the paper's 4 and 0.6. The model may be a subclass, or wrapped by PEFT.
+    failing that to the paper's 4 and 0.6. `source` and `target` choose among the directions of a model that
+    has several. The model may be a subclass, or wrapped by PEFT.
     """
 
     def __init__(
@@ -78,11 +80,18 @@ class Translator:
         model, tokenizer = load_model(name, dtype, model_class=model_class, **hub_options)
         return cls(model.to(device), tokenizer, batch_size=batch_size)
 
+    @property
+    def directions(self) -> list[Direction]:
+        """Each (source, target) that the model was trained for."""
+        return directions_of(self.model.config)
+
     @few_warnings()
     def translate(
         self,
         texts: Iterable[str],
         *,
+        source: str | None = None,
+        target: str | None = None,
         beams: int | None = None,
         length_penalty: float | None = None,
         split_sentences: bool = True,
@@ -92,24 +101,32 @@ class Translator:
         Each line is split into sentences, which are translated and rejoined. A line with no words comes
         back as it is. With `split_sentences=False` each text is one segment, as in a test set.
         """
+        direction = choose_direction(self.model.config, source, target)
+        options: dict[str, Any] = direction._asdict() | {"beams": beams, "length_penalty": length_penalty}
         if not split_sentences:
-            found = self.n_best(texts, 1, beams=beams, length_penalty=length_penalty)
-            return [best.text for (best,) in found]
-        documents = [[(line, self._segments(line)) for line in text.split("\n")] for text in listed(texts)]
+            return [best.text for (best,) in self.n_best(texts, 1, **options)]
+        documents = [
+            [(line, self._segments(line, direction)) for line in text.split("\n")] for text in listed(texts)
+        ]
         segments = [part for lines in documents for _, parts in lines for part in parts if has_words(part)]
-        translations = iter(
-            self.translate(segments, beams=beams, length_penalty=length_penalty, split_sentences=False)
-        )
+        translations = iter(self.translate(segments, split_sentences=False, **options))
 
         def rejoin(line: str, parts: list[str]) -> str:
             done = [next(translations) if has_words(part) else part for part in parts]
-            return join_sentences(done, self.model.config.target_language) if parts else line
+            return join_sentences(done, direction.target) if parts else line
 
         return ["\n".join(rejoin(line, parts) for line, parts in lines) for lines in documents]
 
     @few_warnings()
     def n_best(
-        self, texts: Iterable[str], n: int, *, beams: int | None = None, length_penalty: float | None = None
+        self,
+        texts: Iterable[str],
+        n: int,
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
     ) -> list[list[Translation]]:
         """The `n` best translations of each text, taken whole, best first. A blank text has one: ""."""
         usual_beams, usual_alpha = default_search(self.model)
@@ -122,7 +139,7 @@ class Translator:
         if not 0 <= alpha <= 10:
             raise UserError(f"`length_penalty` must be from 0 to 10, not {alpha}.")
         texts = listed(texts)
-        encoded = self._encode(texts)
+        encoded = self._encode_sources(texts, source, target)
         wanted = [i for i, text in enumerate(texts) if text.strip()]
         sources = [encoded[i] for i in wanted]
         found = in_batches(
@@ -139,9 +156,16 @@ class Translator:
             results[i] = [Translation(decode(self.tokenizer, h.tokens), h.score) for h in hypotheses]
         return results
 
-    def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
+    def score(
+        self,
+        sources: Iterable[str],
+        targets: Iterable[str],
+        *,
+        source: str | None = None,
+        target: str | None = None,
+    ) -> list[float]:
         """Each target's mean log-probability per token, given its source. Poor pairs score low."""
-        inputs, outputs = self._encode(listed(sources)), self._encode(listed(targets))
+        inputs, outputs = self._encode_sources(listed(sources), source, target), self._encode(listed(targets))
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
         totals = in_batches(
@@ -181,22 +205,25 @@ class Translator:
         from ..runtime.processes import Team
         from . import evaluation  # it imports `datasets`, which translating does not need
 
-        config = self.model.config
+        languages = evaluation.languages_to_score(self.model.config, source, target)
         references = [references] if isinstance(references, str | Path) else references
         evaluation.check_output(output, data, references)
         test = evaluation.load_test_set(
             data,
             split,
             references,
-            source=source or config.source_language,
-            target=target or config.target_language,
             config=data_config,
+            **languages,
             **reading,
         )
         if isinstance(baseline, str | Path):
             baseline = Translator.from_pretrained(baseline, device=self.model.device)
         search = {"beams": beams, "length_penalty": length_penalty}
         return evaluation.evaluate(test, self, baseline, Team(self.model.device), output, **search)
+
+    def _encode_sources(self, texts: list[str], source: str | None, target: str | None) -> list[list[int]]:
+        direction = choose_direction(self.model.config, source, target)
+        return self._encode([model_input(self.model.config, text, direction) for text in texts])
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         encoded = self.tokenizer(texts, verbose=False, return_attention_mask=False).input_ids if texts else []
@@ -205,11 +232,12 @@ class Translator:
                 raise SegmentTooLong(index, len(ids), limit)
         return encoded
 
-    def _segments(self, line: str) -> list[str]:
+    def _segments(self, line: str, direction: Direction) -> list[str]:
         """A line's sentences, with any that is longer than the model was trained on cut into parts."""
         limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings, MAX_SEGMENT)
+        limit -= len(self.directions) > 1  # for a tag
         segments = []
-        for sentence in split_line(line, self.model.config.source_language):
+        for sentence in split_line(line, direction.source):
             parts = list(self._cut(sentence, limit))
             if len(parts) > 1:
                 warn_sparingly(
