@@ -3,7 +3,6 @@
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from ..changes import changes
 from ..errors import UserError
 from ..runtime.devices import attention_kernels
 from .decoders import CachedDecoder, Decoder, PlainDecoder, TreeDecoder
+from .engine import Hypothesis, length_penalty
 from .likelihood import log_probabilities, padded
 
 BEAMS, ALPHA = 4, 0.6
@@ -20,17 +20,6 @@ EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its so
 TREE_BEAMS = 32  # the most for `TreeDecoder`, whose cost grows with their square
 
 Observer = Callable[[Tensor, Tensor, Tensor], None]
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    tokens: list[int]  # ends in the end token, unless it reached the length limit
-    score: float  # log-probability, divided by the length penalty
-
-
-def length_penalty(length: int, alpha: float) -> float:
-    """From Wu et al. 2016. The length counts the end token."""
-    return ((5 + length) / 6) ** alpha
 
 
 def default_search(model: Any) -> tuple[int, float]:

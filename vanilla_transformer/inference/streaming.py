@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from ..errors import UserError
-from .translator import SegmentTooLong, Translator
+from .engine import SegmentTooLong
+from .translator import Translator
 
 T = TypeVar("T")
 LINES_AT_ONCE = 2048

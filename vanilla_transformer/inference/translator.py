@@ -1,37 +1,30 @@
 """Text in, text out."""
 
-import math
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
 
-from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.directions import Direction, choose_direction, directions_of, model_input
-from ..documents.sentences import has_words, join_sentences, split_line
+from ..documents.spans import as_text
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.console import few_warnings, warn_sparingly
 from ..runtime.devices import choose_device
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .batching import default_batch_size, in_batches
-from .likelihood import log_probabilities
+from .batching import default_batch_size
+from .confidence import KINDS, CheckedTranslation, log_warnings
+from .engine import Engine, encode_whole, segment_limit
 from .loading import load_model
-from .search import beam_search, default_search
+from .pipeline import translate_texts
+from .search import default_search
+from .text_model import TextModel
+from .torch_engine import TorchEngine, decode
+
+__all__ = ["Translation", "Translator", "decode", "listed", "segment_limit"]
 
 MAX_BEAMS = 1000
-MAX_SEGMENT = 4096  # tokens in a segment that is taken whole; attention's memory grows with the square
-
-
-class SegmentTooLong(UserError):
-    def __init__(self, index: int, tokens: int, limit: int) -> None:
-        self.index, self.problem = index, f"has {tokens:,} tokens; the most taken whole is {limit:,}."
-        super().__init__(f"Segment {index + 1:,} {self.problem}")
-
-    def __reduce__(self) -> tuple:
-        return UserError, self.args
 
 
 class Translation(NamedTuple):
@@ -98,24 +91,33 @@ class Translator:
     ) -> list[str]:
         """One translation for each text, with as many lines as the text has.
 
-        Each line is split into sentences, which are translated and rejoined. A line with no words comes
-        back as it is. With `split_sentences=False` each text is one segment, as in a test set.
+        Each line is split into sentences, which are translated and rejoined. What is not language, such as
+        numbers, URLs, placeholders, tags and white space, comes through unchanged. Warnings are logged.
+
+        With `split_sentences=False` each text goes to the bare model as one segment, as in a test set.
         """
-        direction = choose_direction(self.model.config, source, target)
-        options: dict[str, Any] = direction._asdict() | {"beams": beams, "length_penalty": length_penalty}
+        options: dict[str, Any] = {"source": source, "target": target}
+        options |= {"beams": beams, "length_penalty": length_penalty}
         if not split_sentences:
             return [best.text for (best,) in self.n_best(texts, 1, **options)]
-        documents = [
-            [(line, self._segments(line, direction)) for line in text.split("\n")] for text in listed(texts)
-        ]
-        segments = [part for lines in documents for _, parts in lines for part in parts if has_words(part)]
-        translations = iter(self.translate(segments, split_sentences=False, **options))
+        results = self.translate_with_confidence(texts, **options)
+        for result in results:
+            log_warnings(result.warnings)
+        return [result.translation for result in results]
 
-        def rejoin(line: str, parts: list[str]) -> str:
-            done = [next(translations) if has_words(part) else part for part in parts]
-            return join_sentences(done, direction.target) if parts else line
-
-        return ["\n".join(rejoin(line, parts) for line, parts in lines) for lines in documents]
+    def translate_with_confidence(
+        self,
+        texts: Iterable[str],
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
+    ) -> list[CheckedTranslation]:
+        """As `translate`, each with its `confidence` from 0 to 1 and its `warnings`, which are not logged."""
+        model = self._text_model(source, target, beams, length_penalty)
+        results = translate_texts([[text] for text in listed(texts)], model)
+        return [CheckedTranslation(as_text(each.pieces), each.confidence, each.warnings) for each in results]
 
     @few_warnings()
     def n_best(
@@ -129,31 +131,17 @@ class Translator:
         length_penalty: float | None = None,
     ) -> list[list[Translation]]:
         """The `n` best translations of each text, taken whole, best first. A blank text has one: ""."""
-        usual_beams, usual_alpha = default_search(self.model)
-        beams = max(usual_beams, n) if beams is None else beams
-        alpha = usual_alpha if length_penalty is None else length_penalty
-        if not 1 <= beams <= MAX_BEAMS:
-            raise UserError(f"`beams` must be from 1 to {MAX_BEAMS}, not {beams}.")
-        if not 1 <= n <= beams:
-            raise UserError(f"An n-best list needs n from 1 to `beams` ({beams}), not {n}.")
-        if not 0 <= alpha <= 10:
-            raise UserError(f"`length_penalty` must be from 0 to 10, not {alpha}.")
-        texts = listed(texts)
+        beams, alpha = self._search_settings(beams, length_penalty, n)
+        texts, engine = listed(texts), self._engine
         encoded = self._encode_sources(texts, source, target)
         wanted = [i for i, text in enumerate(texts) if text.strip()]
-        sources = [encoded[i] for i in wanted]
-        found = in_batches(
-            self.model,
-            lambda batch: beam_search(self.model, [sources[i] for i in batch], beams, alpha, n),
-            [len(source) for source in sources],
-            self.batch_size * 4 // max(beams, 4),
-        )
+        found = engine.search([encoded[i] for i in wanted], beams, alpha, n)
         results = [[Translation("", 0.0)] for _ in texts]
         for i, hypotheses in zip(wanted, found, strict=True):
             if hypotheses[0].tokens[-1] != self.model.config.eos_token_id:
                 message = f"The translation of {texts[i][:60]!r} was stopped at its length limit."
-                warn_sparingly(message, "translations were stopped at their length limit")
-            results[i] = [Translation(decode(self.tokenizer, h.tokens), h.score) for h in hypotheses]
+                warn_sparingly(message, KINDS["length"])
+            results[i] = [Translation(engine.decode(h.tokens), h.score) for h in hypotheses]
         return results
 
     def score(
@@ -168,14 +156,7 @@ class Translator:
         inputs, outputs = self._encode_sources(listed(sources), source, target), self._encode(listed(targets))
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
-        totals = in_batches(
-            self.model,
-            lambda batch: log_probabilities(
-                self.model, [inputs[i] for i in batch], [outputs[i] for i in batch]
-            ),
-            [max(map(len, pair)) for pair in zip(inputs, outputs, strict=True)],
-            self.batch_size // 4,
-        )
+        totals = self._engine.log_probabilities(inputs, outputs)
         return [total / len(output) for total, output in zip(totals, outputs, strict=True)]
 
     def evaluate(
@@ -226,47 +207,31 @@ class Translator:
         return self._encode([model_input(self.model.config, text, direction) for text in texts])
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
-        encoded = self.tokenizer(texts, verbose=False, return_attention_mask=False).input_ids if texts else []
-        for index, ids in enumerate(encoded):
-            if len(ids) > (limit := segment_limit(self.model.config)):
-                raise SegmentTooLong(index, len(ids), limit)
-        return encoded
+        return [encoding.ids for encoding in encode_whole(self._engine, texts)]
 
-    def _segments(self, line: str, direction: Direction) -> list[str]:
-        """A line's sentences, with any that is longer than the model was trained on cut into parts."""
-        limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings, MAX_SEGMENT)
-        limit -= len(self.directions) > 1  # for a tag
-        segments = []
-        for sentence in split_line(line, direction.source):
-            parts = list(self._cut(sentence, limit))
-            if len(parts) > 1:
-                warn_sparingly(
-                    f"{sentence[:60]!r} is longer than the model's {limit} tokens, "
-                    f"so it is translated in {len(parts)} parts.",
-                    "long sentences were translated in parts",
-                )
-            segments += parts
-        return segments
+    @property
+    def _engine(self) -> Engine:
+        return TorchEngine(self.model, self.tokenizer, self.batch_size)
 
-    def _cut(self, text: str, limit: int) -> Iterator[str]:
-        surely_fits = len(text) == 1 or len(text.encode()) + 2 <= limit  # a token is at least a byte
-        tokens = 0 if surely_fits else len(self.tokenizer(text, verbose=False).input_ids)
-        if tokens <= limit:
-            yield text
-        else:
-            for part in textwrap.wrap(text, max(1, math.floor(0.9 * len(text) * limit / tokens))):
-                yield from self._cut(part, limit)
+    def _text_model(
+        self, source: str | None, target: str | None, beams: int | None, length_penalty: float | None
+    ) -> TextModel:
+        direction = choose_direction(self.model.config, source, target)
+        return TextModel(self._engine, direction, *self._search_settings(beams, length_penalty))
 
-
-def decode(tokenizer: VanillaTransformerTokenizer, ids: list[int]) -> str:
-    """A translation's text, on one line."""
-    return " ".join(tokenizer.backend_tokenizer.decode(ids).split())
-
-
-def segment_limit(config: VanillaTransformerConfig) -> int:
-    """The most tokens in a text that is taken whole."""
-    learned = config.position_encoding == "learned"
-    return min(MAX_SEGMENT, config.max_position_embeddings) if learned else MAX_SEGMENT
+    def _search_settings(
+        self, beams: int | None, length_penalty: float | None, n: int = 1
+    ) -> tuple[int, float]:
+        usual_beams, usual_alpha = default_search(self.model)
+        beams = max(usual_beams, n) if beams is None else beams
+        alpha = usual_alpha if length_penalty is None else length_penalty
+        if not 1 <= beams <= MAX_BEAMS:
+            raise UserError(f"`beams` must be from 1 to {MAX_BEAMS}, not {beams}.")
+        if not 1 <= n <= beams:
+            raise UserError(f"An n-best list needs n from 1 to `beams` ({beams}), not {n}.")
+        if not 0 <= alpha <= 10:
+            raise UserError(f"`length_penalty` must be from 0 to 10, not {alpha}.")
+        return beams, alpha
 
 
 def listed(texts: Iterable[str]) -> list[str]:

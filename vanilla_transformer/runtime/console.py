@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 
-from transformers.utils import logging as transformers_logging
-
 logger = logging.getLogger("vanilla_transformer")
 SHOWN = 3  # warnings of one kind, before the rest are only counted
 _warnings: ContextVar[Counter[str] | None] = ContextVar("warnings", default=None)
@@ -42,6 +40,8 @@ class StandardError:
 @contextmanager
 def showing_messages(always: bool = False) -> Iterator[None]:
     """Show our messages, unless the user's logging takes them, and hide Transformers' progress bars."""
+    from transformers.utils import logging as transformers_logging
+
     with ExitStack() as restore:
         if always or not logger.hasHandlers():
             handler = logging.StreamHandler(StandardError())
@@ -81,4 +81,6 @@ def warn_sparingly(message: str, kind: str) -> None:
 
 
 def _no_bar(_factory: object, args: tuple, kwargs: dict) -> object:
+    from transformers.utils import logging as transformers_logging
+
     return transformers_logging.EmptyTqdm(*args, **kwargs)

@@ -1,0 +1,90 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vanilla_transformer.documents.segments import join, segment
+from vanilla_transformer.documents.spans import Kind, Span, as_text, protect
+
+SPANS = {
+    Kind.NAME: r"""https://a.org/x_(y)?q=1&b=2 www.a.de anna.b+c@example.org <https://a.org> example.com/docs
+        `ls` <code>ls</code> foo() max_length getName /usr/bin C:\a\b.txt src/main.py --dry-run @bob C++
+        {name} {{x}} ${a} {} %s %1$s %(name)s %@ $HOME <file> <x/>""",
+    Kind.COUNT: "{count} {0} %d %.2f %(total)d %1",
+    Kind.NUMBER: "4711 $4,711.50 -5 50% 20°C 10:30 2024-05-01 A320 4x4 v1.2.3 ½ ٤٢",
+    Kind.MARK: "🐶 👨‍👩‍👧 🇩🇪 👍🏽 ❤️ 1️⃣ :) © → &amp; [1] <img> </b> <!--x-->",
+    Kind.BREAK: r"</p> <br/> \n",
+}
+
+
+@pytest.mark.parametrize("kind", SPANS)
+def test_each_span_is_found_whole_and_without_the_punctuation_after_it(kind):
+    for text in SPANS[kind].split():
+        _, span, rest = protect([f"See {text}, then go."])
+        assert (span.text, span.kind, rest) == (text, kind, ", then go.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["It is, e.g., his and/or hers.", "McDonald's R&D isn't z.B. here!", "می\u200cخواهم", "A T-shirt..."],
+)
+def test_language_is_no_span(text):
+    assert protect([text]) == [text]
+
+
+def test_a_span_ends_where_chinese_starts():
+    assert [as_text([piece]) for piece in protect(["发到a@b.org吧"])] == ["发到", "a@b.org", "吧"]
+
+
+def test_soft_hyphens_go_and_the_word_breaks_of_thai_stay():
+    assert protect(["gui\xadtar\u200bs ไป\u200bมา"]) == ["guitars ไป\u200bมา"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"«A dog runs.» «A cat sits.»"',
+        "  - [x] «A dog runs.» 🐶",
+        "\t1) «Go.»\r\n(b) «Stop.»\t«Now»\r\n",
+        "# «A dog»",
+        "«<b>A dog</b> runs.» <i>«A cat sits.»</i>",
+        '«"Stop," he said.» «He said "go."»',
+        "<p>«One»</p><p>«Two»<br>«Three<br>and four»</p>",
+        "«Go to https://a.org/A.B?x.» «Run `a. B` now.» anna@example.org",
+        "1. 2. * * * 🙂",
+    ],
+)
+def test_what_surrounds_a_sentence_is_set_aside(text):
+    parts = segment([text.replace("«", "").replace("»", "")], "en")
+    marked = [[*x.before, *(["«", *x.sentence, "»"] if x.sentence else []), *x.after] for x in parts]
+    assert "".join(map(as_text, marked)) == text
+
+
+@pytest.mark.parametrize(
+    "text, source, target, expected",
+    [("Go. Stop.", "en", "zh", "XX"), ("走。停。", "zh", "en", "X X"), ("Go.  Stop.", "en", "de", "X  X")],
+)
+def test_spaces_between_sentences_follow_the_target_language(text, source, target, expected):
+    assert join(segment([text], source), [["X"], ["X"]], source, target) == [expected]
+
+
+FRAGMENTS = [
+    *" ".join(SPANS.values()).split(),
+    *"Aa .!\"'()\n\r\t-*",
+    "<b>",
+    "<i>",
+    "</i>",
+    "1) ",
+    ". A",
+    "  ",
+]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.characters(max_codepoint=0x10FF, exclude_characters="\xad")))
+def test_the_segments_of_any_text_add_up_to_it(fragments):
+    text = "".join(fragments)
+    parts = segment([text], "en")
+    assert as_text(join(parts, [part.sentence for part in parts], "en", "en")) == text
+    assert not any(
+        isinstance(p, Span) and "\n" in p.text and not p.is_word for x in parts for p in x.sentence
+    )

@@ -1,0 +1,208 @@
+"""Spans, tags and capitals: with the released model, and with engines that behave as badly as they can."""
+
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer
+
+from vanilla_transformer import Translator
+from vanilla_transformer.data.directions import Direction
+from vanilla_transformer.documents.spans import as_text
+from vanilla_transformer.inference.engine import Hypothesis
+from vanilla_transformer.inference.pipeline import translate_texts
+from vanilla_transformer.inference.text_model import TextModel
+
+ROOT = Path(__file__).parents[2]
+MODEL = ROOT / "model_cards/multi30k-en-de"
+TOKENIZER = Tokenizer.from_file(str(MODEL / "tokenizer.json"))
+TOKENIZER.encode_special_tokens = True
+
+
+class ScriptedEngine:
+    """It translates by a function of the text, and its attention and scores are noise."""
+
+    trained_length = 256
+
+    def __init__(self, translate, directions=None):
+        self.translate, self.noise = translate, np.random.default_rng(0)
+        self.config = SimpleNamespace(
+            directions=directions,
+            source_language="en",
+            target_language="de",
+            eos_token_id=3,
+            position_encoding="sinusoidal",
+        )
+
+    def vocabulary(self):
+        return {" BMX": 0}
+
+    def encode(self, texts):
+        return [TOKENIZER.encode(text) for text in texts]
+
+    def decode(self, ids):
+        return TOKENIZER.decode(ids).strip()
+
+    def search(self, sources, beams, alpha, n_best):
+        return [[Hypothesis(TOKENIZER.encode(self.translate(self.decode(ids))).ids, -0.1)] for ids in sources]
+
+    def log_probabilities(self, sources, targets):
+        return [-self.noise.random() for _ in sources]
+
+    def attention(self, sources, targets):
+        return [self.noise.random((len(t), len(s))) ** 4 for s, t in zip(sources, targets, strict=True)]
+
+
+def through(translate, text, directions=None):
+    model = TextModel(ScriptedEngine(translate, directions), Direction("en", "de"), 4, 0.6)
+    (result,) = translate_texts([[text]], model)
+    return as_text(result.pieces), result.warnings
+
+
+@pytest.fixture(scope="module")
+def translator():
+    return Translator.from_pretrained(MODEL, device="cpu")
+
+
+CASES = {
+    '"A dog runs on the beach. A man is playing a guitar. Two girls are dancing."': (
+        '"Ein Hund rennt am Strand. Ein Mann spielt Gitarre. Zwei Mädchen tanzen."'
+    ),
+    'A man holds a 12" pizza. A dog runs.': 'Ein Mann hält eine 12" Pizza. Ein Hund rennt.',
+    "anna@example.org": "anna@example.org",
+    "</p>": "</p>",
+    "- A dog runs. 🐶": "- Ein Hund rennt. 🐶",
+    "  1) A dog 🐶 runs on the <a id=x>beach</a> 🙂.": "  1) Ein Hund 🐶 rennt am <a id=x>Strand</a> 🙂.",
+    "\tA dog runs.\r\nA dog runs.\r\n": "\tEin Hund rennt.\r\nEin Hund rennt.\r\n",
+    "A DOG RUNS ON THE BEACH.": "EIN HUND RENNT AM STRAND.",
+    "A man holds a RED BALL on a BMX bike.": "Ein Mann hält einen ROTEN BALL auf einem BMX-Rad.",
+    "A wo\xadman plays the gui\xadtar.": "Eine Frau spielt Gitarre.",
+    "{name} is playing with %d dogs in the snow.": "{name} spielt mit %d Hunden im Schnee.",
+    "A woman reads https://a.org/b on a bench.": "Eine Frau liest https://a.org/b auf einer Bank.",
+    "A woman is reading <i>a book</i> on a bench.": "Eine Frau liest auf einer Bank <i>ein Buch</i>.",
+    "<i>A dog runs. A <b>black</b> cat</i> sits.": "<i>Ein Hund rennt. Eine <b>schwarze</b> Katze</i> sitzt.",
+    "**A man** has [a guitar](http://a.org).": "**Ein Mann** hat [eine Gitarre](http://a.org).",
+    "A DOG HOLDS <b>A BALL</b> FOR {name}.": "EIN HUND HÄLT <b>EINEN BALL</b> FÜR {name}.",
+}
+
+
+def test_real_text_comes_out_right_whatever_is_beside_it(translator):
+    assert dict(zip(CASES, translator.translate(CASES), strict=True)) == CASES
+
+
+def test_numbers_and_placeholders_are_in_their_places(translator):
+    texts = ["A man holds <b>a red ball</b> and {count} cups.", "A man pays 4711 dollars.", "2 dogs run."]
+    cups, dollars, dogs = translator.translate(texts)
+    assert re.fullmatch(r"Ein Mann hält <b>einen roten Ball</b> und .*\{count\} (Tasse|Becher)n?\.", cups)
+    assert re.fullmatch(r"Ein Mann \w+ 4711 \w+\.", dollars) and dogs.startswith("2 Hunde")
+
+
+def test_plain_sentences_are_the_bare_models_and_the_bare_model_is_not_protected(translator):
+    texts = [
+        "A man in a T-shirt isn't here, is he?",
+        'A sign says "stop" (in red).',
+        "a dog",
+        "It costs 4711.",
+    ]
+    ours, bare = translator.translate(texts), translator.translate(texts, split_sentences=False)
+    assert ours[:3] == bare[:3] and "4711" in ours[3] and "4711" not in bare[3]
+
+
+def test_a_model_that_copies_nothing_keeps_its_spans_and_says_that_it_guessed(trained, caplog):
+    (found,) = Translator.from_pretrained(trained).translate(["The tired men buy 4711 <b>shoes</b>."])
+    assert re.fullmatch(r"Die müden Männer kaufen .*4711 .*<b>.*Schuhe</b>\.", found)
+    assert "The place of '4711' is a guess" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "written, kept", [("1.250,5 %", True), ("1 250,5%", True), ("1250,5%", False), ("1.250,5", False)]
+)
+def test_a_number_may_take_other_separators_but_not_lose_anything(written, kept):
+    found, _ = through(lambda text: text.replace("1,250.5%", written), "It is 1,250.5% more.")
+    assert (written if kept else "1,250.5%") in found
+
+
+def test_placeholders_that_are_filled_by_order_keep_it():
+    def backwards(text):
+        return " ".join(reversed(text.split()))
+
+    assert re.findall("%.", through(backwards, "Give %s to %d men and %f cats")[0]) == ["%s", "%d", "%f"]
+
+
+def test_words_inside_braces_are_reported():
+    text = "{n, plural, one {a dog} other {# dogs}}"
+    assert through(str.upper, text) == (text, [f"span: The words in {text!r} are not translated."])
+
+
+def test_every_source_of_a_model_with_several_directions_has_its_tag():
+    seen = []
+    text = "A DOG has {count} cups. A <b>cat</b> sits. Go."
+    through(lambda source: seen.append(source) or "x", text, [["en", "de"], ["en", "fr"]])
+    assert len(seen) > 3 and all(source.startswith(">>de<< ") for source in seen)
+
+
+BEHAVIOURS = [
+    lambda text: text,
+    lambda text: "",
+    lambda text: "Wort",
+    lambda text: f"{text} {text}",
+    lambda text: " ".join(random.Random(0).sample(text.split(), len(text.split()))),
+    lambda text: re.sub(r"\d", "", text),
+    lambda text: text.replace(" ", ""),
+]
+SPANS = ["{count}", "%s", "anna@example.org", "4711", "🐶", "`a b`", "<img>", "<br>", "https://a.org/b"]
+LEAVES = st.sampled_from([*SPANS, "a", "dog", "RED", "runs.", "The", ",", '"', "(", "你", "\r\n"])
+TEXTS = st.recursive(
+    st.lists(LEAVES, max_size=5).map(" ".join),
+    lambda inner: st.lists(inner | inner.map("<@>{}</@>".format), max_size=4).map(" ".join),
+    max_leaves=8,
+)
+
+
+def parents(text):
+    """Each tag's enclosing tags. It fails unless they are well nested."""
+    opened, found = [], {}
+    for slash, name in re.findall(r"<(/?)(t\d+)>", text):
+        if slash:
+            assert opened.pop() == name
+        else:
+            assert name not in found
+            found[name] = [*opened]
+            opened.append(name)
+    assert not opened
+    return found
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(TEXTS, st.sampled_from(BEHAVIOURS))
+def test_whatever_the_model_writes_spans_come_out_once_and_tags_nest_as_they_did(text, behaviour):
+    opened = []
+
+    def number(tag):
+        if tag[0] == "</@>":
+            return f"</t{opened.pop()}>"
+        opened.append(tag.start())
+        return f"<t{tag.start()}>"
+
+    text = re.sub("</?@>", number, text)
+    found, _ = through(behaviour, text)
+    assert [found.count(span) for span in [*SPANS, "\r\n"]] == [text.count(span) for span in [*SPANS, "\r\n"]]
+    assert parents(found) == parents(text)
+
+
+def test_only_the_engine_needs_pytorch():
+    """The package's own `__init__`, which registers the Auto classes, is stepped over."""
+    program = (
+        "import sys, types; package = sys.modules['vanilla_transformer'] = types.ModuleType('package');"
+        f"package.__path__ = [{str(ROOT / 'vanilla_transformer')!r}];"
+        "import vanilla_transformer.inference.pipeline;"
+        "sys.exit(bool({'torch', 'transformers', 'datasets'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

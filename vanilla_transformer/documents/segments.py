@@ -1,0 +1,182 @@
+"""A text as its sentences and what stands between them, and their translations as a text again."""
+
+import bisect
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+
+import regex
+
+from ..data.languages import CHINESE, base_language
+from .sentences import split_line
+from .spans import Kind, Pieces, Span, as_text, protect
+
+# Here a text is a list with an item for each character or span, so that it can be cut anywhere.
+Items = list[str | Span]
+
+LIST_MARKER = regex.compile(
+    r"\s*(?:(?:[-–—]|\[[ xX]\]|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-z]|[ivx]{1,4})[.)]|\(?[A-Z]\))\s+)+"
+)
+CLOSING = {'"': '"', "„": '“”"', "“": "”", "«": "»", "»": "«", "‘": "’", "'": "'", "‚": "‘’", "(": ")"}
+CLOSING |= {"[": "]", "「": "」", "『": "』", "（": "）"}
+QUOTES = set(CLOSING).union(*CLOSING.values())
+APOSTROPHES = "'’"
+SHAPES = {Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " "}
+
+
+@dataclass
+class Segment:
+    before: Pieces
+    sentence: Pieces  # empty if there are no words
+    after: Pieces
+    parts: int = 1  # for the first part of a sentence that was too long, how many it has
+
+
+def segment(
+    pieces: Iterable[str | Span], language: str | None, wrap: Callable[[str], list[str]] = lambda text: [text]
+) -> list[Segment]:
+    """`wrap` cuts a sentence that is too long for the model into parts that add up to it."""
+    segments = []
+    for line in _lines(protect(pieces)):
+        items = _with_list_marker(
+            [item for piece in line for item in (piece if isinstance(piece, str) else [piece])]
+        )
+        for sentence in _cut(items, lambda text: split_line(text, language)):
+            parts = [_trim(part) for part in _cut(sentence, wrap)]
+            parts[0].parts = len(parts)
+            segments += parts
+    return segments
+
+
+def join(segments: list[Segment], translations: Iterable[Pieces], source: str, target: str) -> Pieces:
+    """The text, with a translation for each sentence. Spaces between those follow the target's custom."""
+    joined: Pieces = []
+    for index, (part, translation) in enumerate(zip(segments, translations, strict=True)):
+        after = part.after
+        if part.sentence and index + 1 < len(segments) and (following := segments[index + 1]).sentence:
+            gap = as_text(after + following.before)
+            if _is_unspaced(target) and not _is_unspaced(source) and after[-1:] and gap.count(" ") == 1:
+                after = [piece.replace(" ", "") if isinstance(piece, str) else piece for piece in after]
+            elif not _is_unspaced(target) and _is_wide(part.sentence[-1]) and not regex.search(r"\s", gap):
+                after = [*after, " "]
+        joined += [*part.before, *translation, *after]
+    return merged(joined)
+
+
+def merged(pieces: Iterable[str | Span]) -> Pieces:
+    """With neighbouring strings made one."""
+    result: Pieces = []
+    for kind, group in groupby(filter(None, pieces), type):
+        run = list(group)
+        result += [as_text(run)] if kind is str else run
+    return result
+
+
+def _lines(pieces: Pieces) -> Iterator[Pieces]:
+    """Each ends with its break. A `<br>` in the middle of a sentence is only a mark."""
+    start = 0
+    for index, (piece, following) in enumerate(pairwise(pieces)):
+        if isinstance(piece, Span) and piece.kind is Kind.BREAK:
+            goes_on = piece.name == "br" and isinstance(following, str) and following.lstrip()[:1].islower()
+            if not goes_on:
+                yield pieces[start : index + 1]
+                start = index + 1
+    yield pieces[start:]
+
+
+def _with_list_marker(items: Items) -> Items:
+    """With `1)`, `(a)` or `- [x]` made a mark."""
+    start = 0
+    while start < len(items) and isinstance(item := items[start], Span) and not item.is_word:
+        start += 1
+    head = items[start : start + 30]
+    if not (found := LIST_MARKER.match(as_text(head))):
+        return items
+    length = bisect.bisect_right(list(accumulate(len(as_text([item])) for item in head)), found.end())
+    if any(isinstance(item, Span) and item.kind is not Kind.NUMBER for item in head[:length]):
+        return items
+    return [*items[:start], Span(as_text(head[:length]), Kind.MARK), *items[start + length :]]
+
+
+def _cut(items: Items, split: Callable[[str], list[str]]) -> list[Items]:
+    """Cut where `split` cuts a text in which each span looks like what it stands for."""
+    shapes = [item if isinstance(item, str) else _shape(item) for item in items]
+    parts = split("".join(shapes))
+    if len(parts) == 1:
+        return [items]
+    starts = [0, *accumulate(map(len, shapes))]
+    cuts = {bisect.bisect_left(starts, end) for end in accumulate(map(len, parts))}
+    return [items[start:end] for start, end in pairwise(sorted({0, *cuts}))]
+
+
+def _shape(span: Span) -> str:
+    return span.text if span.kind is Kind.NUMBER else SHAPES.get(span.kind, "Xxx")
+
+
+def _trim(items: Items) -> Segment:
+    """Set aside what stands before the first word and after the final punctuation."""
+    if not any(isinstance(item, str) and item.isalpha() for item in items):
+        return Segment(merged(items), [], [])
+    start = next(i for i, item in enumerate(items) if _is_word(item) or item in ("¿", "¡"))
+    last = next(i for i in reversed(range(len(items))) if _is_word(items[i]))
+    inner_pairs = []
+    if not QUOTES.isdisjoint(items):
+        items, quotations = _with_stray_quotes_marked(items, start, last)
+        inner_pairs += quotations
+    end = len(items)
+    while not _is_word(item := items[end - 1]) and (isinstance(item, Span) or item.isspace()):
+        end -= 1
+    if not all(isinstance(item, str) for item in items):
+        inner_pairs += [(a, b) for a, b in tag_pairs(items).items() if start < a < end or start < b < end]
+    start = min([start, *(opening for opening, _ in inner_pairs)])
+    end = max([end, *(closing + 1 for _, closing in inner_pairs)])
+    return Segment(merged(items[:start]), merged(items[start:end]), merged(items[end:]))
+
+
+def tag_pairs(items: Items) -> dict[int, int]:
+    """The place of the closing tag for that of each opening tag, where both are among the items."""
+    pairs, opened = {}, []
+    for index, item in enumerate(items):
+        if isinstance(item, Span) and item.kind is Kind.OPEN:
+            opened.append(index)
+        elif isinstance(item, Span) and item.kind is Kind.CLOSE and opened:
+            pairs[opened.pop()] = index
+    return pairs
+
+
+def _with_stray_quotes_marked(items: Items, first: int, last: int) -> tuple[Items, list[tuple[int, int]]]:
+    """Quotes and brackets around some of a sentence's words are left to the model, and their places returned.
+
+    Those around all of it, and those whose partner is in another sentence, become marks.
+    """
+    pairs, strays = [], []
+    opened: list[tuple[int, str]] = []
+    for index, item in enumerate(items):
+        if not isinstance(item, str) or item not in QUOTES:
+            continue
+        follows_word = index > 0 and _is_word(items[index - 1])
+        if item in APOSTROPHES and follows_word and index < last and _is_word(items[index + 1]):
+            continue
+        if opened and item in CLOSING[opened[-1][1]]:
+            pairs.append((opened.pop()[0], index))
+        elif item in CLOSING and not (follows_word and item in "\"'"):
+            opened.append((index, item))
+        elif not (item in APOSTROPHES and follows_word):
+            strays.append(index)
+    strays += [index for index, item in opened if item not in APOSTROPHES or index < first]
+    inner = [(a, b) for a, b in pairs if first < a < last or first < b < last]
+    marks = {*strays, *(index for pair in set(pairs) - set(inner) for index in pair)}
+    return [Span(str(item), Kind.MARK) if i in marks else item for i, item in enumerate(items)], inner
+
+
+def _is_word(item: str | Span) -> bool:
+    return item.is_word if isinstance(item, Span) else unicodedata.category(item)[0] in "LMN"
+
+
+def _is_unspaced(language: str) -> bool:
+    return base_language(language) in CHINESE | {"ja"}
+
+
+def _is_wide(piece: str | Span) -> bool:
+    return isinstance(piece, str) and unicodedata.east_asian_width(piece[-1]) in "WF"

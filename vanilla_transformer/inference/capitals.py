@@ -1,0 +1,65 @@
+"""Text in capitals: the model reads it in the case that it knows, and its translation is put in capitals."""
+
+from dataclasses import replace
+from itertools import groupby
+
+import regex
+
+from ..data.languages import base_language
+from .text_model import TextModel
+from .words import Word
+
+TWO_CAPITALS = regex.compile(r"\p{Lu}\p{M}*\p{Lu}")
+CAPITALISED_NOUNS = {"de", "lb", "gsw", "nds", "bar"}
+DOTTED_I = {"tr", "az"}  # languages in which i and İ are one letter, and ı and I another
+
+
+def is_all_capitals(words: list[Word]) -> bool:
+    text = " ".join(word.text for word in words if not word.span)
+    return text.replace("ß", "").isupper() and bool(TWO_CAPITALS.search(text))
+
+
+def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list[int]]:
+    """The words as the model should read them, and the places of those that were in capitals.
+
+    Among ordinary words, one in capitals may be an abbreviation. It is left alone unless the vocabulary has
+    it whole in another case, and, if it stands alone, has more than two letters.
+    """
+    whole, words, changed = is_all_capitals(words), list(words), []
+    lexical = [i for i, word in enumerate(words) if not word.span and word.text[0].isalpha()]
+    for in_capitals, group in groupby(lexical, lambda i: words[i].text.replace("ß", "").isupper()):
+        run = list(group)
+        long_words = [i for i in run if len(words[i].text) > 1]
+        if not in_capitals or not long_words:
+            continue
+        usual = {i: _usual_case(words[i].text, model) for i in run}
+        known = [i for i in long_words if usual[i][1] == 1 and usual[i][0] != words[i].text]
+        if not (whole or any(len(words[i].text) > 2 for i in known) or len(known) > 1):
+            continue
+        for i in run if whole or len(long_words) > 1 else long_words:
+            text = usual[i][0]
+            if i == lexical[0] or (text == "i" and base_language(model.direction.source) == "en"):
+                text = words[i].text[0] + text[1:]
+            elif i and words[i - 1].text in "'’" and not words[i].space:
+                text = text.lower()
+            words[i] = replace(words[i], text=text)
+            changed.append(i)
+    return words, changed
+
+
+def upper(text: str, language: str) -> str:
+    return (text.replace("i", "İ") if base_language(language) in DOTTED_I else text).upper()
+
+
+def _usual_case(word: str, model: TextModel) -> tuple[str, int]:
+    """Its likeliest spelling, by the vocabulary, and the number of tokens in that."""
+    language = base_language(model.direction.source)
+    lower = (word.replace("I", "ı").replace("İ", "i") if language in DOTTED_I else word).lower()
+    spellings = [lower, word[0] + lower[1:], word][: 1 if len(word) == 1 else 3]
+    encodings = model.engine.encode(spellings)
+    sizes = [len(found) - 1 + 100 * found.tokens.count("<unk>") for found in encodings]
+    if language in CAPITALISED_NOUNS:  # among equals, commoner tokens have lower ids
+        best = min(range(len(sizes)), key=lambda i: (sizes[i], sum(encodings[i].ids)))
+    else:
+        best = sizes.index(1) if 1 in sizes else 0
+    return spellings[best], sizes[best]

@@ -1,0 +1,78 @@
+"""What translating needs from whatever runs the network. Nothing here imports PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from tokenizers import Encoding
+
+from ..errors import UserError
+
+MAX_SEGMENT = 4096  # tokens in a segment that is taken whole; attention's memory grows with the square
+
+Ids = Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]  # ends in the end token, unless it reached the length limit
+    score: float  # log-probability, divided by the length penalty
+
+
+class Engine(Protocol):
+    """Each method takes any number of sentences, and makes its own batches."""
+
+    @property
+    def config(self) -> Any:
+        """The fields of the model's `config.json`, as attributes."""
+
+    @property
+    def trained_length(self) -> int:
+        """The most tokens that a sentence had in training."""
+
+    def vocabulary(self) -> dict[str, int]: ...
+
+    def encode(self, texts: list[str]) -> list[Encoding]:
+        """Each ends in the end token, and is neither cut nor padded."""
+
+    def decode(self, ids: list[int]) -> str:
+        """A translation's text, on one line."""
+
+    def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
+        """The best translations of each source, best first."""
+
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
+        """Each target's, given its source."""
+
+    def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
+        """For each pair, how much each target token looks at each source token: [target, source]."""
+
+
+class SegmentTooLong(UserError):
+    def __init__(self, index: int, tokens: int, limit: int) -> None:
+        self.index, self.problem = index, f"has {tokens:,} tokens; the most taken whole is {limit:,}."
+        super().__init__(f"Segment {index + 1:,} {self.problem}")
+
+    def __reduce__(self) -> tuple:
+        return UserError, self.args
+
+
+def length_penalty(length: int, alpha: float) -> float:
+    """From Wu et al. 2016. The length counts the end token."""
+    return ((5 + length) / 6) ** alpha
+
+
+def segment_limit(config: Any) -> int:
+    """The most tokens in a text that is taken whole."""
+    learned = config.position_encoding == "learned"
+    return min(MAX_SEGMENT, config.max_position_embeddings) if learned else MAX_SEGMENT
+
+
+def encode_whole(engine: Engine, texts: list[str]) -> list[Encoding]:
+    """A text that is too long is refused, never cut."""
+    encoded, limit = engine.encode(texts), segment_limit(engine.config)
+    for index, encoding in enumerate(encoded):
+        if len(encoding) > limit:
+            raise SegmentTooLong(index, len(encoding), limit)
+    return encoded

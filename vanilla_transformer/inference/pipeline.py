@@ -1,0 +1,97 @@
+"""From real text to sentences that a model can translate, and back. Nothing here imports PyTorch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import regex
+
+from ..documents.segments import Segment, join, segment
+from ..documents.spans import Pieces, Span, as_text
+from .capitals import TWO_CAPITALS, in_usual_case, is_all_capitals, upper
+from .confidence import check
+from .placement import SHARE, Placer
+from .stand_ins import translate_words
+from .text_model import TextModel
+from .words import parse
+
+# Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
+HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
+
+
+@dataclass
+class Result:
+    pieces: Pieces
+    confidence: float
+    warnings: list[str]
+
+
+def translate_texts(texts: Iterable[Pieces], model: TextModel) -> list[Result]:
+    source, target = model.direction
+    segmented = [segment(text, source, model.wrap) for text in texts]
+    sentences = [part.sentence for segments in segmented for part in segments if part.sentence]
+    is_plain = [*map(_is_plain, sentences)]
+    plain = iter(_translate_plain([s for s, flag in zip(sentences, is_plain, strict=True) if flag], model))
+    rich = iter(_translate_rich([s for s, flag in zip(sentences, is_plain, strict=True) if not flag], model))
+    translations = (next(plain if flag else rich) for flag in is_plain)
+    results = []
+    for segments in segmented:
+        done = [next(translations) if part.sentence else Result([], 1.0, []) for part in segments]
+        pieces = join(segments, [each.pieces for each in done], source, target)
+        warnings = [warning for each in done for warning in each.warnings]
+        warnings += [warning for part in segments for warning in _source_warnings(part, model)]
+        results.append(Result(pieces, min(each.confidence for each in done), warnings))
+    return results
+
+
+def _is_plain(sentence: Pieces) -> bool:
+    text = sentence[0]
+    return len(sentence) == 1 and isinstance(text, str) and not TWO_CAPITALS.search(text)
+
+
+def _translate_plain(sentences: list[Pieces], model: TextModel) -> list[Result]:
+    texts = [*map(as_text, sentences)]
+    return [
+        Result([output.text], *check(text, output))
+        for text, output in zip(texts, model.translate(texts), strict=True)
+    ]
+
+
+def _translate_rich(sentences: list[Pieces], model: TextModel) -> list[Result]:
+    """Those with spans or capitals."""
+    parsed = [*map(parse, sentences)]
+    recased = [in_usual_case(words, model) for words, _ in parsed]
+    candidates = translate_words([words for words, _ in recased], model)
+    to_align = [i for i, (_, markup) in enumerate(parsed) if markup or recased[i][1]]
+    found = model.align([(candidates[i].source, candidates[i].target) for i in to_align])
+    alignments = dict(zip(to_align, found, strict=True))
+    results = []
+    for i, (sentence, (words, markup), best) in enumerate(zip(sentences, parsed, candidates, strict=True)):
+        alignment = alignments.get(i, np.zeros((len(best.target), len(words))))
+        in_capitals = is_all_capitals(words) | (alignment[:, recased[i][1]].sum(axis=1) > SHARE)
+        target = [
+            replace(word, text=upper(word.text, model.direction.target)) if flag else word
+            for word, flag in zip(best.target, in_capitals, strict=True)
+        ]
+        placer = Placer(best.source, target, alignment)
+        pieces = placer.write(markup)
+        confidence, warnings = check(as_text(sentence), best.output)
+        warnings += [
+            f"span: The place of {span.text[:60]!r} is a guess." for span in best.guessed + placer.doubtful
+        ]
+        results.append(Result(pieces, confidence, warnings))
+    return results
+
+
+def _source_warnings(part: Segment, model: TextModel) -> list[str]:
+    warnings = [
+        f"span: The words in {piece.text[:60]!r} are not translated."
+        for piece in (*part.before, *part.sentence, *part.after)
+        if isinstance(piece, Span) and HOLDS_LANGUAGE.search(piece.text)
+    ]
+    if part.parts > 1:
+        warnings.append(
+            f"split: {as_text(part.sentence or part.before)[:60]!r} is longer than the model's "
+            f"{model.max_tokens} tokens, so it is translated in {part.parts} parts."
+        )
+    return warnings

@@ -1,0 +1,133 @@
+"""An engine that reads and writes text, in one direction and with one setting of the search."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import regex
+from tokenizers import Encoding
+
+from ..data.directions import Direction, directions_of, model_input
+from .engine import Engine, encode_whole, length_penalty, segment_limit
+from .words import Word, model_text
+
+UNKNOWN_TOKEN = regex.compile(r"<unk>|<0x..>")
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    log_probability: float  # the mean for a token
+    ended: bool  # false if it was stopped at the length limit
+    unknown: str  # what the source held that has no token of its own
+
+
+@dataclass
+class TextModel:
+    engine: Engine
+    direction: Direction
+    beams: int
+    alpha: float
+
+    @cached_property
+    def config(self) -> Any:
+        return self.engine.config
+
+    @cached_property
+    def max_tokens(self) -> int:
+        """The most in a sentence that the model can be trusted with."""
+        has_tag = len(directions_of(self.config)) > 1
+        return min(self.engine.trained_length, segment_limit(self.config)) - has_tag
+
+    def translate(self, texts: list[str]) -> list[Output]:
+        distinct = list(dict.fromkeys(texts))
+        inputs = self._inputs(distinct)
+        encoded = encode_whole(self.engine, inputs)
+        found = self.engine.search([source.ids for source in encoded], self.beams, self.alpha, 1)
+        end, outputs = self.config.eos_token_id, {}
+        for text, tagged, source, (best,) in zip(distinct, inputs, encoded, found, strict=True):
+            mean = best.score * length_penalty(len(best.tokens), self.alpha) / len(best.tokens)
+            translation = self.engine.decode(best.tokens)
+            outputs[text] = Output(translation, mean, best.tokens[-1] == end, _unknown(tagged, source))
+        return [outputs[text] for text in texts]
+
+    def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
+        """Each target's mean log-probability for a token, given its source."""
+        sources, targets = self._encode(pairs)
+        totals = self.engine.log_probabilities(self._ids(sources), self._ids(targets))
+        return [total / len(target) for total, target in zip(totals, targets, strict=True)]
+
+    def align(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[np.ndarray]:
+        """For each pair, the share of each target word that translates each source word: [target, source]."""
+        sources, targets = self._encode(pairs)
+        weights = self.engine.attention(self._ids(sources), self._ids(targets))
+        inputs = self._inputs([model_text(source) for source, _ in pairs])
+        alignments = []
+        for i, (source, target) in enumerate(pairs):
+            rows = _tokens_of_words(target, model_text(target), targets[i])[:, : weights[i].shape[0]]
+            columns = _tokens_of_words(source, inputs[i], sources[i])[:, : weights[i].shape[1]]
+            alignments.append(_shares(rows @ weights[i] ** 2 @ columns.T, source, target))
+        return alignments
+
+    def wrap(self, text: str) -> list[str]:
+        """A sentence, in parts if it is longer than the model was trained on. They add up to it."""
+        surely_fits = (
+            len(text) == 1 or len(text.encode()) + 2 <= self.max_tokens
+        )  # a token is at least a byte
+        tokens = 0 if surely_fits else len(self.engine.encode([text])[0])
+        if tokens <= self.max_tokens:
+            return [text]
+        width = max(1, math.floor(0.9 * len(text) * self.max_tokens / tokens))
+        parts = regex.findall(rf"(?s).{{1,{width}}}(?:(?<=\s)|\Z)|.{{1,{width}}}", text)
+        return [smaller for part in parts for smaller in self.wrap(part)]
+
+    def _inputs(self, texts: list[str]) -> list[str]:
+        return [model_input(self.config, text, self.direction) for text in texts]
+
+    def _encode(self, pairs: list[tuple[list[Word], list[Word]]]) -> tuple[list[Encoding], list[Encoding]]:
+        sources = self._inputs([model_text(source) for source, _ in pairs])
+        return self.engine.encode(sources), self.engine.encode([model_text(target) for _, target in pairs])
+
+    def _ids(self, encodings: list[Encoding]) -> list[list[int]]:
+        """A translation that fills a table of learned positions may be judged without its last tokens."""
+        return [encoding.ids[: segment_limit(self.config)] for encoding in encodings]
+
+
+def _unknown(text: str, encoding: Encoding) -> str:
+    if not UNKNOWN_TOKEN.search("".join(encoding.tokens)):
+        return ""
+    places = [
+        place
+        for token, place in zip(encoding.tokens, encoding.offsets, strict=True)
+        if UNKNOWN_TOKEN.match(token)
+    ]
+    return "".join(dict.fromkeys(text[start:end] for start, end in places)).strip()
+
+
+def _tokens_of_words(words: list[Word], text: str, encoding: Encoding) -> np.ndarray:
+    """[words, tokens], true where a token is part of a word. `text` ends in the words."""
+    ends = np.array(list(accumulate(len(word.space + word.text) for word in words)))
+    ends += len(text) - ends[-1]
+    starts = ends - [len(word.text) for word in words]
+    token_ends = np.array([end for _, end in encoding.offsets])
+    return (starts[:, None] < token_ends) & (token_ends <= ends[:, None])
+
+
+def _shares(weights: np.ndarray, source: list[Word], target: list[Word]) -> np.ndarray:
+    """Rows that sum to 1, scaled so that no source word draws all the attention (Sinkhorn's method)."""
+    distance = np.abs(np.linspace(0, 1, len(target))[:, None] - np.linspace(0, 1, len(source)))
+    shares = weights + 1e-9 * np.exp(-10 * distance)  # with nothing else to go by, the order is kept
+    places = {word.span: i for i, word in enumerate(source) if word.span}
+    for row, word in enumerate(target):
+        if word.span in places:
+            shares[row] *= 1e-6
+            shares[:, places[word.span]] *= 1e-6
+            shares[row, places[word.span]] = 1
+    shares /= shares.sum(axis=1, keepdims=True)
+    for _ in range(3):
+        shares /= shares.sum(axis=0, keepdims=True)
+        shares /= shares.sum(axis=1, keepdims=True)
+    return shares
