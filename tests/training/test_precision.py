@@ -1,4 +1,4 @@
-"""Mixed precision, as far as a CPU can show it: fp16's loss scaling, and the chunked loss under autocast."""
+"""Mixed precision, as far as a CPU can show it: fp16's loss scaling, the chunked loss, and bf16 products."""
 
 import math
 import signal
@@ -11,6 +11,7 @@ from runs import metric, quick_train, same_bytes, small_model
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime import processes
+from vanilla_transformer.training.gradients import Gradients
 from vanilla_transformer.training.loss import Loss
 from vanilla_transformer.training.updates import Updater
 
@@ -107,7 +108,7 @@ def test_the_chunked_loss_equals_the_plain_one_under_autocast(dtype, consistency
     shape = {"d_model": 16, "d_ff": 32, "num_heads": 2, "encoder_layers": 1, "decoder_layers": 1}
     model, _ = small_model(vocab_size=vocabulary, dropout=0.3, **shape)
     pairs = [tuple(random.integers(4, vocabulary, (2, length))) for length in range(20, 31)]
-    batch, loss = collate(pairs, 2, torch.device("cpu")), Loss(model, consistency).train()
+    batch, loss = collate(pairs, 2, torch.device("cpu")), Loss(model, consistency, dtype).train()
     assert len(batch.labels) > 256
 
     def value_and_gradients(method, *arguments):
@@ -123,3 +124,19 @@ def test_the_chunked_loss_equals_the_plain_one_under_autocast(dtype, consistency
     assert value.item() == pytest.approx(plain_value.item(), rel=rounding / 10)
     for ours, plain in zip(gradients, plain_gradients, strict=True):
         assert (ours - plain).norm() < 4 * rounding * plain.norm()
+
+
+@pytest.mark.parametrize("pairs", [3, 40])  # 40 are shared between two threads
+def test_bf16_on_a_cpu_gives_the_gradients_of_float32_to_its_rounding(pairs):
+    model, _ = small_model(vocab_size=50, dropout=0.0)
+    batch = [tuple(pair) for pair in np.random.default_rng(0).integers(4, 50, (pairs, 2, 25))]
+
+    def gradients(precision):
+        model.zero_grad()
+        Gradients(model, 0.0, processes.Team(torch.device("cpu"), precision=precision), None).accumulate(
+            batch
+        )
+        return torch.cat([weight.grad.flatten() for weight in model.parameters()])
+
+    exact, narrow = gradients("no"), gradients("bf16")
+    assert 1e-4 < (narrow - exact).norm() / exact.norm() < 0.05

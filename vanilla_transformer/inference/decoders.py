@@ -8,8 +8,11 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
+from ..attention import additive
 from ..modeling_vanilla_transformer import CACHE
 from .cache import SearchCache
+
+FEW_BEAMS = 8  # for so few queries, a CPU is faster with the equation than with the fused kernel
 
 
 class Decoder(Protocol):
@@ -91,8 +94,12 @@ class TreeDecoder:
     def logits(self, tokens: Tensor) -> Tensor:
         position = torch.full((1,), tokens.shape[2] - 1, device=tokens.device)
         x = self.decoder.embed(tokens[:, :, -1], None, position)
+        masks = self.ancestors[:, None], self.source_mask
+        unfused = x.is_cpu and tokens.shape[1] <= FEW_BEAMS
+        if unfused:
+            masks = additive(masks[0]), additive(masks[1])  # once for all the layers
         for layer in self.decoder.layers:  # `memory` is read at the first step alone
-            x = layer(x, self.memory, self.ancestors[:, None], self.source_mask, cache=self.cache)
+            x = layer(x, self.memory, *masks, cache=self.cache, need_weights=unfused)
         return self.lm_head(x)
 
     def follow(self, parents: Tensor) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGener
 from ..runtime.devices import PRECISIONS, attention_kernels, memory_bytes
 from ..runtime.processes import Team
 from ..runtime.threads import side_by_side
+from .cpu_bfloat16 import Bfloat16Products
 from .loss import Loss, has_stock_loss
 from .shortlists import Shortlist
 
@@ -23,7 +25,7 @@ WORTH_SHARING = 900  # target tokens; with fewer, two threads mostly wait for th
 class Gradients:
     def __init__(self, model: Model, consistency: float, team: Team, micro_batch_tokens: int | None) -> None:
         self.model, self.team = model.to(team.device), team
-        self.loss = Loss(model, consistency).train()
+        self.loss = Loss(model, consistency, PRECISIONS[team.precision]).train()
         self.micro_batch_tokens = micro_batch_tokens or default_micro_batch_tokens(model)
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=team.precision == "fp16")
         self.replica = None
@@ -32,7 +34,7 @@ class Gradients:
                 self.loss, find_unused_parameters=not self.loss.stock_model
             )
         # A changed model may keep state in its modules, or draw random numbers, which threads would share.
-        alone_on_cpu = team.size == 1 and team.device.type == "cpu" and team.precision == "no"
+        alone_on_cpu = team.size == 1 and team.device.type == "cpu" and team.precision != "fp16"
         self.uses_threads = alone_on_cpu and self.loss.stock_model
         # Setting the count stops MKL from varying it. Do so now, or a resumed run could round differently.
         torch.set_num_threads(torch.get_num_threads())
@@ -76,7 +78,8 @@ class Gradients:
         def differentiate(part: Sequence[Pair], seed: int) -> tuple[Tensor, tuple[Tensor, ...]]:
             token = Dropout.generator.set(torch.Generator().manual_seed(seed))
             try:
-                loss = self.loss(self._collate(part), shortlist)
+                with self._computing():
+                    loss = self.loss(self._collate(part), shortlist)
             finally:
                 Dropout.generator.reset(token)
             return loss.detach(), torch.autograd.grad(loss * weight, weights)
@@ -98,7 +101,11 @@ class Gradients:
     @contextmanager
     def _computing(self) -> Iterator[None]:
         device, precision = self.team.device, self.team.precision
-        mixed = nullcontext() if precision == "no" else torch.autocast(device.type, PRECISIONS[precision])
+        mixed: Any = nullcontext()
+        if (device.type, precision) == ("cpu", "bf16"):
+            mixed = Bfloat16Products()
+        elif precision != "no":
+            mixed = torch.autocast(device.type, PRECISIONS[precision])
         with mixed, attention_kernels(device):
             yield
 

@@ -31,11 +31,12 @@ class Loss(nn.Module):
 
     With `consistency`, each pair goes through twice, under different dropout. The loss is the two passes'
     mean, and its gradient, though not its value, also draws each towards the other's prediction.
+    `dtype` is that of mixed precision.
     """
 
-    def __init__(self, model: Model, consistency: float) -> None:
+    def __init__(self, model: Model, consistency: float, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.model, self.consistency = model, consistency
+        self.model, self.consistency, self.dtype = model, consistency, dtype
         self.stock_model, self.stock_loss = not changes(model), has_stock_loss(model)
 
     def forward(self, batch: Batch, shortlist: Shortlist | None = None) -> Tensor:
@@ -84,7 +85,7 @@ class Loss(nn.Module):
             labels = torch.searchsorted(shortlist.tokens, labels)
         smoothing = self.model.config.label_smoothing if self.training else 0.0
         device, learning = x.device.type, torch.is_grad_enabled()
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+        dtype = x.dtype if self.dtype == torch.float32 else self.dtype
         with torch.autocast(device, enabled=False):
             return ProjectedLoss.apply(x, weight, stands_for, labels, smoothing, consistency, dtype, learning)
 

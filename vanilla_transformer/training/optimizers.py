@@ -1,6 +1,7 @@
 """Adam, as in the paper, and Muon (Jordan et al. 2024), which needs fewer updates."""
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +16,9 @@ from .settings import SettledSettings
 MOMENTUM = 0.95
 
 
-def make_optimizer(model: nn.Module, settings: SettledSettings) -> torch.optim.Optimizer:
+def make_optimizer(
+    model: nn.Module, settings: SettledSettings, precision: str = "no"
+) -> torch.optim.Optimizer:
     """Muon, if chosen, takes the layers' matrices. Biases and norms have no weight decay."""
     matrices, tables, vectors = [], [], []
     for name, weight in model.named_parameters():
@@ -32,7 +35,10 @@ def make_optimizer(model: nn.Module, settings: SettledSettings) -> torch.optim.O
         {"params": tables},
         {"params": vectors, "weight_decay": 0.0},
     ]
-    return (Muon if settings.optimizer == "muon" else torch.optim.AdamW)(
+    kind: Any = (
+        partial(Muon, bfloat16=precision == "bf16") if settings.optimizer == "muon" else torch.optim.AdamW
+    )
+    return kind(
         groups,
         lr=settings.learning_rate,
         betas=(settings.adam_beta1, settings.adam_beta2),
@@ -67,8 +73,9 @@ class Muon(torch.optim.AdamW):
     computes in bfloat16, which most CPUs emulate very slowly.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, bfloat16: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.bfloat16 = bfloat16
         self._step_supports_amp_scaling = False  # so that fp16's scaler skips a step that overflowed
 
     @torch.no_grad()
@@ -86,7 +93,7 @@ class Muon(torch.optim.AdamW):
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             state["momentum"].lerp_(gradients, 1 - MOMENTUM)
-            directions = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM))
+            directions = orthogonalise(gradients.lerp_(state["momentum"], MOMENTUM), self.bfloat16)
             moving, size = [matrices[i] for i in used], 0.2 * max(shape) ** 0.5 * group["lr"]
             torch._foreach_mul_(moving, 1 - group["lr"] * group["weight_decay"])
             torch._foreach_add_(moving, [directions[i] for i in used], alpha=-size)
@@ -95,12 +102,12 @@ class Muon(torch.optim.AdamW):
         super().step()
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, bfloat16: bool = False) -> Tensor:
     """Push the singular values of each of [count, rows, columns] towards 1, by Newton-Schulz iteration."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+    if bfloat16 or (x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)):
         x = x.bfloat16()
     a, b, c = 3.4445, -4.7750, 2.0315  # x ← ax + b(xxᵀ)x + c(xxᵀ)²x
     for _ in range(5):

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .cpu_bfloat16 import ROWS, padded_rows
+
 
 class ProjectedLoss(torch.autograd.Function):
     """The output projection and label-smoothed cross-entropy, a chunk of tokens at a time.
@@ -29,8 +31,11 @@ class ProjectedLoss(torch.autograd.Function):
     ) -> Tensor:
         passes, tokens, width = x.shape
         vocabulary = len(weight)
-        size = min(tokens, max(256, (2**21 if x.is_cpu else 2**27) // vocabulary) // passes)
-        buffer = x.new_empty(passes * size, vocabulary, dtype=dtype)
+        most_rows = max(256, (2**21 if x.is_cpu else 2**27) // vocabulary)
+        if dtype != weight.dtype:
+            most_rows -= most_rows % ROWS  # so that only the last chunk is padded
+        size = min(tokens, most_rows // passes)
+        buffer = x.new_empty(passes * size, vocabulary, dtype=weight.dtype)
         x, matrix = x.to(weight.dtype), weight.to(dtype)
         copies = weight.new_ones(vocabulary) if stands_for is None else stands_for.to(weight.dtype)
         shares = copies / copies.sum()
@@ -44,12 +49,18 @@ class ProjectedLoss(torch.autograd.Function):
 
         for start in range(0, tokens, size):
             chunk = slice(start, start + size)
-            rows, right = x[:, chunk].reshape(-1, width).to(dtype), labels[chunk].repeat(passes)[:, None]
-            logits = torch.mm(rows, columns, out=buffer[: len(rows)])
+            rows, right = x[:, chunk].reshape(-1, width), labels[chunk].repeat(passes)[:, None]
+            count = len(rows)
+            if dtype == buffer.dtype:
+                logits = torch.mm(rows, columns, out=buffer[:count])
+            else:
+                rows = padded_rows(rows, dtype)
+                narrow = rows @ columns  # [padded rows, vocabulary]; it will hold the gradient too
+                logits = buffer[:count].copy_(narrow[:count])
             if stands_for is not None:
                 logits += log_copies
-            loss += smoothing * logits.gather(1, right).sum(dtype=loss.dtype)
-            p = torch.softmax(logits, 1, out=logits) if dtype == loss.dtype else logits.softmax(1, loss.dtype)
+            loss += smoothing * logits.gather(1, right).sum()
+            p = torch.softmax(logits, 1, out=logits)
             loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             if not learning:
                 continue
@@ -58,12 +69,13 @@ class ProjectedLoss(torch.autograd.Function):
                 first.lerp_(second, -consistency)
                 second.mul_((1 + 2 * consistency) / (1 + consistency))
                 second.sub_(first, alpha=consistency / (1 + consistency))
-            gradient = p.scatter_add_(1, right, p.new_full(right.shape, smoothing - 1)).to(dtype)
-            grad_x[:, chunk] += (gradient @ matrix).view(passes, -1, width)
-            if dtype == grad_weight.dtype:
+            gradient = p.scatter_add_(1, right, p.new_full(right.shape, smoothing - 1))
+            if dtype == buffer.dtype:
                 grad_weight.addmm_(gradient.T, rows)
             else:
+                narrow[:count], gradient = gradient, narrow
                 grad_weight += gradient.T @ rows
+            grad_x[:, chunk] += (gradient @ matrix)[:count].view(passes, -1, width)
         ctx.save_for_backward(grad_x, grad_weight)
         return loss / passes
 

@@ -23,7 +23,7 @@ class Updater:
     ) -> None:
         self.model, self.settings, self.team = model, settings, team
         self.gradients = Gradients(model, settings.consistency, team, micro_batch_tokens)
-        self.optimizer = make_optimizer(model, settings)
+        self.optimizer = make_optimizer(model, settings, team.precision)
 
     def update(
         self, pairs: Sequence[Pair], step: int, rate: float, shortlist: Shortlist | None = None
