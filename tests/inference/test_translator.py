@@ -37,7 +37,7 @@ def test_lines_with_no_words_pass_through(translator):
 
 @pytest.mark.parametrize("line", ["the tired men buy the shoes and " * 300, "鹰" * 700])
 def test_a_very_long_sentence_is_split_with_a_warning_and_nothing_is_dropped(translator, caplog, line):
-    parts = translator._segments(line)
+    parts = translator._segments(line, translator.directions[0])
     assert "".join("".join(parts).split()) == "".join(line.split())
     assert max(len(ids) for ids in translator.tokenizer(parts).input_ids) <= 256
     assert f"translated in {len(parts)} parts" in caplog.text
