@@ -76,6 +76,28 @@ class Columns:
         positions = int(source) - 1, int(target) - 1
         return positions if min(positions) >= 0 and positions[0] != positions[1] else None
 
+    def order(self, first: str, second: str) -> tuple[int, int] | None:
+        """The positions of the two sides in a file that declares its languages, or None if it has others.
+
+        A language that is not declared is "", and fits either side.
+        """
+        labels = [first, second]
+        unnamed = [i for i, label in enumerate(labels) if not label]
+        sources, targets = matching(labels, self.source) + unnamed, matching(labels, self.target) + unnamed
+        return next(((s, t) for s, t in [(0, 1), (1, 0)] if s in sources and t in targets), None)
+
+    def direction(self, order: tuple[int, int]) -> str:
+        """A file's own direction, as `order` reads it."""
+        languages = self.source, self.target
+        return f"{languages[order[0]]} to {languages[order[1]]}"
+
+    def other_languages(self, declared: Iterable[Sequence[str]], where: object) -> NoPairs:
+        found = ", ".join(f"{first or 'an unnamed language'} to {second or 'another'}" for first, second in declared)
+        return NoPairs(
+            f"{where} says that it translates {found:.200}, not between {self.source} and {self.target}. "
+            "Check --source and --target."
+        )
+
     def error(self, labels: Iterable[str], where: object) -> NoPairs:
         return NoPairs(self._cannot_tell(labels, where))
 
@@ -101,7 +123,7 @@ class Columns:
             f"{where}: cannot tell which columns hold {self.source_column or self.source} and "
             f"{self.target_column or self.target}. Found: {', '.join(repr(x[:40]) for x in labels)}. "
             "Check --source and --target, or choose with --source-column and --target-column "
-            "(by name, or in CSV and TSV both by number, from 1)."
+            "(by name, or in CSV, TSV and xlsx both by number, from 1)."
         )
 
 

@@ -1,5 +1,6 @@
 """The one way in for parallel text: from data of any kind to splits of (source, target) pairs."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -145,6 +146,7 @@ def _read(found: Source, columns: Columns) -> Corpus:
     corpus = Corpus(found.name, columns.source, columns.target, {}, found.hub_id)
     corpus.declared_split, corpus.remarks = found.declared_split, list(found.remarks)
     corpus.other_splits = {name: x for name, x in found.readers.items() if name not in found.roles.values()}
+    unused: Counter[str] = Counter()  # what the empty splits held
     for split, name in found.roles.items():
         try:
             pairs, notes = found.readers[name]()
@@ -157,8 +159,11 @@ def _read(found: Source, columns: Columns) -> Corpus:
             continue
         if len(pairs):  # an empty split is a missing one
             corpus.splits[split], corpus.notes[split], corpus.aliases[name] = pairs, notes, split
+        elif notes:
+            unused.update(notes)
+            corpus.remarks.append(f"The {name} split of {found.name} holds no pairs ({_counts(notes)}).")
     if not corpus.split_names:
-        raise UserError(f"{found.name} holds no sentence pairs.")
+        raise UserError(f"{found.name} holds no sentence pairs{f' ({_counts(unused)})' if unused else ''}.")
     if corpus.splits and not (columns.source_column or columns.target_column):
         head = islice(scan(next(iter(corpus.splits.values()))), HEAD)
         if looks_backwards(head, columns.source, columns.target):
@@ -167,6 +172,10 @@ def _read(found: Source, columns: Columns) -> Corpus:
                 f"{columns.source}: its sides may be swapped."
             )
     return corpus
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return "; ".join(f"{what}: {count:,}" for what, count in counts.items())
 
 
 def _join(first: Corpus, added: list[Corpus]) -> Corpus:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import UserError
 from .columns import NoPairs
-from .formats import SUFFIXES, suffix
+from .formats import OTHER_SPREADSHEETS, SUFFIXES, suffix
 from .languages import matching
 from .lines import printable
 from .splits import SPLITS, declared_split, is_devtest, split_in, usual_name
@@ -67,6 +67,7 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
         if pair.name == prefix:
             return lone(pair.shards[0])
     if is_file:
+        _refuse_spreadsheet(path)
         raise UserError(
             f"{path} is not in a known format ({', '.join(SUFFIXES)}). For two line-aligned files such as "
             f"corpus.{source} and corpus.{target}, give their common prefix: corpus."
@@ -90,6 +91,10 @@ def _folder(folder: Path, source: str, target: str) -> Found:
     ]
     found = _assign_roles(folder, aligned, tables, sided, fitting)
 
+    for file in rest:
+        split = split_in(file.name)
+        if not found.roles or (split in ("train", "validation") and split not in found.roles):
+            _refuse_spreadsheet(file)
     lone_sides = [file for file in rest if _is_in(file, source) or _is_in(file, target)]
     for file in lone_sides:
         split = split_in(file.name)
@@ -109,6 +114,11 @@ def _folder(folder: Path, source: str, target: str) -> Found:
     unread = _without(files, [*found.roles.values(), *found.others])
     found.remarks = _remarks(folder, found.others, unread, lone_sides)
     return found
+
+
+def _refuse_spreadsheet(file: Path) -> None:
+    if suffix(file) in OTHER_SPREADSHEETS:
+        raise UserError(f"{file}: {suffix(file)} spreadsheets are not read. Save it as .xlsx or .csv.")
 
 
 def _assign_roles(

@@ -12,13 +12,19 @@ from ..errors import UserError
 from .arrow import read_parquet
 from .columns import HEAD, Columns
 from .lines import is_unicode, read_lines
+from .po import read_po
 from .tables import read_table
 from .tmx import read_units
+from .xliff import read_xliff
+from .xlsx import read_xlsx
 
 Pairs = Iterator[tuple[str, str]]
 Record = tuple[str, dict[str, Any]]  # its place in the file, and its cells
 
-SUFFIXES = (".tsv", ".tab", ".txt", ".csv", ".jsonl", ".ndjson", ".json", ".parquet", ".tmx")
+JSON = (".jsonl", ".ndjson", ".json")
+XLIFF = (".xlf", ".xliff")
+SUFFIXES = (".tsv", ".tab", ".txt", ".csv", ".xlsx", *JSON, ".parquet", ".tmx", *XLIFF, ".po")
+OTHER_SPREADSHEETS = (".xls", ".xlsb", ".xlsm", ".ods", ".numbers")
 
 
 def suffix(path: Path) -> str:
@@ -34,7 +40,13 @@ def read_files(files: Sequence[Path], columns: Columns, encoding: str, notes: Co
         return read_parquet(path, columns)
     if kind == ".tmx":
         return _read_records(read_units(path, encoding, notes), columns, path, notes, keep_partial=False)
-    if kind in (".jsonl", ".ndjson", ".json"):
+    if kind in XLIFF:
+        return read_xliff(path, columns, encoding, notes)
+    if kind == ".po":
+        return read_po(path, columns, encoding, notes)
+    if kind == ".xlsx":
+        return read_xlsx(path, columns, notes)
+    if kind in JSON:
         pairs = _read_records(_json_records(path, encoding, columns), columns, path, notes, keep_partial=True)
     else:
         pairs = read_table(path, columns, encoding, notes, is_csv=kind == ".csv")

@@ -166,7 +166,8 @@ def _read_files(parts: list[Files], columns: Columns, encoding: str, name: str) 
 
     def content(path: Path) -> tuple[list[str], str]:
         with reading(path):
-            return path.suffixes[-2:], file_hash(path)
+            # The name of a PO file may give its language.
+            return [path.name] if suffix(path) == ".po" else path.suffixes[-2:], file_hash(path)
 
     contents = [[content(path) for path in files] for files in parts]
     return cached((contents, columns, encoding), read, name)

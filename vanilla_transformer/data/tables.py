@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from ..errors import UserError
 from .columns import HEAD, Columns, NoPairs
-from .languages import base_language
+from .header import find_header, without_header
 from .lines import MAX_LINE, read_lines
 from .quotes import is_quoted
-from .scripts import looks_backwards
 
 SEPARATORS = "\t,;|"
 
@@ -127,19 +126,13 @@ def _rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[tuple[int, li
 
 def _header(heads: Heads, columns: Columns, path: Path) -> Layout | None:
     """The layout that the first row naming both languages gives."""
-    numbers = columns.numbers()
-    wanted = Columns(columns.source, columns.target) if numbers else columns
     for dialect, head in heads.items():
-        for index, row in enumerate(head):
-            labels = [row[n] for n in numbers if n < len(row)] if numbers else row
-            source, target = wanted.find(labels, path)
-            if source is not None and target is not None:
-                return Layout(dialect, head, index, numbers or (source, target))
+        if found := find_header(head, columns, path):
+            return Layout(dialect, head, *found)
     return None
 
 
 def _no_header(heads: Heads, columns: Columns, path: Path) -> Layout:
-    """The first two columns, unless the file gives a reason to doubt them."""
     dialect = _dividing(heads)
     if dialect is None:
         raise NoPairs(
@@ -148,31 +141,7 @@ def _no_header(heads: Heads, columns: Columns, path: Path) -> Layout:
             "Add a header row, or give two line-aligned files by their common prefix."
         )
     rows = [row for row in heads[dialect] if len(row) > 1]
-    numbers = columns.numbers()
-    if numbers and max(numbers) < max(map(len, rows)):
-        return Layout(dialect, heads[dialect], None, numbers)
-    first = rows[0]
-    source, target = columns.find(first, path)
-    languages = {cell.strip() for cell in first if base_language(cell)}
-    codes = [code for code in languages if len(code) == 2 and not code.istitle()]
-    numbered = len(rows) > 1 and all(row[0].strip().isdecimal() for row in rows[1:])
-    doubts = [
-        columns.source_column or columns.target_column,  # the named columns are not there
-        source not in (None, 0) or target not in (None, 1),  # half a header, in another order
-        (source, target) != (None, None) and len(languages) > 1,  # a header with one other language
-        len(codes) > 1,  # or with two
-        len(first) > 2 and numbered,  # ids come first
-        len(first) > 2 and not any(row[0].strip() for row in rows),  # an empty margin does
-    ]
-    if any(doubts):
-        raise columns.error(first, path)
-    if looks_backwards([(row[0], row[1]) for row in rows], columns.source, columns.target):
-        raise UserError(
-            f"{path} has no header, and by their scripts its first column is {columns.target} and its second "
-            f"{columns.source}. For {columns.source} to {columns.target}, add --source-column 2 "
-            "--target-column 1. To read it as it stands, add --source-column 1 --target-column 2."
-        )
-    return Layout(dialect, heads[dialect], None, (0, 1))
+    return Layout(dialect, heads[dialect], None, without_header(rows, columns, path))
 
 
 def _dividing(heads: Heads) -> Dialect | None:
