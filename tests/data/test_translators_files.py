@@ -80,7 +80,9 @@ WRITERS = {
     "xlsx": lambda name: workbook({"Pairs": [("English", "de"), *PAIRS]}, name),
     "po": lambda name: po(ENTRIES, "Language: de_DE", name=name),
     "xlf": lambda name: xliff((EN_DE, UNITS), name=name),
-    "xliff": lambda name: xliff_2("".join(f"<unit><segment>{sides(*x)}</segment></unit>" for x in PAIRS), name),
+    "xliff": lambda name: xliff_2(
+        "".join(f"<unit><segment>{sides(*x)}</segment></unit>" for x in PAIRS), name
+    ),
 }
 
 
@@ -211,13 +213,18 @@ def test_plurals_are_paired_by_the_files_own_rule(formula, forms, singular, plur
 
 
 def test_an_escape_that_would_be_misread_is_counted():
-    pairs, notes = read(po('msgid "Door"\nmsgstr "T\\303\\274r"\n\nmsgid "a\\\\b"\nmsgstr "A"\n', "Language: de"))
+    pairs, notes = read(
+        po('msgid "Door"\nmsgstr "T\\303\\274r"\n\nmsgid "a\\\\b"\nmsgstr "A"\n', "Language: de")
+    )
     assert pairs == [("a\\b", "A")] and list(notes.values()) == [2, 1]
 
 
 def test_the_languages_of_a_po_file_come_from_its_header_or_else_its_name():
     assert read(po(ENTRIES, name="shop.de.po"), "de", "en")[0] == [(b, a) for a, b in PAIRS]
-    assert read(po(ENTRIES), "de", "en") == (PAIRS, {"PO entries": 2, "naming no language, read as de to en": 2})
+    assert read(po(ENTRIES), "de", "en") == (
+        PAIRS,
+        {"PO entries": 2, "naming no language, read as de to en": 2},
+    )
     assert "naming no language, read as fr to de" in read(po(ENTRIES, "Language: de"), "fr", "de")[1]
     with pytest.raises(NoPairs, match="translates en to de, not between fr and de"):
         read(po(ENTRIES, "Language: de", "X-Source-Language: en"), "fr", "de")
@@ -244,7 +251,9 @@ def test_xliff_gives_only_finished_units():
           {sides("f. g.", '<mrk mtype="seg" mid="2">G.</mrk> <mrk mtype="seg" mid="1">F.</mrk>')}
         </trans-unit>"""
     backwards = 'source-language="de" target-language="en"', f"<trans-unit>{sides('H', 'h')}</trans-unit>"
-    pairs, notes = read(xliff((EN_DE, units), ('source-language="en" target-language="fr"', UNITS), backwards))
+    pairs, notes = read(
+        xliff((EN_DE, units), ('source-language="en" target-language="fr"', UNITS), backwards)
+    )
     assert pairs == [("a", "A"), ("f.", "F."), ("g.", "G."), ("h", "H")]
     assert notes == {
         "XLIFF segments": 10,

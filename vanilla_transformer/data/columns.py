@@ -92,7 +92,9 @@ class Columns:
         return f"{languages[order[0]]} to {languages[order[1]]}"
 
     def other_languages(self, declared: Iterable[Sequence[str]], where: object) -> NoPairs:
-        found = ", ".join(f"{first or 'an unnamed language'} to {second or 'another'}" for first, second in declared)
+        found = ", ".join(
+            f"{first or 'an unnamed language'} to {second or 'another'}" for first, second in declared
+        )
         return NoPairs(
             f"{where} says that it translates {found:.200}, not between {self.source} and {self.target}. "
             "Check --source and --target."

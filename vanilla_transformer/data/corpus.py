@@ -1,9 +1,9 @@
 """The one way in for parallel text: from data of any kind to splits of (source, target) pairs."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -11,6 +11,7 @@ from datasets import Dataset
 
 from ..errors import UserError
 from .cache import digest, scan
+from .cleaning.filters import Cleaning, judge
 from .columns import HEAD, Columns, NoPairs, Quotes
 from .holdout import extend, hold_out, is_empty, sentence_hash
 from .languages import base_language
@@ -21,6 +22,8 @@ from .splits import declared_split, is_devtest, usual_name
 
 __all__ = ["Corpus", "Data", "Part", "corpora_in", "is_empty", "load_corpus", "sentence_hash"]
 
+MUCH_DROPPED = 1 / 3  # of a corpus, by cleaning
+
 
 @dataclass(frozen=True)
 class Part:
@@ -30,6 +33,7 @@ class Part:
     hub_id: str | None
     pairs: int  # before the empty and the over-long ones are skipped
     left_out: int = 0  # pairs that hold a validation or test sentence of the first corpus
+    dropped: dict[str, int] = field(default_factory=dict)  # by cleaning, for each reason; not among `pairs`
 
 
 @dataclass
@@ -46,7 +50,8 @@ class Corpus:
     remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
     aliases: dict[str, str] = field(default_factory=dict)  # such as devtest, where that is the test split
     other_splits: dict[str, Callable[[], Split]] = field(default_factory=dict)  # read only when named
-    joined: list[Part] = field(default_factory=list)  # its parts, if it is made of several corpora
+    joined: list[Part] = field(default_factory=list)  # its parts, if it was joined or cleaned
+    cleaning: Cleaning | None = None
 
     @property
     def fingerprint(self) -> str:
@@ -66,6 +71,10 @@ class Corpus:
     @property
     def split_names(self) -> list[str]:
         return [*self.splits, *self.other_splits]
+
+    def dropped(self) -> Iterator[dict[str, str]]:
+        """The `reason`, `source` and `target` of each training pair that cleaning dropped, in order."""
+        return self.cleaning.dropped() if self.cleaning else iter(())
 
     def split(self, name: str) -> tuple[str, Dataset]:
         """A split as it was read, under its usual name (`validation` for `dev`)."""
@@ -113,11 +122,12 @@ def load_corpus(
     target_column: str | None = None,
     encoding: str = "utf-8",
     quotes: Quotes | None = None,
+    clean: bool = False,
 ) -> Corpus:
     """Read one corpus, or a list of them as one, whose validation and test pairs are the first's.
 
     A corpus is `sample`, a folder of splits, one file, the prefix of two aligned files, a Hub id, a
-    `Dataset` or `DatasetDict`, or a list of (source, target) pairs.
+    `Dataset` or `DatasetDict`, or a list of (source, target) pairs. `clean` drops bad training pairs.
     """
     items = corpora_in(data)
     if all(map(is_sample, items)):
@@ -138,6 +148,8 @@ def load_corpus(
     if config is not None and not any(found.hub_id or found.name == "sample" for found in sources):
         raise UserError(f"--data-config is for Hub datasets, but {sources[0].name} is on this machine.")
     first, *added = (_read(found, columns) for found in sources)
+    if clean:
+        return _clean(_join(first, added))
     return _join(first, added) if added else first
 
 
@@ -214,6 +226,32 @@ def _join(first: Corpus, added: list[Corpus]) -> Corpus:
         other_splits=first.other_splits,
         joined=parts,
     )
+
+
+def _clean(corpus: Corpus) -> Corpus:
+    """A joined corpus, without its bad training pairs."""
+    if len(corpus.splits["train"]) == 0:
+        raise UserError(f"{corpus.name} has no training pairs to clean.")
+    cleaning = judge(corpus.splits["train"])
+    parts, remarks, start = [], list(corpus.remarks), 0
+    for part in corpus.joined:
+        counts = cleaning.counts(start, start + part.pairs)
+        start += part.pairs
+        dropped = sum(counts.values())
+        parts.append(replace(part, pairs=part.pairs - dropped, dropped=counts))
+        remarks.append(
+            f"Cleaning dropped {dropped:,} of the {part.pairs:,} training pairs of {part.name} "
+            f"({_counts(counts)})."
+        )
+        if dropped > MUCH_DROPPED * part.pairs:
+            remarks.append(
+                f"That is {dropped / part.pairs:.0%} of {part.name}. Check with `data --clean --dropped` "
+                "that these pairs are bad."
+            )
+    if not any(part.pairs for part in parts):
+        raise UserError(f"No training pair is left. {' '.join(remarks)}")
+    splits = corpus.splits | {"train": cleaning.kept(corpus.name)}
+    return replace(corpus, splits=splits, remarks=remarks + cleaning.remarks, joined=parts, cleaning=cleaning)
 
 
 def _other_scored_splits(corpus: Corpus) -> list[Dataset]:

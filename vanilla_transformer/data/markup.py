@@ -14,9 +14,7 @@ XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 # These hold formatting codes or stand for them. Other elements, such as `hi`, `g` and `pc`, hold text.
 CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}
 # Codes that stand for white space, by their type or by the HTML, Word or RTF that they hold.
-BREAK_TYPE = re.compile(
-    r"(?i)(x-|xlf:)?(lb|pb|cb|br|tab|nbsp|(line|page|column)?[-_ ]?break|new[-_ ]?line)"
-)
+BREAK_TYPE = re.compile(r"(?i)(x-|xlf:)?(lb|pb|cb|br|tab|nbsp|(line|page|column)?[-_ ]?break|new[-_ ]?line)")
 BREAK_CODE = re.compile(
     r"(?i)</?(\w+:)?(br|cr|hr|p|div|li|td|tab|line-break)[\s/>]|\\(line|par|tab|[nrt])\b|&nbsp;|\A\s+\Z"
 )

@@ -37,7 +37,7 @@ def read_po(path: Path, columns: Columns, encoding: str, notes: Counter[str]) ->
         elif entry.isfuzzy():
             notes["fuzzy, left out"] += 1
         elif _has_rare_escape(entry):
-            notes[r'with an escape other than \n, \r, \t, \" and \\, left out'] += 1
+            notes[r"with an escape other than \n, \r, \t, \" and \\, left out"] += 1
         else:
             for texts in _pairs(entry, forms, notes):
                 if not all(map(str.strip, texts)):

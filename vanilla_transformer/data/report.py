@@ -57,9 +57,18 @@ def jsonl(corpus: Corpus, split: str | None = None) -> Iterator[str]:
     """Every non-empty pair of a split, as JSON. The default is `train`, or else the first split there is."""
     _, pairs = corpus.split(split or corpus.split_names[0])
     for source, target in _non_empty(pairs):
-        line = json.dumps({"source": source, "target": target}, ensure_ascii=False)
-        # JSON allows these three unescaped, but some readers would end the line there.
-        yield line.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
+        yield _json_line({"source": source, "target": target})
+
+
+def dropped_jsonl(corpus: Corpus) -> Iterator[str]:
+    """Every training pair that cleaning dropped, with its reason, as JSON."""
+    return map(_json_line, corpus.dropped())
+
+
+def _json_line(row: dict[str, str]) -> str:
+    line = json.dumps(row, ensure_ascii=False)
+    # JSON allows these three unescaped, but some readers would end the line there.
+    return line.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
 
 
 def _empty(pairs: Dataset) -> str:

@@ -1,0 +1,119 @@
+"""Which pairs are dropped, and why. Each filter sees what the ones before it kept."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+from datasets import Dataset
+
+from ..cache import Facts, cached, scan, write_once
+from ..holdout import is_empty, sentence_hash
+from .language import in_another_language
+from .misalignment import MAX_BAD, misaligned
+from .words import is_copy
+
+VERSION = 1  # raise it when the same pairs would be judged otherwise
+REASONS = ("duplicate", "copy", "language", "misaligned")
+DUPLICATE, COPY, LANGUAGE, MISALIGNED = range(len(REASONS))
+KEPT = -1
+MIN_PAIRS = 200  # fewer teach too little
+BLOCK_PAIRS = 100_000  # a larger corpus is dealt into blocks that are judged apart, to bound memory
+BLOCK_CHARACTERS = 30_000_000
+NOTABLE = 0.03  # the share of pairs that may be misaligned and kept, without a remark
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    pairs: Dataset  # as they were
+    reasons: np.ndarray  # for each pair, KEPT or an index into REASONS
+    remarks: list[str]
+
+    def kept(self, name: str) -> Dataset:
+        key = "kept", VERSION, self.pairs._fingerprint
+        return cached(key, lambda _: compress(scan(self.pairs), self.reasons == KEPT), name)[0]
+
+    def dropped(self) -> Iterator[dict[str, str]]:
+        for reason, (source, target) in zip(self.reasons, scan(self.pairs), strict=True):
+            if reason != KEPT:
+                yield {"reason": REASONS[reason], "source": source, "target": target}
+
+    def counts(self, start: int, stop: int) -> dict[str, int]:
+        """How many of these rows were dropped, by reason."""
+        return {name: int((self.reasons[start:stop] == code).sum()) for code, name in enumerate(REASONS)}
+
+
+def judge(pairs: Dataset) -> Cleaning:
+    """Empty pairs are kept: training skips and counts them."""
+
+    def write(path: Path) -> Facts:
+        reasons, remarks = _judge(pairs)
+        reasons.tofile(path)
+        return {"remarks": remarks}
+
+    path, facts = write_once(("cleaning", VERSION, pairs._fingerprint), "reasons.bin", write)
+    return Cleaning(pairs, np.fromfile(path, np.int8), facts["remarks"])
+
+
+def _judge(pairs: Dataset) -> tuple[np.ndarray, list[str]]:
+    fields = [("hash", np.uint64), ("characters", np.int32), ("empty", np.bool_), ("copy", np.bool_)]
+    rows = np.fromiter(
+        (
+            (sentence_hash(f"{s}\0{t}"), len(s) + len(t), is_empty(s, t), is_copy(s, t))
+            for s, t in scan(pairs)
+        ),
+        fields,
+        len(pairs),
+    )
+    reasons = np.full(len(pairs), DUPLICATE, np.int8)
+    reasons[np.unique(rows["hash"], return_index=True)[1]] = KEPT
+    reasons[rows["copy"]] = COPY
+    reasons[rows["empty"]] = KEPT
+
+    left = np.flatnonzero((reasons == KEPT) & ~rows["empty"])
+    if len(left) < MIN_PAIRS:
+        return reasons, [
+            f"Cleaning looked only for duplicates and copies: it needs {MIN_PAIRS} other pairs to learn the "
+            f"languages and their words, and has {len(left):,}."
+        ]
+    blocks = ceil(max(len(left) / BLOCK_PAIRS, rows["characters"][left].sum() / BLOCK_CHARACTERS))
+    blocks = min(blocks, len(left) // MIN_PAIRS)
+    missed = np.zeros(blocks)
+    for index in range(blocks):
+        block = left[index::blocks]
+        reasons[block], missed[index] = _judge_block(*_texts(pairs, block))
+    return reasons, _doubts(missed)
+
+
+def _texts(pairs: Dataset, rows: np.ndarray) -> tuple[list[str], list[str]]:
+    wanted = np.zeros(len(pairs), bool)
+    wanted[rows] = True
+    chosen = list(compress(scan(pairs), wanted))
+    return [source for source, _ in chosen], [target for _, target in chosen]
+
+
+def _judge_block(sources: list[str], targets: list[str]) -> tuple[np.ndarray, float]:
+    """The reasons, and the share of pairs that may be misaligned but are kept."""
+    native = ~in_another_language(sources, targets)
+    reasons = np.where(native, KEPT, LANGUAGE)
+    if native.sum() < MIN_PAIRS / 2:
+        return reasons, 1.0
+    verdict = misaligned(list(compress(sources, native)), list(compress(targets, native)))
+    reasons[native] = np.where(verdict.bad, MISALIGNED, KEPT)
+    return reasons, verdict.missed
+
+
+def _doubts(missed: np.ndarray) -> list[str]:
+    if missed.max() > MAX_BAD:
+        return [
+            "Cleaning could not look for misaligned pairs: most pairs fit no better than sentences joined at "
+            "random. Either the sides are out of step, or too few words recur, as in a word list."
+        ]
+    if missed.mean() > NOTABLE:
+        return [
+            f"Up to {missed.mean():.0%} of the pairs that cleaning kept may be misaligned: too few words "
+            "recur to tell them from good pairs."
+        ]
+    return []

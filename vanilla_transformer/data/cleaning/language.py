@@ -1,0 +1,120 @@
+"""Sentences that are spelt unlike the rest of their side, by models of which letter follows which.
+
+No language is known beforehand: most of a side is taken to be in the right one. Scores are in nats.
+"""
+
+import sys
+
+import numpy as np
+import regex
+
+from .words import own_words
+
+LETTERS = 256  # the commonest ones are told apart
+SMOOTHING = 20.0  # occurrences of each letter after which any letter may follow
+SEEDS = 0.02  # the share of a side from which a cluster grows
+ITERATIONS = 8
+CLUSTERS = 3  # of third languages, on each side
+MARGIN = 0.2  # for each letter, by which a sentence must prefer a cluster
+EVIDENCE = 5.0  # beyond that margin, which spares a short sentence
+MISFIT = 0.12  # for each letter of a cluster; see `_is_a_language`
+SURPRISE = 1.3  # times the entropy of the rest
+
+IDEOGRAPH = regex.compile(r"\p{Han}")
+
+
+class Spelling:
+    """One side's sentences, as their letters' bigrams. Sets of sentences are boolean masks."""
+
+    def __init__(self, letters: np.ndarray, sizes: np.ndarray) -> None:
+        self.bigrams = np.roll(letters, 1).astype(np.uint16) * LETTERS + letters
+        self.sizes = sizes
+        self.has_words = sizes > 1
+
+    def counts(self, sentences: np.ndarray) -> np.ndarray:
+        """[first letter, second letter]"""
+        counts = np.bincount(self.bigrams[np.repeat(sentences, self.sizes)], minlength=LETTERS**2)
+        return counts.reshape(LETTERS, LETTERS)
+
+    def model(self, sentences: np.ndarray) -> np.ndarray:
+        """The log probability of each bigram's second letter, given its first."""
+        counts = self.counts(sentences)
+        letters = counts.sum(axis=0) + 0.1
+        smoothed = counts + SMOOTHING * letters / letters.sum()
+        return np.log(smoothed / smoothed.sum(axis=1, keepdims=True)).ravel()
+
+    def score(self, model: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(model[self.bigrams], np.cumsum(self.sizes) - self.sizes)
+
+    def preference(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+        """How much more each sentence is like `these` than `those`, judged by the half that it is not in."""
+        half = np.random.RandomState(0).rand(len(self.sizes)) < 0.5
+        first, second = (self.score(self.model(these & x) - self.model(those & x)) for x in (half, ~half))
+        return np.where(half, second, first) - MARGIN * self.sizes
+
+    def entropy(self, scores: np.ndarray, sentences: np.ndarray) -> float:
+        return -scores[sentences].sum() / self.sizes[sentences].sum()
+
+
+def in_another_language(sources: list[str], targets: list[str]) -> np.ndarray:
+    """Mark the pairs with a side in the other side's language, or in a third."""
+    source, target = _spellings(sources, targets)
+    return _foreign(source, target) | _foreign(target, source)
+
+
+def _foreign(side: Spelling, other: Spelling) -> np.ndarray:
+    like_other = side.score(other.model(other.has_words) - side.model(side.has_words))
+    foreign = side.has_words & (like_other > MARGIN * side.sizes + EVIDENCE)
+    foreign |= _grow(like_other > 0, side, side.has_words)
+    for _ in range(CLUSTERS):
+        rest = side.has_words & ~foreign
+        cluster = _grow(_least_likely(side, rest), side, rest)
+        if not cluster.any():
+            break
+        foreign |= cluster
+    return foreign
+
+
+def _least_likely(side: Spelling, among: np.ndarray) -> np.ndarray:
+    if not among.any():
+        return among
+    scores = side.score(side.model(among))
+    surprise = (-scores - side.entropy(scores, among) * side.sizes) / np.sqrt(side.sizes)
+    return surprise > np.quantile(surprise[among], 1 - SEEDS)
+
+
+def _grow(seeds: np.ndarray, side: Spelling, among: np.ndarray) -> np.ndarray:
+    """The sentences that are clearly spelt like the seeds, if they make a language, or else none."""
+    cluster = seeds & among
+    for _ in range(ITERATIONS):
+        preference = side.preference(cluster, among & ~cluster)
+        cluster, before = among & (preference > 0), cluster
+        if not cluster.any() or (cluster == before).all():
+            break
+    return cluster & (preference > EVIDENCE) & _is_a_language(side, cluster, among & ~cluster)
+
+
+def _is_a_language(side: Spelling, cluster: np.ndarray, rest: np.ndarray) -> bool:
+    """The rest's bigrams predict another subject better than its own letter frequencies do.
+
+    They predict another language worse.
+    """
+    if not (cluster.any() and rest.any()):
+        return False
+    scores = side.score(side.model(rest))
+    letters = side.counts(cluster).sum(axis=0)
+    shares = letters[letters > 0] / letters.sum()
+    by_frequencies, by_rest = -(shares * np.log(shares)).sum(), side.entropy(scores, cluster)
+    return by_rest > by_frequencies + MISFIT and by_rest > SURPRISE * side.entropy(scores, rest)
+
+
+def _spellings(sources: list[str], targets: list[str]) -> list[Spelling]:
+    """Both sides, over one alphabet. Ideographs tell the subject more than the language, so all are one."""
+    sides = list(zip(*map(own_words, sources, targets), strict=True))
+    texts = (IDEOGRAPH.sub("字", " ".join(side) + " ") for side in sides)
+    points = [np.frombuffer(text.encode("utf-32-le"), np.uint32) for text in texts]
+    counts = np.sum([np.bincount(side, minlength=sys.maxunicode + 1) for side in points], axis=0)
+    numbers = np.zeros(len(counts), np.uint8)
+    numbers[np.argsort(-counts, kind="stable")[: LETTERS - 1]] = np.arange(1, LETTERS)
+    sizes = [np.array([len(sentence) + 1 for sentence in side]) for side in sides]
+    return [Spelling(numbers[side], size) for side, size in zip(points, sizes, strict=True)]
