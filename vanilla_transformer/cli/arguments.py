@@ -72,7 +72,10 @@ def build_parser() -> argparse.ArgumentParser:
     data = command("data", "Show what would be read from a corpus, and what is skipped.", model=False)
     _add_data(data)
     data.add_argument("--split", help="show only this split")
-    data.add_argument("--jsonl", action="store_true", help="print every non-empty pair as JSON Lines")
+    _add_clean(data)
+    printed = data.add_mutually_exclusive_group()
+    printed.add_argument("--jsonl", action="store_true", help="print every non-empty pair as JSON Lines")
+    printed.add_argument("--dropped", action="store_true", help="print the pairs that --clean drops, and why")
 
     explain = command("explain", "Show one sentence going through a model, on a page.")
     explain.add_argument("text", help="the sentence")
@@ -106,13 +109,20 @@ def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
         required=required,
         help="a Hub id, a folder, a file, the prefix of two files, or `sample`; repeat it for several",
     )
-    add("--source", metavar="LANGUAGE", help="code of the language to read, such as en")
-    add("--target", metavar="LANGUAGE", help="code of the language to write, such as de")
+    add("--source", action=Once, metavar="LANGUAGE", help="code of the language to read, such as en")
+    add(
+        "--target", action=Once, metavar="LANGUAGE", help="code of the language to write, such as de or de,fr"
+    )
     add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
     add("--source-column", metavar="NAME", help="if the column is not named after its language")
     add("--target-column", metavar="NAME", help="likewise")
     add("--quotes", choices=["literal", "csv"], help="in a TSV file, where that is unclear")
     add("--encoding", default="utf-8", help="of the files (default: utf-8)")
+
+
+def _add_clean(parser: argparse.ArgumentParser) -> None:
+    about = "drop training pairs that are duplicates, copies, in another language or misaligned"
+    parser.add_argument("--clean", action="store_true", help=about)
 
 
 def _add_direction(parser: argparse.ArgumentParser) -> None:
@@ -151,6 +161,15 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
         help="recipe settings in TOML or JSON, or a run.json",
     )
     add("--from", action=Once, dest="from_model", metavar="MODEL", help="fine-tune this model")
+    add("--both-directions", action="store_true", help="also translate from --target to --source")
+    add(
+        "--monolingual",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="back-translate this text in a target language, and train on it too",
+    )
+    _add_clean(parser)
     add("--test", action="store_true", help="also score the test split at the end")
     add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
     add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
@@ -175,7 +194,7 @@ def flags_by_keyword() -> dict[str, str]:
     options = (
         "attn_implementation baseline batch_size device license micro_batch_tokens output precision preset"
     )
-    options += " private push_to_hub save_every source target test tracker"
+    options += " private push_to_hub save_every source target test tracker both_directions clean monolingual"
     return {name: _flag(name) for name in [*TYPES, *options.split()]} | {"from_model": "--from"}
 
 

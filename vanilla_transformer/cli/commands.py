@@ -29,11 +29,15 @@ def train(args: Namespace) -> None:
     run = train(**keywords, command=args.command_line)
     if not run.is_main:
         return
-    data = run.record["data"]
     for split, scores in run.scores.items():
-        _print_scores(scores, " + ".join(args.data), split)
-    for source, translation in zip(run.examples, run.translator.translate(run.examples), strict=True):
-        print(f"{data['source']}: {source}\n{data['target']}: {translation}")
+        for each in scores.get("directions", {"": scores}).values():
+            direction = f", {each['source']} to {each['target']}" if "source" in each else ""
+            _print_scores(each, " + ".join(args.data), split + direction)
+    first = run.translator.directions[0]
+    for text, translation in zip(
+        run.examples, run.translator.translate(run.examples, **first._asdict()), strict=True
+    ):
+        print(f"{first.source}: {text}\n{first.target}: {translation}")
     logger.info("The model is in %s.", run.output)
     if run.url:
         print(run.url)
@@ -92,14 +96,20 @@ def evaluate(args: Namespace) -> None:
 
 
 def data(args: Namespace) -> None:
-    from ..data.corpus import load_corpus
-    from ..data.report import describe, jsonl
+    from ..data.mixture import load_language_pairs
+    from ..data.report import describe, dropped_jsonl, jsonl
 
-    corpus = load_corpus(args.data, **_reading(args))
-    if args.jsonl:
-        for remark in corpus.remarks:
-            logger.warning("%s", remark)
-    _print_lines(jsonl(corpus, args.split) if args.jsonl else [describe(corpus, args.split)])
+    if args.dropped and not args.clean:
+        raise UserError("--dropped goes with --clean.")
+    loaded = load_language_pairs(args.data, clean=args.clean, **_reading(args))
+    if not (args.jsonl or args.dropped):
+        return _print_lines(["\n\n".join(describe(corpus, args.split) for corpus, _ in loaded)])
+    if len(loaded) > 1:
+        raise UserError("Pairs are printed for one --source and one --target at a time.")
+    ((corpus, _),) = loaded
+    for remark in corpus.remarks:
+        logger.warning("%s", remark)
+    _print_lines(dropped_jsonl(corpus) if args.dropped else jsonl(corpus, args.split))
 
 
 def explain(args: Namespace) -> None:

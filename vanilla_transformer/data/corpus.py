@@ -107,6 +107,11 @@ class Corpus:
             return "validation", self.training_splits()[1]
         return self.split(name)
 
+    def scored_splits(self) -> list[Dataset]:
+        """Every validation and test set, which training must not see."""
+        test = [self.splits["test"]] if "test" in self.splits else []
+        return [self.training_splits()[1], *test, *_other_scored_splits(self)]
+
     @cached_property
     def _hold_out(self) -> tuple[Dataset, Dataset]:
         return hold_out(self.splits["train"], self.name)

@@ -1,9 +1,10 @@
 """Keeping validation and test sentences apart from the training pairs."""
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import compress
+from itertools import accumulate, compress
 
 import numpy as np
 import xxhash
@@ -45,20 +46,50 @@ def extend(
     """
 
     def read(left_out: Counter[str]) -> Iterator[tuple[str, str]]:
-        sentences = (text for pairs in unseen for pair in scan(pairs) for text in pair)
-        banned = {sentence_hash(text) for text in sentences if text.strip()}
+        leaks = _leak_test(unseen)
         for pairs in train:
             yield from scan(pairs)
         for index, pairs in enumerate(added):
-            for source, target in scan(pairs):
-                if sentence_hash(source) in banned or sentence_hash(target) in banned:
+            for pair in scan(pairs):
+                if leaks(pair):
                     left_out[str(index)] += 1
                 else:
-                    yield source, target
+                    yield pair
 
     key = [[pairs._fingerprint for pairs in group] for group in (train, added, unseen)]
     extended, left_out = cached(("extend", key), read, name)
     return extended, [left_out.get(str(index), 0) for index in range(len(added))]
+
+
+def leave_out(pairs: Dataset, unseen: list[Dataset], sizes: Sequence[int] = ()) -> tuple[Dataset, list[int]]:
+    """The pairs that have no sentence of `unseen`, and how many had one in each stretch of `sizes` pairs."""
+    ends = list(accumulate(sizes or [len(pairs)]))
+    if not unseen:
+        return pairs, [0] * len(ends)
+
+    def read(left_out: Counter[str]) -> Iterator[tuple[str, str]]:
+        leaks = _leak_test(unseen)
+        for row, pair in enumerate(scan(pairs)):
+            if leaks(pair):
+                left_out[str(bisect_right(ends, row))] += 1
+            else:
+                yield pair
+
+    key = ("leave out", pairs._fingerprint, [other._fingerprint for other in unseen], ends)
+    kept, left_out = cached(key, read, "The corpus")
+    return kept, [left_out.get(str(index), 0) for index in range(len(ends))]
+
+
+def overlap(pairs: Dataset, unseen: list[Dataset]) -> int:
+    """How many pairs have a sentence of `unseen`."""
+    key = ("overlap", pairs._fingerprint, [other._fingerprint for other in unseen])
+    return len(cached(key, lambda _: filter(_leak_test(unseen), scan(pairs)), "The corpus")[0])
+
+
+def _leak_test(unseen: list[Dataset]) -> Callable[[tuple[str, str]], bool]:
+    sentences = (text for pairs in unseen for pair in scan(pairs) for text in pair)
+    banned = {sentence_hash(text) for text in sentences if text.strip()}
+    return lambda pair: sentence_hash(pair[0]) in banned or sentence_hash(pair[1]) in banned
 
 
 def _choose_hold_out(train: Dataset, name: str) -> np.ndarray:

@@ -33,7 +33,7 @@ class TokenPairs:
     """
 
     def __init__(self, batches: list[pa.RecordBatch], max_length: int) -> None:
-        self.counted = max(max_length, COUNTED_TOKENS)
+        self.counted, self._arrow, self._max_length = max(max_length, COUNTED_TOKENS), batches, max_length
         self._first_rows = [0, *accumulate(map(len, batches))]
         # For each batch and each side: where its rows start, and its ids. Nothing is copied.
         self._batches = [
@@ -48,6 +48,13 @@ class TokenPairs:
         too_long = (self.lengths.max(axis=1) > max_length) & ~empty
         self.usable = np.flatnonzero(~empty & ~too_long)
         self.skipped = {"empty": int(empty.sum()), "too_long": int(too_long.sum())}
+
+    @staticmethod
+    def join(parts: "list[TokenPairs]") -> "TokenPairs":
+        """One after another."""
+        if len(parts) == 1:
+            return parts[0]
+        return TokenPairs([batch for part in parts for batch in part._arrow], parts[0]._max_length)
 
     def __getitem__(self, index: int) -> Pair:
         batch = bisect_right(self._first_rows, index) - 1

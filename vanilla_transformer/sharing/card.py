@@ -7,6 +7,7 @@ from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
+from ..data.directions import Direction, needs_tags, tag, tagged
 from ..data.languages import base_language
 from .curve import draw_curve
 
@@ -20,7 +21,9 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
     """Write `README.md`, and the training curve from `metrics.jsonl`. `record` is `run.json`'s content."""
     data = record["data"]
     synthetic = data["name"] == "sample"
-    english = base_language(data["source"]) == "en"
+    directions = _directions(data)
+    first = directions[0]
+    example = "The man sees the ball." if base_language(first.source) == "en" else "Your sentence goes here."
     card = ModelCard.from_template(
         _metadata(folder.resolve().name, record, synthetic),
         template_str=TEMPLATE.read_text(encoding="utf-8"),
@@ -30,8 +33,12 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
         curve=CURVE
         if draw_curve(folder / "metrics.jsonl", folder / CURVE, record.get("saved_step"))
         else None,
-        model_id=json.dumps(folder.as_posix(), ensure_ascii=False),
-        example="The man sees the ball." if english else "Your sentence goes here.",
+        model_id=_literal(folder.as_posix()),
+        directions=directions,
+        tags=list(dict.fromkeys(tag(each.target) for each in directions)) if needs_tags(directions) else [],
+        example=example,
+        model_input=tagged(example, first.target) if needs_tags(directions) else example,
+        literal=_literal,
         code=_code_span,
         block=_code_block,
     )
@@ -46,17 +53,19 @@ def _metadata(name: str, record: dict[str, Any], synthetic: bool) -> ModelCardDa
             task_type="translation",
             dataset_type=data["hub_id"] or ("synthetic" if synthetic else "custom"),
             dataset_name="sample (synthetic)" if synthetic else data["name"],
-            dataset_config=data["config"],
+            dataset_config=direction or data["config"],
             dataset_split=split,
             metric_type=metric,
             metric_name=title,
             metric_value=round(scores[value], 2),
             metric_args={"signature": scores[signature]},
         )
-        for split, scores in record["scores"].items()
+        for split, combined in record["scores"].items()
+        for direction, scores in combined.get("directions", {"": combined}).items()
         for metric, title, value, signature in METRICS
     ]
-    languages = dict.fromkeys(base_language(data[side]) for side in ("source", "target"))
+    languages = dict.fromkeys(base_language(code) for direction in _directions(data) for code in direction)
+    hub_ids = [part["hub_id"] for part in data.get("corpora") or [data]]
     parent_is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", parent) and not Path(parent).exists()
     return ModelCardData(
         model_name=name,
@@ -65,11 +74,20 @@ def _metadata(name: str, record: dict[str, Any], synthetic: bool) -> ModelCardDa
         tags=["vanilla_transformer"],
         language=[code for code in languages if re.fullmatch("[a-z]{2,3}", code)] or None,
         license=record["license"],
-        datasets=[part["hub_id"] for part in data.get("corpora") or [data] if part["hub_id"]] or None,
+        datasets=list(dict.fromkeys(filter(None, hub_ids))) or None,
         base_model=parent if parent_is_on_hub else None,
         metrics=[metric for metric, *_ in METRICS],
         eval_results=results or None,
     )
+
+
+def _directions(data: dict[str, Any]) -> list[Direction]:
+    return [Direction(*pair) for pair in data.get("directions") or [(data["source"], data["target"])]]
+
+
+def _literal(text: str) -> str:
+    """A string in Python."""
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _code_span(value: object) -> str:

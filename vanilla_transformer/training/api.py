@@ -1,5 +1,6 @@
 """`train`, and the run that it returns."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from typing import Any
 import torch
 
 from ..data.cache import scan
-from ..data.corpus import Corpus, Data, load_corpus
+from ..data.corpus import Data
+from ..data.directions import Direction, directions_of
+from ..data.mixture import Mixture, load_mixture
 from ..errors import UserError
 from ..inference.evaluation import log_notes
 from ..inference.metrics import check_language
@@ -29,6 +32,8 @@ from .run import reopen, run_training
 from .start import Trained, check_model_fits, share_model
 from .trackers import check_trackers
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -38,7 +43,9 @@ class Run:
     scores: dict[str, dict[str, Any]]  # for "validation", and "test" if it was asked for: "bleu", "chrf", ...
     record: dict[str, Any] = field(repr=False)  # what run.json holds
     translator: Translator = field(repr=False)
-    examples: list[str] = field(repr=False)  # a few validation sources, to try the translator on
+    examples: list[str] = field(
+        repr=False
+    )  # a few validation sources of the first direction, to try the translator on
     is_main: bool = field(repr=False)  # under a launcher, whether this process is the one that reports
     url: str | None = field(repr=False)  # of the model on the Hub, if it was pushed
 
@@ -47,8 +54,11 @@ def train(
     data: Data,
     output: str | Path,
     *,
-    source: str | None = None,
-    target: str | None = None,
+    source: str | Sequence[str] | None = None,
+    target: str | Sequence[str] | None = None,
+    both_directions: bool = False,
+    monolingual: str | Path | Sequence[str | Path] | None = None,
+    clean: bool = False,
     preset: str = "small",
     settings: SettingsSource | Sequence[SettingsSource] | None = None,
     from_model: str | Path | None = None,
@@ -79,6 +89,9 @@ def train(
     Args:
         data: What `--data` takes, a `Dataset` or `DatasetDict`, a list of (source, target) pairs, or a list
             of any of these.
+        source, target: Language codes. Either may list several, as in "hsb,dsb".
+        monolingual: A file, or several, of text in a target language, to back-translate and train on.
+        clean: Drop bad training pairs, and list them in `dropped.jsonl`.
         settings: A TOML or JSON file, a finished run's `run.json`, or a dict. Keywords override it.
         model_class: A subclass to train in the stock model's place.
         on_validation: Gets each validation's row of `metrics.jsonl`, in the main process. If it returns
@@ -93,7 +106,9 @@ def train(
     if private and not push_to_hub:
         raise UserError("`private` goes with `push_to_hub`.")
     reading: dict[str, Any] = {"source_column": source_column, "target_column": target_column}
-    reading |= {"config": data_config, "encoding": encoding, "quotes": quotes}
+    reading |= {"config": data_config, "encoding": encoding, "quotes": quotes, "clean": bool(clean)}
+    source, target = (x if x is None or isinstance(x, str) else ",".join(x) for x in (source, target))
+    files = [monolingual] if isinstance(monolingual, str | Path) else list(monolingual or [])
     with (
         showing_messages(),
         join_team(precision, device) as team,
@@ -103,10 +118,14 @@ def train(
         requested = team.on_main(lambda: requested_settings(settings, overrides, bool(from_model)))
         parent = Path(from_model).as_posix() if from_model else None
         keywords = {"source": source, "target": target, "preset": preset, "from_model": parent} | requested
+        methods = {"both_directions": both_directions, "monolingual": list(map(str, files)), "clean": clean}
+        keywords |= {name: value for name, value in methods.items() if value}
         request = Request(
             data=data,
             source=source,
             target=target,
+            both_directions=bool(both_directions),
+            monolingual=files,
             reading=reading,
             output=Path(output),
             preset=preset,
@@ -138,18 +157,20 @@ def _carry_out(request: Request, team: Team) -> Run:
         team.on_main(lambda: hub.check_access(repo, private, request.license))
     parent = _parent(request, folder, earlier, team)
     languages = _languages(request, parent, earlier)
-    corpus = team.on_each(lambda: load_corpus(request.data, *languages, **request.reading))
-    _check_corpus(corpus, request.test, team)
+    mixture = team.on_each(
+        lambda: load_mixture(request.data, monolingual=request.monolingual, **languages, **request.reading)
+    )
+    _check_mixture(mixture, request.test, team)
     if earlier:
-        folder.check_same_run(earlier, request, corpus)
+        folder.check_same_run(earlier, request, mixture)
 
     if earlier and earlier.status == "finished":
         record, translator = earlier, reopen(earlier, request, folder, team)
     else:
         with _claimed(folder, team), out_of_memory_advice("Lower `micro_batch_tokens`."):
-            record, translator = run_training(corpus, settings, parent, request, folder, earlier, team)
+            record, translator = run_training(mixture, settings, parent, request, folder, earlier, team)
     url = team.on_main(lambda: hub.push(folder.path, repo, private)) if repo else None
-    examples = [text for text, _ in islice(scan(corpus.training_splits()[1]), 3)]
+    examples = [text for text, _ in islice(scan(mixture.corpora[0].training_splits()[1]), 3)]
     return Run(folder.path, record.scores, record.to_json(), translator, examples, team.is_main, url)
 
 
@@ -162,23 +183,36 @@ def _parent(request: Request, folder: RunFolder, earlier: RunRecord | None, team
     return share_model(request.from_model, request.model_class, team)
 
 
-def _languages(request: Request, parent: Trained | None, earlier: RunRecord | None) -> tuple[Any, Any]:
-    """Those asked for. Fine-tuning defaults to the model's."""
-    source = target = None
+def _languages(request: Request, parent: Trained | None, earlier: RunRecord | None) -> dict[str, Any]:
+    """Those asked for. Fine-tuning defaults to the model's directions."""
+    source, target, both = "", "", False
     if parent:
-        source, target = parent[0].config.source_language, parent[0].config.target_language
+        known: list[Direction] = directions_of(parent[0].config)
+        forward = [direction for i, direction in enumerate(known) if direction.reverse not in known[:i]]
+        source, target = (",".join(dict.fromkeys(side)) for side in zip(*forward, strict=True))
+        both = len(forward) < len(known)
     elif earlier and request.from_model:
-        source, target = earlier.data.source, earlier.data.target
-    return request.source or source, request.target or target
+        source, target, both = earlier.data.source, earlier.data.target, earlier.data.both_directions
+    return {
+        "source": request.source or source or None,
+        "target": request.target or target or None,
+        "both_directions": request.both_directions or (both and not (request.source or request.target)),
+    }
 
 
-def _check_corpus(corpus: Corpus, test: bool, team: Team) -> None:
-    log_notes(corpus)
-    check_language(corpus.target)
-    if test and "test" not in corpus.splits:
-        raise UserError(f"`test` was given, but {corpus.name} has no test split beside its training pairs.")
-    if len(set(team.gather(lambda: corpus.fingerprint))) > 1:
-        raise UserError(f"{corpus.name} is not the same text on every machine.")
+def _check_mixture(mixture: Mixture, test: bool, team: Team) -> None:
+    for corpus in mixture.corpora:
+        log_notes(corpus)
+        if test and "test" not in corpus.splits:
+            raise UserError(
+                f"`test` was given, but {corpus.name} has no test split beside its training pairs."
+            )
+    for remark in mixture.remarks:
+        logger.info("%s", remark)
+    for direction in mixture.directions:
+        check_language(direction.target)
+    if len(set(team.gather(lambda: mixture.fingerprint))) > 1:
+        raise UserError(f"{mixture.name} is not the same text on every machine.")
 
 
 def _describe_call(data: Data, output: str | Path, model_class: type | None, keywords: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .state import TrainingState, set_weights
 from .updates import Updater
 
-OWN_KINDS = ("weight", "sum", "best")  # every other kind is a key of the optimiser's state
+OWN_KINDS = ("weight", "sum", "best", "back")  # every other kind is a key of the optimiser's state
 
 
 def make_checkpoint(
@@ -19,6 +19,7 @@ def make_checkpoint(
 ) -> Checkpoint:
     model = updater.model
     kinds = {"weight": unique_state(model), "sum": state.snapshot_sum, "best": state.best_weights}
+    kinds["back"] = state.back_translations
     tensors = {f"{kind}/{name}": tensor for kind, named in kinds.items() for name, tensor in named.items()}
     for name, weight in model.named_parameters():
         tensors |= {
@@ -49,6 +50,7 @@ def restore(checkpoint: Checkpoint, updater: Updater) -> TrainingState:
         **checkpoint.facts["position"],
         snapshot_sum={name: total.to(device, copy=True) for name, total in checkpoint.of_kind("sum").items()},
         best_weights={name: tensor.clone() for name, tensor in checkpoint.of_kind("best").items()},
+        back_translations={name: tensor.clone() for name, tensor in checkpoint.of_kind("back").items()},
     )
 
 

@@ -6,6 +6,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from datasets import Dataset
@@ -13,6 +14,7 @@ from datasets import Dataset
 from ..changes import is_ours
 from ..configuration_vanilla_transformer import copy_code
 from ..data.cache import scan
+from ..data.directions import Direction
 from ..inference.evaluation import translate_whole
 from ..inference.metrics import score
 from ..inference.model_files import vocabulary_digest
@@ -21,6 +23,7 @@ from ..runtime.console import few_warnings
 from ..runtime.files import flush_to_disk
 from ..runtime.processes import Team
 from ..sharing.card import write_card
+from . import back_translation
 from .folder import RunFolder
 from .prepared import PreparedData
 from .record import RunRecord
@@ -39,7 +42,7 @@ def finish(
     team: Team,
 ) -> RunRecord:
     def score_split(name: str) -> dict[str, Any]:
-        return _score(translator, data.scored[name], data.corpus.target, team)
+        return _combined({d: _score(translator, pairs, d, team) for d, pairs in data.scored[name].items()})
 
     set_weights(translator.model, state.average())
     saved_step, validation = state.step, score_split("validation")
@@ -66,16 +69,30 @@ def finish(
         minutes=state.seconds / 60,
         stopped_early=state.stopped,
         saved_step=saved_step,
+        back_translated=back_translation.count(state.back_translations.get("pairs")),
         scores={name: validation if name == "validation" else score_split(name) for name in data.scored},
     )
     team.on_main(lambda: _save(translator, record, folder))
     return record
 
 
-def _score(translator: Translator, pairs: Dataset, language: str, team: Team) -> dict[str, Any]:
+def _score(translator: Translator, pairs: Dataset, direction: Direction, team: Team) -> dict[str, Any]:
     sources, references = zip(*scan(pairs), strict=True)
-    translations = translate_whole(translator, sources, team)
-    return team.on_main(lambda: score(translations, references, language)) | {"sentences": len(sources)}
+    translations = translate_whole(translator, sources, team, **direction._asdict())
+    scores = team.on_main(lambda: score(translations, references, direction.target))
+    return scores | {"sentences": len(sources)}
+
+
+def _combined(scores: dict[Direction, dict[str, Any]]) -> dict[str, Any]:
+    """Of several directions, the mean, with each one's own under "directions"."""
+    each = list(scores.values())
+    if len(each) == 1:
+        return each[0]
+    combined: dict[str, Any] = {name: fmean(one[name] for one in each) for name in ("bleu", "chrf")}
+    for name in ("signature", "chrf_signature"):
+        combined[name] = " + ".join(dict.fromkeys(one[name] for one in each))
+    combined["sentences"] = sum(one["sentences"] for one in each)
+    return combined | {"directions": {"-".join(d): d._asdict() | one for d, one in scores.items()}}
 
 
 def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:

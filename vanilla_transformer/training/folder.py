@@ -10,7 +10,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from ..data.corpus import Corpus
+from ..data.mixture import Mixture
+from ..data.report import dropped_jsonl
 from ..errors import UserError
 from ..runtime.files import write_atomically
 from .presets import choose_settings
@@ -22,6 +23,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints, self.metrics = path / "checkpoints", path / "metrics.jsonl"
+        self.dropped = path / "dropped.jsonl"
         self._record, self._lock = path / "run.json", FileLock(path / ".lock", timeout=0)
 
     def earlier_record(self) -> RunRecord | None:
@@ -35,14 +37,16 @@ class RunFolder:
         except (ValueError, RecursionError) as error:
             raise UserError(f"{self._record} cannot be read: {error}. Choose another `output`.") from None
 
-    def check_same_run(self, old: RunRecord, request: Request, corpus: Corpus) -> None:
+    def check_same_run(self, old: RunRecord, request: Request, mixture: Mixture) -> None:
         """Refuse, naming each difference, unless the request is for the run that `old` began."""
         values = {
             "`preset`": (old.preset, request.preset),
             "`from_model`": (old.from_model, request.from_model),
             "model_class": (old.model_class, request.class_name),
-            "`source`": (old.data.source, corpus.source),
-            "`target`": (old.data.target, corpus.target),
+            "`source`": (old.data.source, mixture.source),
+            "`target`": (old.data.target, mixture.target),
+            "`both_directions`": (old.data.both_directions, mixture.both_directions),
+            "`clean`": (old.data.clean, request.reading["clean"]),
         }
         before, wanted = (
             old.settings | old.requested,
@@ -53,8 +57,8 @@ class RunFolder:
         differences = [
             f"{name} was {was} and is now {now}" for name, (was, now) in values.items() if was != now
         ]
-        if old.data.fingerprint != corpus.fingerprint:
-            differences.append(f"the data ({corpus.name}) is not the text that it was trained on")
+        if old.data.fingerprint != mixture.fingerprint:
+            differences.append(f"the data ({mixture.name}) is not the text that it was trained on")
         if differences:
             raise self.different_run("; ".join(differences))
 
@@ -75,6 +79,16 @@ class RunFolder:
         text = json.dumps(record.to_json(), indent=2) + "\n"
         with self.writing():
             write_atomically(self._record, lambda partial: partial.write_text(text, encoding="utf-8"))
+
+    def write_dropped(self, mixture: Mixture) -> None:
+        """The pairs that cleaning dropped, for the user to read."""
+
+        def write(partial: Path) -> None:
+            with partial.open("w", encoding="utf-8", newline="\n") as file:
+                file.writelines(line + "\n" for corpus in mixture.corpora for line in dropped_jsonl(corpus))
+
+        with self.writing():
+            write_atomically(self.dropped, write)
 
     def clear_checkpoints(self) -> None:
         shutil.rmtree(self.checkpoints, ignore_errors=True)  # nothing reads them once the run has finished

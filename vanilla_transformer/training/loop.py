@@ -2,14 +2,17 @@
 
 import math
 import time
+from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 import torch
 
-from ..data.batches import target_tokens
+from ..data.batches import BatchSampler, target_tokens
 from ..errors import Interrupted, UserError
 from ..runtime.checkpoints import save_checkpoint
 from ..runtime.signals import stop_requests
+from .back_translation import STARTS_AT, back_translate, with_back_translations
 from .checkpoints import make_checkpoint
 from .folder import RunFolder
 from .monitor import Monitor
@@ -39,6 +42,7 @@ class Loop:
         self.model, self.settings, self.team = updater.model, updater.settings, updater.team
         self.folder: RunFolder = monitor.folder
         self.shortlists = Shortlists(data.sampler.pairs, self.model, self.settings)
+        self.sampler = self.current_sampler()
         self.validator = Validator(updater.gradients, data, self.settings.batch_tokens)
         self.saved_at = self.logged_at = state.seconds
         # Since the last row of metrics
@@ -50,6 +54,8 @@ class Loop:
         with stop_requests() as signalled:
             while not state.is_over(settings):
                 before = state.progress(settings)
+                if self.data.monolingual and before >= STARTS_AT and not state.back_translations:
+                    self.back_translate(signalled.is_set)
                 rate = self.update(before)
                 state.seconds = team.max(time.monotonic() - started)  # so that all reach the end together
                 interrupted = team.any(signalled.is_set())
@@ -68,19 +74,30 @@ class Loop:
                 if interrupted:
                     break
             if team.any(signalled.is_set()):
-                if self.saved_at != state.seconds:
-                    self.save()
-                raise Interrupted(f"Stopped and saved at update {state.step:,}. The same command resumes.")
+                self.save_and_stop()
 
     def update(self, progress: float) -> float:
         """Make the next update, and return its learning rate."""
-        pairs = self.data.sampler.at(self.state.step)
+        pairs = self.sampler.at(self.state.step)
         self.state.step += 1
         step = self.state.step
         rate = learning_rate(self.settings, step, progress)
         self.loss += self.updater.update(pairs, step, rate, self.shortlists.draw(pairs, step, progress))
         self.tokens += target_tokens(pairs)
         return rate
+
+    def back_translate(self, stopped: Callable[[], bool]) -> None:
+        """A stop gives it up, and the run that resumes makes it again."""
+        pairs = back_translate(self.data, self.validator, self.settings, self.state.step, stopped)
+        if pairs is None:
+            self.save_and_stop()
+        self.state.back_translations = {"pairs": pairs}
+        self.sampler, self.saved_at = self.current_sampler(), -math.inf  # so a checkpoint is due
+
+    def current_sampler(self) -> BatchSampler:
+        if pairs := self.state.back_translations:
+            return self.team.on_each(lambda: with_back_translations(self.data, pairs["pairs"], self.settings))
+        return self.data.sampler
 
     def log(self, rate: float, check_weights: bool) -> None:
         loss = self.team.sum(self.loss.item()) / self.tokens
@@ -123,6 +140,11 @@ class Loop:
 
         self.state.metrics_size, self.saved_at = self.monitor.size, self.state.seconds
         self.team.on_main(write)
+
+    def save_and_stop(self) -> NoReturn:
+        if self.saved_at != self.state.seconds:
+            self.save()
+        raise Interrupted(f"Stopped and saved at update {self.state.step:,}. The same command resumes.")
 
     def when(self) -> dict[str, float]:
         return {"epoch": self.state.step / len(self.data.sampler), "minutes": self.state.seconds / 60}

@@ -29,12 +29,12 @@ def plan(start: Start, data: PreparedData, request: Request, team: Team) -> Sett
         )
 
     def updates_that_fit(trial: SettledSettings) -> int:
-        model = start.build(trial, data.corpus, request.attn_implementation)
+        model = start.build(trial, data.mixture, request.attn_implementation)
         check_shortlist(model, trial)
         return _time_updates(Updater(model, trial, team, request.micro_batch_tokens), data)
 
     if settings.shortlist is None and not has_stock_loss(
-        start.build(settle(settings, 1, 1), data.corpus, None)
+        start.build(settle(settings, 1, 1), data.mixture, None)
     ):
         settings = replace(settings, shortlist=0.0)
     return settle_for_minutes(settings, len(sampler), updates_that_fit)

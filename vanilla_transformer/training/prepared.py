@@ -1,4 +1,4 @@
-"""A corpus made ready for a run: tokenised, batched, and checked for what would stop the run later."""
+"""A mixture made ready for a run: tokenised, batched, and checked for what would stop the run later."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,8 @@ from datasets import Dataset
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.batches import BatchSampler
-from ..data.corpus import Corpus
+from ..data.directions import Direction
+from ..data.mixture import Mixture
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
 from ..inference.translator import segment_limit
@@ -16,34 +17,39 @@ from .start import Start
 
 @dataclass(frozen=True)
 class PreparedData:
-    corpus: Corpus
+    mixture: Mixture
     tokenizer: VanillaTransformerTokenizer
-    sampler: BatchSampler  # of the training pairs
-    validation: TokenPairs
-    scored: dict[str, Dataset]  # the splits to translate at the end
+    training: TokenPairs  # of the model's directions
+    sampler: BatchSampler  # of those, and of the directions that are learnt in order to back-translate
+    validation: TokenPairs  # one direction after another
+    monolingual: list[TokenPairs]  # for each of the mixture's
+    scored: dict[str, dict[Direction, Dataset]]  # the splits to translate at the end
 
 
-def prepare_data(corpus: Corpus, start: Start, test: bool) -> PreparedData:
+def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
     tokenizer, settings = start.tokenizer, start.settings
-    training_texts, validation_texts = corpus.training_splits()
-    training = _usable(training_texts, "training", tokenizer, settings.max_length)
-    validation = _usable(validation_texts, "validation", tokenizer, settings.max_length)
-    scored = {"validation": validation_texts} | ({"test": corpus.splits["test"]} if test else {})
+
+    def usable(direction: Direction, texts: Dataset, name: str) -> TokenPairs:
+        pairs = tokenise(mixture.as_input(direction, texts), tokenizer, settings.max_length)
+        if not len(pairs.usable):
+            raise UserError(
+                f"No {name} is left, {direction}: {pairs.skipped['empty']:,} are empty, "
+                f"and {pairs.skipped['too_long']:,} have more than `max_length` {settings.max_length} tokens."
+            )
+        return pairs
+
+    scored = {split: mixture.scored(split) for split in ["validation", *(["test"] if test else [])]}
+    training = TokenPairs.join([usable(*item, "training pair") for item in mixture.train.items()])
+    auxiliary = [usable(*item, "training pair") for item in mixture.auxiliary.items()]
+    validation = TokenPairs.join([usable(*item, "validation pair") for item in scored["validation"].items()])
+    monolingual = [usable(*item, "monolingual line") for item in mixture.monolingual]
     limit = segment_limit(VanillaTransformerConfig.from_dict(dict(start.config)))
-    for name, texts in scored.items():
-        _check_scorable(tokenise(texts, tokenizer), name, limit)
-    sampler = BatchSampler(training, settings.batch_tokens, settings.seed, settings.length_groups)
-    return PreparedData(corpus, tokenizer, sampler, validation, scored)
-
-
-def _usable(texts: Dataset, name: str, tokenizer: VanillaTransformerTokenizer, max_length: int) -> TokenPairs:
-    pairs = tokenise(texts, tokenizer, max_length)
-    if not len(pairs.usable):
-        raise UserError(
-            f"No {name} pair is left: {pairs.skipped['empty']:,} are empty, "
-            f"and {pairs.skipped['too_long']:,} have more than `max_length` {max_length} tokens."
-        )
-    return pairs
+    for split, directions in scored.items():
+        for direction, texts in directions.items():
+            _check_scorable(tokenise(mixture.as_input(direction, texts), tokenizer), split, limit)
+    pairs = TokenPairs.join([training, *auxiliary])
+    sampler = BatchSampler(pairs, settings.batch_tokens, settings.seed, settings.length_groups)
+    return PreparedData(mixture, tokenizer, training, sampler, validation, monolingual, scored)
 
 
 def _check_scorable(pairs: TokenPairs, name: str, limit: int) -> None:

@@ -19,13 +19,17 @@ class DataRecord:
     name: str
     hub_id: str | None
     config: str | None
-    source: str
+    source: str  # or several, with commas between
     target: str
+    both_directions: bool = False
+    clean: bool = False
     fingerprint: str  # of the training and validation text
     pairs: int  # those trained on
     validation_pairs: int
     skipped: dict[str, int]
-    corpora: list[dict[str, Any]] = field(default_factory=list)  # the fields of each `Part`
+    corpora: list[dict[str, Any]] = field(default_factory=list)  # each `Part`'s fields, with its direction
+    monolingual: list[dict[str, Any]] = field(default_factory=list)  # name, language, lines and left_out
+    directions: list[list[str]] = field(default_factory=list)  # each [source, target]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +56,7 @@ class RunRecord:
     minutes: float | None = None
     stopped_early: bool = False
     saved_step: int | None = None  # the update whose weights were saved: before `steps` if the run overfitted
+    back_translated: int = 0  # lines
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:

@@ -26,6 +26,8 @@ class Request:
     data: Any
     source: str | None
     target: str | None
+    both_directions: bool
+    monolingual: Sequence[str | Path]
     reading: dict[str, Any]  # the other keywords of `load_corpus`
     output: Path
     preset: str
@@ -58,6 +60,10 @@ class Request:
             raise UserError("on_validation must be a function, which gets each validation's metrics.")
         for name, text in {"output": str(self.output), "from_model": self.from_model or ""}.items():
             check_utf8(text, f"`{name}`")
+        for path in self.monolingual:
+            if not isinstance(path, str | Path):
+                raise UserError(f"`monolingual` takes the path of a text file, not a {type(path).__name__}.")
+            check_utf8(str(path), "`monolingual`")
         check_utf8(self.command, "The command")
 
     @property

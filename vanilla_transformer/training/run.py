@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import asdict, replace
 
 from ..changes import changed_code, changes
-from ..data.corpus import Corpus
+from ..data.mixture import Mixture
 from ..errors import UserError
 from ..inference.translator import Translator
 from ..runtime.processes import Team
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 
 def run_training(
-    corpus: Corpus,
+    mixture: Mixture,
     settings: Settings,
     parent: Trained | None,
     request: Request,
@@ -41,13 +41,13 @@ def run_training(
     if checkpoint:
         start = from_own_checkpoint(checkpoint, request)
     elif parent:
-        start = from_trained(settings, parent, request)
+        start = from_trained(settings, parent, mixture, request, team)
     else:
-        start = from_scratch(settings, corpus, request.model_class, team)
-    data = team.on_each(lambda: prepare_data(corpus, start, request.test))
+        start = from_scratch(settings, mixture, request.model_class, team)
+    data = team.on_each(lambda: prepare_data(mixture, start, request.test))
     settled = plan(start, data, request, team)
 
-    model = start.build(settled, corpus, request.attn_implementation)
+    model = start.build(settled, mixture, request.attn_implementation)
     check_shortlist(model, settled)
     updater = Updater(model, settled, team, request.micro_batch_tokens)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
@@ -57,6 +57,8 @@ def run_training(
 
     record = _new_record(request, data, updater, state, earlier)
     team.on_main(lambda: folder.write_record(record))
+    if record.data.clean:
+        team.on_main(lambda: folder.write_dropped(mixture))
     _announce(record, state, changes(model))
     with (
         open_trackers(request.trackers if team.is_main else [], folder.path, record.settings) as trackers,
@@ -89,7 +91,7 @@ def reopen(record: RunRecord, request: Request, folder: RunFolder, team: Team) -
 def _new_record(
     request: Request, data: PreparedData, updater: Updater, state: TrainingState, earlier: RunRecord | None
 ) -> RunRecord:
-    corpus, pairs, team = data.corpus, data.sampler.pairs, updater.team
+    mixture, team = data.mixture, updater.team
     if earlier and state.is_over(updater.settings):  # an earlier command's machine did all the training
         return replace(earlier, license=request.license or earlier.license)
     return RunRecord(
@@ -100,16 +102,20 @@ def _new_record(
         changed_code=changed_code(updater.model),
         license=request.license or (earlier.license if earlier else None),
         data=DataRecord(
-            name=corpus.name,
-            hub_id=corpus.hub_id,
+            name=mixture.name,
+            hub_id=mixture.corpora[0].hub_id,
             config=request.reading["config"],
-            source=corpus.source,
-            target=corpus.target,
-            fingerprint=corpus.fingerprint,
-            pairs=len(pairs.usable),
-            validation_pairs=len(data.scored["validation"]),
-            skipped=pairs.skipped,
-            corpora=[asdict(part) for part in corpus.parts],
+            source=mixture.source,
+            target=mixture.target,
+            both_directions=mixture.both_directions,
+            clean=request.reading["clean"],
+            fingerprint=mixture.fingerprint,
+            pairs=len(data.training.usable),
+            validation_pairs=sum(map(len, data.scored["validation"].values())),
+            skipped=data.training.skipped,
+            corpora=mixture.parts,
+            monolingual=mixture.files,
+            directions=[list(direction) for direction in mixture.directions],
         ),
         requested=request.requested,
         settings=asdict(updater.settings),

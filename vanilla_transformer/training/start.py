@@ -3,12 +3,15 @@
 import copy
 import logging
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..data.corpus import Corpus
+from ..data.cache import cached, scan
+from ..data.directions import config_fields, tag
+from ..data.mixture import Mixture
 from ..data.tokens import learn_vocabulary
 from ..errors import UserError
 from ..inference.generation import generation_config
@@ -23,6 +26,7 @@ from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .request import Request
 from .settings import SHAPE, Settings, SettledSettings
 from .state import set_weights
+from .transfer import extend_embeddings, extend_tokenizer, new_languages
 
 logger = logging.getLogger(__name__)
 FINE_TUNING_RATE = 0.4  # of the preset's
@@ -40,11 +44,11 @@ class Start:
     config: dict[str, Any]
     weights: dict[str, Tensor]  # any that are not here are drawn from the seed
 
-    def build(self, settings: SettledSettings, corpus: Corpus, attention: str | None) -> Model:
+    def build(self, settings: SettledSettings, mixture: Mixture, attention: str | None) -> Model:
         config = self.model_class.config_class.from_dict(
             copy.deepcopy(self.config)
             | {"dropout": settings.dropout, "label_smoothing": settings.label_smoothing, "use_cache": True}
-            | {"source_language": corpus.source, "target_language": corpus.target},
+            | config_fields(mixture.directions),
             attn_implementation=attention,
         )
         torch.manual_seed(settings.seed)
@@ -60,22 +64,40 @@ class Start:
         return model
 
 
-def from_scratch(settings: Settings, corpus: Corpus, model_class: type[Model] | None, team: Team) -> Start:
-    texts = corpus.training_splits()[0]
-    tokenizer = team.on_main(lambda: learn_vocabulary(texts, settings.tokenizer, settings.vocab_size))
+def from_scratch(settings: Settings, mixture: Mixture, model_class: type[Model] | None, team: Team) -> Start:
+    tokenizer = team.on_main(lambda: _new_tokenizer(settings, mixture))
     return Start(
         settings, tokenizer, model_class or Model, settings.shape() | {"vocab_size": len(tokenizer)}, {}
     )
 
 
-def from_trained(settings: Settings, trained: Trained, request: Request) -> Start:
-    """Fine-tuning keeps the model's shape and vocabulary."""
-    model, tokenizer = trained
-    fixed: dict[str, Any] = {name: getattr(model.config, name) for name in (*SHAPE, "vocab_size")} | {
-        "tokenizer": tokenizer.kind
-    }
+def _new_tokenizer(settings: Settings, mixture: Mixture) -> VanillaTransformerTokenizer:
+    parts = [mixture.train[direction] for direction in mixture.forward]
+    key = ("joined", [pairs._fingerprint for pairs in parts])
+    texts = parts[0] if len(parts) == 1 else cached(key, lambda _: chain(*map(scan, parts)), mixture.name)[0]
+    tags = [tag(language) for language in mixture.tagged_languages]
+    size = settings.vocab_size and max(1, settings.vocab_size - len(tags))
+    tokenizer = learn_vocabulary(texts, settings.tokenizer, size)
+    if tags:
+        tokenizer.add_tokens(tags)
+    return tokenizer
+
+
+def from_trained(
+    settings: Settings, trained: Trained, mixture: Mixture, request: Request, team: Team
+) -> Start:
+    """Fine-tuning keeps the model's shape. Its vocabulary grows only for a new language or a new tag."""
+    model, old = trained
+    languages, size = new_languages(model, mixture), request.requested.get("vocab_size")
+    tokenizer = team.on_main(lambda: extend_tokenizer(old, mixture, languages, size))
+    extend_embeddings(model, old, tokenizer, settings.seed)
+    fixed: dict[str, Any] = {name: getattr(model.config, name) for name in (*SHAPE, "vocab_size")}
+    fixed["tokenizer"] = tokenizer.kind
+    requested = dict(request.requested)
+    if size and size >= len(old) and (languages or len(tokenizer) > len(old)):
+        del requested["vocab_size"]  # it was the most to grow to
     for name, value in fixed.items():
-        if request.requested.get(name) not in (None, value):
+        if requested.get(name) not in (None, value):
             raise UserError(
                 f"`{name}` cannot be changed with `from_model`: {request.from_model} has {value}."
             )

@@ -22,6 +22,7 @@ class TrainingState:
     best_loss: float | None = None
     snapshot_sum: dict[str, Tensor] = field(default_factory=dict)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
+    back_translations: dict[str, Tensor] = field(default_factory=dict)  # "pairs", once they are made
 
     def progress(self, settings: SettledSettings) -> float:
         return (

@@ -1,7 +1,9 @@
 """How good the model is while it trains: the validation loss, and BLEU and chrF on a sample."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from statistics import fmean
 
 import numpy as np
 from torch import nn
@@ -29,7 +31,9 @@ class Validator:
         self.batches = BatchSampler(data.validation, min(batch_tokens, gradients.micro_batch_tokens))
         # The same draw in every run, so that their curves can be compared
         self.rows = np.random.default_rng(0).permutation(data.validation.usable)[:LARGEST_SAMPLE].tolist()
-        self.references = list(data.scored["validation"].select(self.rows)["target"])
+        scored = data.scored["validation"]
+        everything = [(direction, text) for direction in scored for text in scored[direction]["target"]]
+        self.references = [everything[row] for row in self.rows]
 
     def sample_size(self, expected_steps: float) -> int:
         pairs = expected_steps * len(self.data.sampler.pairs.usable) / len(self.data.sampler)
@@ -39,12 +43,18 @@ class Validator:
     def validate(self, sample_size: int) -> dict[str, float]:
         with _evaluating(self.gradients.loss):
             loss = self.loss()
-            translations = self.team.share_out(self.translate, self.rows[:sample_size])
-        scores = score(translations, self.references[:sample_size], self.data.corpus.target)
+        translations = self.translate([self.data.validation[row][0] for row in self.rows[:sample_size]])
+        by_direction = defaultdict(list)
+        for translation, (direction, reference) in zip(translations, self.references, strict=False):
+            by_direction[direction].append((translation, reference))
+        scores = []
+        for direction, pairs in by_direction.items():
+            hypotheses, references = zip(*pairs, strict=True)
+            scores.append(score(hypotheses, references, direction.target))
         return {
             "validation_loss": loss,
-            "validation_bleu": scores["bleu"],
-            "validation_chrf": scores["chrf"],
+            "validation_bleu": fmean(each["bleu"] for each in scores),
+            "validation_chrf": fmean(each["chrf"] for each in scores),
             "validation_sample": sample_size,
         }
 
@@ -55,9 +65,12 @@ class Validator:
         pairs = self.data.validation
         return self.team.sum(loss) / int(pairs.lengths[pairs.usable, 1].sum())
 
-    def translate(self, rows: Sequence[int]) -> list[str]:
-        """By greedy search, which is the cheapest."""
-        sources = [self.data.validation[row][0].tolist() for row in rows]
+    def translate(self, sources: Sequence[np.ndarray]) -> list[str]:
+        """By greedy search, which is the cheapest, and shared among the processes."""
+        with _evaluating(self.gradients.loss):
+            return self.team.share_out(self._search, [ids.tolist() for ids in sources])
+
+    def _search(self, sources: Sequence[list[int]]) -> list[str]:
         found = in_batches(
             self.model,
             lambda batch: beam_search(self.model, [sources[i] for i in batch], 1, extra_length=EXTRA_LENGTH),

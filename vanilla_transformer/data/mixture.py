@@ -1,0 +1,214 @@
+"""All that one model trains on: each direction's pairs and monolingual text, with nothing that is scored."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+
+from ..errors import UserError
+from .cache import cached, digest, scan
+from .columns import NoPairs
+from .corpus import Corpus, Data, corpora_in, load_corpus
+from .directions import Direction, needs_tags, tagged, without_tags
+from .holdout import leave_out, overlap
+from .monolingual import language_of_file, read_monolingual
+
+MOST_LANGUAGES = 50  # on a side
+
+
+@dataclass
+class Mixture:
+    """The text is as it was read. `as_input` adds the tags."""
+
+    corpora: list[Corpus]  # one for each pair of languages
+    train: dict[Direction, Dataset] = field(default_factory=dict)  # the model's directions
+    # Directions that are learnt only in order to back-translate
+    auxiliary: dict[Direction, Dataset] = field(default_factory=dict)
+    # For each direction to back-translate in, a file's lines, each paired with itself
+    monolingual: list[tuple[Direction, Dataset]] = field(default_factory=list)
+    parts: list[dict[str, Any]] = field(default_factory=list)  # each corpus's `Part`, in each direction
+    files: list[dict[str, Any]] = field(default_factory=list)  # the counts of each monolingual file
+    remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
+
+    @property
+    def name(self) -> str:
+        return " + ".join(dict.fromkeys(part["name"] for part in self.parts))
+
+    @property
+    def source(self) -> str:
+        return ",".join(dict.fromkeys(corpus.source for corpus in self.corpora))
+
+    @property
+    def target(self) -> str:
+        return ",".join(dict.fromkeys(corpus.target for corpus in self.corpora))
+
+    @property
+    def both_directions(self) -> bool:
+        return len(self.train) > len(self.corpora)
+
+    @property
+    def directions(self) -> list[Direction]:
+        return list(self.train)
+
+    @property
+    def forward(self) -> list[Direction]:
+        """The direction of each of `corpora`."""
+        return [Direction(corpus.source, corpus.target) for corpus in self.corpora]
+
+    @property
+    def tagged_languages(self) -> list[str]:
+        directions = [*self.train, *self.auxiliary]
+        return list(dict.fromkeys(direction.target for direction in directions if self._has_tag(direction)))
+
+    @property
+    def fingerprint(self) -> str:
+        if len(self.train) == 1 and not self.monolingual:
+            return self.corpora[0].fingerprint
+        texts = [*self.train.items(), *self.scored("validation").items(), *self.monolingual]
+        return digest([(*direction, pairs._fingerprint) for direction, pairs in texts])
+
+    def scored(self, split: str) -> dict[Direction, Dataset]:
+        """Each direction's validation or test pairs."""
+        found = {}
+        for direction, corpus in zip(self.forward, self.corpora, strict=True):
+            found[direction] = corpus.training_splits()[1] if split == "validation" else corpus.splits[split]
+        return {d: found[d] if d in found else _reversed(found[d.reverse]) for d in self.directions}
+
+    def unseen(self) -> list[Dataset]:
+        return [pairs for corpus in self.corpora for pairs in corpus.scored_splits()]
+
+    def as_input(self, direction: Direction, pairs: Dataset) -> Dataset:
+        """The pairs as the model reads them."""
+        if not self.tagged_languages:
+            return pairs
+        language = direction.target if self._has_tag(direction) else None
+
+        def with_tag(source: str, target: str) -> tuple[str, str]:
+            return tagged(source, language) if language else without_tags(source), without_tags(target)
+
+        key = ("tagged", pairs._fingerprint, language)
+        return cached(key, lambda _: (with_tag(*pair) for pair in scan(pairs)), self.name)[0]
+
+    def _has_tag(self, direction: Direction) -> bool:
+        return direction in self.auxiliary or needs_tags(self.train)
+
+
+def load_mixture(
+    data: Data,
+    source: str | None,
+    target: str | None,
+    *,
+    both_directions: bool = False,
+    monolingual: Sequence[str | Path] = (),
+    **reading: Any,
+) -> Mixture:
+    """`source` and `target` may each list languages, as in "hsb,dsb". `reading` goes to `load_corpus`."""
+    loaded = load_language_pairs(data, source, target, **reading)
+    mixture = Mixture([corpus for corpus, _ in loaded])
+    for corpus, leads in loaded:
+        _add_direction(mixture, corpus, leads)
+    for direction, corpus in zip(mixture.forward, mixture.corpora, strict=True):
+        if both_directions and direction.reverse not in mixture.forward:
+            _add_direction(mixture, corpus, leads=False, reverse=True)
+    for path in monolingual:
+        _add_monolingual(mixture, Path(path), reading.get("encoding", "utf-8"))
+    return mixture
+
+
+def load_language_pairs(
+    data: Data, source: str | None, target: str | None, **reading: Any
+) -> list[tuple[Corpus, bool]]:
+    """For each pair of languages, the corpora that have it, joined, and whether the first of all does."""
+    sources, targets = _listed(source, "source"), _listed(target, "target")
+    if len(sources) == len(targets) == 1:
+        return [(load_corpus(data, sources[0], targets[0], **reading), True)]
+    items, loaded, used = corpora_in(data), [], set()
+    uncleaned: dict[str, Any] = reading | {"clean": False}
+    read_as: dict[tuple[int, str], str] = {}
+    for languages in product(sources, targets):
+        if languages[0] == languages[1]:
+            continue
+        name, having, reasons = " to ".join(map(str, languages)), [], []
+        for index, item in enumerate(items):
+            try:
+                corpus = load_corpus(item, *languages, **uncleaned)
+            except NoPairs as error:
+                reasons.append(str(error))
+                continue
+            if (other := read_as.setdefault((index, corpus.fingerprint), name)) != name:
+                raise UserError(
+                    f"{corpus.name} reads the same for {other} as for {name}. With several languages, each "
+                    "corpus must name its own, in its columns or its files' suffixes."
+                )
+            having.append(index)
+        if not having:
+            raise UserError(f"No corpus has {name}. {' '.join(reasons)}")
+        loaded.append((load_corpus([items[i] for i in having], *languages, **reading), having[0] == 0))
+        used.update(having)
+    for index in set(range(len(items))) - used:
+        name = str(items[index]) if isinstance(items[index], str | Path) else f"Corpus {index + 1}"
+        raise UserError(f"{name} has no pairs from {source} to {target}.")
+    return loaded
+
+
+def _listed(languages: str | None, keyword: str) -> list[Any]:
+    if not languages or "," not in languages:
+        return [languages]
+    listed = list(dict.fromkeys(filter(None, map(str.strip, languages.split(",")))))
+    if not 1 <= len(listed) <= MOST_LANGUAGES:
+        raise UserError(f"`{keyword}` must list from 1 to {MOST_LANGUAGES} languages, such as hsb,dsb.")
+    return listed
+
+
+def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, reverse: bool = False) -> None:
+    """The corpus that `leads` keeps what overlaps its own splits, so that published scores compare."""
+    direction, pairs, parts = (
+        Direction(corpus.source, corpus.target),
+        corpus.training_splits()[0],
+        corpus.parts,
+    )
+    unseen = mixture.unseen()
+    if leads:
+        unseen = [x for other in mixture.corpora if other is not corpus for x in other.scored_splits()]
+        if count := overlap(pairs, corpus.scored_splits()):
+            mixture.remarks.append(
+                f"{count:,} training pairs of {parts[0].name} hold one of its own validation or test "
+                "sentences. They are kept, so that scores compare with published ones."
+            )
+    if reverse:
+        direction, pairs = direction.reverse, _reversed(pairs)
+    mixture.train[direction], left_out = leave_out(pairs, unseen, [part.pairs for part in parts])
+    for part, count in zip(parts, left_out, strict=True):
+        counts = {"pairs": part.pairs - count, "left_out": part.left_out + count}
+        mixture.parts.append(asdict(part) | counts | direction._asdict())
+        if count:
+            mixture.remarks.append(
+                f"Left out {count:,} pairs of {part.name}, {direction}, that hold a validation or test "
+                "sentence."
+            )
+
+
+def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
+    language = language_of_file(path, mixture.directions, {direction.target for direction in mixture.forward})
+    lines, (left_out,) = leave_out(read_monolingual(path, encoding), mixture.unseen())
+    if left_out:
+        mixture.remarks.append(
+            f"Left out {left_out:,} lines of {path} that are validation or test sentences."
+        )
+    if not len(lines):
+        raise UserError(f"{path} has no text besides validation and test sentences.")
+    mixture.files.append({"name": str(path), "language": language, "lines": len(lines), "left_out": left_out})
+    for direction in mixture.directions:
+        if direction.target == language:
+            back = direction.reverse
+            mixture.monolingual.append((back, lines))
+            if back not in mixture.train:
+                mixture.auxiliary[back] = leave_out(_reversed(mixture.train[direction]), mixture.unseen())[0]
+
+
+def _reversed(pairs: Dataset) -> Dataset:
+    key = ("reversed", pairs._fingerprint)
+    return cached(key, lambda _: ((target, source) for source, target in scan(pairs)), "The corpus")[0]
