@@ -153,8 +153,9 @@ def test_many_warnings_become_a_few_and_a_count(trained, tmp_path, capsys, monke
     monkeypatch.setattr("vanilla_transformer.inference.streaming.LINES_AT_ONCE", 7)
     monkeypatch.setattr("vanilla_transformer.inference.search.beam_search.__defaults__", (4, 0.6, 1, -5))
     assert main(["translate", "--model", str(trained), *[ENGLISH] * 30]) == 0
-    *shown, count = capsys.readouterr().err.splitlines()
+    *shown, count, doubtful = capsys.readouterr().err.splitlines()
     assert len(shown) == 3 and count == "In all, 30 translations were stopped at their length limit."
+    assert "30 of 30 lines are doubtful" in doubtful
 
 
 def test_a_files_name_is_not_translated(trained, tmp_path, capsys, monkeypatch):

@@ -1,4 +1,4 @@
-"""Spans, tags and capitals: with the released model, and with engines that behave as badly as they can."""
+"""Spans, capitals, terms and warnings: with the released model, and with engines that behave badly."""
 
 import random
 import re
@@ -16,7 +16,9 @@ from tokenizers import Tokenizer
 from vanilla_transformer import Translator
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.documents.spans import as_text
+from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.engine import Hypothesis
+from vanilla_transformer.inference.glossary import Glossary
 from vanilla_transformer.inference.pipeline import translate_texts
 from vanilla_transformer.inference.text_model import TextModel
 
@@ -42,7 +44,7 @@ class ScriptedEngine:
         )
 
     def vocabulary(self):
-        return {" BMX": 0}
+        return {token: TOKENIZER.token_to_id(token) for token in (" BMX", " die", " dog")}
 
     def encode(self, texts):
         return [TOKENIZER.encode(text) for text in texts]
@@ -60,9 +62,9 @@ class ScriptedEngine:
         return [self.noise.random((len(t), len(s))) ** 4 for s, t in zip(sources, targets, strict=True)]
 
 
-def through(translate, text, directions=None):
+def through(translate, text, directions=None, terms=None):
     model = TextModel(ScriptedEngine(translate, directions), Direction("en", "de"), 4, 0.6)
-    (result,) = translate_texts([[text]], model)
+    (result,) = translate_texts([[text]], model, terms and Glossary(terms))
     return as_text(result.pieces), result.warnings
 
 
@@ -148,6 +150,59 @@ def test_every_source_of_a_model_with_several_directions_has_its_tag():
     assert len(seen) > 3 and all(source.startswith(">>de<< ") for source in seen)
 
 
+TERMS = {"dog": "Köter", "man": "Person", "ice cream": "Speiseeis", "ice": "Eis", "Windows 11": "Fenster 11"}
+WITH_TERMS = {
+    "A dog runs on the beach.": "Ein Köter rennt am Strand.",
+    "An old man is sitting on a bench.": "Eine alte Person sitzt auf einer Bank.",
+    "Two girls eat ice cream.": "Zwei Mädchen essen Speiseeis.",
+    "A girl uses Windows 11 on a bench.": "Ein Mädchen benutzt Fenster 11 auf einer Bank.",
+    "A BLACK <b>DOG</b> RUNS.": "EIN SCHWARZER <b>KÖTER</b> RENNT.",
+    "Dog": "Köter",
+    "Two dogs run. dog.example.org {dog}": "Zwei Hunde rennen. dog.example.org {dog}",
+}
+
+
+def test_a_glossarys_terms_take_the_place_of_the_models_words(translator):
+    assert dict(zip(WITH_TERMS, translator.translate(WITH_TERMS, glossary=TERMS), strict=True)) == WITH_TERMS
+
+
+def test_a_term_that_the_model_chooses_anyway_changes_nothing_and_an_edit_is_noticed(translator):
+    terms, text = {"dog": "Hund"}, ["A dog is playing with a cat."]
+    assert translator.translate(text, glossary=terms) == translator.translate(text)
+    terms["dog"] = "Katze"
+    assert translator.translate(text, glossary=terms)[0].count("Katze") == 2
+
+
+def test_a_term_in_a_compound_does_not_take_the_rest_of_it_away(translator):
+    (found,) = translator.translate(["A man holds a tennis racket."], glossary={"tennis": "Federball"})
+    assert "Federball" in found and "schläger" in found.lower()
+
+
+def test_a_term_with_capitals_needs_them():
+    assert through(str, "Apple sells an apple.", terms={"Apple": "X"})[0].count("X") == 1
+
+
+def test_a_glossary_that_cannot_be_obeyed_is_refused(translator):
+    with pytest.raises(UserError, match="needs two texts"):
+        translator.translate(["A dog."], glossary={"dog": " "})
+    with pytest.raises(UserError, match="split_sentences"):
+        translator.translate(["A dog."], glossary=TERMS, split_sentences=False)
+
+
+@pytest.mark.parametrize(
+    "source, written, repeats",
+    [
+        ("A man wins.", "Ein Mann in den Sieg in den Sieg.", True),
+        ("A man wins.", "Ein Mann, Mann, Mann.", True),
+        ("A train.", "Eine Eisenbahnbahnbahn.", True),
+        ("Women who run.", "Frauen, die die Straße mit einem Hut und mit einem Hund queren.", False),
+        ("Go, go, go!", "Los, los, los!", False),
+    ],
+)
+def test_repetition_that_is_not_the_sources_gets_a_warning(source, written, repeats):
+    assert [x.split(":")[0] for x in through(lambda _: written, source)[1]] == ["repetition"] * repeats
+
+
 BEHAVIOURS = [
     lambda text: text,
     lambda text: "",
@@ -181,8 +236,8 @@ def parents(text):
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(TEXTS, st.sampled_from(BEHAVIOURS))
-def test_whatever_the_model_writes_spans_come_out_once_and_tags_nest_as_they_did(text, behaviour):
+@given(TEXTS, st.sampled_from(BEHAVIOURS), st.sampled_from([None, {"dog": "Köter", "red": "Köter"}]))
+def test_whatever_the_model_writes_spans_and_terms_come_out_and_tags_nest_as_they_did(text, behaviour, terms):
     opened = []
 
     def number(tag):
@@ -192,7 +247,8 @@ def test_whatever_the_model_writes_spans_come_out_once_and_tags_nest_as_they_did
         return f"<t{tag.start()}>"
 
     text = re.sub("</?@>", number, text)
-    found, _ = through(behaviour, text)
+    found, _ = through(behaviour, text, terms=terms)
+    assert not terms or found.lower().count("köter") >= text.count("dog") + text.count("RED")
     assert [found.count(span) for span in [*SPANS, "\r\n"]] == [text.count(span) for span in [*SPANS, "\r\n"]]
     assert parents(found) == parents(text)
 
@@ -202,7 +258,7 @@ def test_only_the_engine_needs_pytorch():
     program = (
         "import sys, types; package = sys.modules['vanilla_transformer'] = types.ModuleType('package');"
         f"package.__path__ = [{str(ROOT / 'vanilla_transformer')!r}];"
-        "import vanilla_transformer.inference.pipeline;"
+        "import vanilla_transformer.inference.files;"
         "sys.exit(bool({'torch', 'transformers', 'datasets'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

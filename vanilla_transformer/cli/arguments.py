@@ -38,11 +38,24 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(train)
     _add_training(train)
 
-    translate = command("translate", "Translate, one line out for each line in.")
+    translate = command("translate", "Translate a document, or one line out for each line in.")
     translate.add_argument("text", nargs="*", help="what to translate; by default, standard input")
     translate.add_argument("--input", type=Path, action="append", metavar="FILE", help="translate this file")
-    translate.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8)")
     translate.add_argument(
+        "--encoding", default="utf-8", help="of the input and the glossary (default: utf-8)"
+    )
+    translate.add_argument(
+        "--glossary",
+        action=Once,
+        type=Path,
+        metavar="FILE",
+        help="terms and the translations that they must get",
+    )
+    add = translate.add_mutually_exclusive_group().add_argument
+    about = "write --input here, whole: PO, XLIFF, SRT, WebVTT, Markdown, HTML or plain text"
+    add("--output", action=Once, type=Path, metavar="FILE", help=about)
+    add("--jsonl", action="store_true", help="print each line's translation, confidence and warnings")
+    add(
         "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
     )
     _add_direction(translate)

@@ -5,18 +5,14 @@ A command imports what it needs when it runs, so translating never loads what on
 
 import json
 import logging
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..data.directions import choose_direction
-from ..data.lines import read_lines
 from ..errors import UserError
 from ..inference.loading import target_language
-from ..inference.streaming import translate_lines
 from ..inference.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -44,22 +40,10 @@ def train(args: Namespace) -> None:
 
 
 def translate(args: Namespace) -> None:
-    if args.text and args.input:
-        raise UserError("Give either text to translate or --input, not both.")
-    for text in args.text:
-        if "." in text.strip(".") and os.path.isfile(text):
-            raise UserError(f"{text} is a file. To translate what it holds, give --input {text}")
-    translator = _translator(args, args.model, args.device)
-    options = _search(args) | choose_direction(translator.model.config, args.source, args.target)._asdict()
-    inputs: list[tuple[object, Iterable[str]]]
-    if args.text:
-        inputs = [("The text", "\n".join(args.text).split("\n"))]
-    else:
-        paths = args.input or [None]
-        inputs = [(path or "Standard input", read_lines(path, args.encoding)) for path in paths]
-    for name, lines in inputs:
-        for answers in translate_lines(translator, lines, str(name), args.n_best, **options):
-            _print_lines(answers)
+    from .translate import check_arguments, run
+
+    check_arguments(args)
+    run(args, _translator(args, args.model, args.device), _search(args))
 
 
 def evaluate(args: Namespace) -> None:

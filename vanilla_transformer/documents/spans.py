@@ -26,7 +26,7 @@ WORD_KINDS = (Kind.NAME, Kind.NUMBER, Kind.COUNT, Kind.TERM)
 class Span:
     text: str
     kind: Kind
-    name: str = ""  # what an opening tag shares with its closing one
+    name: str = ""  # what an opening tag shares with its closing one; for a term, the words that it replaces
     is_markup: bool = False  # `text` is in a document's own syntax, and is written without escaping
 
     @property

@@ -6,6 +6,7 @@ from itertools import groupby
 import regex
 
 from ..data.languages import base_language
+from ..documents.spans import Kind
 from .text_model import TextModel
 from .words import Word
 
@@ -15,7 +16,7 @@ DOTTED_I = {"tr", "az"}  # languages in which i and İ are one letter, and ı an
 
 
 def is_all_capitals(words: list[Word]) -> bool:
-    text = " ".join(word.text for word in words if not word.span)
+    text = " ".join(word.text for word in words if _is_language(word))
     return text.replace("ß", "").isupper() and bool(TWO_CAPITALS.search(text))
 
 
@@ -26,7 +27,7 @@ def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list
     it whole in another case, and, if it stands alone, has more than two letters.
     """
     whole, words, changed = is_all_capitals(words), list(words), []
-    lexical = [i for i, word in enumerate(words) if not word.span and word.text[0].isalpha()]
+    lexical = [i for i, word in enumerate(words) if _is_language(word)]
     for in_capitals, group in groupby(lexical, lambda i: words[i].text.replace("ß", "").isupper()):
         run = list(group)
         long_words = [i for i in run if len(words[i].text) > 1]
@@ -47,8 +48,31 @@ def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list
     return words, changed
 
 
-def upper(text: str, language: str) -> str:
+def restore_case(
+    source: list[Word], target: list[Word], in_capitals: list[bool], language: str
+) -> list[Word]:
+    """The target with some words in capitals. A term that starts a sentence gets one, as other words do."""
+    first = next((i for i, word in enumerate(target) if not word.is_punctuation), None)
+    starts_with_capital = next((w.text[0].isupper() for w in source if not w.is_punctuation), False)
+    result = list(target)
+    for i, word in enumerate(target):
+        if not word.span:
+            result[i] = replace(word, text=_upper(word.text, language)) if in_capitals[i] else word
+        elif word.span.kind is Kind.TERM and in_capitals[i]:
+            result[i] = replace(word, spelling=_upper(word.span.text, language))
+        elif word.span.kind is Kind.TERM and i == first and starts_with_capital:
+            term = word.span.text
+            if term.split()[0].islower():  # not iPhone
+                result[i] = replace(word, spelling=_upper(term[0], language) + term[1:])
+    return result
+
+
+def _upper(text: str, language: str) -> str:
     return (text.replace("i", "İ") if base_language(language) in DOTTED_I else text).upper()
+
+
+def _is_language(word: Word) -> bool:
+    return word.span.kind is Kind.TERM if word.span else word.text[:1].isalpha()
 
 
 def _usual_case(word: str, model: TextModel) -> tuple[str, int]:

@@ -30,7 +30,11 @@ class CheckedTranslation(NamedTuple):
 
     @property
     def is_doubtful(self) -> bool:
-        return self.confidence < DOUBTFUL or bool(self.warnings)
+        return is_doubtful(self.confidence, self.warnings)
+
+
+def is_doubtful(confidence: float, warnings: list[str]) -> bool:
+    return confidence < DOUBTFUL or bool(warnings)
 
 
 def check(source: str, output: Output) -> tuple[float, list[str]]:

@@ -1,19 +1,20 @@
 """From real text to sentences that a model can translate, and back. Nothing here imports PyTorch."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import regex
 
 from ..documents.segments import Segment, join, segment
 from ..documents.spans import Pieces, Span, as_text
-from .capitals import TWO_CAPITALS, in_usual_case, is_all_capitals, upper
+from .capitals import TWO_CAPITALS, in_usual_case, is_all_capitals, restore_case
 from .confidence import check
+from .glossary import Glossary
 from .placement import SHARE, Placer
-from .stand_ins import translate_words
+from .terms import translate_with_terms
 from .text_model import TextModel
-from .words import parse
+from .words import model_text, parse
 
 # Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
 HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
@@ -26,10 +27,15 @@ class Result:
     warnings: list[str]
 
 
-def translate_texts(texts: Iterable[Pieces], model: TextModel) -> list[Result]:
+def translate_texts(
+    texts: Iterable[Pieces], model: TextModel, glossary: Glossary | None = None, fragments: bool = False
+) -> list[Result]:
+    """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
     source, target = model.direction
     segmented = [segment(text, source, model.wrap) for text in texts]
     sentences = [part.sentence for segments in segmented for part in segments if part.sentence]
+    if glossary:
+        sentences = [*map(glossary.mark, sentences)]
     is_plain = [*map(_is_plain, sentences)]
     plain = iter(_translate_plain([s for s, flag in zip(sentences, is_plain, strict=True) if flag], model))
     rich = iter(_translate_rich([s for s, flag in zip(sentences, is_plain, strict=True) if not flag], model))
@@ -37,7 +43,11 @@ def translate_texts(texts: Iterable[Pieces], model: TextModel) -> list[Result]:
     results = []
     for segments in segmented:
         done = [next(translations) if part.sentence else Result([], 1.0, []) for part in segments]
-        pieces = join(segments, [each.pieces for each in done], source, target)
+        written = [
+            _without_added_stop(part.sentence, each.pieces) if fragments and part.sentence else each.pieces
+            for part, each in zip(segments, done, strict=True)
+        ]
+        pieces = join(segments, written, source, target)
         warnings = [warning for each in done for warning in each.warnings]
         warnings += [warning for part in segments for warning in _source_warnings(part, model)]
         results.append(Result(pieces, min(each.confidence for each in done), warnings))
@@ -53,34 +63,40 @@ def _translate_plain(sentences: list[Pieces], model: TextModel) -> list[Result]:
     texts = [*map(as_text, sentences)]
     return [
         Result([output.text], *check(text, output))
-        for text, output in zip(texts, model.translate(texts), strict=True)
+        for text, (output,) in zip(texts, model.translate(texts), strict=True)
     ]
 
 
 def _translate_rich(sentences: list[Pieces], model: TextModel) -> list[Result]:
-    """Those with spans or capitals."""
+    """Those with spans, terms or capitals."""
     parsed = [*map(parse, sentences)]
     recased = [in_usual_case(words, model) for words, _ in parsed]
-    candidates = translate_words([words for words, _ in recased], model)
+    candidates = translate_with_terms([words for words, _ in recased], model)
     to_align = [i for i, (_, markup) in enumerate(parsed) if markup or recased[i][1]]
     found = model.align([(candidates[i].source, candidates[i].target) for i in to_align])
     alignments = dict(zip(to_align, found, strict=True))
     results = []
-    for i, (sentence, (words, markup), best) in enumerate(zip(sentences, parsed, candidates, strict=True)):
+    for i, ((words, markup), best) in enumerate(zip(parsed, candidates, strict=True)):
         alignment = alignments.get(i, np.zeros((len(best.target), len(words))))
         in_capitals = is_all_capitals(words) | (alignment[:, recased[i][1]].sum(axis=1) > SHARE)
-        target = [
-            replace(word, text=upper(word.text, model.direction.target)) if flag else word
-            for word, flag in zip(best.target, in_capitals, strict=True)
-        ]
+        target = restore_case(words, best.target, in_capitals.tolist(), model.direction.target)
         placer = Placer(best.source, target, alignment)
         pieces = placer.write(markup)
-        confidence, warnings = check(as_text(sentence), best.output)
+        confidence, warnings = check(model_text(words), best.output)
         warnings += [
             f"span: The place of {span.text[:60]!r} is a guess." for span in best.guessed + placer.doubtful
         ]
         results.append(Result(pieces, confidence, warnings))
     return results
+
+
+def _without_added_stop(sentence: Pieces, translation: Pieces) -> Pieces:
+    texts = [[x if isinstance(x, str) else "x" * x.is_word for x in each] for each in (sentence, translation)]
+    source, target = ("".join(parts).rstrip() for parts in texts)
+    if not (source[-1].isalnum() and regex.search(r"[^.\d][.。]$", target)):
+        return translation
+    last = max(i for i, text in enumerate(texts[1]) if text.strip())
+    return [*translation[:last], texts[1][last].rstrip()[:-1], *translation[last + 1 :]]
 
 
 def _source_warnings(part: Segment, model: TextModel) -> list[str]:

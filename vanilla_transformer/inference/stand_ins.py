@@ -18,7 +18,7 @@ from .words import LETTER, Word, model_text, spans_of, spelt_as_in, split_words,
 
 ATTEMPTS = 3
 NUMBERS = ["8", "6", "5", "9", "14", "12", "15", "13", "25", "11", "18", "16"]
-ABBREVIATION = regex.compile(r"[ Ġ]([A-Z]{3,4})")  # as a token; Ġ is the space of a byte-level vocabulary
+ABBREVIATION = regex.compile(r"[A-Z]{3,4}")  # most languages copy those, and do not inflect them
 DIGITS = regex.compile(r"\d+")
 JOINS = regex.compile(rf"{LETTER}|[\d-]", regex.V1)
 QUANTITY = regex.compile(r"\D*(?:\d+|\d{1,3}(?:[.,\s]\d{3})+)(?:[.,]\d+)?\D*")
@@ -41,20 +41,22 @@ def translate_words(sentences: list[list[Word]], model: TextModel) -> list[Candi
     return [best for i in range(len(sentences)) if (best := results[i])]
 
 
-def _attempt(sentences: list[list[Word]], model: TextModel) -> list[Candidate | None]:
-    """The model's translations, where every span's word has come through."""
+def _attempt(sentences: list[list[Word]], model: TextModel, n_best: int = 1) -> list[Candidate | None]:
+    """The best of the model's translations in which every span's word has come through."""
     results = []
-    for words, output in zip(sentences, model.translate([*map(model_text, sentences)]), strict=True):
-        target = _find_spans(words, output.text)
-        results.append(None if target is None else Candidate(words, target or [Word("", "")], output))
+    for words, outputs in zip(sentences, model.translate([*map(model_text, sentences)], n_best), strict=True):
+        targets = ((_find_spans(words, output.text), output) for output in outputs)
+        whole = (Candidate(words, t or [Word("", "")], output) for t, output in targets if t is not None)
+        results.append(next(whole, None))
     return results
 
 
 def _with_stand_ins(sentences: list[list[Word]], model: TextModel) -> list[Candidate]:
     """The best candidate reads well both with its stand-ins and without them."""
-    names = _abbreviations(model)
+    has_names = any(span.kind is Kind.NAME for words in sentences for span in spans_of(words))
+    names = [*filter(ABBREVIATION.fullmatch, model.whole_words)] if has_names else []
     versions = [[_stand_in(words, names, turn) for turn in range(ATTEMPTS)] for words in sentences]
-    attempts = iter(_attempt([version for each in versions for version in each], model))
+    attempts = iter(_attempt([version for each in versions for version in each], model, model.beams))
     guesses = _by_alignment([each[0] for each in versions], model)
     groups = [[*filter(None, islice(attempts, ATTEMPTS)), guess] for guess in guesses]
     pairs = []
@@ -83,14 +85,7 @@ def _by_alignment(sentences: list[list[Word]], model: TextModel) -> list[Candida
 
 
 def _is_copyable(span: Span) -> bool:
-    return span.kind is Kind.NUMBER and len(span.text) < 30
-
-
-def _abbreviations(model: TextModel) -> list[str]:
-    """The commonest in the vocabulary. Most languages leave those as they are, and do not inflect them."""
-    vocabulary = model.engine.vocabulary()
-    tokens = sorted(filter(ABBREVIATION.fullmatch, vocabulary), key=vocabulary.__getitem__)
-    return [token[1:] for token in tokens]
+    return span.kind is Kind.TERM or (span.kind is Kind.NUMBER and len(span.text) < 30)
 
 
 def _stand_in(words: list[Word], names: list[str], turn: int) -> list[Word]:
@@ -119,7 +114,7 @@ def _find_spans(source: list[Word], translation: str) -> list[Word] | None:
     by_text: dict[str, list[int]] = {}
     for place, word in enumerate(source):
         if word.span:
-            by_text.setdefault(word.text, []).append(place)
+            by_text.setdefault(word.span.text if word.span.kind is Kind.TERM else word.text, []).append(place)
     found = []
     rest = translation
     for text in sorted(by_text, key=len, reverse=True):
@@ -150,7 +145,7 @@ def _find_spans(source: list[Word], translation: str) -> list[Word] | None:
 def _pattern(word: Word) -> str:
     """A number may come out with other separators."""
     if word.span and word.span.kind is Kind.TERM:
-        return rf"(?i)(?<!{LETTER}){regex.escape(word.text)}(?!{LETTER})"
+        return rf"(?i)(?<!{LETTER}){regex.escape(word.span.text)}(?!{LETTER})"
     pattern = regex.escape(word.text, literal_spaces=True)
     if QUANTITY.fullmatch(word.text):
         pattern = regex.sub(r"(?<=\d)(?:\\?[.,\s])(?=\d{3}(?!\d))", "[., ]", pattern)
@@ -181,7 +176,8 @@ def _insert_spans(words: list[Word], draft: Candidate, alignment: np.ndarray) ->
         start = earliest if word.span.is_positional else 0
         gap = start + int(scores[start:].argmax())
         earliest = gap if word.span.is_positional else earliest
-        inserted.setdefault(gap, []).append(replace(word, space=" "))
+        text = word.span.text if word.span.kind is Kind.TERM else word.text
+        inserted.setdefault(gap, []).append(Word(" ", text, word.span))
     target = []
     for gap, word in enumerate(draft.target):
         target += inserted.get(gap, [])

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ..errors import UserError
 from .engine import SegmentTooLong
+from .files import Report
 from .translator import Translator
 
 T = TypeVar("T")
@@ -15,24 +16,34 @@ LINES_AT_ONCE = 2048
 
 
 def translate_lines(
-    translator: Translator, lines: Iterable[str], name: str, n_best: int | None, **search: Any
+    translator: Translator, lines: Iterable[str], report: Report, jsonl: bool, **options: Any
 ) -> Iterator[list[str]]:
-    """A line out for each line in, in groups. With `n_best`, each is a JSON list.
+    """A line out for each line in, in groups. With `jsonl`, each is an object with its own warnings."""
+    for group in as_available(lines, LINES_AT_ONCE):
+        results = translator.translate_with_confidence(group, **options)
+        if jsonl:
+            rounded = [result._replace(confidence=round(result.confidence, 3)) for result in results]
+            yield [json.dumps(result._asdict(), ensure_ascii=False) for result in rounded]
+            continue
+        yield [result.translation for result in results]
+        for result in results:
+            report.add(report.count + 1, result.confidence, result.warnings)
 
-    The lines before one that is refused are answered first.
-    """
+
+def n_best_lines(
+    translator: Translator, lines: Iterable[str], name: str, n: int, **options: Any
+) -> Iterator[list[str]]:
+    """A JSON list for each line, in groups. The lines before one that is refused are answered first."""
 
     def answer(group: list[str]) -> list[str]:
-        if not n_best:
-            return translator.translate(group, **search)
-        lists = translator.n_best(group, n_best, **search)
+        lists = translator.n_best(group, n, **options)
         return [json.dumps([best._asdict() for best in found], ensure_ascii=False) for found in lists]
 
     done = 0
     for group in as_available(lines, LINES_AT_ONCE):
         try:
             yield answer(group)
-        except SegmentTooLong as error:  # only of `n_best`, which takes each line whole
+        except SegmentTooLong as error:
             yield answer(group[: error.index])
             raise UserError(f"{name}, line {done + error.index + 1:,}, {error.problem}") from None
         done += len(group)

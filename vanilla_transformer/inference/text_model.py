@@ -11,7 +11,7 @@ import regex
 from tokenizers import Encoding
 
 from ..data.directions import Direction, directions_of, model_input
-from .engine import Engine, encode_whole, length_penalty, segment_limit
+from .engine import Engine, Hypothesis, encode_whole, length_penalty, segment_limit
 from .words import Word, model_text
 
 UNKNOWN_TOKEN = regex.compile(r"<unk>|<0x..>")
@@ -42,16 +42,25 @@ class TextModel:
         has_tag = len(directions_of(self.config)) > 1
         return min(self.engine.trained_length, segment_limit(self.config)) - has_tag
 
-    def translate(self, texts: list[str]) -> list[Output]:
+    @cached_property
+    def whole_words(self) -> list[str]:
+        """Those that are one token, the commonest first."""
+        vocabulary = self.engine.vocabulary()
+        ids = sorted(
+            number for token, number in vocabulary.items() if token[0] in " Ġ"
+        )  # Ġ is a space's byte
+        return [word for number in ids if (word := self.engine.decode([number])).isalpha()]
+
+    def translate(self, texts: list[str], n_best: int = 1) -> list[list[Output]]:
+        """Each text's best translations, best first."""
         distinct = list(dict.fromkeys(texts))
         inputs = self._inputs(distinct)
         encoded = encode_whole(self.engine, inputs)
-        found = self.engine.search([source.ids for source in encoded], self.beams, self.alpha, 1)
-        end, outputs = self.config.eos_token_id, {}
-        for text, tagged, source, (best,) in zip(distinct, inputs, encoded, found, strict=True):
-            mean = best.score * length_penalty(len(best.tokens), self.alpha) / len(best.tokens)
-            translation = self.engine.decode(best.tokens)
-            outputs[text] = Output(translation, mean, best.tokens[-1] == end, _unknown(tagged, source))
+        found = self.engine.search([source.ids for source in encoded], self.beams, self.alpha, n_best)
+        outputs = {}
+        for text, tagged, source, hypotheses in zip(distinct, inputs, encoded, found, strict=True):
+            unknown = _unknown(tagged, source)
+            outputs[text] = [self._output(hypothesis, unknown) for hypothesis in hypotheses]
         return [outputs[text] for text in texts]
 
     def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
@@ -83,6 +92,11 @@ class TextModel:
         width = max(1, math.floor(0.9 * len(text) * self.max_tokens / tokens))
         parts = regex.findall(rf"(?s).{{1,{width}}}(?:(?<=\s)|\Z)|.{{1,{width}}}", text)
         return [smaller for part in parts for smaller in self.wrap(part)]
+
+    def _output(self, found: Hypothesis, unknown: str) -> Output:
+        mean = found.score * length_penalty(len(found.tokens), self.alpha) / len(found.tokens)
+        ended = found.tokens[-1] == self.config.eos_token_id
+        return Output(self.engine.decode(found.tokens), mean, ended, unknown)
 
     def _inputs(self, texts: list[str]) -> list[str]:
         return [model_input(self.config, text, self.direction) for text in texts]

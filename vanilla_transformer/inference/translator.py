@@ -1,12 +1,13 @@
 """Text in, text out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
 
 from ..data.directions import Direction, choose_direction, directions_of, model_input
+from ..documents.files import check_output, write_document
 from ..documents.spans import as_text
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -16,6 +17,8 @@ from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .batching import default_batch_size
 from .confidence import KINDS, CheckedTranslation, log_warnings
 from .engine import Engine, encode_whole, segment_limit
+from .files import translate_document
+from .glossary import Glossary
 from .loading import load_model
 from .pipeline import translate_texts
 from .search import default_search
@@ -25,6 +28,8 @@ from .torch_engine import TorchEngine, decode
 __all__ = ["Translation", "Translator", "decode", "listed", "segment_limit"]
 
 MAX_BEAMS = 1000
+
+Terms = Mapping[str, str] | str | Path | Glossary | None
 
 
 class Translation(NamedTuple):
@@ -52,6 +57,7 @@ class Translator:
             raise UserError(f"`batch_size` must be at least 1, not {batch_size}.")
         self.model, self.tokenizer = model.eval(), tokenizer
         self.batch_size = batch_size or default_batch_size(model)
+        self._last_glossary: tuple[dict[str, str], Glossary] | None = None
 
     @classmethod
     def from_pretrained(
@@ -88,19 +94,23 @@ class Translator:
         beams: int | None = None,
         length_penalty: float | None = None,
         split_sentences: bool = True,
+        glossary: Terms = None,
     ) -> list[str]:
         """One translation for each text, with as many lines as the text has.
 
         Each line is split into sentences, which are translated and rejoined. What is not language, such as
         numbers, URLs, placeholders, tags and white space, comes through unchanged. Warnings are logged.
+        `glossary` maps source terms to the translations that they must get, or is a file of such pairs.
 
         With `split_sentences=False` each text goes to the bare model as one segment, as in a test set.
         """
         options: dict[str, Any] = {"source": source, "target": target}
         options |= {"beams": beams, "length_penalty": length_penalty}
         if not split_sentences:
+            if glossary:
+                raise UserError("A `glossary` needs split_sentences=True.")
             return [best.text for (best,) in self.n_best(texts, 1, **options)]
-        results = self.translate_with_confidence(texts, **options)
+        results = self.translate_with_confidence(texts, glossary=glossary, **options)
         for result in results:
             log_warnings(result.warnings)
         return [result.translation for result in results]
@@ -113,11 +123,39 @@ class Translator:
         target: str | None = None,
         beams: int | None = None,
         length_penalty: float | None = None,
+        glossary: Terms = None,
     ) -> list[CheckedTranslation]:
         """As `translate`, each with its `confidence` from 0 to 1 and its `warnings`, which are not logged."""
         model = self._text_model(source, target, beams, length_penalty)
-        results = translate_texts([[text] for text in listed(texts)], model)
+        results = translate_texts(
+            [[text] for text in listed(texts)], model, self._glossary(glossary, model.direction)
+        )
         return [CheckedTranslation(as_text(each.pieces), each.confidence, each.warnings) for each in results]
+
+    @few_warnings()
+    def translate_file(
+        self,
+        input: str | Path,
+        output: str | Path,
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
+        glossary: Terms = None,
+        encoding: str = "utf-8",
+    ) -> None:
+        """Translate the text of a PO, XLIFF, SRT, WebVTT, Markdown, HTML or plain file, and keep the rest.
+
+        The input's suffix gives the format, and `encoding` is the input's. The output is UTF-8, and appears
+        whole or not at all. Warnings are logged, and so is a count of doubtful lines.
+        """
+        input, output = Path(input), Path(output)
+        check_output(output, input, *([Path(glossary)] if isinstance(glossary, str | Path) else []))
+        model = self._text_model(source, target, beams, length_penalty)
+        text, report = translate_document(input, encoding, model, self._glossary(glossary, model.direction))
+        write_document(output, text)
+        report.end()
 
     @few_warnings()
     def n_best(
@@ -218,6 +256,16 @@ class Translator:
     ) -> TextModel:
         direction = choose_direction(self.model.config, source, target)
         return TextModel(self._engine, direction, *self._search_settings(beams, length_penalty))
+
+    def _glossary(self, terms: Terms, direction: Direction) -> Glossary | None:
+        if isinstance(terms, str | Path):
+            return Glossary.from_file(Path(terms), direction)
+        if terms is None or isinstance(terms, Glossary):
+            return terms
+        last = self._last_glossary  # indexing a large one would take longer than translating a sentence
+        if last is None or last[0] != terms:
+            last = self._last_glossary = dict(terms), Glossary(dict(terms))
+        return last[1]
 
     def _search_settings(
         self, beams: int | None, length_penalty: float | None, n: int = 1

@@ -66,10 +66,10 @@ def spans_of(words: list[Word]) -> list[Span]:
     return [word.span for word in words if word.span]
 
 
-def spelt_as_in(source: list[Word], target: list[Word]) -> list[Word]:
-    """The target, with the source's word for each span."""
-    texts = {word.span: word.text for word in source if word.span}
-    return [replace(word, text=texts[word.span]) if word.span in texts else word for word in target]
+def spelt_as_in(other: list[Word], words: list[Word]) -> list[Word]:
+    """The words, with the same stand-in for each span, terms aside, as in `other`."""
+    texts = {word.span: word.text for word in other if word.span and word.span.kind is not Kind.TERM}
+    return [replace(word, text=texts[word.span]) if word.span in texts else word for word in words]
 
 
 def without(words: list[Word], spans: list[Span]) -> list[Word]:
@@ -98,7 +98,9 @@ def parse(sentence: Pieces) -> tuple[list[Word], Markup]:
     for piece in sentence:
         if isinstance(piece, str) or piece.is_word:
             new = (
-                split_words(piece) if isinstance(piece, str) else [Word("", piece.name or piece.text, piece)]
+                split_words(piece)
+                if isinstance(piece, str)
+                else [Word("", piece.name if piece.kind is Kind.TERM else piece.text, piece)]
             )
             leading = piece[: len(piece) - len(piece.lstrip())] if isinstance(piece, str) else ""
             if new:

@@ -61,15 +61,21 @@ def few_warnings() -> Iterator[None]:
     if _warnings.get() is not None:
         yield
         return
-    counts: Counter[str] = Counter()
-    token = _warnings.set(counts)
+    token = _warnings.set(Counter())
     try:
         yield
     finally:
+        count_warnings()
         _warnings.reset(token)
-        for kind, count in counts.items():
-            if count > SHOWN:
-                logger.warning("In all, %s %s.", f"{count:,}", kind)
+
+
+def count_warnings() -> None:
+    """Give the counts of `few_warnings` now, and start afresh."""
+    counts = _warnings.get() or Counter()
+    for kind, count in counts.items():
+        if count > SHOWN:
+            logger.warning("In all, %s %s.", f"{count:,}", kind)
+    counts.clear()
 
 
 def warn_sparingly(message: str, kind: str) -> None:

@@ -1,0 +1,83 @@
+"""The `translate` command: text, lines or documents in; lines, JSON or a document out."""
+
+import logging
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..data.directions import choose_direction
+from ..data.lines import read_lines
+from ..documents.files import check_output, is_document, obstacle
+from ..errors import UserError
+from ..inference.files import Report, progress, translate_document
+from ..inference.glossary import Glossary
+from ..inference.streaming import n_best_lines, translate_lines
+from ..inference.translator import Translator
+
+logger = logging.getLogger(__name__)
+
+
+def check_arguments(args: Namespace) -> None:
+    """Before the model is loaded."""
+    if args.text and args.input:
+        raise UserError("Give either text to translate or --input, not both.")
+    for text in args.text:
+        if "." in text.strip(".") and os.path.isfile(text):
+            raise UserError(f"{text} is a file. To translate what it holds, give --input {text}")
+    if args.n_best and args.glossary:
+        raise UserError("--n-best shows the bare model's translations, and takes no --glossary.")
+    if args.output:
+        if len(args.input or []) != 1:
+            raise UserError("--output goes with one --input.")
+        if problem := obstacle(args.input[0]):
+            raise UserError(problem)
+        check_output(args.output, *filter(None, [args.input[0], args.glossary]))
+
+
+def run(args: Namespace, translator: Translator, search: dict[str, Any]) -> None:
+    direction = choose_direction(translator.model.config, args.source, args.target)
+    options = search | direction._asdict()
+    glossary = args.glossary and Glossary.from_file(args.glossary, direction, args.encoding)
+    if args.output:
+        translator.translate_file(
+            args.input[0], args.output, glossary=glossary, encoding=args.encoding, **options
+        )
+        return
+    for path in args.input or [None]:
+        if path and _can_print_whole(path, args):
+            text, report = translate_document(
+                path, args.encoding, translator._text_model(**options), glossary
+            )
+            sys.stdout.write(text)
+            sys.stdout.flush()
+            report.end()
+            continue
+        lines = "\n".join(args.text).split("\n") if args.text else read_lines(path, args.encoding)
+        report = Report(str(path or ("The text" if args.text else "Standard input")))
+        if args.n_best:
+            _print(n_best_lines(translator, lines, report.name, args.n_best, **options), path)
+        else:
+            _print(translate_lines(translator, lines, report, args.jsonl, glossary=glossary, **options), path)
+        if report.doubtful or (path and report.count):
+            report.end()
+
+
+def _can_print_whole(path: Path, args: Namespace) -> bool:
+    problem = obstacle(path)
+    if not problem and is_document(path) and (args.jsonl or args.n_best):
+        problem = f"{path} is a document, but --jsonl and --n-best take lines."
+    if problem:
+        logger.warning("%s\nIt is translated line by line, which may break its syntax.", problem)
+    return is_document(path) and not problem
+
+
+def _print(groups: Iterable[list[str]], path: Path | None) -> None:
+    """Progress is shown for a file, unless the lines themselves show it."""
+    with progress(path.name if path else "", None, hidden=path is None or sys.stdout.isatty()) as bar:
+        for lines in groups:
+            sys.stdout.writelines(line + "\n" for line in lines)
+            sys.stdout.flush()
+            bar.update(len(lines))

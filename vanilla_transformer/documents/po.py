@@ -1,0 +1,137 @@
+"""gettext's PO files. Entries with no translation get one, and are marked fuzzy."""
+
+import gettext
+import io
+import logging
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from translate.lang.data import languages as LANGUAGES
+
+from ..data.directions import Direction
+from ..data.languages import base_language
+from ..data.lines import open_file
+from ..data.po import _has_rare_escape, _parse
+from ..errors import UserError
+from .document import Document, Unit, check_language, escaped
+from .spans import PRINTF, Kind, Pieces, Span, placeholder_kind, protect
+
+logger = logging.getLogger(__name__)
+
+SORBIAN = 4, "(n%100==1 ? 0 : n%100==2 ? 1 : n%100==3 || n%100==4 ? 2 : 3)"
+PLURALS = {code: entry[1:] for code, entry in LANGUAGES.items()} | {"hsb": SORBIAN, "dsb": SORBIAN}
+# By the flag of a format string: the characters that it doubles to mean themselves, and its directives.
+PERCENT = "%", re.compile(rf"(%%|%(?:\d+\$|\([^)]*\))?[-+#0']* ?(?:{PRINTF}|[-\d.*$]*[a-zA-Z])|%<PRI\w+>)")
+BRACES = "{}", re.compile(r"(\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\})")
+FORMATS = {
+    f"{name}-format": PERCENT
+    for name in ["c", "objc", "python", "php", "perl", "javascript", "java-printf", "ruby"]
+}
+FORMATS |= {f"{name}-format": BRACES for name in ("python-brace", "csharp", "c++", "rust")}
+# A line break before a small letter is in the middle of a sentence. Any other ends one.
+LINE_BREAK = re.compile(r"(?<=[^\s.:!?])(\n)(?=\w)")
+
+
+def read(path: Path, encoding: str, direction: Direction) -> Document:
+    catalogue = _parse(path, encoding)
+    for entry in catalogue.units:
+        if entry.msgid and not entry.msgstr:
+            raise UserError(f"{path}, line {entry.line_number}: this entry has no msgstr.")
+    entries = [entry for entry in catalogue.units if _is_wanted(entry, path)]
+    forms = _complete_header(catalogue, path, direction.target, any(e.hasplural() for e in entries))
+    units = [Unit(entry.line_number, _pieces(text, entry)) for entry in entries for text in _sources(entry)]
+    with open_file(path, "rb") as file:
+        newline = "\r\n" if b"\r" in file.readline() else "\n"
+
+    def write(translations: list[Pieces]) -> str:
+        done = iter(translations)
+        for entry in entries:
+            texts = [_text(next(done), entry) for _ in _sources(entry)]
+            entry.target = _plurals(entry, texts, forms) if entry.hasplural() else texts[0]
+            entry.markfuzzy()
+        catalogue.serialize(output := io.BytesIO())
+        return output.getvalue().decode().replace("\n", newline)
+
+    return Document(units, write)
+
+
+def _is_wanted(entry: Any, path: Path) -> bool:
+    if entry.isheader() or entry.isobsolete() or not entry.source:
+        return False
+    if any(entry.target.strings) if entry.hasplural() else entry.target:
+        return False
+    if _has_rare_escape(entry):
+        logger.warning("%s, line %s: left untranslated, for its escapes.", path, entry.line_number)
+        return False
+    return True
+
+
+def _sources(entry: Any) -> list[str]:
+    return [*map(str, entry.source.strings)] if entry.hasplural() else [str(entry.source)]
+
+
+def _format(entry: Any) -> tuple[str, re.Pattern[str] | None]:
+    flags = re.split(r"[,\s]+", "".join(entry.typecomments))
+    return next((FORMATS[flag] for flag in flags if flag in FORMATS), ("", None))
+
+
+def _pieces(text: str, entry: Any) -> Pieces:
+    _, directive = _format(entry)
+    pieces: Pieces = [""]
+    for index, part in enumerate(directive.split(text) if directive else [text]):
+        if index % 2 and part not in ("%%", "{{", "}}"):
+            pieces += [Span(part, placeholder_kind(part), is_markup=True), ""]
+            continue
+        first, *rest = LINE_BREAK.split(part[0] if index % 2 else part)
+        pieces[-1] = f"{pieces[-1]}{first}"
+        pieces += [Span(each, Kind.BREAK, "br") if each == "\n" else each for each in rest]
+    return pieces
+
+
+def _text(pieces: Pieces, entry: Any) -> str:
+    doubled, _ = _format(entry)
+    return escaped(pieces, lambda text: "".join(x * 2 if x in doubled else x for x in text))
+
+
+def _plurals(entry: Any, texts: list[str], forms: list[list[int]]) -> list[str]:
+    """The form for 1 gets the singular, unless it also serves 21 and the singular has no place for that."""
+    singular, plural = (
+        Counter(piece.text for piece in protect(_pieces(text, entry)) if isinstance(piece, Span))
+        for text in _sources(entry)
+    )
+    return [
+        texts[0] if 1 in counts and 5 not in counts and (max(counts) == 1 or singular == plural) else texts[1]
+        for counts in forms
+    ]
+
+
+def _complete_header(catalogue: Any, path: Path, language: str, has_plurals: bool) -> list[list[int]]:
+    """Fill in what a template leaves open. Returns, for each plural form, some counts that take it."""
+    header, added = catalogue.parseheader(), {}
+    declared = re.sub(r"[.@].*", "", header.get("Language", ""))
+    check_language(path, declared, language, "language")
+    if not declared and base_language(language):
+        added["Language"] = language.replace("-", "_")
+    if "charset" not in header.get("Content-Type", ""):
+        added["Content_Type"] = "text/plain; charset=UTF-8"
+    rule = header.get("Plural-Forms", "INTEGER")
+    if "INTEGER" in rule and (has_plurals or "Plural-Forms" in header):
+        code = (declared or language).replace("-", "_")
+        known = PLURALS.get(code) or PLURALS.get(base_language(code))
+        rule = added["Plural_Forms"] = "nplurals={}; plural={};".format(*known or (2, "(n != 1)"))
+        if not known:
+            logger.warning("%s has no Plural-Forms, so those of English are used.", path)
+    if added:
+        catalogue.updateheader(add=True, **added)
+    return _plural_forms(rule, path) if has_plurals else []
+
+
+def _plural_forms(rule: str, path: Path) -> list[list[int]]:
+    try:
+        found = re.fullmatch(r"\s*nplurals\s*=\s*(\d\d?)\s*;\s*plural\s*=([^;]+);?\s*", rule)
+        form = gettext.c2py(found[2].strip() if found else "")
+        return [[n for n in range(200) if form(n) == index] for index in range(int(found[1] if found else 0))]
+    except (ValueError, ArithmeticError):
+        raise UserError(f"{path}: the header's Plural-Forms is not a valid formula: {rule!r:.200}") from None
