@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, starmap
 from math import ceil
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from ..cache import Facts, cached, scan, write_once
 from ..holdout import is_empty, sentence_hash
 from .language import in_another_language
 from .misalignment import MAX_BAD, misaligned
-from .words import is_copy
+from .words import is_copy, is_term
 
 VERSION = 1  # raise it when the same pairs would be judged otherwise
 REASONS = ("duplicate", "copy", "language", "misaligned")
@@ -22,7 +22,8 @@ KEPT = -1
 MIN_PAIRS = 200  # fewer teach too little
 BLOCK_PAIRS = 100_000  # a larger corpus is dealt into blocks that are judged apart, to bound memory
 BLOCK_CHARACTERS = 30_000_000
-NOTABLE = 0.03  # the share of pairs that may be misaligned and kept, without a remark
+NOTABLE = 0.03  # the share of pairs that may be kept in doubt, without a remark
+ROW = [("hash", np.uint64), ("characters", np.int32), ("empty", bool), ("copy", bool), ("terms", bool)]
 
 
 @dataclass(frozen=True)
@@ -58,33 +59,38 @@ def judge(pairs: Dataset) -> Cleaning:
 
 
 def _judge(pairs: Dataset) -> tuple[np.ndarray, list[str]]:
-    fields = [("hash", np.uint64), ("characters", np.int32), ("empty", np.bool_), ("copy", np.bool_)]
-    rows = np.fromiter(
-        (
-            (sentence_hash(f"{s}\0{t}"), len(s) + len(t), is_empty(s, t), is_copy(s, t))
-            for s, t in scan(pairs)
-        ),
-        fields,
-        len(pairs),
-    )
+    rows = np.fromiter(starmap(_row, scan(pairs)), ROW, len(pairs))
     reasons = np.full(len(pairs), DUPLICATE, np.int8)
     reasons[np.unique(rows["hash"], return_index=True)[1]] = KEPT
     reasons[rows["copy"]] = COPY
     reasons[rows["empty"]] = KEPT
 
-    left = np.flatnonzero((reasons == KEPT) & ~rows["empty"])
-    if len(left) < MIN_PAIRS:
+    left = (reasons == KEPT) & ~rows["empty"]
+    sentences = np.flatnonzero(left & ~rows["terms"])
+    if len(sentences) < MIN_PAIRS:
         return reasons, [
-            f"Cleaning looked only for duplicates and copies: it needs {MIN_PAIRS} other pairs to learn the "
-            f"languages and their words, and has {len(left):,}."
+            f"Cleaning looked only for duplicates and copies: it needs {MIN_PAIRS} pairs of sentences to "
+            f"learn from, and has {len(sentences):,}."
         ]
-    blocks = ceil(max(len(left) / BLOCK_PAIRS, rows["characters"][left].sum() / BLOCK_CHARACTERS))
-    blocks = min(blocks, len(left) // MIN_PAIRS)
-    missed = np.zeros(blocks)
-    for index in range(blocks):
-        block = left[index::blocks]
+    size = max(len(sentences) / BLOCK_PAIRS, rows["characters"][sentences].sum() / BLOCK_CHARACTERS)
+    missed = np.zeros(min(ceil(size), len(sentences) // MIN_PAIRS))
+    for index in range(len(missed)):
+        block = sentences[index :: len(missed)]
         reasons[block], missed[index] = _judge_block(*_texts(pairs, block))
-    return reasons, _doubts(missed)
+    remarks = _doubts(missed)
+    if (terms := left.sum() - len(sentences)) > NOTABLE * left.sum():
+        remarks.append(f"Cleaning kept {terms:,} pairs of one or two words, which are too short to judge.")
+    return reasons, remarks
+
+
+def _row(source: str, target: str) -> tuple[int, int, bool, bool, bool]:
+    return (
+        sentence_hash(f"{source}\0{target}"),
+        len(source) + len(target),
+        is_empty(source, target),
+        is_copy(source, target),
+        is_term(source) and is_term(target),
+    )
 
 
 def _texts(pairs: Dataset, rows: np.ndarray) -> tuple[list[str], list[str]]:
@@ -109,7 +115,7 @@ def _doubts(missed: np.ndarray) -> list[str]:
     if missed.max() > MAX_BAD:
         return [
             "Cleaning could not look for misaligned pairs: most pairs fit no better than sentences joined at "
-            "random. Either the sides are out of step, or too few words recur, as in a word list."
+            "random. Either the sides are out of step, or too few words recur."
         ]
     if missed.mean() > NOTABLE:
         return [

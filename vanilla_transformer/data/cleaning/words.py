@@ -1,4 +1,4 @@
-"""The words that a side does not share with the other. Names and commands belong to no language."""
+"""What a pair's words show by themselves, with no model."""
 
 import unicodedata
 
@@ -6,12 +6,15 @@ import regex
 
 MAX_CHARACTERS = 300  # of a sentence
 COPIED = 0.8  # the share of a copy's letters that are in shared words, at least
+TERM_WORDS = 2
+TERM_BYTES = 32  # which tell a term from a sentence where there are no spaces
 
 # Where there are no spaces, a name in Latin letters is still a word.
 WORD = regex.compile(r"(?V1)[\p{Latin}\p{M}]+|[\p{L}\p{M}--\p{Latin}]+")
 
 
 def own_words(source: str, target: str) -> tuple[str, str]:
+    """Each side without the words of the other, since names and commands belong to no language."""
     sources, targets = _words(source), _words(target)
     shared = set(sources).intersection(targets)
     return (
@@ -28,5 +31,9 @@ def is_copy(source: str, target: str) -> bool:
     return sum(len(word) for word in words if word in shared) >= COPIED * sum(map(len, words))
 
 
+def is_term(text: str) -> bool:
+    return len(text.encode()) <= TERM_BYTES and len(text.split()) <= TERM_WORDS
+
+
 def _words(text: str) -> list[str]:
-    return WORD.findall(unicodedata.normalize("NFKD", text[:MAX_CHARACTERS]).lower())
+    return WORD.findall(unicodedata.normalize("NFKD", text[:MAX_CHARACTERS]).lower())  # ä is a and ¨
