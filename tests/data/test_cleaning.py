@@ -102,8 +102,8 @@ def test_each_corpus_is_counted_and_validation_is_untouched():
         {"reason": "duplicate", "source": "a  DOG", "target": "Ein Hund"},
     ]
     report = describe(corpus)
-    assert "dropped 1 of the 5 training pairs" in report and "duplicate: 1; copy: 0" in report
-    assert "only for duplicates and copies" in report and "That is 50% of list of 3 pairs" in report
+    assert "dropped 1 of 5 pairs" in report and "duplicate: 1; copy: 0" in report
+    assert "only for duplicates and copies" in report and "That is 50% of them" in report
 
 
 def test_the_hold_out_is_that_of_the_uncleaned_corpus():
@@ -112,7 +112,10 @@ def test_the_hold_out_is_that_of_the_uncleaned_corpus():
     train, validation = (list(scan(split)) for split in plain.training_splits())
     assert list(scan(cleaned.evaluation_split()[1])) == validation
     assert list(scan(cleaned.training_splits()[0])) == [(en, de) for en, de in train if en != de]
-    assert list(plain.dropped()) == []
+    assert cleaned.parts[0].pairs == len(cleaned.training_splits()[0]) and list(plain.dropped()) == []
+    # As a filter, it divides the whole file between what it keeps and what it drops.
+    assert [tuple(json.loads(line).values()) for line in jsonl(cleaned)] == pairs[:100]
+    assert list(dropped(cleaned)) == pairs[100:] and cleaned.parts[0].dropped["copy"] == 100
 
 
 def test_sides_that_are_out_of_step_get_a_warning_and_are_kept():
@@ -127,7 +130,7 @@ def test_a_word_list_beside_sentences_is_kept():
 
 
 def test_a_corpus_with_nothing_left_is_refused():
-    with pytest.raises(UserError, match="No training pair is left.*copy: 9"):
+    with pytest.raises(UserError, match="leaves no training pairs.*copy: 9"):
         clean([(en, en) for en, _ in PAIRS[:9]])
 
 

@@ -78,7 +78,7 @@ def test_a_folder_gives_its_splits_untouched_with_empty_pairs_kept():
         ("d/typo.tsv", {}, "not `sample` or a Hub id"),
         ("c", {"c.en": "a", "c.fr": "b"}, "Expected c.en and c.de, but found c.en, c.fr"),
         ("c.en", {"c.en": "a", "c.de": "A"}, "common prefix"),
-        ("c.xlsx", {"c.xlsx": "x"}, "not in a known format"),
+        ("c.docx", {"c.docx": "x"}, "not in a known format"),
         ("d", {"d/train.tsv": "a\tA", "d/val.en": "b"}, "val.en has no partner"),
         ("d", {"d/train.tsv": "a\tA", "d/train.csv": "b,B"}, "several train sets: train.csv, train.tsv"),
         ("d", {"d/fra.txt": "a\tb", "d/cmn.txt": "b\t乙"}, "exactly one en-de corpus. Found: cmn.txt, fra"),
@@ -249,12 +249,12 @@ def test_a_test_set_that_is_not_aligned_is_still_refused():
 
 
 def test_what_is_not_read_in_a_folder_is_mentioned_and_can_be_named():
-    write({"d/train.csv": "a,A", "d/tm.tsv": "b\tB", "d/app.jsonl": "broken", "d/x.xlsx": "", "d/more/y": ""})
+    write({"d/train.csv": "a,A", "d/tm.tsv": "b\tB", "d/app.jsonl": "broken", "d/x.docx": "", "d/more/y": ""})
     corpus = load_corpus("d", "en", "de")
     assert texts(corpus) == {"train": [("a", "A")]}
     assert corpus.remarks == [
         "d also holds app.jsonl, tm.tsv: not read, unless --split names one (app, tm).",
-        "Not read in d: x.xlsx, more/.",
+        "Not read in d: x.docx, more/.",
     ]
     assert pairs(corpus.evaluation_split("tm")[1]) == [("b", "B")]
     with pytest.raises(UserError, match="app.jsonl, line 1"):

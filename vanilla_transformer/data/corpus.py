@@ -33,7 +33,7 @@ class Part:
     hub_id: str | None
     pairs: int  # before the empty and the over-long ones are skipped
     left_out: int = 0  # pairs that hold a validation or test sentence of the first corpus
-    dropped: dict[str, int] = field(default_factory=dict)  # by cleaning, for each reason; not among `pairs`
+    dropped: dict[str, int] = field(default_factory=dict)  # by cleaning, for each reason
 
 
 @dataclass
@@ -50,8 +50,8 @@ class Corpus:
     remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
     aliases: dict[str, str] = field(default_factory=dict)  # such as devtest, where that is the test split
     other_splits: dict[str, Callable[[], Split]] = field(default_factory=dict)  # read only when named
-    joined: list[Part] = field(default_factory=list)  # its parts, if it was joined or cleaned
-    cleaning: Cleaning | None = None
+    joined: list[Part] = field(default_factory=list)  # its parts, if it is made of several corpora
+    cleaning: Cleaning | None = None  # if the train split is what cleaning kept
 
     @property
     def fingerprint(self) -> str:
@@ -66,14 +66,14 @@ class Corpus:
         pairs = 0
         with suppress(UserError):  # it may be a corpus for scoring only
             pairs = len(self.training_splits()[0])
-        return [Part(self.name, self.hub_id, pairs)]
+        return [Part(self.name, self.hub_id, pairs, dropped=self.cleaning.counts() if self.cleaning else {})]
 
     @property
     def split_names(self) -> list[str]:
         return [*self.splits, *self.other_splits]
 
     def dropped(self) -> Iterator[dict[str, str]]:
-        """The `reason`, `source` and `target` of each training pair that cleaning dropped, in order."""
+        """The `reason`, `source` and `target` of each pair that cleaning dropped, in order."""
         return self.cleaning.dropped() if self.cleaning else iter(())
 
     def split(self, name: str) -> tuple[str, Dataset]:
@@ -109,7 +109,11 @@ class Corpus:
 
     @cached_property
     def _hold_out(self) -> tuple[Dataset, Dataset]:
-        return hold_out(self.splits["train"], self.name)
+        if self.cleaning is None:
+            return hold_out(self.splits["train"], self.name)
+        # Validation is not cleaned, so that `evaluate` finds the same pairs and two runs' scores compare.
+        _, validation = hold_out(self.cleaning.pairs, self.name)
+        return self.cleaning.kept(self.name, held_out=validation), validation
 
 
 def load_corpus(
@@ -148,9 +152,8 @@ def load_corpus(
     if config is not None and not any(found.hub_id or found.name == "sample" for found in sources):
         raise UserError(f"--data-config is for Hub datasets, but {sources[0].name} is on this machine.")
     first, *added = (_read(found, columns) for found in sources)
-    if clean:
-        return _clean(_join(first, added))
-    return _join(first, added) if added else first
+    corpus = _join(first, added) if added else first
+    return _clean(corpus) if clean else corpus
 
 
 def _read(found: Source, columns: Columns) -> Corpus:
@@ -229,29 +232,30 @@ def _join(first: Corpus, added: list[Corpus]) -> Corpus:
 
 
 def _clean(corpus: Corpus) -> Corpus:
-    """A joined corpus, without its bad training pairs."""
-    if len(corpus.splits["train"]) == 0:
-        raise UserError(f"{corpus.name} has no training pairs to clean.")
-    cleaning = judge(corpus.splits["train"])
+    """The corpus without the bad pairs of its train split."""
+    _, train = corpus.split("train")
+    cleaning = judge(train)
     parts, remarks, start = [], list(corpus.remarks), 0
-    for part in corpus.joined:
-        counts = cleaning.counts(start, start + part.pairs)
+    for part in corpus.joined or [Part(corpus.name, corpus.hub_id, len(train))]:
+        counts = cleaning.counts(slice(start, start + part.pairs))
         start += part.pairs
         dropped = sum(counts.values())
         parts.append(replace(part, pairs=part.pairs - dropped, dropped=counts))
         remarks.append(
-            f"Cleaning dropped {dropped:,} of the {part.pairs:,} training pairs of {part.name} "
-            f"({_counts(counts)})."
+            f"Cleaning dropped {dropped:,} of {part.pairs:,} pairs of {part.name} ({_counts(counts)})."
         )
         if dropped > MUCH_DROPPED * part.pairs:
             remarks.append(
-                f"That is {dropped / part.pairs:.0%} of {part.name}. Check with `data --clean --dropped` "
+                f"That is {dropped / part.pairs:.0%} of them. Check with `data --clean --dropped` "
                 "that these pairs are bad."
             )
-    if not any(part.pairs for part in parts):
-        raise UserError(f"No training pair is left. {' '.join(remarks)}")
-    splits = corpus.splits | {"train": cleaning.kept(corpus.name)}
-    return replace(corpus, splits=splits, remarks=remarks + cleaning.remarks, joined=parts, cleaning=cleaning)
+    return replace(
+        corpus,
+        splits=corpus.splits | {"train": cleaning.kept(corpus.name)},
+        remarks=remarks + cleaning.remarks,
+        joined=parts if corpus.joined else [],
+        cleaning=cleaning,
+    )
 
 
 def _other_scored_splits(corpus: Corpus) -> list[Dataset]:

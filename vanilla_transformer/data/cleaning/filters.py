@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from datasets import Dataset
 
+from ...errors import UserError
 from ..cache import Facts, cached, scan, write_once
 from ..holdout import is_empty, sentence_hash
 from .language import in_another_language
@@ -19,6 +20,7 @@ VERSION = 1  # raise it when the same pairs would be judged otherwise
 REASONS = ("duplicate", "copy", "language", "misaligned")
 DUPLICATE, COPY, LANGUAGE, MISALIGNED = range(len(REASONS))
 KEPT = -1
+ALL = slice(None)
 MIN_PAIRS = 200  # fewer teach too little
 BLOCK_PAIRS = 100_000  # a larger corpus is dealt into blocks that are judged apart, to bound memory
 BLOCK_CHARACTERS = 30_000_000
@@ -32,18 +34,29 @@ class Cleaning:
     reasons: np.ndarray  # for each pair, KEPT or an index into REASONS
     remarks: list[str]
 
-    def kept(self, name: str) -> Dataset:
-        key = "kept", VERSION, self.pairs._fingerprint
-        return cached(key, lambda _: compress(scan(self.pairs), self.reasons == KEPT), name)[0]
+    def kept(self, name: str, held_out: Dataset | None = None) -> Dataset:
+        """The pairs that are kept, except those with a source sentence of `held_out`."""
+
+        def read(_: object) -> Iterator[tuple[str, str]]:
+            unseen = {sentence_hash(source) for source, _ in scan(held_out)} if held_out else set()
+            pairs = compress(scan(self.pairs), self.reasons == KEPT)
+            return (pair for pair in pairs if sentence_hash(pair[0]) not in unseen)
+
+        key = "kept", VERSION, self.pairs._fingerprint, held_out._fingerprint if held_out else None
+        pairs, _ = cached(key, read, name)
+        if len(pairs) == 0:
+            counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.counts().items())
+            raise UserError(f"Cleaning leaves no training pairs of {name} ({counts}).")
+        return pairs
 
     def dropped(self) -> Iterator[dict[str, str]]:
         for reason, (source, target) in zip(self.reasons, scan(self.pairs), strict=True):
             if reason != KEPT:
                 yield {"reason": REASONS[reason], "source": source, "target": target}
 
-    def counts(self, start: int, stop: int) -> dict[str, int]:
+    def counts(self, rows: slice = ALL) -> dict[str, int]:
         """How many of these rows were dropped, by reason."""
-        return {name: int((self.reasons[start:stop] == code).sum()) for code, name in enumerate(REASONS)}
+        return {name: int((self.reasons[rows] == code).sum()) for code, name in enumerate(REASONS)}
 
 
 def judge(pairs: Dataset) -> Cleaning:
