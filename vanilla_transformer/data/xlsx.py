@@ -17,6 +17,7 @@ from .lines import open_file, reading
 from .splits import usual_name
 
 ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # how Excel stores a control character, such as CR
+DAMAGE = BadZipFile, LookupError, RuntimeError, SyntaxError, TypeError, ValueError  # openpyxl has no one type
 
 
 class Cell(NamedTuple):
@@ -69,7 +70,7 @@ def _open(path: Path) -> Iterator[dict[str, Sheet]]:
             yield {sheet.title: Sheet(sheet, books[1][sheet.title]) for sheet in books[0].worksheets}
     except UserError:
         raise
-    except (BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:  # openpyxl has no one type
+    except DAMAGE as error:
         raise UserError(
             f"{path} is not a readable Excel workbook ({error}). Save it as .xlsx, with no password."
         ) from None

@@ -85,12 +85,8 @@ class Lexicon:
         scores = np.zeros((len(source.lengths), 2))
         for rows, sources, targets in _batches(source, target):
             forward, backward = self._weights(sources, targets)
-            for column, side, ratios in [
-                (0, sources, backward.sum(axis=2)),
-                (1, targets, forward.sum(axis=1)),
-            ]:
-                logs = np.log(UNALIGNED + ratios.astype(np.float64))
-                scores[rows, column] = logs.sum(axis=1, where=_present(side.lengths, logs.shape[1]))
+            scores[rows, 0] = _log_ratio(backward.sum(axis=2), sources)
+            scores[rows, 1] = _log_ratio(forward.sum(axis=1), targets)
         return scores
 
     def _cells(self, source: Side, target: Side) -> np.ndarray:
@@ -106,6 +102,11 @@ class Lexicon:
         forward *= near * ((1 - UNALIGNED) / (near.sum(axis=1, keepdims=True) + 1e-9))
         backward *= near * ((1 - UNALIGNED) / (near.sum(axis=2, keepdims=True) + 1e-9))
         return forward, backward
+
+
+def _log_ratio(explained: np.ndarray, side: Side) -> np.ndarray:
+    logs = np.log(UNALIGNED + explained.astype(np.float64))
+    return logs.sum(axis=1, where=_present(side.lengths, logs.shape[1]))
 
 
 def _nearness(source: Side, target: Side) -> np.ndarray:

@@ -132,7 +132,7 @@ def _doubts(missed: np.ndarray) -> list[str]:
         ]
     if missed.mean() > NOTABLE:
         return [
-            f"Up to {missed.mean():.0%} of the pairs that cleaning kept may be misaligned: too few words "
+            f"About {missed.mean():.0%} of the pairs that cleaning kept may be misaligned: too few words "
             "recur to tell them from good pairs."
         ]
     return []

@@ -86,7 +86,7 @@ def _weigh_losses(scores: np.ndarray, decoys: np.ndarray) -> Verdict:
     # Half of the bad pairs score below the decoys' median, and few good ones do. Where the classifier is too
     # weak for that, the worst decoys show it.
     bad = float(min(share_below(0.5) / 0.5, 2 * share_below(0.15) / 0.15))
-    recalls = np.arange(1, 100) / 100
+    recalls = np.arange(1, 96) / 100  # further on, a small error in `bad` would hide a large loss
     dropped = share_below(recalls)
     found = np.minimum(bad * recalls, dropped)
     lost = dropped - found
