@@ -1,7 +1,9 @@
 """A model is edited, subclassed and wrapped. Training, search, explain, saving and export all follow."""
 
+import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +30,12 @@ from variants import (
 )
 
 import vanilla_transformer
-from vanilla_transformer import Translator, VanillaTransformerEncoderModel, layers
+from vanilla_transformer import (
+    Translator,
+    VanillaTransformerEncoderModel,
+    VanillaTransformerForConditionalGeneration,
+    layers,
+)
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import Interrupted, UserError
@@ -226,6 +233,40 @@ def test_explain_refuses_a_model_whose_steps_are_not_the_pages(tmp_path):
     run = quick_train(PAIRS, tmp_path, model_class=PreNormModel, steps=1)
     with pytest.raises(UserError, match="cannot find encoder.0.self_attention.sum .*PreNormEncoderLayer"):
         explain(run.translator, SOURCE)
+
+
+def scaled(scale):
+    class Scaled(VanillaTransformerForConditionalGeneration):
+        def __init__(self, config):
+            super().__init__(config)
+            self.register_buffer("offset", torch.linspace(0, scale, config.d_model), persistent=False)
+            self.gain = torch.linspace(1, 2, config.d_model)
+            self.lm_head.register_forward_pre_hook(lambda _, args: args[0] * self.gain + self.offset)
+
+    return Scaled
+
+
+def test_each_model_of_a_sweep_reloads_as_itself_with_its_unsaved_tables(tmp_path):
+    runs = [quick_train(PAIRS, tmp_path / str(x), model_class=scaled(x), steps=1) for x in (1, 30)]
+    for run in runs:
+        reloaded = Translator.from_pretrained(run.output)
+        assert reloaded.score([SOURCE], [SOURCE]) == run.translator.score([SOURCE], [SOURCE])
+    with pytest.raises(UserError, match="the code of Scaled has changed"):
+        quick_train(PAIRS, runs[0].output, model_class=scaled(2), steps=1)
+
+
+def test_shared_weights_are_refused_before_training_until_they_are_declared(tmp_path):
+    class Shared(VanillaTransformerForConditionalGeneration):
+        def __init__(self, config):
+            super().__init__(config)
+            self.model.decoder.layers[0].feed_forward = self.model.encoder.layers[0].feed_forward
+            self.post_init()
+
+    with pytest.raises(UserError, match="shares weights") as refusal:
+        quick_train(PAIRS, tmp_path, model_class=Shared, steps=1)
+    Shared._tied_weights_keys = ast.literal_eval(re.search("{.*}", str(refusal.value))[0])
+    run = quick_train(PAIRS, tmp_path, model_class=Shared, steps=1)
+    assert Translator.from_pretrained(tmp_path).score(["a"], ["b"]) == run.translator.score(["a"], ["b"])
 
 
 def test_an_adapters_folder_is_told_to_merge(trained, tmp_path, capsys):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import torch
-from runs import quick_train, record
+from runs import quick_train, record, write_corpus
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -54,7 +54,9 @@ def test_the_snippets_in_the_readme_and_the_card_run(monkeypatch, capsys):
         assert "Zwei Hunde spielen im Schnee." in capsys.readouterr().out
 
 
-def test_the_snippets_that_train_run(monkeypatch, tmp_path, corpus, capsys):
+def test_the_snippets_that_train_run(monkeypatch, tmp_path, capsys):
+    corpus = write_corpus(tmp_path / "corpus")
+
     def train(_data, output, minutes=None, **keywords):
         return quick_train(corpus, tmp_path / output, **keywords | {"steps": 2})
 

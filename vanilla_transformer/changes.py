@@ -8,9 +8,12 @@ import hashlib
 import inspect
 import re
 import sys
+from abc import ABC
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
-from types import CodeType
-from typing import Any
+from types import CodeType, FunctionType
+from typing import Any, Generic
 
 import torch
 from torch import nn
@@ -26,6 +29,9 @@ STOCK = {
     "FeedForward": "56c467f5",
     "PositionalEncoding": "0cc55f45",
     "Sinusoids": "afe5a484",
+    "attend": "f697a79b",
+    "additive": "9b672a63",
+    "cached_keys_and_values": "b8139cf1",
     "Dropout": "dee577ce",
     "Stack": "2c9a0ae5",
     "VanillaTransformerEncoder": "69288cb6",
@@ -55,9 +61,9 @@ def changed_code(model: nn.Module) -> dict[str, str]:
     kinds = dict.fromkeys(type(module) for module in model.modules())
     bases = dict.fromkeys(base for kind in kinds for base in kind.__mro__)
     changed = {base.__name__: digest(base) for base in bases if not (is_stock(base) or _is_framework(base))}
-    layers = sys.modules[__name__.rpartition(".")[0] + ".layers"]
-    if not is_stock(layers.scaled_dot_product_attention):
-        changed["scaled_dot_product_attention"] = digest(layers.scaled_dot_product_attention)
+    layers = sys.modules[__name__.rpartition(".")[0] + ".layers"]  # it imports this module
+    functions = {name: getattr(layers, name) for name in STOCK if name.islower()}
+    changed |= {name: digest(function) for name, function in functions.items() if not is_stock(function)}
     return changed
 
 
@@ -90,20 +96,57 @@ def is_intercepted(module: nn.Module) -> bool:
 
 
 def digest(function_or_class: Any) -> str:
-    """A short hash of a function's source, or of a class's methods, without comments and blank lines."""
-    members = vars(function_or_class).values() if inspect.isclass(function_or_class) else [function_or_class]
-    code = []
-    for member in members:
+    """A short hash of a function's source, or of a class's methods, without comments and blank lines.
+
+    For a user's code it also covers the constants that it reads, and the helper functions in its module.
+    """
+    members = vars(function_or_class) if inspect.isclass(function_or_class) else {"": function_or_class}
+    functions = []
+    for member in members.values():
         while inspect.isfunction(member):  # through decorators, of which only the user's count
             if not member.__globals__.get("__name__", "").startswith(LIBRARIES):
-                code.append(member.__code__)
+                functions.append(member)
             member = getattr(member, "__wrapped__", None)
-    return _digest(tuple(code))
+    constants = []
+    if not is_ours(function_or_class):
+        constants = _constants({name: value for name, value in members.items() if not name.startswith("_")})
+        for function in functions:  # the list grows by the helpers that are found
+            names = _names_read(function)
+            constants += _constants(names)
+            helpers = (value for value in names.values() if inspect.isfunction(value))
+            functions += [x for x in helpers if x.__module__ == function.__module__ and x not in functions]
+    return _digest(tuple(function.__code__ for function in functions), tuple(constants))
+
+
+def _names_read(function: FunctionType) -> dict[str, Any]:
+    """Its globals, and the variables of the function that made it."""
+    codes = [function.__code__]
+    for code in codes:  # and those of its lambdas and comprehensions
+        codes += filter(inspect.iscode, code.co_consts)
+    used = [name for code in codes for name in code.co_names if not name.startswith("__")]
+    found = {name: function.__globals__[name] for name in used if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it is not assigned yet
+            found[name] = cell.cell_contents
+    return found
+
+
+def _constants(values: Mapping[str, Any]) -> list[str]:
+    """Numbers, words, tuples of them, and which of PyTorch's functions is meant."""
+
+    def written(value: Any) -> str | None:
+        if isinstance(value, tuple):
+            return repr([written(item) for item in value])
+        if callable(value) and (getattr(value, "__module__", None) or "").startswith("torch"):
+            return getattr(value, "__name__", None)
+        return repr(value) if isinstance(value, int | float | str) else None
+
+    return [f"{name} = {text}" for name, value in values.items() if (text := written(value))]
 
 
 @cache
-def _digest(functions: tuple[CodeType, ...]) -> str:
-    lines = []
+def _digest(functions: tuple[CodeType, ...], constants: tuple[str, ...]) -> str:
+    lines = list(constants)
     for code in functions:
         try:
             source = inspect.getsource(code)
@@ -115,6 +158,5 @@ def _digest(functions: tuple[CodeType, ...]) -> str:
 
 def _is_framework(base: type) -> bool:
     """Whether it is a class that computes no part of the network, or a library's."""
-    libraries = (*LIBRARIES, "builtins", "abc", "typing")
     ours = ("SavesItsCode", "VanillaTransformerPreTrainedModel")
-    return base.__module__.startswith(libraries) or base.__name__ in ours
+    return base.__module__.startswith(LIBRARIES) or base in (object, ABC, Generic) or base.__name__ in ours

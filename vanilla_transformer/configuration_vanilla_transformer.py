@@ -122,6 +122,8 @@ class VanillaTransformerConfig(PreTrainedConfig):
         for name in ("dropout", "label_smoothing"):
             if not 0 <= getattr(self, name) < 1:
                 raise ValueError(f"{name} must be at least 0 and less than 1, not {getattr(self, name)}.")
+        if any(len(direction) != 2 for direction in self.directions or []):
+            raise ValueError("Each of directions must be [source, target].")
         if self.position_encoding not in ("sinusoidal", "learned"):
             raise ValueError(
                 f"position_encoding must be 'sinusoidal' or 'learned', not {self.position_encoding!r}."

@@ -1,15 +1,17 @@
 """A saved model names the code that it needs, and opens as itself or not at all."""
 
+import copy
 import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from .changes import STOCK, changed_code, is_ours
+from .changes import STOCK, changed_code, digest, is_ours
 from .configuration_vanilla_transformer import copy_code
 
 logger = logging.getLogger("vanilla_transformer")
@@ -39,11 +41,9 @@ class SavesItsCode(PreTrainedModel):
         config = model.config
         _let_a_given_translation_end(model)
         try:
-            if (
-                is_ours(cls)
-                and (saved := saved_class(config.architectures, cls, config.name_or_path)) is not cls
-            ):
+            if is_ours(cls) and (saved := saved_class(vars(config), cls, config.name_or_path)) is not cls:
                 return saved.from_pretrained(*args, **kwargs)
+            _rebuild_unsaved_tensors(model)
             check_code(model)
         except OtherCodeError as error:
             if not cls._takes_a_part:
@@ -58,18 +58,18 @@ def note_code(model: Any) -> None:
     model.config.changed_code = changed_code(model) or None
 
 
-def saved_class(
-    architectures: list[str] | None, stock: type, where: str, preferred: type | None = None
-) -> Any:
+def saved_class(config: dict[str, Any], stock: type, where: str, preferred: type | None = None) -> Any:
     """The class that a config names: `stock`, or one of its subclasses that has been imported."""
-    name = next(iter(architectures or []), "")
+    name = next(iter(config.get("architectures") or []), "")
     if not name or name in STOCK:
         return stock
     for base in preferred.__mro__ if preferred else ():
         if base.__name__ == name:
             return base
-    # A notebook's cell that is run again defines its class again. The latest counts.
-    found = {kind.__module__: kind for kind in _subclasses(stock) if kind.__name__ == name}
+    # A sweep, or a notebook's cell run twice, defines a name again. Failing a match, the latest counts.
+    named = [kind for kind in _subclasses(stock) if kind.__name__ == name]
+    same = [kind for kind in named if digest(kind) == (config.get("changed_code") or {}).get(name)]
+    found = {kind.__module__: kind for kind in same or named}
     if len(found) == 1:
         return found.popitem()[1]
     if found:
@@ -95,6 +95,23 @@ def check_code(model: Any) -> None:
         )
     if different := [name for name in saved | now if saved.get(name) != now.get(name)]:
         logger.warning("%s was saved with other code than now runs it: %s.", where, ", ".join(different))
+
+
+def _rebuild_unsaved_tensors(model: Any) -> None:
+    """Transformers builds a model empty, so a constant table that a variant does not save would stay so."""
+    unsaved = [
+        (path, name)
+        for path, module in model.named_modules()
+        for name, value in (vars(module) | module._buffers).items()
+        if isinstance(value, Tensor) and (value.is_meta or name in module._non_persistent_buffers_set)
+    ]
+    if unsaved:
+        with torch.random.fork_rng([]):
+            built = type(model)(copy.deepcopy(model.config))
+        for path, name in unsaved:
+            value = getattr(built.get_submodule(path), name)
+            dtype = model.dtype if value.is_floating_point() else value.dtype
+            setattr(model.get_submodule(path), name, value.to(model.device, dtype))
 
 
 def _let_a_given_translation_end(model: Any) -> None:

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.data.columns import Columns
+from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.formats import read_files
 from vanilla_transformer.errors import UserError
 
@@ -374,3 +375,20 @@ def test_one_script_on_both_sides_shows_no_direction(read, languages):
 )
 def test_a_tmx_line_break_keeps_words_apart(read, segment, text):
     assert read(tmx({"en": segment, "de": "A"})) == [(text, "A")]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row"),
+    [
+        ("a.tsv", "", "1.7{n}\tA dog {n}.\tEin Hund {n}."),
+        ("a.tsv", "", "s{n}\tA dog {n}.\tEin Hund {n}."),
+        ("a.tsv", "", "http://a.example\thttp://b.example\tA dog {n}.\tEin Hund {n}."),
+        ("a.tsv", "", "{n}\tA dog {n}."),
+        ("a.csv", "german_text,english_text\n", "Ein Hund {n}.,A dog {n}."),
+        ("a.jsonl", "", '{{"source": "en", "target": "de", "src_text": "A dog.", "tgt_text": "Ein Hund."}}'),
+    ],
+)
+def test_what_is_not_the_text_is_not_taken_for_it(tmp_path, name, header, row):
+    (tmp_path / name).write_text(header + "".join(row.format(n=n) + "\n" for n in range(1, 9)))
+    with pytest.raises(UserError, match="--source-column"):
+        load_corpus(tmp_path / name, "en", "de")

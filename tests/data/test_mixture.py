@@ -68,6 +68,12 @@ def test_overlap_in_the_first_corpus_is_reported_and_kept_but_not_reversed(tmp_p
     assert mixture.remarks[0].startswith("2 training pairs")
 
 
+@pytest.mark.parametrize("spelling", ["GROSSE BÄREN", "große Ba\u0308ren", "große\xa0Bären"])
+def test_another_spelling_of_a_scored_sentence_is_left_out(tmp_path, spelling):
+    first = write(tmp_path, "hsb", train=range(9), val=["große Bären"])
+    assert load_mixture([first, [(f"de {spelling}", "x"), ("a", "b")]], "de", "hsb").parts[1]["left_out"] == 1
+
+
 def test_tags_are_only_for_several_targets_and_text_cannot_pass_for_one(tmp_path):
     data = [write(tmp_path / x, x, train=[">>de<<", 2], val=[x]) for x in ("hsb", "dsb")]
     assert load_mixture(data, "hsb, dsb", "de").tagged_languages == []
@@ -94,6 +100,10 @@ def test_a_language_or_a_corpus_that_would_go_unused_is_refused(tmp_path):
         ("news_dsb.gz", "x", "hsb,dsb", False, "dsb"),
         ("news.de", "x", "hsb", False, "is in de, but"),
         ("news.txt", "x", "hsb,dsb", False, "Put the language"),
+        ("news-de.txt", "x", "hsb", False, "is in de, but"),
+        ("news.fr.gz", "x", "hsb", False, "is in fr, but"),
+        ("news.txt", "de de de", "hsb", True, "By its words"),
+        ("news.txt", "17\tx", "hsb", False, "has columns"),
         ("news.csv", "x", "hsb", False, "takes plain text"),
         ("news.txt", " \n\n", "hsb", False, "holds no text"),
         ("news.txt", "hsb 9", "hsb", False, "no text besides"),

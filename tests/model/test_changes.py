@@ -1,4 +1,5 @@
 import inspect
+import sys
 
 import pytest
 import torch
@@ -6,15 +7,17 @@ from torch.nn import functional as F
 from transformers import AttentionInterface
 from variants import Gelu, unscaled_attention
 
-from vanilla_transformer import dropout, layers, modeling_vanilla_transformer
+from vanilla_transformer import attention, dropout, layers, modeling_vanilla_transformer
 from vanilla_transformer.changes import STOCK, changes, digest
+
+MODULE, SLOPE = sys.modules[__name__], 0.1
 
 
 def test_the_stock_digests_are_those_of_the_source():
     """It fails while you experiment, as it should. To make an edit the new stock, copy the digest shown."""
     found = {
         name: digest(value)
-        for module in (layers, dropout, modeling_vanilla_transformer)
+        for module in (layers, attention, dropout, modeling_vanilla_transformer)
         for name, value in vars(module).items()
         if (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == module.__name__
     }
@@ -72,3 +75,21 @@ def test_the_model_compiles_as_one_graph(build, batch):
     model = build()
     compiled = torch.compile(model, backend="eager", fullgraph=True)
     torch.testing.assert_close(compiled(**batch).logits, model(**batch).logits)
+
+
+def test_a_digest_covers_the_constants_and_helpers_that_a_users_code_reads(monkeypatch):
+    class Mine:
+        gain = 1
+
+        def forward(self, x):
+            return [activation(item) for item in x]
+
+    digests = [digest(Mine)]
+    for owner, name, value in [(Mine, "gain", 2), (MODULE, "SLOPE", 0.2), (MODULE, "activation", F.gelu)]:
+        monkeypatch.setattr(owner, name, value)
+        digests.append(digest(Mine))
+    assert len(set(digests)) == 4 and digest(Mine) == digests[-1]
+
+
+def activation(x):
+    return F.leaky_relu(x, SLOPE)

@@ -12,8 +12,10 @@ from transformers import AutoTokenizer, MarianMTModel
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
+from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.evaluation import languages_to_score, load_test_set
 from vanilla_transformer.sharing.export import export
 from vanilla_transformer.training import back_translation
 from vanilla_transformer.training.updates import Updater
@@ -80,6 +82,22 @@ def test_the_cards_snippets_and_the_exports_follow_the_tag(trilingual, tmp_path,
     engine = ctranslate2.Translator(str(tmp_path / "ctranslate2"), intra_threads=torch.get_num_threads())
     (result,) = engine.translate_batch([tokenizer.convert_ids_to_tokens(tokenizer.encode(text))])
     assert "".join(result.hypotheses[0]).strip() == spell(27, "fr")
+
+
+def test_evaluating_backwards_finds_the_pairs_that_were_held_out(tmp_path, caplog):
+    rows = "".join(f"{en}\t{de}\n" for en, de in sample_splits()["train"][:100])
+    named, unnamed = tmp_path / "named.tsv", tmp_path / "unnamed.tsv"
+    named.write_text("en\tde\n" + rows, "utf-8")
+    unnamed.write_text(rows, "utf-8")
+    run = quick_train(named, tmp_path / "run", both_directions=True, steps=1)
+    languages = languages_to_score(run.translator.model.config, "de", None)
+    held_out = load_corpus(named, "en", "de").training_splits()[1]
+    assert load_test_set(named, None, **languages).sources == held_out["target"]
+    assert "does not name" not in caplog.text and "too high" not in caplog.text
+    load_test_set([named, unnamed], None, **languages)
+    assert "unnamed.tsv does not name its languages" in caplog.text and "too high" in caplog.text
+    with pytest.raises(UserError, match="part of a model"):
+        run.translator.evaluate(named, source="de", output=run.output / "config.json")
 
 
 def test_fine_tuning_keeps_the_directions_unless_others_are_given(trilingual, tmp_path):

@@ -18,6 +18,7 @@ from ..errors import UserError
 from ..inference.loading import target_language
 from ..inference.streaming import translate_lines
 from ..inference.translator import Translator
+from ..runtime.files import check_not_a_models_file
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def evaluate(args: Namespace) -> None:
     from ..runtime.processes import join_team
 
     if args.hypotheses and args.references and not args.data and not args.output:
-        language = args.target or (target_language(args.model) if args.model else None)
+        language = args.target or (target_language(args.model, args.source) if args.model else None)
         scores = score_files(args.hypotheses, args.references, language, args.encoding, args.baseline)
         name, scores = str(args.hypotheses), scores | {"split": None, "synthetic": False}
     elif args.model and args.data and not args.hypotheses:
@@ -115,6 +116,7 @@ def data(args: Namespace) -> None:
 def explain(args: Namespace) -> None:
     from ..explain import explain
 
+    check_not_a_models_file(args.output)
     translator = Translator.from_pretrained(args.model, device=args.device)
     trace = explain(translator, args.text, source=args.source, target=args.target, beams=args.beams)
     trace.save(args.output)

@@ -14,7 +14,7 @@ Quotes = Literal["literal", "csv"]
 HEAD = 50  # rows from which a file's layout is judged
 # Language codes that are also common headings: Indonesian's `id`, Norwegian's `no`, Tongan's `to`...
 EVERYDAY_WORDS = {"id", "no", "nr", "sr", "sn", "sl", "si", "ts", "to", "it", "is", "as"}
-IDENTIFIER = re.compile(r"(?=.*[\d_])[!-~]+")  # 17, a-01, menu_open
+IDENTIFIER = re.compile(r"(?=.*(?:[\d_]|://))[!-~]+")  # 17, a-01, menu_open, a URL
 
 
 class NoPairs(UserError):
@@ -107,11 +107,16 @@ class Columns:
         """Pass pairs on, unless a column that was found by a doubtful name holds ids in place of text."""
         head = list(islice(pairs, HEAD))
         sources, targets = [source for source, _ in head], [target for _, target in head]
+        if len(head) > 1 and len(set(head)) == 1 and matching(sources[:1], self.source):
+            raise NoPairs(
+                f"{where}: the columns that were found hold the languages' names, {head[0]}, and not text. "
+                "Name the right ones with --source-column and --target-column."
+            )
         for side, language, column, cells, other_cells in [
             ("source", self.source, self.source_column, sources, targets),
             ("target", self.target, self.target_column, targets, sources),
         ]:
-            suspect = _are_ids(cells) and not _are_ids(other_cells)
+            suspect = are_ids(cells) and not are_ids(other_cells)
             if suspect and not column and matching(list(EVERYDAY_WORDS), language):
                 raise NoPairs(
                     f"{where}: the column found for {language} holds ids, such as {max(cells)[:40]!r}, and "
@@ -129,7 +134,7 @@ class Columns:
         )
 
 
-def _are_ids(cells: list[str]) -> bool:
+def are_ids(cells: list[str]) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
     return bool(filled) and all(map(IDENTIFIER.fullmatch, filled))
 

@@ -97,13 +97,17 @@ class Corpus:
             return train, self.splits["validation"]
         return self._hold_out
 
+    @property
+    def holds_out(self) -> bool:
+        """Whether its validation pairs are drawn from its training pairs."""
+        return "train" in self.splits and "validation" not in (*self.splits, self.declared_split)
+
     def evaluation_split(self, name: str | None = None) -> tuple[str, Dataset]:
         """The pairs to score, and their split's name. The default is `test`, or else `validation`."""
         if name is None:
             name = "test" if "test" in self.splits else self.declared_split or "validation"
         wants_validation = usual_name(name) == "validation" and name not in self.other_splits
-        has_validation = "validation" in self.splits or self.declared_split == "validation"
-        if wants_validation and not has_validation and "train" in self.splits:
+        if wants_validation and self.holds_out:
             return "validation", self.training_splits()[1]
         return self.split(name)
 
@@ -215,6 +219,10 @@ def _join(first: Corpus, added: list[Corpus]) -> Corpus:
         parts.append(Part(corpus.name, corpus.hub_id, len(pairs) - count, count))
         train_notes |= {f"{corpus.name}, {what}": n for what, n in corpus.notes["train"].items()}
         remarks += corpus.remarks
+        if corpus.declared_split in ("validation", "test"):
+            remarks.append(
+                f"By its name {corpus.name} is a {corpus.declared_split} set, but it is trained on."
+            )
         if unused := [split for split in corpus.splits if split != "train"]:
             remarks.append(f"Only the train split of {corpus.name} is used, not {' or '.join(unused)}.")
         if count:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ..errors import UserError
-from .columns import Columns
-from .languages import base_language
+from .columns import Columns, are_ids
+from .languages import base_language, matching
 from .scripts import looks_backwards
 
 
@@ -29,13 +29,23 @@ def without_header(rows: list[list[str]], columns: Columns, path: Path) -> tuple
     source, target = columns.find(first, path)
     languages = {cell.strip() for cell in first if base_language(cell)}
     codes = [code for code in languages if len(code) == 2 and not code.istitle()]
-    numbered = len(rows) > 1 and all(row[0].strip().isdecimal() for row in rows[1:])
+    margin = [row[0].strip() for row in rows[1:]]
+    counts_rows = len(margin) > 2 and margin in (
+        [str(n + start) for n in range(len(margin))] for start in (0, 1, 2)
+    )
+    # As in german_text,english_text
+    crossed = [
+        "_" in cell and " " not in cell and matching(cell.split("_"), language)
+        for cell, language in zip(first, (columns.target, columns.source), strict=False)
+    ]
     doubts = [
         columns.source_column or columns.target_column,  # the named columns are not there
         source not in (None, 0) or target not in (None, 1),  # half a header, in another order
         (source, target) != (None, None) and len(languages) > 1,  # a header with one other language
         len(codes) > 1,  # or with two
-        len(first) > 2 and numbered,  # ids come first
+        len(first) > 2 and are_ids(margin),  # ids, scores or links come first
+        counts_rows and not are_ids([row[1] for row in rows[1:]]),
+        any(crossed),
         len(first) > 2 and not any(row[0].strip() for row in rows),  # an empty margin does
     ]
     if any(doubts):

@@ -1,5 +1,6 @@
 """Keeping validation and test sentences apart from the training pairs."""
 
+import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,16 @@ def is_empty(source: str, target: str) -> bool:
 def sentence_hash(sentence: str) -> int:
     """Equal for sentences that differ only in spacing or letter case."""
     return xxhash.xxh3_64_intdigest("".join(sentence.lower().split()).encode())
+
+
+def _leak_hash(sentence: str) -> int:
+    """`sentence_hash` draws the hold-outs of released runs, so it cannot be made to ignore more."""
+    return sentence_hash(unicodedata.normalize("NFKC", sentence).casefold())
+
+
+def reverse(pairs: Dataset) -> Dataset:
+    key = ("reversed", pairs._fingerprint)
+    return cached(key, lambda _: ((target, source) for source, target in scan(pairs)), "The corpus")[0]
 
 
 def hold_out(pairs: Dataset, name: str) -> tuple[Dataset, Dataset]:
@@ -88,8 +99,8 @@ def overlap(pairs: Dataset, unseen: list[Dataset]) -> int:
 
 def _leak_test(unseen: list[Dataset]) -> Callable[[tuple[str, str]], bool]:
     sentences = (text for pairs in unseen for pair in scan(pairs) for text in pair)
-    banned = {sentence_hash(text) for text in sentences if text.strip()}
-    return lambda pair: sentence_hash(pair[0]) in banned or sentence_hash(pair[1]) in banned
+    banned = {_leak_hash(text) for text in sentences if text.strip()}
+    return lambda pair: _leak_hash(pair[0]) in banned or _leak_hash(pair[1]) in banned
 
 
 def _choose_hold_out(train: Dataset, name: str) -> np.ndarray:

@@ -13,8 +13,8 @@ from .cache import cached, digest, scan
 from .columns import NoPairs
 from .corpus import Corpus, Data, corpora_in, load_corpus
 from .directions import Direction, needs_tags, tagged, without_tags
-from .holdout import leave_out, overlap
-from .monolingual import language_of_file, read_monolingual
+from .holdout import leave_out, overlap, reverse
+from .monolingual import check_language_of_text, language_of_file, read_monolingual
 
 MOST_LANGUAGES = 50  # on a side
 
@@ -75,7 +75,7 @@ class Mixture:
         found = {}
         for direction, corpus in zip(self.forward, self.corpora, strict=True):
             found[direction] = corpus.training_splits()[1] if split == "validation" else corpus.splits[split]
-        return {d: found[d] if d in found else _reversed(found[d.reverse]) for d in self.directions}
+        return {d: found[d] if d in found else reverse(found[d.reverse]) for d in self.directions}
 
     def unseen(self) -> list[Dataset]:
         return [pairs for corpus in self.corpora for pairs in corpus.scored_splits()]
@@ -112,7 +112,7 @@ def load_mixture(
         _add_direction(mixture, corpus, leads)
     for direction, corpus in zip(mixture.forward, mixture.corpora, strict=True):
         if both_directions and direction.reverse not in mixture.forward:
-            _add_direction(mixture, corpus, leads=False, reverse=True)
+            _add_direction(mixture, corpus, leads=False, backward=True)
     for path in monolingual:
         _add_monolingual(mixture, Path(path), reading.get("encoding", "utf-8"))
     return mixture
@@ -148,7 +148,8 @@ def load_language_pairs(
             raise UserError(f"No corpus has {name}. {' '.join(reasons)}")
         loaded.append((load_corpus([items[i] for i in having], *languages, **reading), having[0] == 0))
         used.update(having)
-    for index in set(range(len(items))) - used:
+    if unused := set(range(len(items))) - used:
+        index = min(unused)
         name = str(items[index]) if isinstance(items[index], str | Path) else f"Corpus {index + 1}"
         raise UserError(f"{name} has no pairs from {source} to {target}.")
     return loaded
@@ -163,7 +164,7 @@ def _listed(languages: str | None, keyword: str) -> list[Any]:
     return listed
 
 
-def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, reverse: bool = False) -> None:
+def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool = False) -> None:
     """The corpus that `leads` keeps what overlaps its own splits, so that published scores compare."""
     direction, pairs, parts = (
         Direction(corpus.source, corpus.target),
@@ -173,14 +174,14 @@ def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, reverse: bool 
     unseen = mixture.unseen()
     if leads:
         unseen = [x for other in mixture.corpora if other is not corpus for x in other.scored_splits()]
-        if count := overlap(pairs, corpus.scored_splits()):
-            mixture.remarks.append(
-                f"{count:,} training pairs of {parts[0].name} hold one of its own validation or test "
-                "sentences. They are kept, so that scores compare with published ones."
-            )
-    if reverse:
-        direction, pairs = direction.reverse, _reversed(pairs)
+    if backward:
+        direction, pairs = direction.reverse, reverse(pairs)
     mixture.train[direction], left_out = leave_out(pairs, unseen, [part.pairs for part in parts])
+    if leads and (count := overlap(mixture.train[direction], corpus.scored_splits())):
+        mixture.remarks.append(
+            f"{count:,} training pairs of {parts[0].name} hold one of its own validation or test sentences. "
+            "They are kept, so that scores compare with published ones."
+        )
     for part, count in zip(parts, left_out, strict=True):
         counts = {"pairs": part.pairs - count, "left_out": part.left_out + count}
         mixture.parts.append(asdict(part) | counts | direction._asdict())
@@ -194,21 +195,16 @@ def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, reverse: bool 
 def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
     language = language_of_file(path, mixture.directions, {direction.target for direction in mixture.forward})
     lines, (left_out,) = leave_out(read_monolingual(path, encoding), mixture.unseen())
-    if left_out:
-        mixture.remarks.append(
-            f"Left out {left_out:,} lines of {path} that are validation or test sentences."
-        )
+    mixture.remarks.append(
+        f"{path} is read as {language}. Left out {left_out:,} lines that are validation or test sentences."
+    )
     if not len(lines):
         raise UserError(f"{path} has no text besides validation and test sentences.")
     mixture.files.append({"name": str(path), "language": language, "lines": len(lines), "left_out": left_out})
     for direction in mixture.directions:
         if direction.target == language:
             back = direction.reverse
+            check_language_of_text(lines, mixture.train[direction], direction, path)
             mixture.monolingual.append((back, lines))
             if back not in mixture.train:
-                mixture.auxiliary[back] = leave_out(_reversed(mixture.train[direction]), mixture.unseen())[0]
-
-
-def _reversed(pairs: Dataset) -> Dataset:
-    key = ("reversed", pairs._fingerprint)
-    return cached(key, lambda _: ((target, source) for source, target in scan(pairs)), "The corpus")[0]
+                mixture.auxiliary[back] = leave_out(reverse(mixture.train[direction]), mixture.unseen())[0]

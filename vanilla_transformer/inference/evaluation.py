@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from ..data.cache import scan
 from ..data.corpus import Corpus, Data, corpora_in, load_corpus
-from ..data.directions import choose_direction
+from ..data.directions import choose_direction, directions_of
+from ..data.holdout import hold_out, reverse
 from ..data.languages import base_language
 from ..data.lines import read_lines
 from ..errors import UserError
+from ..runtime.files import check_not_a_models_file
 from ..runtime.processes import Team
 from .metrics import check_comparable, check_language, compare
 
@@ -44,14 +47,23 @@ def languages_to_score(config: Any, source: str | None, target: str | None) -> d
     """Those of the data. A model with one direction may be scored on any, such as a related language."""
     if config.directions:
         chosen = choose_direction(config, source, target)
-        return {"source": source or chosen.source, "target": target or chosen.target}
+        known = directions_of(config)
+        backward = chosen.reverse in known[: known.index(chosen)]
+        return {"source": source or chosen.source, "target": target or chosen.target, "backward": backward}
     return {"source": source or config.source_language, "target": target or config.target_language}
 
 
 def load_test_set(
-    data: Data, split: str | None, more_references: Sequence[str | Path] = (), **reading: Any
+    data: Data,
+    split: str | None,
+    more_references: Sequence[str | Path] = (),
+    backward: bool = False,
+    **reading: Any,
 ) -> TestSet:
-    """Each corpus's split, one after another. `reading` is the keywords of `load_corpus`."""
+    """Each corpus's split, one after another. `reading` is the keywords of `load_corpus`.
+
+    `backward` is for the direction that a model learnt from reversed pairs.
+    """
     items = corpora_in(data)
     loaded = [load_corpus(item, **reading) for item in items]
     check_language(loaded[0].target)
@@ -62,6 +74,17 @@ def load_test_set(
             name, pairs = "all", corpus.splits["train"]
         else:
             name, pairs = corpus.evaluation_split(split)
+        if backward and isinstance(item, str | Path):
+            _warn_if_unnamed(item, corpus, reading)
+        if name == "validation" and corpus.holds_out:
+            if backward:  # training drew them by the other side
+                pairs = reverse(hold_out(reverse(corpus.splits["train"]), corpus.name)[1])
+            if corpus is not loaded[0]:
+                logger.warning(
+                    "Pairs are held out of %s for scoring. `train` holds out none of an added corpus, so if "
+                    "the model was trained on this one, the score is too high.",
+                    corpus.name,
+                )
         log_notes(corpus)
         if split is None and name == "validation":
             logger.warning("%s has no test split, so its validation split is scored.", corpus.name)
@@ -78,10 +101,24 @@ def load_test_set(
     return TestSet(name, loaded[0].source, loaded[0].target, synthetic, sources, [references, *more])
 
 
+def _warn_if_unnamed(item: str | Path, corpus: Corpus, reading: dict[str, Any]) -> None:
+    """A table with no header reads the same in both directions, so one of them is wrong."""
+    if not (reading.get("source_column") or reading.get("target_column")):
+        swapped: dict[str, Any] = reading | {"source": corpus.target, "target": corpus.source}
+        with suppress(UserError):
+            if "train" in corpus.splits and load_corpus(item, **swapped).fingerprint == corpus.fingerprint:
+                logger.warning(
+                    "%s does not name its languages, so its first side is read as %s. If that is %s, swap "
+                    "them: in a table, with --source-column 2 --target-column 1.",
+                    *(corpus.name, corpus.source, corpus.target),
+                )
+
+
 def check_output(output: str | Path | None, data: Data, references: Sequence[str | Path]) -> None:
     """Refuse to write over a file that is read: one of those named, one in a folder, or one with a prefix."""
     if output is None or not (file := Path(output).resolve()).exists():
         return
+    check_not_a_models_file(file)
     for item in [*corpora_in(data), *references]:
         if isinstance(item, str | Path):
             path = Path(item).expanduser().resolve()

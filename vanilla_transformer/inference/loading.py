@@ -5,12 +5,14 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from tokenizers import Tokenizer
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..data.directions import choose_direction
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
@@ -55,11 +57,13 @@ def load_model(
     return model, tokenizer
 
 
-def target_language(name: str | Path) -> str | None:
-    """The language that a model writes, without opening its weights if it is finished."""
+def target_language(name: str | Path, source: str | None = None) -> str | None:
+    """The language that a model writes from `source`, without opening its weights if it is finished."""
     checkpoint = _latest_checkpoint(Path(name))
     settings = checkpoint.facts["config"] if checkpoint else _read_settings(ModelFiles(name, {}))
-    return settings.get("target_language")
+    if settings.get("target_language") or not settings.get("directions"):
+        return settings.get("target_language")
+    return choose_direction(SimpleNamespace(**settings), source, None).target
 
 
 def from_checkpoint(
@@ -130,7 +134,7 @@ def class_and_config(
     if not settings.get("is_encoder_decoder", True):
         raise UserError(f"{name} is an encoder alone, so it cannot translate.")
     with files.reading("config.json"), _refusing_other_code():
-        chosen: Any = model_class or saved_class(settings.get("architectures"), Model, name, preferred)
+        chosen: Any = model_class or saved_class(settings, Model, name, preferred)
         return chosen, chosen.config_class.from_dict(settings | {"name_or_path": name})
 
 

@@ -1,5 +1,6 @@
 """BLEU and chrF, as the `sacrebleu` command computes them, with no download."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,14 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 from ..data.formats import read_aligned
-from ..data.languages import CHINESE, base_language
+from ..data.languages import CHINESE, base_language, usual_script
 from ..errors import UserError
 
+logger = logging.getLogger(__name__)
 MAX_COMPARED = 50_000  # sentences; the bootstrap holds a thousand copies of their counts
-# Thai, Lao, Khmer, Burmese, Tibetan and Dzongkha put no spaces between words, and have no splitter.
-UNSPACED = {"th", "lo", "km", "my", "bo", "dz"}
+# The Thai, Lao, Khmer, Myanmar, Tibetan and Yi scripts put no spaces between words, and have no splitter.
+UNSPACED = {"Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii"}
+LONGEST_WORDS = 18  # characters on average; more means that the text is not split at spaces
 
 
 class TranslationMetric(evaluate.Metric):
@@ -99,6 +102,9 @@ def score_files(
         raise UserError(f"{', '.join(map(str, others))} do not all have the same number of lines.")
     translations = [translation for translation, _ in aligned[0][:count]]
     columns = [[line for _, line in pairs[:count]] for pairs in aligned]
+    text = " ".join(columns[0])
+    if not language and len(text) > LONGEST_WORDS * max(1, len(text.split())):
+        logger.warning("The references have few spaces, so BLEU needs their language: give `target`.")
     return compare(translations, columns.pop() if baseline else None, columns, language)
 
 
@@ -131,9 +137,10 @@ def check_language(language: str | None) -> None:
 
 
 def _bleu(language: str | None) -> BLEU:
-    code = base_language(language)
+    code, script = base_language(language), usual_script(language or "")
+    chinese = code in CHINESE or script in ("Hans", "Hant")
     try:
-        return BLEU(trg_lang="zh" if code in CHINESE else code, tokenize="char" if code in UNSPACED else None)
+        return BLEU(trg_lang="zh" if chinese else code, tokenize="char" if script in UNSPACED else None)
     except (ImportError, RuntimeError):
         raise UserError(
             f"BLEU for {language} needs a word splitter: pip install 'sacrebleu[{code}]'"

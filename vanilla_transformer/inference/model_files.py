@@ -116,6 +116,8 @@ class ModelFiles:
             raise UserError(f"The model {self.name} has no tokenizer.json.")
         with self.reading("tokenizer.json or tokenizer_config.json"):
             tokenizer = VanillaTransformerTokenizer.from_pretrained(self.name, **self.options)
+            if not tokenizer.model_max_length >= 2:
+                raise ValueError("model_max_length must be at least 2")
         problem = f"tokenizer.json in {self.name} is not this model's"
         sizes = f"it has {len(tokenizer):,} tokens, and the weights {config.vocab_size:,}"
         spare = config.vocab_size - len(tokenizer)

@@ -17,6 +17,21 @@ def check_utf8(text: str, what: str) -> None:
         raise UserError(f"{what} holds a name that is not UTF-8: {ascii(text)}.") from None
 
 
+def check_not_a_models_file(output: Path) -> None:
+    ours = (
+        "*config.json",
+        "tokenizer.json",
+        "*.safetensors*",
+        "*.py",
+        "run.json",
+        "metrics.jsonl",
+        "README.md",
+    )
+    in_a_model = any((output.parent / name).is_file() for name in ("config.json", "run.json"))
+    if output.is_file() and in_a_model and any(map(output.match, ours)):
+        raise UserError(f"{output} is part of a model, and would be overwritten. Choose another `output`.")
+
+
 def flush_to_disk(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +104,9 @@ def train(
         UserError: For a mistake in the data or the settings. It is a `ValueError`.
         KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is saved.
     """
+    for name, path in {"output": output, "from_model": from_model or ""}.items():
+        if not isinstance(path, str | PathLike):
+            raise UserError(f"`{name}` must be a path, not an object of type {type(path).__name__}.")
     if private and not push_to_hub:
         raise UserError("`private` goes with `push_to_hub`.")
     reading: dict[str, Any] = {"source_column": source_column, "target_column": target_column}
@@ -116,7 +120,7 @@ def train(
         torch.enable_grad(),
     ):
         requested = team.on_main(lambda: requested_settings(settings, overrides, bool(from_model)))
-        parent = Path(from_model).as_posix() if from_model else None
+        parent = Path(from_model).expanduser().as_posix() if from_model else None
         keywords = {"source": source, "target": target, "preset": preset, "from_model": parent} | requested
         methods = {"both_directions": both_directions, "monolingual": list(map(str, files)), "clean": clean}
         keywords |= {name: value for name, value in methods.items() if value}
@@ -127,7 +131,7 @@ def train(
             both_directions=bool(both_directions),
             monolingual=files,
             reading=reading,
-            output=Path(output),
+            output=Path(output).expanduser(),
             preset=preset,
             requested=requested,
             from_model=parent,
@@ -193,9 +197,12 @@ def _languages(request: Request, parent: Trained | None, earlier: RunRecord | No
         both = len(forward) < len(known)
     elif earlier and request.from_model:
         source, target, both = earlier.data.source, earlier.data.target, earlier.data.both_directions
+    source, target = request.source or source, request.target or target
+    if source and source == target and not (request.source and request.target):
+        raise UserError(f"The model would translate {source} to {source}. Give both `source` and `target`.")
     return {
-        "source": request.source or source or None,
-        "target": request.target or target or None,
+        "source": source or None,
+        "target": target or None,
         "both_directions": request.both_directions or (both and not (request.source or request.target)),
     }
 

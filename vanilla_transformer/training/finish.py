@@ -61,6 +61,8 @@ def finish(
             f"The validation loss was lowest at update {state.best_step:,} of {state.step:,}. {verdict}: "
             f"BLEU was {earlier['bleu']:.2f} then, and {last_bleu:.2f} at the end."
         )
+    if data.monolingual and not state.back_translations:
+        logger.warning("The run ended before it back-translated, so the `monolingual` text was not used.")
     record = replace(
         record,
         status="finished",

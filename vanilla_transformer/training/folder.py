@@ -66,7 +66,8 @@ class RunFolder:
         return UserError(f"{self.path} holds a different run: {how}. Choose another `output`.")
 
     def claim(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
+        with self.writing():
+            self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire()
         except Timeout:

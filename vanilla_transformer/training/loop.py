@@ -102,21 +102,26 @@ class Loop:
     def log(self, rate: float, check_weights: bool) -> None:
         loss = self.team.sum(self.loss.item()) / self.tokens
         if not math.isfinite(loss) or (check_weights and not self.updater.weights_are_finite()):
-            raise UserError(
-                f"The loss or the weights stopped being finite by update {self.state.step:,}. Train with a "
-                "lower `learning_rate` and a new `output`. If a checkpoint was saved, it is kept, and "
-                f"`from_model` {self.folder.path} goes on from it."
-            )
+            raise self.diverged()
         speed = self.tokens / max(self.state.seconds - self.logged_at, 1e-9)
         metrics = {"loss": loss, "learning_rate": rate, "tokens_per_second": speed}
         self.monitor.log(self.state.step, self.when() | metrics)
         self.loss, self.tokens, self.logged_at = self.loss.zero_(), 0, self.state.seconds
 
+    def diverged(self) -> UserError:
+        return UserError(
+            f"The loss or the weights stopped being finite by update {self.state.step:,}. Train with a "
+            "lower `learning_rate` and a new `output`. If a checkpoint was saved, it is kept, and "
+            f"`from_model` {self.folder.path} goes on from it."
+        )
+
     def validate(self) -> None:
         state, callback = self.state, self.request.on_validation
         if not state.sample_size:
             state.sample_size = self.validator.sample_size(state.step / state.progress(self.settings))
-        metrics = self.when() | self.validator.validate(state.sample_size)
+        if not math.isfinite(loss := self.validator.loss()):
+            raise self.diverged()
+        metrics = self.when() | {"validation_loss": loss} | self.validator.scores(state.sample_size)
         self.monitor.log(state.step, metrics)
         if self.settings.average == 1:  # an average is saved as it is, as in the paper
             state.keep_if_best(self.model, metrics["validation_loss"])

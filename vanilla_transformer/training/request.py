@@ -1,6 +1,7 @@
 """What a user asks of `train`, checked before any work."""
 
 import json
+import logging
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from ..runtime.files import check_utf8
 from .record import RunRecord
 from .settings import COUNT, LENGTHS, check_value
 
+logger = logging.getLogger(__name__)
 SettingsSource = str | Path | Mapping[str, Any]
 
 
@@ -112,6 +114,10 @@ def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:
         raise UserError(
             f"The run of {path} fine-tuned a model. To repeat it, add `from_model` {record.from_model}."
         )
+    methods = {"both_directions": record.data.both_directions, "clean": record.data.clean}
+    methods["monolingual"] = bool(record.data.monolingual)
+    if used := [f"`{name}`" for name, is_used in methods.items() if is_used]:
+        logger.warning("To repeat the run of %s, its data needs %s too.", path, " and ".join(used))
     # A run that was stopped early had its schedule fitted to the length that was planned.
     return (
         record.settings

@@ -47,7 +47,9 @@ class Settings:
     position_encoding: str = setting("sinusoidal", "how positions are encoded", ("sinusoidal", "learned"))
     initializer_factor: float = setting(1.0, "gain of the Xavier initialisation", POSITIVE)
     tokenizer: str = setting("bpe", "kind of vocabulary", KINDS)
-    vocab_size: int | None = setting(37_000, "most tokens in the vocabulary", (1, 1_000_000))
+    vocab_size: int | None = setting(
+        37_000, "most tokens in the vocabulary, besides any tags", (1, 1_000_000)
+    )
     embedding_factor: float = setting(1.0, "initial scale of a new model's embeddings", POSITIVE)
 
     steps: int | None = setting(100_000, "train for this many updates")

@@ -53,6 +53,7 @@ class Start:
         )
         torch.manual_seed(settings.seed)
         model = self.model_class(config)
+        _check_can_be_saved(model)
         model.get_input_embeddings().get_parameter("weight").data *= settings.embedding_factor
         places = {name: tensor.shape for name, tensor in model.state_dict().items()}
         for name, tensor in self.weights.items():
@@ -76,8 +77,7 @@ def _new_tokenizer(settings: Settings, mixture: Mixture) -> VanillaTransformerTo
     key = ("joined", [pairs._fingerprint for pairs in parts])
     texts = parts[0] if len(parts) == 1 else cached(key, lambda _: chain(*map(scan, parts)), mixture.name)[0]
     tags = [tag(language) for language in mixture.tagged_languages]
-    size = settings.vocab_size and max(1, settings.vocab_size - len(tags))
-    tokenizer = learn_vocabulary(texts, settings.tokenizer, size)
+    tokenizer = learn_vocabulary(texts, settings.tokenizer, settings.vocab_size)
     if tags:
         tokenizer.add_tokens(tags)
     return tokenizer
@@ -151,6 +151,22 @@ def check_model_fits(settings: Settings, device: torch.device) -> None:
             f"Training {parameters:,} parameters needs over {needed / 1e9:,.0f} GB, but there are "
             f"{memory_bytes(device) / 1e9:,.0f}. Lower `d_model`, `d_ff`, `encoder_layers` or "
             "`decoder_layers`."
+        )
+
+
+def _check_can_be_saved(model: Any) -> None:
+    """Transformers saves a weight that has two names only if the class declares it."""
+    declared, first_names = model.all_tied_weights_keys, dict[int, str]()
+    shared = {
+        name: first
+        for name, weight in model.named_parameters(remove_duplicate=False)
+        if (first := first_names.setdefault(id(weight), name)) != name and not {name, first} & declared.keys()
+    }
+    if shared:
+        raise UserError(
+            f"{type(model).__name__} shares weights, which cannot be saved unless the class names them. Give "
+            f"it _tied_weights_keys = {(model._tied_weights_keys or {}) | shared}, and end __init__ with "
+            "self.post_init()."
         )
 
 

@@ -40,9 +40,7 @@ class Validator:
         affordable = round(SAMPLE_SHARE * pairs / VALIDATIONS)
         return min(max(affordable, SMALLEST_SAMPLE), len(self.rows))
 
-    def validate(self, sample_size: int) -> dict[str, float]:
-        with _evaluating(self.gradients.loss):
-            loss = self.loss()
+    def scores(self, sample_size: int) -> dict[str, float]:
         translations = self.translate([self.data.validation[row][0] for row in self.rows[:sample_size]])
         by_direction = defaultdict(list)
         for translation, (direction, reference) in zip(translations, self.references, strict=False):
@@ -52,7 +50,6 @@ class Validator:
             hypotheses, references = zip(*pairs, strict=True)
             scores.append(score(hypotheses, references, direction.target))
         return {
-            "validation_loss": loss,
             "validation_bleu": fmean(each["bleu"] for each in scores),
             "validation_chrf": fmean(each["chrf"] for each in scores),
             "validation_sample": sample_size,
@@ -61,7 +58,8 @@ class Validator:
     def loss(self) -> float:
         """Cross-entropy for each target token. Each pair is counted by one process."""
         mine = range(self.team.rank, len(self.batches), self.team.size)
-        loss = sum(self.gradients.cross_entropy(self.batches.at(index)) for index in mine)
+        with _evaluating(self.gradients.loss):
+            loss = sum(self.gradients.cross_entropy(self.batches.at(index)) for index in mine)
         pairs = self.data.validation
         return self.team.sum(loss) / int(pairs.lengths[pairs.usable, 1].sum())
 
