@@ -18,6 +18,7 @@ from ..errors import UserError
 from ..inference.loading import target_language
 from ..inference.streaming import translate_lines
 from ..inference.translator import Translator
+from ..runtime.files import check_not_a_models_file
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +30,15 @@ def train(args: Namespace) -> None:
     run = train(**keywords, command=args.command_line)
     if not run.is_main:
         return
-    data = run.record["data"]
     for split, scores in run.scores.items():
-        _print_scores(scores, " + ".join(args.data), split)
-    for source, translation in zip(run.examples, run.translator.translate(run.examples), strict=True):
-        print(f"{data['source']}: {source}\n{data['target']}: {translation}")
+        for each in scores.get("directions", {"": scores}).values():
+            direction = f", {each['source']} to {each['target']}" if "source" in each else ""
+            _print_scores(each, " + ".join(args.data), split + direction)
+    first = run.translator.directions[0]
+    for text, translation in zip(
+        run.examples, run.translator.translate(run.examples, **first._asdict()), strict=True
+    ):
+        print(f"{first.source}: {text}\n{first.target}: {translation}")
     logger.info("The model is in %s.", run.output)
     if run.url:
         print(run.url)
@@ -64,7 +69,7 @@ def evaluate(args: Namespace) -> None:
     from ..runtime.processes import join_team
 
     if args.hypotheses and args.references and not args.data and not args.output:
-        language = args.target or (target_language(args.model) if args.model else None)
+        language = args.target or (target_language(args.model, args.source) if args.model else None)
         scores = score_files(args.hypotheses, args.references, language, args.encoding, args.baseline)
         name, scores = str(args.hypotheses), scores | {"split": None, "synthetic": False}
     elif args.model and args.data and not args.hypotheses:
@@ -92,19 +97,26 @@ def evaluate(args: Namespace) -> None:
 
 
 def data(args: Namespace) -> None:
-    from ..data.corpus import load_corpus
-    from ..data.report import describe, jsonl
+    from ..data.mixture import load_language_pairs
+    from ..data.report import describe, dropped_jsonl, jsonl
 
-    corpus = load_corpus(args.data, **_reading(args))
-    if args.jsonl:
-        for remark in corpus.remarks:
-            logger.warning("%s", remark)
-    _print_lines(jsonl(corpus, args.split) if args.jsonl else [describe(corpus, args.split)])
+    if args.dropped and not args.clean:
+        raise UserError("--dropped goes with --clean.")
+    loaded = load_language_pairs(args.data, clean=args.clean, **_reading(args))
+    if not (args.jsonl or args.dropped):
+        return _print_lines(["\n\n".join(describe(corpus, args.split) for corpus, _ in loaded)])
+    if len(loaded) > 1:
+        raise UserError("Pairs are printed for one --source and one --target at a time.")
+    ((corpus, _),) = loaded
+    for remark in corpus.remarks:
+        logger.warning("%s", remark)
+    _print_lines(dropped_jsonl(corpus) if args.dropped else jsonl(corpus, args.split))
 
 
 def explain(args: Namespace) -> None:
     from ..explain import explain
 
+    check_not_a_models_file(args.output)
     translator = Translator.from_pretrained(args.model, device=args.device)
     trace = explain(translator, args.text, source=args.source, target=args.target, beams=args.beams)
     trace.save(args.output)
