@@ -179,7 +179,7 @@ SYNTAX = [*"<>&*_`#[]()|\\!-+=~{}:\"' a", "<b>", "</p>", "<!--", "&lt;", "1. ", 
 @given(st.lists(st.sampled_from(SYNTAX), min_size=1, max_size=5).map("".join))
 @pytest.mark.parametrize("name", ["film.srt", "film.vtt", "page.html", "guide.md", "shop.xlf"])
 def test_what_the_model_writes_never_becomes_markup(name, written):
-    found = translated(SAMPLES / name, lambda text: f"{written} x {written}" if text.strip() else text)
+    found = translated(SAMPLES / name, lambda text: f"{written} x y z {written}" if text.strip() else text)
     assert structure(name, found) == structure(name, translated(SAMPLES / name))
 
 

@@ -4,11 +4,12 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
-from markdown_it import MarkdownIt, rules_inline
+from markdown_it import MarkdownIt, rules_block, rules_inline
+from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
@@ -77,7 +78,14 @@ def _parser() -> MarkdownIt:
     for name, rule in (rules | {"autolink": rules_inline.autolink}).items():
         parser.inline.ruler.at(name, _keeping_source(name, rule))
     parser.inline.ruler.before("text", "verbatim", _verbatim)
+    parser.block.ruler.at("reference", _reference)
     return parser
+
+
+def _reference(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A footnote of one word looks like the definition of a link."""
+    is_footnote = state.src.startswith("[^", state.bMarks[start] + state.tShift[start])
+    return not is_footnote and rules_block.reference(state, start, end, silent)
 
 
 def _keeping_source(
@@ -183,6 +191,10 @@ def _piece(token: Token) -> str | Span:
 
 def _inline(pieces: Pieces, place: Place, parser: MarkdownIt, environment: dict[str, Any]) -> str:
     """The least escaped spelling that reads back as these pieces."""
+    pieces = [  # two spaces before a line break would make it a hard one
+        x.rstrip(" ") if isinstance(x, str) and isinstance(after, Span) and after.text == "\n" else x
+        for x, after in pairwise([*merged(pieces), ""])
+    ]
     always = "".join(re.findall(r"\\([^\w\s.|])", place.source))  # another dialect may need these escaped
 
     def lightly(text: str) -> str:

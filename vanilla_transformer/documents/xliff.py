@@ -51,7 +51,8 @@ def _parse(content: bytes, path: Path, encoding: str) -> etree._Element:
         )
         root = etree.fromstring(content, parser)
     except (etree.XMLSyntaxError, LookupError) as error:
-        raise UserError(f"{path} is not well-formed XLIFF: {getattr(error, 'msg', error)}.") from None
+        cause = " ".join(str(getattr(error, "msg", error)).split())
+        raise UserError(f"{path} is not well-formed XLIFF: {cause}.") from None
     if etree.QName(root).localname != "xliff":
         raise UserError(f"{path}, line {root.sourceline}: this is not XLIFF, whose root is <xliff>.")
     if not root.get("version", "1.2").startswith("1."):
