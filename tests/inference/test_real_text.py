@@ -138,6 +138,13 @@ def test_placeholders_that_are_filled_by_order_keep_it():
     assert re.findall("%.", through(backwards, "Give %s to %d men and %f cats")[0]) == ["%s", "%d", "%f"]
 
 
+@pytest.mark.parametrize("text", ["ᎣᏏᏲ ᎢᎦ.", "我在NATO工作。", "The USA and the IT men."])
+def test_other_scripts_and_abbreviations_are_not_text_in_capitals(text):
+    seen = []
+    assert through(lambda source: seen.append(source) or "Small words.", text)[0] == "Small words."
+    assert seen == [text]
+
+
 def test_words_inside_braces_are_reported():
     text = "{n, plural, one {a dog} other {# dogs}}"
     assert through(str.upper, text) == (text, [f"span: The words in {text!r} are not translated."])

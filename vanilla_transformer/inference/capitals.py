@@ -10,14 +10,16 @@ from ..documents.spans import Kind
 from .text_model import TextModel
 from .words import Word
 
-TWO_CAPITALS = regex.compile(r"\p{Lu}\p{M}*\p{Lu}")
+CAPITAL = r"[\p{Lu}--\p{Cherokee}]"  # to Unicode, ordinary Cherokee is all capitals
+TWO_CAPITALS = regex.compile(rf"{CAPITAL}\p{{M}}*{CAPITAL}", regex.V1)
+IN_CAPITALS = regex.compile(rf"{CAPITAL}[{CAPITAL}ß\P{{L}}]*", regex.V1)
 CAPITALISED_NOUNS = {"de", "lb", "gsw", "nds", "bar"}
 DOTTED_I = {"tr", "az"}  # languages in which i and İ are one letter, and ı and I another
 
 
 def is_all_capitals(words: list[Word]) -> bool:
     text = " ".join(word.text for word in words if _is_language(word))
-    return text.replace("ß", "").isupper() and bool(TWO_CAPITALS.search(text))
+    return bool(IN_CAPITALS.fullmatch(text) and TWO_CAPITALS.search(text))
 
 
 def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list[int]]:
@@ -28,7 +30,7 @@ def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list
     """
     whole, words, changed = is_all_capitals(words), list(words), []
     lexical = [i for i, word in enumerate(words) if _is_language(word)]
-    for in_capitals, group in groupby(lexical, lambda i: words[i].text.replace("ß", "").isupper()):
+    for in_capitals, group in groupby(lexical, lambda i: bool(IN_CAPITALS.fullmatch(words[i].text))):
         run = list(group)
         long_words = [i for i in run if len(words[i].text) > 1]
         if not in_capitals or not long_words:
@@ -80,10 +82,15 @@ def _usual_case(word: str, model: TextModel) -> tuple[str, int]:
     language = base_language(model.direction.source)
     lower = (word.replace("I", "ı").replace("İ", "i") if language in DOTTED_I else word).lower()
     spellings = [lower, word[0] + lower[1:], word][: 1 if len(word) == 1 else 3]
+    if language == "de" and "ss" in lower:  # ß becomes SS
+        spellings += ["ß".join(spelling.rsplit("ss", 1)) for spelling in spellings[:2]]
     encodings = model.engine.encode(spellings)
     sizes = [len(found) - 1 + 100 * found.tokens.count("<unk>") for found in encodings]
-    if language in CAPITALISED_NOUNS:  # among equals, commoner tokens have lower ids
-        best = min(range(len(sizes)), key=lambda i: (sizes[i], sum(encodings[i].ids)))
-    else:
-        best = sizes.index(1) if 1 in sizes else 0
+    whole = [i for i, size in enumerate(sizes) if size == 1]
+    if language not in CAPITALISED_NOUNS:
+        best = min(whole, default=0)
+    elif whole:  # commoner tokens have lower ids
+        best = min(whole, key=lambda i: encodings[i].ids)
+    else:  # most rare words are nouns
+        best = min(range(len(sizes)), key=lambda i: (sizes[i], not spellings[i].istitle()))
     return spellings[best], sizes[best]

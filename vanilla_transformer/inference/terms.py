@@ -102,7 +102,10 @@ def _replace_aligned(
         shares = np.where(is_taken, -1e3, alignment[:, place] * ~is_punctuation)
         chosen = _occurrence([part.text.casefold() for part in split_words(word.span.text)], target, shares)
         start, end = chosen or best_range(shares, 0, len(target))[1:]
-        is_aligned = shares[start:end].max() > SHARE
+        # An article may take half of a noun's share. A longer word that takes more has a better claim.
+        rivals = [i for i, other in enumerate(words) if i != place and len(other.text) > 3]
+        claim = alignment[start:end, rivals].max(initial=SHARE / 2)
+        is_aligned = shares[start:end].max() > min(SHARE, claim)
         if chosen or is_aligned:
             is_taken[start:end] = True
             ranges.append((start, end, word.span))
