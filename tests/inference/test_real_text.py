@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import benchmark_real_text
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -269,3 +270,10 @@ def test_only_the_engine_needs_pytorch():
         "sys.exit(bool({'torch', 'transformers', 'datasets'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_the_benchmark_runs(trained, capsys):
+    parts = ["spans", "tags", "capitals", "confidence"]
+    benchmark_real_text.main(["--model", str(trained), "--data", "sample", "--lines", "8", "--only", *parts])
+    printed = capsys.readouterr().out
+    assert "| number | between words | 8 | 100.0% |" in printed and "| familiar | 8 |" in printed

@@ -23,12 +23,7 @@ class Glossary:
     def __init__(self, terms: Mapping[str, str]) -> None:
         self.entries: dict[str, dict[str, str]] = {}  # by the term in small letters, and then as it is spelt
         for term, translation in terms.items():
-            if not (
-                isinstance(term, str)
-                and isinstance(translation, str)
-                and term.strip()
-                and translation.strip()
-            ):
+            if not all(isinstance(text, str) and text.strip() for text in (term, translation)):
                 raise UserError(
                     f"A glossary entry needs two texts, not {term!r:.60} and {translation!r:.60}."
                 )
@@ -92,9 +87,9 @@ class Glossary:
     def _look_up(self, words: str) -> str | None:
         """A term in small letters matches in any case. One with capitals needs those capitals."""
         words = " ".join(words.split())
-        spellings = self.entries.get(words.casefold())
-        if spellings is None or words in spellings:
-            return spellings and spellings[words] or None
+        spellings = self.entries.get(words.casefold(), {})
+        if words in spellings:
+            return spellings[words]
         for term, translation in spellings.items():
             if all(a == b or a.islower() for a, b in zip(term, words, strict=False)):
                 return translation
@@ -103,8 +98,6 @@ class Glossary:
 
 def _items(piece: str | Span, end: int) -> list[tuple[int, str | Span]]:
     """Each character or span, with its place in the text."""
-    return (
-        list(enumerate(piece, end - len(piece)))
-        if isinstance(piece, str)
-        else [(end - len(piece.text), piece)]
-    )
+    if isinstance(piece, str):
+        return list(enumerate(piece, end - len(piece)))
+    return [(end - len(piece.text), piece)]
