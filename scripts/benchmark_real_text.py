@@ -252,7 +252,6 @@ def main(argv=None):
     )
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args(argv)
-    logging.getLogger("vanilla_transformer").setLevel(logging.ERROR)
 
     corpus = load_corpus(args.data, args.source, args.target)
     pairs = list(islice(scan(corpus.split(args.split)[1]), args.lines))
@@ -268,4 +267,5 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    logging.getLogger("vanilla_transformer").setLevel(logging.ERROR)  # warnings are counted, not shown
     main()

@@ -146,6 +146,14 @@ def test_other_scripts_and_abbreviations_are_not_text_in_capitals(text):
     assert seen == [text]
 
 
+def test_marks_for_feet_and_inches_stay_with_their_numbers():
+    def drop_marks(text):
+        return re.sub("['\"]", "", text)
+
+    assert through(drop_marks, "It is 4' long.")[0] == "It is 4' long."
+    assert through(drop_marks, 'It is 4" long.')[0] == 'It is 4" long.'
+
+
 def test_words_inside_braces_are_reported():
     text = "{n, plural, one {a dog} other {# dogs}}"
     assert through(str.upper, text) == (text, [f"span: The words in {text!r} are not translated."])

@@ -162,7 +162,9 @@ def _with_stray_quotes_marked(items: Items, first: int, last: int) -> tuple[Item
             pairs.append((opened.pop()[0], index))
         elif item in CLOSING and not (follows_word and item in "\"'"):
             opened.append((index, item))
-        elif not (item in APOSTROPHES and follows_word):
+        elif not (
+            item in APOSTROPHES and follows_word and isinstance(items[index - 1], str)
+        ):  # boys', not 4'
             strays.append(index)
     strays += [index for index, item in opened if item not in APOSTROPHES or index < first]
     inner = [(a, b) for a, b in pairs if first < a < last or first < b < last]
