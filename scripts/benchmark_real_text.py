@@ -13,6 +13,7 @@ import statistics
 import time
 from collections import Counter
 from itertools import islice
+from unittest import mock
 
 import numpy as np
 import sacrebleu
@@ -20,6 +21,7 @@ import sacrebleu
 from vanilla_transformer import Translator
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.inference.torch_engine import TorchEngine
 
 SPANS = {
     "URL": ["https://example.org/a?id=7", "www.example.com/docs"],
@@ -88,16 +90,26 @@ class Benchmark:
         texts = [
             text for text in self.sources if re.fullmatch(r"(?!.*[A-Z]{2})(?:[^\W\d_]|[ ,'-])+\.?", text)
         ]
-        seconds, outputs = {True: [], False: []}, {}
-        for split in [True, False, False, True] * 2:
+        # Both ways make the same searches, whose time varies by more than all the rest takes.
+        searches, rest, outputs, search = [], {True: [], False: []}, {}, TorchEngine.search
+
+        def timed_search(*arguments):
             started = time.process_time()
-            outputs[split] = self.translate(texts, split_sentences=split)
-            seconds[split].append(time.process_time() - started)
+            found = search(*arguments)
+            searches[-1] += time.process_time() - started
+            return found
+
+        with mock.patch.object(TorchEngine, "search", timed_search):
+            for split in [True, False] * 3:
+                searches.append(0.0)
+                started = time.process_time()
+                outputs[split] = self.translate(texts, split_sentences=split)
+                rest[split].append(time.process_time() - started - searches[-1])
         same = sum(a == b for a, b in zip(*outputs.values(), strict=True))
-        ratio = statistics.median(seconds[True]) / statistics.median(seconds[False])
-        print(
-            f"Plain sentences: {same} of {len(texts)} as from the bare model, in {ratio:.3f} of its CPU time"
-        )
+        searching, ours, theirs = map(statistics.median, (searches, rest[True], rest[False]))
+        print(f"Plain sentences: {same} of {len(texts)} as from the bare model")
+        print(f"CPU seconds: {searching:.2f} in search; {ours:.3f} outside it, against {theirs:.3f}", end="")
+        print(f" ({(ours - theirs) / (searching + theirs):+.1%} in all)")
         bare = bleu(self.translate(self.sources, split_sentences=False), self.references)
         print(f"All sentences: BLEU {bleu(self.usual, self.references):.2f}; the bare model's {bare:.2f}")
 
