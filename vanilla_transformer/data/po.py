@@ -20,7 +20,7 @@ MANY = 5  # a count that takes the ordinary plural, where 2 may take a dual and 
 
 def read_po(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Iterator[tuple[str, str]]:
     """One pair for each entry, and a second for its plural. A context (`msgctxt`) is not part of the text."""
-    catalogue = _parse(path, encoding)
+    catalogue = read_catalogue(path, encoding)
     header = catalogue.parseheader()
     declared = header.get("X-Source-Language", ""), header.get("Language") or _named_in(path, columns)
     languages = [re.sub(r"[.@].*", "", code) for code in declared]  # de_DE.UTF-8, sr@latin
@@ -36,7 +36,7 @@ def read_po(path: Path, columns: Columns, encoding: str, notes: Counter[str]) ->
             notes["obsolete, left out"] += 1
         elif entry.isfuzzy():
             notes["fuzzy, left out"] += 1
-        elif _has_rare_escape(entry):
+        elif has_rare_escape(entry):
             notes[r"with an escape other than \n, \r, \t, \" and \\, left out"] += 1
         else:
             for texts in _pairs(entry, forms, notes):
@@ -49,7 +49,7 @@ def read_po(path: Path, columns: Columns, encoding: str, notes: Counter[str]) ->
                 yield texts[order[0]], texts[order[1]]
 
 
-def _parse(path: Path, encoding: str) -> Any:
+def read_catalogue(path: Path, encoding: str) -> Any:
     try:
         from translate.storage.pypo import pofile
     except ImportError:
@@ -91,7 +91,7 @@ def _plural_forms(rule: str, path: Path) -> tuple[int, int]:
         raise UserError(f"{path}: the header's Plural-Forms is not a valid formula: {rule!r:.200}") from None
 
 
-def _has_rare_escape(entry: Any) -> bool:
+def has_rare_escape(entry: Any) -> bool:
     r"""Such as \a or \303, which the library would read as "a" and "303"."""
     translations = entry.msgstr.values() if isinstance(entry.msgstr, dict) else [entry.msgstr]
     quoted = "".join(chain(entry.msgid, entry.msgid_plural, *translations))

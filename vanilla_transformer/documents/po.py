@@ -13,7 +13,7 @@ from translate.lang.data import languages as LANGUAGES
 from ..data.directions import Direction
 from ..data.languages import base_language
 from ..data.lines import open_file
-from ..data.po import _has_rare_escape, _parse
+from ..data.po import has_rare_escape, read_catalogue
 from ..errors import UserError
 from .document import Document, Unit, check_language, escaped
 from .spans import PRINTF, Kind, Pieces, Span, placeholder_kind, protect
@@ -35,7 +35,7 @@ LINE_BREAK = re.compile(r"(?<=[^\s.:!?])(\n)(?=\w)")
 
 
 def read(path: Path, encoding: str, direction: Direction) -> Document:
-    catalogue = _parse(path, encoding)
+    catalogue = read_catalogue(path, encoding)
     for entry in catalogue.units:
         if entry.msgid and not entry.msgstr:
             raise UserError(f"{path}, line {entry.line_number}: this entry has no msgstr.")
@@ -62,7 +62,7 @@ def _is_wanted(entry: Any, path: Path) -> bool:
         return False
     if any(entry.target.strings) if entry.hasplural() else entry.target:
         return False
-    if _has_rare_escape(entry):
+    if has_rare_escape(entry):
         logger.warning("%s, line %s: left untranslated, for its escapes.", path, entry.line_number)
         return False
     return True
