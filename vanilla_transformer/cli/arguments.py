@@ -122,10 +122,8 @@ def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
         required=required,
         help="a Hub id, a folder, a file, the prefix of two files, or `sample`; repeat it for several",
     )
-    add("--source", action=Once, metavar="LANGUAGE", help="code of the language to read, such as en")
-    add(
-        "--target", action=Once, metavar="LANGUAGE", help="code of the language to write, such as de or de,fr"
-    )
+    add("--source", metavar="LANGUAGE", help="code of the language to read, such as en")
+    add("--target", metavar="LANGUAGE", help="code of the language to write, such as de or de,fr")
     add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
     add("--source-column", metavar="NAME", help="if the column is not named after its language")
     add("--target-column", metavar="NAME", help="likewise")
