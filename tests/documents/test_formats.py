@@ -162,6 +162,38 @@ def test_html_in_another_encoding_says_that_it_is_now_utf8(tmp_path):
     assert translated(path, encoding="cp1252") == '<meta charset="utf-8"><p>Café</p>'
 
 
+@pytest.mark.parametrize(
+    "name, text",
+    [
+        ("a.html", "---\r\ntitle: a\r\n---\r\n<p>dog</p>"),
+        ("a.html", "<p>dog <% if a > 3 %> dog <%= a %> <?php echo $a->b; ?> dog</p>"),
+        ("a.html", '<a href="{{ url("a>b") }}">dog</a> {% if a<b %}dog{% endif %} {# a note #}'),
+        ("a.html", "<script>a = '{{'</script><p>dog</p><script>a = '}}'</script>"),
+        ("a.html", '<i class="material-icons">home</i> dog <![a]> dog'),
+        ("a.html", '<meta name="description" content="Set charset=latin1">dog'),
+        ("a.md", "---\n\ntitle: a\n---\n\n[TOC]\n\ndog\n"),
+        ("a.md", "---\n---\ndog\n\n---\n"),
+        ("a.md", '!!! note "a"\n    dog\n\ndog\n: dog\n'),
+        ("a.md", "$$\na = b\n\n- c\n$$\n\ndog\n"),
+        ("a.md", "dog https://a.org/__init__.py *dog https://a.org* <script>var a</script> dog\n"),
+    ],
+)
+def test_templates_and_extensions_are_not_text(tmp_path, name, text):
+    assert translated(written(tmp_path, name, text), str.upper) == text.replace("dog", "DOG")
+
+
+def test_a_tag_or_an_address_that_holds_a_placeholder_stays_whole(tmp_path):
+    text = r"<a href=\"%s\" class=\"big\">dog</a> https://a.org/%d/a%%20b"
+    source = f'#, c-format\nmsgid "{text}"\nmsgstr ""\n\nmsgid "translator-credits"\nmsgstr ""\n'
+    *_, entry, credits = pofile.parsestring(
+        translated(written(tmp_path, "a.po", source), str.upper).encode()
+    ).units
+    assert entry.target == entry.source.replace("dog", "DOG") and not credits.target
+    text = '&lt;a href="<x id="1"/>" class="big"&gt;dog&lt;/a&gt;'
+    source = f"<xliff><file><trans-unit><source>{text}</source></trans-unit></file></xliff>"
+    assert text.replace("dog", "DOG") in translated(written(tmp_path, "a.xlf", source), str.upper)
+
+
 def structure(name, text):
     """All but the text."""
     if name.startswith("film"):

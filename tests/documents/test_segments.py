@@ -8,9 +8,10 @@ from vanilla_transformer.documents.spans import Kind, Span, as_text, protect
 SPANS = {
     Kind.NAME: r"""https://a.org/x_(y)?q=1&b=2 www.a.de anna.b+c@example.org <https://a.org> example.com/docs
         `ls` <code>ls</code> foo() max_length getName /usr/bin C:\a\b.txt src/main.py --dry-run @bob C++
-        {name} {{x}} ${a} {} %s %1$s %(name)s %@ $HOME <file> <x/>""",
+        {name} {{x}} ${a} {} %s %1$s %(name)s %@ $HOME <file> <x/> %Y :name .env
+        550e8400-e29b-41d4-a716-446655440000""",
     Kind.COUNT: "{count} {0} %d %.2f %(total)d %1",
-    Kind.NUMBER: "4711 $4,711.50 -5 50% 20°C 10:30 2024-05-01 A320 4x4 v1.2.3 ½ ٤٢",
+    Kind.NUMBER: "4711 $4,711.50 -5 50% 20°C 10:30 2024-05-01 A320 4x4 v1.2.3 ½ ٤٢ $5m 10kg .5 6'2\"",
     Kind.MARK: "🐶 👨‍👩‍👧 🇩🇪 👍🏽 ❤️ 1️⃣ :) © → &amp; [1] <img> </b> <!--x-->",
     Kind.BREAK: r"</p> <br/> \n",
 }
@@ -31,6 +32,11 @@ def test_language_is_no_span(text):
     assert protect([text]) == [text]
 
 
+@pytest.mark.parametrize("number", ["+1 (555) 123-4567", "+49 30 1234567", "(555) 123-4567"])
+def test_a_phone_number_is_one_span(number):
+    assert as_text(protect([f"Call {number} now."])[1:2]) == number
+
+
 def test_a_span_ends_where_chinese_starts():
     assert [as_text([piece]) for piece in protect(["发到a@b.org吧"])] == ["发到", "a@b.org", "吧"]
 
@@ -46,6 +52,7 @@ def test_soft_hyphens_go_and_the_word_breaks_of_thai_stay():
         "  - [x] «A dog runs.» 🐶",
         "\t1) «Go.»\r\n(b) «Stop.»\t«Now»\r\n",
         "# «A dog»",
+        "A. «Go.»\nIV. «Stop.»\n«Home» | «A dog»",
         "«<b>A dog</b> runs.» <i>«A cat sits.»</i>",
         '«"Stop," he said.» «He said "go."»',
         "<p>«One»</p><p>«Two»<br>«Three<br>and four»</p>",

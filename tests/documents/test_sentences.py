@@ -21,6 +21,7 @@ from vanilla_transformer.documents.sentences import WINDOW, split_line
         ("de", "„Ein Hund rennt. |Er bellt.“ |»Ja. |Nein.«"),
         ("en", 'A man holds a 12" pizza. |A dog runs. |A boy holds a 7" record.'),
         ("en", "A man is ill. |A dog runs. |He said no. |Dogs like art. |Cats like me. |Birds sing."),
+        ("en", "He is in the U.S. |A dog eats pears, etc. |The cat is on Main St. |It is in St. Louis."),
         ("en", "A MAN IS ILL. |A DOG RUNS."),
         ("en", "See fig. 3, fig. B and Art. IV with Mr. J. Smith."),
         ("en", "We chose plan B\xa0. |A man chose plan C. |A dog waves."),

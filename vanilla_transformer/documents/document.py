@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,11 @@ from ..data.lines import open_file, read_lines, reading
 from .spans import Pieces, Span
 
 logger = logging.getLogger(__name__)
+
+FRONT_MATTER = re.compile(
+    r"(?s)\A(?:---[ \t\r]*\n(?=[^\r\n]|\s*[\w-]+:\s)(?:.*?\n)??(?:---|\.\.\.)"
+    r"|\+\+\+[ \t\r]*\n.*?\n\+\+\+)[ \t\r]*(?:\n|\Z)"
+)
 
 
 class Unit(NamedTuple):

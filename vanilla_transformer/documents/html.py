@@ -10,18 +10,51 @@ from typing import NamedTuple
 
 from ..data.directions import Direction
 from ..errors import UserError
-from .document import Document, Edit, Unit, byte_order_mark, edited, escaped, has_text, read_text
+from .document import (
+    FRONT_MATTER,
+    Document,
+    Edit,
+    Unit,
+    byte_order_mark,
+    edited,
+    escaped,
+    has_text,
+    read_text,
+)
 from .segments import merged
 from .spans import Kind, Pieces, Span
 
 INLINE = {"a", "abbr", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font", "i", "ins"}
-INLINE |= {"mark", "q", "s", "small", "span", "strike", "strong", "sub", "sup", "time", "u"}
+INLINE |= {
+    "acronym",
+    "nobr",
+    "mark",
+    "q",
+    "s",
+    "small",
+    "span",
+    "strike",
+    "strong",
+    "sub",
+    "sup",
+    "time",
+    "u",
+}
 INLINE_CODE = {"code", "kbd", "samp", "tt", "var", "math"}
 NOT_TEXT = INLINE_CODE | {"pre", "script", "style", "svg", "textarea"}
 VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
 MAY_STAY_OPEN = {"dd", "dt", "head", "li", "option", "p", "tbody", "td", "tfoot", "th", "thead", "tr"}
-TEMPLATE = re.compile(r"(\{\{.{0,500}?\}\}|\{%.{0,500}?%\})", re.DOTALL)
-CHARSET = re.compile(r"(?i)charset\s*=\s*[\"']?([\w-]+)|^<\?xml.*encoding=[\"']([\w-]+)")
+TEMPLATE = re.compile(
+    r"(\{\{.{0,500}?\}\}\}?|\{%.{0,500}?%\}|\{#\s.{0,500}?#\}|<%.{0,2000}?%>|<\?(?:php|=).{0,2000}?\?>)",
+    re.DOTALL,
+)
+GIVES_TEXT = ("{{", "<%=", "<?=", "<?php echo")
+# Each template, and what holds none: in a script, `{{` means something else.
+CODE_OR_TEMPLATE = re.compile(rf"(?is)<(script|style|code|pre)\b.*?(?:</\1|\Z)|{TEMPLATE.pattern}")
+ICON_FONT = re.compile(r"material-(?:icons|symbols)")  # the element's text names a picture
+CHARSET = re.compile(
+    r"(?i)(?:<meta\s+|[;\"']\s*)charset\s*=\s*[\"']?([\w-]+)|^<\?xml.*encoding=[\"']([\w-]+)"
+)
 SPACE = " \t\n\f\r"
 
 
@@ -41,8 +74,10 @@ class Run(NamedTuple):
 
 def read(path: Path, encoding: str, direction: Direction) -> Document:
     text, mark = read_text(path, encoding), byte_order_mark(path)
-    tokens = tokenise(text)
-    runs = find_runs(text, tokens, path)
+    front = FRONT_MATTER.match(text)
+    body = re.sub(".", " ", front[0]) + text[front.end() :] if front else text
+    tokens = tokenise(body)
+    runs = find_runs(body, tokens, path)
     charsets = [
         Edit(*found.span(found.lastindex or 0), "utf-8")
         for token, following in zip(tokens, tokens[1:], strict=False)
@@ -65,7 +100,9 @@ def as_html(pieces: Pieces) -> str:
 def tokenise(text: str) -> list[Token]:
     """Each reaches to the next. The last stands for the end of the text."""
     parser = Tokeniser(text)
-    parser.feed(text)
+    # A template's code may look like tags, so the parser does not see it.
+    text = CODE_OR_TEMPLATE.sub(lambda found: found[0] if found[1] else re.sub(".", "_", found[0]), text)
+    parser.feed(re.sub(r"<!\[(?!CDATA\[)", "<!_", text))  # it raises at other marked sections
     parser.close()
     return [*parser.tokens, Token(len(text), 0, "end")]
 
@@ -84,7 +121,7 @@ class Tokeniser(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = {name: (value or "").lower().split() for name, value in attrs}
         is_kept = tag in NOT_TEXT or values.get("translate") == ["no"]
-        is_kept |= "notranslate" in values.get("class", [])
+        is_kept |= any(name == "notranslate" or ICON_FONT.match(name) for name in values.get("class", []))
         # On these two, it only tells a browser not to offer its own translation.
         self.add("void" if tag in VOID else "start", tag, is_kept and tag not in ("html", "body"))
 
@@ -141,7 +178,7 @@ def _parts(text: str, tokens: list[Token], path: Path | None) -> Iterator[Run | 
         pieces: Pieces
         if token.kind == "text":
             pieces = [
-                Span(part, Kind.NAME if part[1] == "{" else Kind.BREAK, is_markup=True)
+                Span(part, Kind.NAME if part.startswith(GIVES_TEXT) else Kind.BREAK, is_markup=True)
                 if i % 2
                 else html.unescape(re.sub(f"[{SPACE}]+", " ", part))
                 for i, part in enumerate(TEMPLATE.split(source))
@@ -150,7 +187,7 @@ def _parts(text: str, tokens: list[Token], path: Path | None) -> Iterator[Run | 
             pieces = [Span(source, Kind.NAME, is_markup=True)]
         elif is_whole and token.tag == "svg":
             pieces = [Span(source, Kind.MARK, is_markup=True)]
-        elif token.tag in INLINE | {"br", "img", "input", "wbr"} or source.startswith(("<!--", "<?p", "<?=")):
+        elif token.tag in INLINE | {"br", "img", "input", "wbr"} or source.startswith(("<!--", "<?p")):
             pieces = [tag_span(source, token)]
         else:
             yield None

@@ -15,24 +15,33 @@ from markdown_it.token import Token
 
 from ..data.directions import Direction
 from . import html
-from .document import Document, Edit, Unit, byte_order_mark, edited, escaped, has_text, line_ending, read_text
+from .document import (
+    FRONT_MATTER,
+    Document,
+    Edit,
+    Unit,
+    byte_order_mark,
+    edited,
+    escaped,
+    has_text,
+    line_ending,
+    read_text,
+)
 from .segments import merged
 from .spans import Kind, Pieces, Span
 
 logger = logging.getLogger(__name__)
 
-FRONT_MATTER = re.compile(
-    r"(?s)\A(?:---[ \t]*\n(?!\n).*?\n(?:---|\.\.\.)|\+\+\+[ \t]*\n.*?\n\+\+\+)[ \t]*(?:\n|\Z)"
-)
 # Code in HTML, and extensions: mathematics, templates, wiki links, footnotes, alerts, tasks, containers.
 VERBATIM = {
     Kind.NAME: re.compile(
-        r"(?s)<(code|kbd|samp|tt|var)\b[^>]*>.*?</\1>|<(\w+)[^>]*\btranslate=.?no\b[^>]*>.*?</\2>"
+        r"(?s)<(code|kbd|samp|tt|var|pre|script|style)\b[^>]*>.*?</\1>|<(\w+)[^>]*\btranslate=.?no\b[^>]*>.*?</\2>"
         r"|\$\$.+?\$\$|\$(?![\s\d])[^$\n]+(?<!\s)\$|\{\{.*?\}\}|\[\[[^\]\n]+\]\]"
     ),
-    Kind.MARK: re.compile(r"\[\^[^\]\s]+\]:?|\A\[[ xX]\](?= )|\{%.*?%\}|\{:? ?[#.][^{}\n]*\}"),
-    Kind.BREAK: re.compile(r"(?m)\A\[!\w+\]\n?|^(?::::|!!!).*\n?"),
+    Kind.MARK: re.compile(r"\[\^[^\]\s]+\]:?|\A\[[ xX]\](?= )|\A\[TOC\]\Z|\{%.*?%\}|\{:? ?[#.][^{}\n]*\}"),
+    Kind.BREAK: re.compile(r"(?m)\A\[!\w+\]\n?|^(?::::|!!!|\?\?\?\+? ).*\n?[ \t]*|\n: +"),
 }
+ADDRESS_REST = re.compile(r"://[\w./-]*[^\W_]")
 SPECIAL = re.compile(r"[\\`*_\[\]<>&~#$!{}|]|^ *[-+=:]|(?<=\d)[.)](?!\S)")
 EMPHASIS = ("em", "strong", "s")
 
@@ -79,7 +88,19 @@ def _parser() -> MarkdownIt:
         parser.inline.ruler.at(name, _keeping_source(name, rule))
     parser.inline.ruler.before("text", "verbatim", _verbatim)
     parser.block.ruler.at("reference", _reference)
+    parser.block.ruler.before("fence", "mathematics", _mathematics)
     return parser
+
+
+def _mathematics(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Between two lines of `$$` there may be blank lines, and what looks like a list or a heading."""
+    lines = (state.src[state.bMarks[i] : state.eMarks[i]].strip() for i in range(start, end))
+    if next(lines) != "$$":
+        return False
+    last = next((i for i, line in enumerate(lines, start + 1) if line.endswith("$$")), None)
+    if last and not silent:
+        state.line = last + 1
+    return last is not None
 
 
 def _reference(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -112,6 +133,10 @@ def _keeping_source(
 
 
 def _verbatim(state: StateInline, silent: bool) -> bool:
+    if not (silent or state.linkLevel) and (found := ADDRESS_REST.match(state.src, state.pos, state.posMax)):
+        state.pending += found[0]  # `__init__` in a bare URL is no emphasis
+        state.pos = found.end()
+        return True
     for kind, pattern in VERBATIM.items():
         if found := pattern.match(state.src, state.pos, state.posMax):
             if not silent:
@@ -195,6 +220,10 @@ def _inline(pieces: Pieces, place: Place, parser: MarkdownIt, environment: dict[
         x.rstrip(" ") if isinstance(x, str) and isinstance(after, Span) and after.text == "\n" else x
         for x, after in pairwise([*merged(pieces), ""])
     ]
+    pieces = [  # only markup may indent a line
+        x.lstrip(" ") if isinstance(x, str) and isinstance(before, Span) and before.text.endswith("\n") else x
+        for before, x in pairwise(["", *pieces])
+    ]
     always = "".join(re.findall(r"\\([^\w\s.|])", place.source))  # another dialect may need these escaped
 
     def lightly(text: str) -> str:
@@ -216,7 +245,7 @@ def _inline(pieces: Pieces, place: Place, parser: MarkdownIt, environment: dict[
 
 def _tidy(text: str) -> str:
     """A line break at an end, or two together, would end the paragraph."""
-    return re.sub(r"\n([,.;:!?]) ", r"\1\n", re.sub(r"\n\s*", "\n", text)).strip()
+    return re.sub(r"\n([,.;!?]) ", r"\1\n", re.sub(r"\n\s*\n", "\n", text)).strip()
 
 
 def _outline(pieces: Pieces) -> list[str]:

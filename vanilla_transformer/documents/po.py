@@ -16,7 +16,8 @@ from ..data.lines import open_file
 from ..data.po import has_rare_escape, read_catalogue
 from ..errors import UserError
 from .document import Document, Unit, check_language, escaped
-from .spans import PRINTF, Kind, Pieces, Span, placeholder_kind, protect
+from .segments import merged
+from .spans import PRINTF, Kind, Pieces, Span, placeholder_kind, protect, with_codes_enclosed
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,8 @@ def read(path: Path, encoding: str, direction: Direction) -> Document:
 def _is_wanted(entry: Any, path: Path) -> bool:
     if entry.isheader() or entry.isobsolete() or not entry.source:
         return False
+    if entry.source == "translator-credits":  # its translation is the translators' names
+        return False
     if any(entry.target.strings) if entry.hasplural() else entry.target:
         return False
     if has_rare_escape(entry):
@@ -87,7 +90,7 @@ def _pieces(text: str, entry: Any) -> Pieces:
         first, *rest = LINE_BREAK.split(part[0] if index % 2 else part)
         pieces[-1] = f"{pieces[-1]}{first}"
         pieces += [Span(each, Kind.BREAK, "br") if each == "\n" else each for each in rest]
-    return pieces
+    return merged(with_codes_enclosed(pieces, lambda inside: _text(inside, entry)))
 
 
 def _text(pieces: Pieces, entry: Any) -> str:

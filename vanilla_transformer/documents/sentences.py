@@ -16,7 +16,11 @@ QUOTE = r"""[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"'`]"""
 WORDS = "arc ark art con fed fig id ill mag mar mass may me mich miss no ok ore pa ref wash Art Bart May No"
 WORD = "|".join([*WORDS.split(), *WORDS.upper().split()])
 CAPITALISED = r"(?![IVX]{2,}\b)(?:\p{Lu}\w|[AI] )"
+# Abbreviations that often end a sentence, and words that start one but no name.
+MAY_BE_LAST = r"etc|U\.[SK](?:\.A)?|D\.C|[ap]\.m|St|Ave|Rd|Inc|Ltd|Co|Corp|Jr|Sr"
+STARTERS = "A|An|The|This|These|That|There|He|She|It|We|They|You"
 DISGUISES = [
+    (regex.compile(rf"(?<![\w.])(?:{MAY_BE_LAST})(?=\. +(?:{STARTERS}) \p{{Ll}})"), "x"),
     (regex.compile(r"(?<=\w)['’](?=\w)|\p{Cs}"), "x"),
     (regex.compile(rf"[^\S ]|{QUOTE}"), " "),
     (regex.compile(rf"(?<![\w.])(?:{WORD})(?=\. +{CAPITALISED})"), "x"),

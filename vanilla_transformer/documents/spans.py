@@ -1,8 +1,8 @@
 """The parts of a text that are not language, and must come through a translation unchanged."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import regex
@@ -45,6 +45,7 @@ Pieces = list[str | Span]
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 W = rf"[\w--[{UNSPACED}\p{{Hangul}}]]"  # a character of a name in a program or an address
 PRINTF = r"[-+#0']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLqjzt])?[diouxXeEfFgGaAcsSprm@]"
+UNIT = r"(?:bn|k|[kcm]?m|[km]?g|ml|ms|px)"  # joined to a number, as in $5m and 10kg
 POSITIONAL = regex.compile(rf"% ?{PRINTF}|\{{(?:[:!][^{{}}]*)?\}}")
 COUNTING = regex.compile(r"(?i)^%.*[diuf]$|count|num|total|amount|size|^\W*(?:n|\d+)\W*$")
 
@@ -66,9 +67,11 @@ PATTERNS = {
     "open": r"!?\[(?=[^\[\]]{1,500}\]\()|(?<![\w*~])(?:\*{1,3}|~~)(?=[^\s*~])",
     "close": r"\]\((?:[^()\n]|\([^()]{0,200}\)){0,2000}\)|(?<=[^\s*~])(?:\*{1,3}|~~)(?![\w*~])",
     "placeholder": r"[$%#]?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,200}\}){0,200}\}){0,500}\}"
-    rf"|%[A-Z_]{{2,50}}%|%(?:\d+\$|\([\w.]+\)|<\w+>)?{PRINTF}|%L?\d{{1,2}}(?![\d.,]\d)|%n|\$[A-Za-z_]{W}*",
+    rf"|%[A-Z_]{{2,50}}%|%(?:\d+\$|\([\w.]+\)|<\w+>)?{PRINTF}|%L?\d{{1,2}}(?![\d.,]\d)|\$[A-Za-z_]{W}*"
+    rf"|%-?[a-zA-Z](?!{W})|(?<![^\s(]):[a-z][a-z_]{{1,50}}(?![\w:])",  # strftime's %Y, Laravel's :name
     "identifier": rf"(?<![{W}/\\.@#-])(?:"
     rf"(?:~|\.\.?)?(?:/[{W}.-]*{W})+/?"  # a path
+    rf"|(?<!\S)\.[a-z]{W}+(?:\.{W}+)*|[\da-fA-F]{{8}}(?:-[\da-fA-F]{{4}}){{3}}-{W}{{12}}"  # .env, a UUID
     rf"|(?:[A-Z]:|\\)(?:\\[{W}.-]*{W})+"  # on Windows
     rf"|(?:[{W}-]+/)*[{W}-]{{2,100}}(?:\.[{W}-]+)*\.[a-z][a-z0-9_]+(?!{W})"  # a file or a host
     rf"(?:/[{W}./?=&%#-]*[{W}/]|\(\))?"
@@ -80,9 +83,11 @@ PATTERNS = {
     r"|&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#x[\da-fA-F]{1,6});|\[\^?\d{1,3}\]|%%|\x1b\[[\d;]*m"
     r"|(?<!\S)(?::[a-z_]{2,40}:|[:;]-?[()DP]|<3)(?![\w(])",
     "number": rf"(?<!{W})(?=[a-zA-Z\d]{{0,100}}(?:[a-zA-Z]\d|\d[A-Z]))[a-zA-Z\d]+(?:[.-]\d+)*(?!{W})"  # A320
-    r"|(?:(?<![^\s(])[-+−±~#])?\p{Sc}?\d+(?:[.,:/–-]\d+|(?<=\b\d{1,3})[ \xa0\u202f]\d{3}(?!\d))*"
-    rf"(?:[ \xa0\u202f]?(?:%%|%(?!{PRINTF}\b|[\d({{])|‰|°[CF]?|\p{{Sc}}(?![\w{{])))?|[¼-¾⅐-⅞]",
-    "escape": r"\\[nrt]",
+    r"|(?:\+\d{1,3}|\(\d{3,5}\))(?:[ -](?:\(\d{1,5}\)|\d{2,10})){2,6}"  # a phone's
+    r"|\d{1,2}['′] ?\d{1,2}[\"″]"  # feet and inches
+    r"|(?:(?<![^\s(])[-+−±~#.])?\p{Sc}?\d+(?:[.,:/–-]\d+|(?<=\b\d{1,3})[ \xa0\u202f]\d{3}(?!\d))*"
+    rf"(?:{UNIT}(?!{W})|[ \xa0\u202f]?(?:%%|%(?!{PRINTF}\b|[\d({{])|‰|°[CF]?|\p{{Sc}}(?![\w{{])))?|[¼-¾⅐-⅞]",
+    "separator": r"\\[nrt]|(?<= )\|(?= )",
     "sign": r"[[\p{S}\p{No}\p{Co}\p{Cc}\p{Bidi_Control}*_#\\{}•‣§¶†‡]--[\s`´]]\p{M}*",
     "space": r"[\t\n\v\f\r\x1c-\x1f\x85\u2028\u2029]+",
 }
@@ -107,6 +112,21 @@ def protect(pieces: Iterable[str | Span]) -> Pieces:
         )
         found[index] = Span(tag.text, Kind.NAME if is_placeholder else Kind.MARK, is_markup=tag.is_markup)
     return found
+
+
+def with_codes_enclosed(pieces: Pieces, write: Callable[[Pieces], str]) -> Pieces:
+    """A tag or an address that holds one of a document's codes, as `<a href="%s">` does, becomes one span.
+
+    `write` spells its pieces in the document's syntax.
+    """
+    items = [item for piece in pieces for item in (piece if isinstance(piece, str) else [piece])]
+    text = "".join(x if isinstance(x, str) else "x" if x.is_word else "\n" for x in items)
+    for match in reversed([*SPAN.finditer(text)]):
+        inside = items[match.start() : match.end()]
+        codes = [item for item in inside if isinstance(item, Span)]
+        if match.lastgroup in ("tag", "address", "code", "close") and codes and all(x.is_word for x in codes):
+            items[match.start() : match.end()] = [replace(_span(match), text=write(inside), is_markup=True)]
+    return items
 
 
 def as_text(pieces: Iterable[str | Span]) -> str:
@@ -143,7 +163,7 @@ def _span(match: regex.Match[str]) -> Span:
             return Span(text, Kind.NUMBER)
         case "code" | "address" | "identifier":
             return Span(text, Kind.NAME)
-        case "space" | "escape":
+        case "space" | "separator":
             return Span(text, Kind.BREAK)
     return Span(text, Kind.MARK)
 

@@ -12,7 +12,8 @@ from ..data.lines import open_file, reading
 from ..data.markup import BREAK_CODE, BREAK_TYPE
 from ..errors import UserError
 from .document import Document, Unit, check_language, escaped
-from .spans import Kind, Pieces, Span, as_text
+from .segments import merged
+from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 
 REVIEW = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 PAIRED = {"bpt": Kind.OPEN, "bx": Kind.OPEN, "ept": Kind.CLOSE, "ex": Kind.CLOSE}
@@ -29,7 +30,7 @@ def read(path: Path, encoding: str, direction: Direction) -> Document:
         if not part.get("target-language") and direction.target:
             part.set("target-language", direction.target)
     sources = [source for unit in root.iter("{*}trans-unit") if (source := _wanted(unit, path)) is not None]
-    units = [Unit(source.sourceline, list(_pieces(source))) for source in sources]
+    units = [Unit(x.sourceline, merged(with_codes_enclosed([*_pieces(x)], _as_xml))) for x in sources]
 
     def write(translations: list[Pieces]) -> str:
         for source, translation in zip(sources, translations, strict=True):
@@ -123,6 +124,10 @@ def _text(text: str | None, element: etree._Element) -> list[str]:
     return [text if is_preserved else re.sub(r" *\n[ \t]+", " ", text)] if text else []
 
 
+def _as_xml(pieces: Pieces) -> str:
+    return escaped(pieces, lambda text: escape(NOT_XML.sub("", text), {"\r": "&#13;"}))
+
+
 def _fill(source: etree._Element, translation: Pieces) -> None:
     unit = source.getparent()
     target = unit.find("{*}target")
@@ -133,7 +138,6 @@ def _fill(source: etree._Element, translation: Pieces) -> None:
             source.tail or target.tail,
             unit.text if not (unit.text or "").strip() else None,
         )
-    xml = escaped(translation, lambda text: escape(NOT_XML.sub("", text), {"\r": "&#13;"}))
-    parsed = etree.fromstring(f"<target>{xml}</target>")
+    parsed = etree.fromstring(f"<target>{_as_xml(translation)}</target>")
     target.text, target[:] = parsed.text, list(parsed)
     target.attrib.update(REVIEW)
