@@ -198,6 +198,11 @@ def test_a_term_with_capitals_needs_them():
     assert through(str, "Apple sells an apple.", terms={"Apple": "X"})[0].count("X") == 1
 
 
+def test_a_term_matches_however_its_accents_and_apostrophes_are_typed():
+    found, _ = through(str, "A boy’s bike is at a cafe\u0301.", terms={"boy's bike": "X", "café": "Y"})
+    assert "X" in found and "Y" in found
+
+
 def test_a_glossary_that_cannot_be_obeyed_is_refused(translator):
     with pytest.raises(UserError, match="needs two texts"):
         translator.translate(["A dog."], glossary={"dog": " "})

@@ -1,6 +1,7 @@
 """A glossary, and where its terms occur in a sentence."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
@@ -27,7 +28,7 @@ class Glossary:
                 raise UserError(
                     f"A glossary entry needs two texts, not {term!r:.60} and {translation!r:.60}."
                 )
-            term = " ".join(term.split())
+            term = _normalised(term)
             self.entries.setdefault(term.casefold(), {})[term] = " ".join(translation.split())
         self.longest = max(map(len, self.entries), default=0)
 
@@ -86,7 +87,7 @@ class Glossary:
 
     def _look_up(self, words: str) -> str | None:
         """A term in small letters matches in any case. One with capitals needs those capitals."""
-        words = " ".join(words.split())
+        words = _normalised(words)
         spellings = self.entries.get(words.casefold(), {})
         if words in spellings:
             return spellings[words]
@@ -94,6 +95,11 @@ class Glossary:
             if all(a == b or a.islower() for a, b in zip(term, words, strict=False)):
                 return translation
         return None
+
+
+def _normalised(words: str) -> str:
+    """Spellings that look the same are the same term."""
+    return unicodedata.normalize("NFC", " ".join(words.split())).replace("’", "'").replace("\u2011", "-")
 
 
 def _items(piece: str | Span, end: int) -> list[tuple[int, str | Span]]:
