@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from translate.storage.pypo import pofile
 
 from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.documents.files import read_document
+from vanilla_transformer.documents.files import check_format, read_document, write_document
 from vanilla_transformer.documents.spans import as_text, protect
 from vanilla_transformer.errors import UserError
 
@@ -103,6 +103,11 @@ msgid_plural "%d dogs"
 msgstr[0] ""
 msgstr[1] ""
 """
+JAVA = """
+#, java-format
+msgid "A dog''s {0,number} balls and '{'"
+msgstr ""
+"""
 
 
 @pytest.mark.parametrize(
@@ -122,10 +127,10 @@ def test_a_template_gets_the_plural_forms_of_the_language(tmp_path, language, fo
 
 
 @pytest.mark.skipif(not shutil.which("msgfmt"), reason="needs gettext's msgfmt")
-@pytest.mark.parametrize("source", [sample("shop.po"), TEMPLATE], ids=["po", "template"])
+@pytest.mark.parametrize("source", [sample("shop.po"), TEMPLATE + JAVA], ids=["po", "template"])
 def test_msgfmt_accepts_a_po_file_whatever_the_model_writes(tmp_path, source):
     def wild(text):
-        return text if text.isspace() else f' 5% s "ä" {{ \\ {text}'
+        return text if text.isspace() else f' 5% s "ä" {{ l\' \\ {text}'
 
     path = written(tmp_path, "b.po", translated(written(tmp_path, "a.po", source), wild, "ru"))
     compiled = subprocess.run(["msgfmt", "-c", "-f", "-o", "-", path], capture_output=True, check=True).stdout
@@ -192,6 +197,21 @@ def test_a_tag_or_an_address_that_holds_a_placeholder_stays_whole(tmp_path):
     text = '&lt;a href="<x id="1"/>" class="big"&gt;dog&lt;/a&gt;'
     source = f"<xliff><file><trans-unit><source>{text}</source></trans-unit></file></xliff>"
     assert text.replace("dog", "DOG") in translated(written(tmp_path, "a.xlf", source), str.upper)
+
+
+def test_an_output_that_is_replaced_keeps_its_permissions(tmp_path):
+    (path := written(tmp_path, "a.txt", "old")).chmod(0o600)
+    mode = path.stat().st_mode
+    write_document(path, "new")
+    assert path.stat().st_mode == mode
+
+
+@pytest.mark.parametrize(
+    "names, warns", [("a.srt b.vtt", 1), ("a.txt b.docx", 1), ("a.pot b.po", 0), ("a.md b", 0)]
+)
+def test_an_output_named_for_another_format_gets_a_warning(names, warns, caplog):
+    check_format(*map(Path, names.split()))
+    assert caplog.text.count("not converted") == warns
 
 
 def structure(name, text):

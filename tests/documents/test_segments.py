@@ -8,9 +8,9 @@ from vanilla_transformer.documents.spans import Kind, Span, as_text, protect
 SPANS = {
     Kind.NAME: r"""https://a.org/x_(y)?q=1&b=2 www.a.de anna.b+c@example.org <https://a.org> example.com/docs
         `ls` <code>ls</code> foo() max_length getName /usr/bin C:\a\b.txt src/main.py --dry-run @bob C++
-        {name} {{x}} ${a} {} %s %1$s %(name)s %@ $HOME <file> <x/> %Y :name .env
+        {name} {{x}} ${a} {} %s %1$s %(name)s %@ $HOME <file> <x/> %Y-%m {h}:{m} :name .env
         550e8400-e29b-41d4-a716-446655440000""",
-    Kind.COUNT: "{count} {0} %d %.2f %(total)d %1",
+    Kind.COUNT: "{count} {0} %d/%d %d %.2f %(total)d %1",
     Kind.NUMBER: "4711 $4,711.50 -5 50% 20°C 10:30 2024-05-01 A320 4x4 v1.2.3 ½ ٤٢ $5m 10kg .5 6'2\"",
     Kind.MARK: "🐶 👨‍👩‍👧 🇩🇪 👍🏽 ❤️ 1️⃣ :) © → &amp; [1] <img> </b> <!--x-->",
     Kind.BREAK: r"</p> <br/> \n",

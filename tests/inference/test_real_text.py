@@ -203,6 +203,19 @@ def test_a_term_matches_however_its_accents_and_apostrophes_are_typed():
     assert "X" in found and "Y" in found
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "latin-1"])
+def test_the_inputs_encoding_does_not_garble_a_glossary(tmp_path, encoding):
+    (tmp_path / "terms.tsv").write_text("dog\tKöter\n", encoding)
+    glossary = Glossary.from_file(tmp_path / "terms.tsv", Direction("en", "de"), "latin-1")
+    assert glossary.entries == {"dog": {"dog": "Köter"}}
+
+
+def test_a_tag_that_takes_a_placeholder_out_of_order_is_reported(translator):
+    texts = ['A woman is reading <a href="%s">a book</a> on <a id="%d">a bench</a>.']
+    (found,) = translator.translate_with_confidence(texts)
+    assert re.findall("%.", found.translation) == ["%d", "%s"] and "changed order" in found.warnings[0]
+
+
 def test_a_glossary_that_cannot_be_obeyed_is_refused(translator):
     with pytest.raises(UserError, match="needs two texts"):
         translator.translate(["A dog."], glossary={"dog": " "})

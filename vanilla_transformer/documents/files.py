@@ -2,7 +2,9 @@
 
 import gzip
 import importlib
+import logging
 import os
+import shutil
 from pathlib import Path
 
 from ..data.directions import Direction
@@ -11,6 +13,8 @@ from ..errors import UserError
 from ..runtime.files import flush_to_disk
 from .document import Document, Unit, byte_order_mark
 from .spans import as_text
+
+logger = logging.getLogger(__name__)
 
 # The module that reads each. It is imported when it is needed, and so is its library.
 MODULES = {
@@ -92,6 +96,15 @@ def check_output(output: Path, *inputs: Path) -> None:
         raise UserError(f"Cannot write {output}: its folder is missing or read-only.")
 
 
+def check_format(input: Path, output: Path) -> None:
+    """An output's name may promise a format that it will not have."""
+    module = _module(output)
+    is_known = module or suffix(output) in " ".join(NOT_HANDLED.values()).split()
+    is_same = module and module == _module(input) and {suffix(input), suffix(output)} != {".srt", ".vtt"}
+    if is_known and not is_same:
+        logger.warning("%s gets the format of %s: a file is translated, not converted.", output, input)
+
+
 def write_document(output: Path, text: str) -> None:
     """In UTF-8. It appears whole or not at all, and others may be written beside it at the same time."""
     content = gzip.compress(text.encode()) if output.suffix == ".gz" else text.encode()
@@ -100,6 +113,8 @@ def write_document(output: Path, text: str) -> None:
     try:
         draft.write_bytes(content)
         flush_to_disk(draft)
+        if output.exists():
+            shutil.copymode(output, draft)
         draft.replace(output)
     finally:
         draft.unlink(missing_ok=True)

@@ -28,9 +28,25 @@ PERCENT = "%", re.compile(rf"(%%|%(?:\d+\$|\([^)]*\))?[-+#0']* ?(?:{PRINTF}|[-\d
 BRACES = "{}", re.compile(r"(\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\})")
 FORMATS = {
     f"{name}-format": PERCENT
-    for name in ["c", "objc", "python", "php", "perl", "javascript", "java-printf", "ruby"]
+    for name in [
+        "c",
+        "objc",
+        "python",
+        "php",
+        "perl",
+        "javascript",
+        "java-printf",
+        "ruby",
+        "lua",
+        "awk",
+        "tcl",
+        "elisp",
+    ]
 }
 FORMATS |= {f"{name}-format": BRACES for name in ("python-brace", "csharp", "c++", "rust")}
+# Java's MessageFormat doubles apostrophes, and puts braces between single ones.
+JAVA = "'", re.compile(r"(''|'[{}][^']*'|\{(?:[^{}]|\{[^{}]*\})*\})")
+FORMATS["java-format"] = JAVA
 # A line break before a small letter is in the middle of a sentence. Any other ends one.
 LINE_BREAK = re.compile(r"(?<=[^\s.:!?])(\n)(?=\w)")
 
@@ -84,7 +100,7 @@ def _pieces(text: str, entry: Any) -> Pieces:
     _, directive = _format(entry)
     pieces: Pieces = [""]
     for index, part in enumerate(directive.split(text) if directive else [text]):
-        if index % 2 and part not in ("%%", "{{", "}}"):
+        if index % 2 and part not in ("%%", "{{", "}}", "''"):
             pieces += [Span(part, placeholder_kind(part), is_markup=True), ""]
             continue
         first, *rest = LINE_BREAK.split(part[0] if index % 2 else part)
@@ -95,7 +111,12 @@ def _pieces(text: str, entry: Any) -> Pieces:
 
 def _text(pieces: Pieces, entry: Any) -> str:
     doubled, _ = _format(entry)
-    return escaped(pieces, lambda text: "".join(x * 2 if x in doubled else x for x in text))
+
+    def escape(text: str) -> str:
+        text = "".join(x * 2 if x in doubled else x for x in text)
+        return re.sub("[{}]+", r"'\g<0>'", text) if doubled == JAVA[0] else text
+
+    return escaped(pieces, escape)
 
 
 def _plurals(entry: Any, texts: list[str], forms: list[list[int]]) -> list[str]:

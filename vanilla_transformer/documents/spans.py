@@ -35,8 +35,8 @@ class Span:
 
     @property
     def is_positional(self) -> bool:
-        """Whether a program fills it in by its order among its like, as it does `%s` and `{}`."""
-        return self.is_word and bool(POSITIONAL.fullmatch(self.text))
+        """Whether it holds what a program fills in by its order, as it does `%s` and `{}`."""
+        return self.kind is not Kind.TERM and bool(POSITIONAL.search(self.text))
 
 
 Pieces = list[str | Span]
@@ -46,7 +46,7 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanma
 W = rf"[\w--[{UNSPACED}\p{{Hangul}}]]"  # a character of a name in a program or an address
 PRINTF = r"[-+#0']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLqjzt])?[diouxXeEfFgGaAcsSprm@]"
 UNIT = r"(?:bn|k|[kcm]?m|[km]?g|ml|ms|px)"  # joined to a number, as in $5m and 10kg
-POSITIONAL = regex.compile(rf"% ?{PRINTF}|\{{(?:[:!][^{{}}]*)?\}}")
+POSITIONAL = regex.compile(rf"% ?{PRINTF}(?!\w)|\{{(?:[:!][^{{}}]*)?\}}")
 COUNTING = regex.compile(r"(?i)^%.*[diuf]$|count|num|total|amount|size|^\W*(?:n|\d+)\W*$")
 
 BLOCK_TAGS = "p div br hr li ul ol dl dt dd table tr td th h1 h2 h3 h4 h5 h6 blockquote title body html"
@@ -111,7 +111,7 @@ def protect(pieces: Iterable[str | Span]) -> Pieces:
             not tag.is_markup and tag.text == f"<{tag.name}>" and tag.name not in INLINE_TAGS.split()
         )
         found[index] = Span(tag.text, Kind.NAME if is_placeholder else Kind.MARK, is_markup=tag.is_markup)
-    return found
+    return _with_patterns_joined(found)
 
 
 def with_codes_enclosed(pieces: Pieces, write: Callable[[Pieces], str]) -> Pieces:
@@ -135,6 +135,20 @@ def as_text(pieces: Iterable[str | Span]) -> str:
 
 def placeholder_kind(text: str) -> Kind:
     return Kind.COUNT if COUNTING.search(text) else Kind.NAME
+
+
+def _with_patterns_joined(pieces: Pieces) -> Pieces:
+    """`%d/%d` and `{hour}:{minute}` are one span each, or the model would drop what is between."""
+    joined: Pieces = []
+    for piece in pieces:
+        joined.append(piece)
+        match joined[-3:]:
+            case [Span() as first, "/" | ":" | "-" | "–" | "." | "x" as between, Span() as last] if {
+                first.kind,
+                last.kind,
+            } <= {Kind.NAME, Kind.COUNT} and first.is_markup == last.is_markup:
+                joined[-3:] = [Span(first.text + between + last.text, last.kind, is_markup=last.is_markup)]
+    return joined
 
 
 def _find(text: str) -> Iterator[str | Span]:

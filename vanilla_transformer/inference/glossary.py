@@ -34,6 +34,16 @@ class Glossary:
 
     @classmethod
     def from_file(cls, path: Path, direction: Direction, encoding: str = "utf-8") -> Self:
+        """`encoding` is that of the text to translate, so it is used only if the file is not UTF-8."""
+        try:
+            return cls._read(path, direction, "utf-8")
+        except UserError:
+            if encoding == "utf-8":
+                raise
+        return cls._read(path, direction, encoding)
+
+    @classmethod
+    def _read(cls, path: Path, direction: Direction, encoding: str) -> Self:
         from ..data.formats import read_files  # it imports `datasets`
 
         columns = Columns(direction.source or "source", direction.target or "target")

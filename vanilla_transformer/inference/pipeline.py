@@ -17,7 +17,7 @@ from .text_model import TextModel
 from .words import model_text, parse
 
 # Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
-HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
+HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
 
 
 @dataclass
@@ -86,8 +86,14 @@ def _translate_rich(sentences: list[Pieces], model: TextModel) -> list[Result]:
         warnings += [
             f"span: The place of {span.text[:60]!r} is a guess." for span in best.guessed + placer.doubtful
         ]
+        if _positional(pieces) != _positional(sentences[i]):  # a tag that holds one goes with its words
+            warnings.append(f"span: The placeholders of {as_text(sentences[i])[:60]!r} have changed order.")
         results.append(Result(pieces, confidence, warnings))
     return results
+
+
+def _positional(pieces: Pieces) -> list[str]:
+    return [piece.text for piece in pieces if isinstance(piece, Span) and piece.is_positional]
 
 
 def _without_added_stop(sentence: Pieces, translation: Pieces) -> Pieces:

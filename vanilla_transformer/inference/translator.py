@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from ..data.directions import Direction, choose_direction, directions_of, model_input
-from ..documents.files import check_output, write_document
+from ..documents.files import check_format, check_output, write_document
 from ..documents.spans import as_text
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -153,7 +153,9 @@ class Translator:
         input, output = Path(input), Path(output)
         check_output(output, input, *([Path(glossary)] if isinstance(glossary, str | Path) else []))
         model = self._text_model(source, target, beams, length_penalty)
-        text, report = translate_document(input, encoding, model, self._glossary(glossary, model.direction))
+        check_format(input, output)
+        terms = self._glossary(glossary, model.direction, encoding)
+        text, report = translate_document(input, encoding, model, terms)
         write_document(output, text)
         report.end()
 
@@ -257,9 +259,9 @@ class Translator:
         direction = choose_direction(self.model.config, source, target)
         return TextModel(self._engine, direction, *self._search_settings(beams, length_penalty))
 
-    def _glossary(self, terms: Terms, direction: Direction) -> Glossary | None:
+    def _glossary(self, terms: Terms, direction: Direction, encoding: str = "utf-8") -> Glossary | None:
         if isinstance(terms, str | Path):
-            return Glossary.from_file(Path(terms), direction)
+            return Glossary.from_file(Path(terms), direction, encoding)
         if terms is None or isinstance(terms, Glossary):
             return terms
         last = self._last_glossary  # indexing a large one would take longer than translating a sentence
