@@ -303,3 +303,11 @@ def test_the_benchmark_runs(trained, capsys):
     benchmark_real_text.main(["--model", str(trained), "--data", "sample", "--lines", "8", "--only", *parts])
     printed = capsys.readouterr().out
     assert "| number | between words | 8 | 100.0% |" in printed and "| familiar | 8 |" in printed
+
+
+@pytest.mark.parametrize(
+    ("written", "warned"), [("a (b) „c“ d", False), ("a (b „c“ d", True), ("a (b) c", True)]
+)
+def test_a_lost_bracket_or_quote_gets_a_warning(written, warned):
+    _, warnings = through(lambda _: written, 'The (old) "dog" isn’t here')
+    assert any("lost a bracket" in warning for warning in warnings) == warned

@@ -18,6 +18,8 @@ from .words import model_text, parse
 
 # Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
 HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
+# Single quotes are left out, since they are also apostrophes.
+ENCLOSING = regex.compile(r"""[[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]--[‘’‚]]""", regex.V1)
 
 
 @dataclass
@@ -50,6 +52,10 @@ def translate_texts(
         pieces = join(segments, written, source, target)
         warnings = [warning for each in done for warning in each.warnings]
         warnings += [warning for part in segments for warning in _source_warnings(part, model)]
+        for part, translation in zip(segments, written, strict=True):
+            if _count_enclosing(translation) < _count_enclosing(part.sentence):
+                name = as_text(part.sentence)[:60]
+                warnings.append(f"span: The translation of {name!r} has lost a bracket or a quotation mark.")
         results.append(Result(pieces, min(each.confidence for each in done), warnings))
     return results
 
@@ -90,6 +96,11 @@ def _translate_rich(sentences: list[Pieces], model: TextModel) -> list[Result]:
             warnings.append(f"span: The placeholders of {as_text(sentences[i])[:60]!r} have changed order.")
         results.append(Result(pieces, confidence, warnings))
     return results
+
+
+def _count_enclosing(pieces: Pieces) -> int:
+    """Languages differ in which brackets and quotes they use, so any one stands for any other."""
+    return sum(len(ENCLOSING.findall(piece)) for piece in pieces if isinstance(piece, str))
 
 
 def _positional(pieces: Pieces) -> list[str]:

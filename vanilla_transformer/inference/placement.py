@@ -123,7 +123,7 @@ class Placer:
             sums = np.concatenate([[0], np.cumsum(shares[start:end] - SHARE)])
             return (start + int(sums.argmin()), end) if tag.opening else (start, start + int(sums.argmax()))
         _, first, last = max(best_range(shares, start, end) for start, end in free)
-        if shares[first:last].sum() < SHARE / 4:
+        if first == last or shares[first:last].sum() < SHARE / 4:
             self.doubtful.append(tag.opening)
         return first, last
 
