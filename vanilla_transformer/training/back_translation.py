@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 STARTS_AT = 0.5  # of the run
 MOST_TIME = 0.15  # of a run of `minutes`
 FEWEST_LINES, MOST_LINES = 1_000, 1_000_000  # between them, as many as the rest of the run could train on
+FEW_EPOCHS = 5  # a guess: only runs far shorter have been measured, and they lost
 CHUNK = 1_000  # lines for each process, between looks at the clock
 
 
@@ -46,6 +47,11 @@ def back_translate(
     chosen = np.random.default_rng(settings.seed).permutation(rows)
     chosen = chosen[: np.clip(trained_on, FEWEST_LINES, MOST_LINES)].tolist()
 
+    if (epochs := step / len(data.sampler)) < FEW_EPOCHS:
+        logger.warning(
+            f"The model has made only {epochs:.1f} passes over its real pairs. In so short a run, "
+            "`monolingual` can lower the score: compare with a run without it."
+        )
     deadline = time.monotonic() + MOST_TIME * 60 * (settings.minutes or np.inf)
     pairs: list[list[tuple[str, str]]] = [[] for _ in texts]
     for start in range(0, len(chosen), CHUNK * team.size):
