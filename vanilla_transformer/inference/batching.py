@@ -19,6 +19,8 @@ def in_batches(
     model: Any, work: Callable[[list[int]], Sequence[R]], lengths: Sequence[int], size: int
 ) -> list[R]:
     """One result for each length. `work` gets batches of their indices, the longest first."""
+    if not lengths:
+        return []
     stock = not changes(model)
     if not stock:
         size //= 4  # its `forward` holds the logits of every position
