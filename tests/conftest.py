@@ -34,3 +34,20 @@ def two_threads():
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def exported(trained):
+    """`trained` for CTranslate2, in int8 and with a lexicon. Do not change it."""
+    from filelock import FileLock
+
+    from vanilla_transformer.cli import main
+
+    pytest.importorskip("ctranslate2")
+    folder = trained.with_name("exported")
+    flags = "--to ctranslate2 --quantization int8 --lexicon sample"
+    with FileLock(f"{folder}.lock"):
+        assert folder.exists() or not main(
+            ["export", f"--model={trained}", f"--output={folder}", *flags.split()]
+        )
+    return folder

@@ -45,3 +45,10 @@ def use_a_missing_interface(_rank):
 
 def work_on_own_machine(base, rank):
     os.chdir(base / str(rank))
+
+
+def translate_in_a_fork(translator, source, target):
+    translator.translate([source])
+    if child := os.fork():
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    os._exit(translator.translate([source]) != [target])

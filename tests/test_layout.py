@@ -11,7 +11,7 @@ ROOT = Path(vanilla_transformer.__file__).parent
 # Each part may import itself and those on lower lines. The modules in the package's root are the model.
 TIERS = [
     ["cli"],
-    ["training"],
+    ["training", "serving"],
     ["sharing", "explain"],
     ["inference"],
     ["documents"],

@@ -1,30 +1,30 @@
-"""The original Transformer ("Attention Is All You Need"). Importing registers the Auto classes."""
+"""The original Transformer ("Attention Is All You Need"). Importing registers the Auto classes.
+
+Each name is imported when it is first used, so that `--help` and an exported model need not wait for PyTorch.
+"""
 
 from .runtime.signals import guard_command_start
 
-guard_command_start()  # before the imports, which take seconds
+guard_command_start()
 
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from transformers import (
-    AutoConfig,
-    AutoModel,
-    AutoModelForSeq2SeqLM,
-    AutoModelForSequenceClassification,
-    AutoModelForTextEncoding,
-    AutoTokenizer,
-)
-
-from .configuration_vanilla_transformer import VanillaTransformerConfig
-from .inference.translator import Translator
-from .modeling_vanilla_transformer import (
-    VanillaTransformerEncoderModel,
-    VanillaTransformerForConditionalGeneration,
-    VanillaTransformerForSequenceClassification,
-    VanillaTransformerModel,
-)
-from .tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .registration import register_with_transformers
 from .version import __version__
+
+if TYPE_CHECKING:
+    from .configuration_vanilla_transformer import VanillaTransformerConfig
+    from .inference.translator import Translator
+    from .modeling_vanilla_transformer import (
+        VanillaTransformerEncoderModel,
+        VanillaTransformerForConditionalGeneration,
+        VanillaTransformerForSequenceClassification,
+        VanillaTransformerModel,
+    )
+    from .tokenization_vanilla_transformer import VanillaTransformerTokenizer
+    from .training.api import train
 
 __all__ = [
     "Translator",
@@ -37,26 +37,28 @@ __all__ = [
     "__version__",
     "train",
 ]
-
-if TYPE_CHECKING:
-    from .training.api import train
+_MODULES = {
+    "Translator": "inference.translator",
+    "VanillaTransformerConfig": "configuration_vanilla_transformer",
+    "VanillaTransformerEncoderModel": "modeling_vanilla_transformer",
+    "VanillaTransformerForConditionalGeneration": "modeling_vanilla_transformer",
+    "VanillaTransformerForSequenceClassification": "modeling_vanilla_transformer",
+    "VanillaTransformerModel": "modeling_vanilla_transformer",
+    "VanillaTransformerTokenizer": "tokenization_vanilla_transformer",
+    "train": "training.api",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """`train` is imported when it is asked for, so that translating does not load what only it needs."""
-    if name != "train":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .training.api import train
+    if name in _MODULES:
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+    if name.isidentifier() and not name.startswith("_") and find_spec(f".{name}", __name__):
+        return import_module(f".{name}", __name__)  # as in `vanilla_transformer.layers.FeedForward`
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-    return train
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
-AutoConfig.register(VanillaTransformerConfig.model_type, VanillaTransformerConfig)
-AutoTokenizer.register(VanillaTransformerConfig, VanillaTransformerTokenizer)
-# Given several classes, AutoModel takes the one that was saved, or else the first.
-AutoModel.register(VanillaTransformerConfig, (VanillaTransformerModel, VanillaTransformerEncoderModel))
-AutoModelForSeq2SeqLM.register(VanillaTransformerConfig, VanillaTransformerForConditionalGeneration)
-AutoModelForTextEncoding.register(VanillaTransformerConfig, VanillaTransformerEncoderModel)
-AutoModelForSequenceClassification.register(
-    VanillaTransformerConfig, VanillaTransformerForSequenceClassification
-)
+register_with_transformers()

@@ -12,6 +12,7 @@ from abc import ABC
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import compress
 from types import CodeType, FunctionType
 from typing import Any, Generic
 
@@ -92,7 +93,10 @@ def is_intercepted(module: nn.Module) -> bool:
     ]
     if any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks):
         return True
-    return any(callable(value) and hasattr(type(module), name) for name, value in vars(module).items())
+    attributes = vars(module)
+    return any(
+        hasattr(type(module), name) for name in compress(attributes, map(callable, attributes.values()))
+    )
 
 
 def digest(function_or_class: Any) -> str:

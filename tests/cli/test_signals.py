@@ -25,7 +25,7 @@ def argv(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("program", ["module", "script"])
 def test_a_signal_during_the_imports_ends_in_a_message(tmp_path, program, number):
-    (tmp_path / "transformers.py").write_text(f"import signal; signal.raise_signal({int(number)})")
+    (tmp_path / "argparse.py").write_text(f"import signal; signal.raise_signal({int(number)})")
     (tmp_path / "vanilla-transformer").write_text("from vanilla_transformer.cli import main")
     start = ["-m", "vanilla_transformer"] if program == "module" else ["vanilla-transformer"]
     done = subprocess.run([sys.executable, *start, "train", "--help"], cwd=tmp_path, capture_output=True)

@@ -3,12 +3,11 @@ import itertools
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
-from transformers import DynamicCache
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
-from vanilla_transformer.inference.cache import SearchCache
-from vanilla_transformer.inference.decoders import CachedDecoder, PlainDecoder, TreeDecoder, row_mover
+from vanilla_transformer.inference.decoders import CachedDecoder, PlainDecoder
 from vanilla_transformer.inference.search import beam_search, fill_gaps, search_with, top_k
+from vanilla_transformer.inference.tree_decoder import TreeDecoder, row_mover
 
 END = 3
 
@@ -71,6 +70,13 @@ def test_the_fast_decoders_find_what_the_plain_one_finds(seed, beams):
         assert [h.score for h in found] == pytest.approx([h.score for h in plain])
 
 
+def test_the_tree_decoder_keeps_its_past_when_its_buffers_grow():
+    model, source = random_model(2, vocab_size=9, d_v=4), [4, 7, END]
+    model.generation_config.suppress_tokens = [END]
+    ((best,),) = beam_search(model, [source], beams=4, alpha=0, extra_length=60)
+    assert len(best.tokens) == 63 and [best.score] == pytest.approx(scores(model, source, [best.tokens], 0))
+
+
 def test_the_work_grows_in_proportion_to_many_beams():
     model = random_model(0, vocab_size=2000, attn_implementation="eager")
     model.generation_config.suppress_tokens = [END]
@@ -106,21 +112,6 @@ def test_the_fast_top_k_is_pytorchs(size):
     x[0, 0, -3:] += 9  # in the part that fills no block
     x[1, 0, :4] += 9  # all in one block
     assert all(map(torch.equal, top_k(x, 4), x.topk(4)))
-
-
-def test_the_cache_holds_what_transformers_own_would_as_it_grows_and_shrinks():
-    torch.manual_seed(0)
-    ours, plain = SearchCache(1), DynamicCache()
-    ours.cross_attention_cache.update(torch.zeros(6, 2, 5, 3), torch.zeros(6, 2, 5, 4), 0)
-    for step in range(12):
-        rows = 6 if step <= 4 else 4
-        keys, values = torch.randn(rows, 2, 3, 3), torch.randn(rows, 2, 3, 4)
-        expected = plain.update(keys, values, 0)
-        assert all(map(torch.equal, ours.self_attention_cache.update(keys, values, 0), expected))
-        if step == 4:
-            ours.shrink(row_mover([0, 5, 2, 3], keys.device))
-            plain.reorder_cache(torch.tensor([0, 5, 2, 3]))
-    assert ours.cross_attention_cache.layers[0].keys.shape == (4, 2, 5, 3)
 
 
 def test_rows_that_stay_are_all_kept_and_move_only_into_gaps():

@@ -82,3 +82,11 @@ def test_a_checkpoint_from_before_some_settings_existed_resumes():
 def test_what_the_released_docs_and_examples_import_is_still_there(module, names):
     found = importlib.import_module(f"vanilla_transformer.{module}")
     assert all(callable(getattr(found, name)) for name in names.split())
+
+
+def test_a_released_ctranslate2_export_translates_as_its_model_does(caplog):
+    pytest.importorskip("ctranslate2")
+    folder, texts = Path(__file__).with_name("7e30015"), ["The man sees the ball.", "A ball."]
+    model, export = (Translator.from_pretrained(folder / name) for name in ("finished", "ctranslate2"))
+    assert export.translate(texts, beams=1) == model.translate(texts, beams=1)
+    assert "does not record its languages" in caplog.text

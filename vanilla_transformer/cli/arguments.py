@@ -1,11 +1,11 @@
 """The command line's grammar."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..runtime.devices import PRECISIONS
 from ..training.presets import PRESETS
 from ..training.settings import TYPES, Settings
 from ..version import __version__
@@ -101,6 +101,18 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--to", required=True, choices=["marian", "ctranslate2"])
     export.add_argument("--output", action=Once, type=Path, required=True, metavar="DIR")
     export.add_argument("--quantization", choices=["int8"], help="for ctranslate2")
+    about = "for ctranslate2: learn from this corpus which words each word can lead to, and score only those"
+    export.add_argument("--lexicon", action="append", metavar="DATA", help=about)
+    _add_reading(export.add_argument_group("reading the lexicon's corpus").add_argument)
+
+    serve = command("serve", "Serve a page for translating, and LibreTranslate's HTTP API.")
+    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, for this computer alone")
+    serve.add_argument("--port", type=int, default=5000, help="default: 5000; 0 takes any that is free")
+    about = "refuse requests without this key (default: the variable VANILLA_TRANSFORMER_API_KEY, or none)"
+    serve.add_argument("--api-key", metavar="KEY", help=about)
+    about = "terms and the translations that they must get"
+    serve.add_argument("--glossary", action=Once, type=Path, metavar="FILE", help=about)
+    _add_search(serve)
 
     push = command("push", "Upload a model's folder to the Hub.")
     push.add_argument("--repo", required=True, metavar="USER/NAME")
@@ -124,6 +136,10 @@ def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
     )
     add("--source", metavar="LANGUAGE", help="code of the language to read, such as en")
     add("--target", metavar="LANGUAGE", help="code of the language to write, such as de or de,fr")
+    _add_reading(add)
+
+
+def _add_reading(add: Callable[..., Any]) -> None:
     add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
     add("--source-column", metavar="NAME", help="if the column is not named after its language")
     add("--target-column", metavar="NAME", help="likewise")
@@ -184,7 +200,9 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add("--test", action="store_true", help="also score the test split at the end")
     add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
     add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
-    add("--precision", choices=PRECISIONS, help="mixed precision (default: bf16 on a GPU with it)")
+    add(
+        "--precision", choices=["no", "bf16", "fp16"], help="mixed precision (default: bf16 on a GPU with it)"
+    )
     _add_device(parser)
     _add_attention(parser)
     add("--tracker", action="append", metavar="NAME", help="also log to this, such as tensorboard or wandb")
@@ -206,6 +224,7 @@ def flags_by_keyword() -> dict[str, str]:
         "attn_implementation baseline batch_size device license micro_batch_tokens output precision preset"
     )
     options += " private push_to_hub save_every source target test tracker both_directions clean monolingual"
+    options += " lexicon glossary host port"
     return {name: _flag(name) for name in [*TYPES, *options.split()]} | {"from_model": "--from"}
 
 

@@ -9,12 +9,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import UserError
-from ..inference.loading import target_language
-from ..inference.translator import Translator
 from ..runtime.files import check_not_a_models_file
+
+if TYPE_CHECKING:
+    from ..inference.translator import Translator
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ def translate(args: Namespace) -> None:
 
 def evaluate(args: Namespace) -> None:
     from ..inference import evaluation
+    from ..inference.loading import target_language
     from ..inference.metrics import score_files
     from ..runtime.processes import join_team
 
@@ -99,6 +101,7 @@ def data(args: Namespace) -> None:
 
 def explain(args: Namespace) -> None:
     from ..explain import explain
+    from ..inference.translator import Translator
 
     check_not_a_models_file(args.output)
     translator = Translator.from_pretrained(args.model, device=args.device)
@@ -111,8 +114,15 @@ def explain(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from ..sharing.export import export
 
-    export(args.model, args.to, args.output, args.quantization)
+    export(args.model, args.to, args.output, args.quantization, lexicon=args.lexicon, **_reading(args))
     logger.info("The model is in %s.", args.output)
+
+
+def serve(args: Namespace) -> None:
+    from ..serving.server import serve
+
+    options = {name: getattr(args, name) for name in ("host", "port", "api_key", "glossary")}
+    serve(args.model, lambda: _translator(args, args.model, args.device), _search(args), **options)
 
 
 def push(args: Namespace) -> None:
@@ -122,11 +132,15 @@ def push(args: Namespace) -> None:
 
 
 COMMANDS = {
-    command.__name__: command for command in (train, translate, evaluate, data, explain, export, push)
+    command.__name__: command for command in (train, translate, evaluate, data, explain, export, serve, push)
 }
 
 
-def _translator(args: Namespace, model: str, device: Any) -> Translator:
+def _translator(args: Namespace, model: str, device: Any) -> "Translator":
+    from ..inference.exported_model import is_export
+    from ..inference.translator import Translator
+
+    device = args.device if is_export(model) else device  # it takes a GPU only when told to
     options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
     return Translator.from_pretrained(model, device=device, **options)
 
@@ -136,9 +150,9 @@ def _search(args: Namespace) -> dict[str, Any]:
 
 
 def _reading(args: Namespace) -> dict[str, Any]:
-    """The keywords of `load_corpus`."""
+    """The keywords of `load_corpus`, as far as the command has them."""
     names = ("source", "target", "source_column", "target_column", "encoding", "quotes")
-    return {name: getattr(args, name) for name in names} | {"config": args.data_config}
+    return {name: getattr(args, name) for name in names if name in args} | {"config": args.data_config}
 
 
 def _print_lines(lines: Iterable[str]) -> None:

@@ -60,6 +60,15 @@ def config_fields(directions: Sequence[Direction]) -> dict[str, Any]:
 
 def choose_direction(config: Any, source: str | None, target: str | None) -> Direction:
     """The model's one direction that has the languages given."""
+    first, *others = choose_directions(config, source, target)
+    if others:
+        listed = ", ".join(map(str, directions_of(config)))
+        raise UserError(f"Choose a direction with `source` and `target`. The model translates {listed}.")
+    return first
+
+
+def choose_directions(config: Any, source: str | None, target: str | None) -> list[Direction]:
+    """All that have the languages given, and at least one."""
     known = directions_of(config)
     if len(known) == 1:
         known = [Direction(known[0].source or source or "", known[0].target or target or "")]
@@ -67,13 +76,10 @@ def choose_direction(config: Any, source: str | None, target: str | None) -> Dir
     for side, language in enumerate([source, target]):
         if language:
             fitting = [fitting[i] for i in matching([direction[side] for direction in fitting], language)]
-    if len(fitting) == 1:
-        return fitting[0]
-    listed = ", ".join(map(str, known))
-    if fitting:
-        raise UserError(f"Choose a direction with `source` and `target`. The model translates {listed}.")
-    asked = " ".join(f"{word} {code}" for word, code in [("from", source), ("to", target)] if code)
-    raise UserError(f"The model does not translate {asked}. It translates {listed}.")
+    if not fitting:
+        asked = " ".join(f"{word} {code}" for word, code in [("from", source), ("to", target)] if code)
+        raise UserError(f"The model does not translate {asked}. It translates {', '.join(map(str, known))}.")
+    return fitting
 
 
 def model_input(config: Any, text: str, direction: Direction) -> str:

@@ -21,6 +21,14 @@ def usual_script(code: str) -> str:
     return (language.maximize().script or "") if language else ""
 
 
+def language_name(code: str) -> str:
+    """`German` for `de` and `Portuguese (pt-BR)` for `pt-BR`. What is no language's code stays as it is."""
+    language = _parse(code)
+    if language is None or (name := _names().get(language.language or "", [""])[0]) == "":
+        return code
+    return f"{name} ({code})" if language.script or language.territory else name
+
+
 def matching(labels: Sequence[str], language: str) -> list[int]:
     """The positions of the labels that name a language: those spelt like it, or else its other names."""
     exact = [i for i, label in enumerate(labels) if _spelling(label) == _spelling(language)]
@@ -49,5 +57,11 @@ def _parse(label: str) -> Language | None:
 @cache
 def _codes_by_name() -> dict[str, str]:
     """The English names of the languages that have two-letter codes."""
-    entries = [e for e in parse_registry() if e.get("Type") == "language" and len(e["Subtag"]) == 2]
-    return {name.split(" (")[0].lower(): e["Subtag"] for e in entries for name in e["Description"]}
+    return {name.lower(): code for code, names in _names().items() if len(code) == 2 for name in names}
+
+
+@cache
+def _names() -> dict[str, list[str]]:
+    """Each language's English names."""
+    entries = [entry for entry in parse_registry() if entry.get("Type") == "language"]
+    return {entry["Subtag"]: [name.split(" (")[0] for name in entry["Description"]] for entry in entries}

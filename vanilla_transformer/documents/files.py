@@ -10,7 +10,7 @@ from pathlib import Path
 from ..data.directions import Direction
 from ..data.lines import read_lines
 from ..errors import UserError
-from ..runtime.files import flush_to_disk
+from ..runtime.files import check_not_a_models_file, flush_to_disk
 from .document import Document, Unit, byte_order_mark
 from .spans import as_text
 
@@ -59,6 +59,11 @@ def is_document(path: Path) -> bool:
     return _module(path) is not None
 
 
+def suffixes_handled() -> list[str]:
+    """Those of plain text, and of the formats whose libraries are installed."""
+    return [".txt", *(x for x in " ".join(MODULES.values()).split() if not obstacle(Path(f"file{x}")))]
+
+
 def obstacle(path: Path) -> str | None:
     """Why the file cannot be translated whole, if it cannot."""
     for name, suffixes in NOT_HANDLED.items():
@@ -87,6 +92,7 @@ def read_document(path: Path, encoding: str, direction: Direction) -> Document:
 
 def check_output(output: Path, *inputs: Path) -> None:
     """So that no work is done for a file that cannot be written."""
+    check_not_a_models_file(output)
     for path in inputs:
         if output.exists() and path.exists() and output.samefile(path):
             raise UserError(f"{output} is read, and would be overwritten. Choose another `output`.")

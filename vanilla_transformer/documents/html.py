@@ -73,7 +73,10 @@ class Run(NamedTuple):
 
 
 def read(path: Path, encoding: str, direction: Direction) -> Document:
-    text, mark = read_text(path, encoding), byte_order_mark(path)
+    return parse(read_text(path, encoding), path, byte_order_mark(path))
+
+
+def parse(text: str, path: Path, mark: str = "") -> Document:
     front = FRONT_MATTER.match(text)
     body = re.sub(".", " ", front[0]) + text[front.end() :] if front else text
     tokens = tokenise(body)

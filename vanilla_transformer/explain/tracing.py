@@ -10,9 +10,12 @@ from torch import Tensor
 from ..changes import changes
 from ..data.directions import choose_direction, model_input
 from ..errors import UserError
-from ..inference.decoders import PlainDecoder, TreeDecoder
-from ..inference.search import best_continuations, default_search, length_penalty, search_with
-from ..inference.translator import Translator, decode, listed, segment_limit
+from ..inference.decoders import PlainDecoder
+from ..inference.engine import decode, default_search, length_penalty, segment_limit
+from ..inference.exported_model import ExportedModel, needs_pytorch
+from ..inference.search import best_continuations, search_with
+from ..inference.translator import Translator, listed
+from ..inference.tree_decoder import TreeDecoder
 from .observations import Candidate
 from .recording import record, similarity, twin, without_residuals
 from .trace import Trace
@@ -32,6 +35,8 @@ def explain(
     beams: int | None = None,
 ) -> Trace:
     """Trace `text`, taken as one sentence. `beams` defaults to what `translator.translate` would use."""
+    if isinstance(translator.model, ExportedModel):
+        raise needs_pytorch(translator.model.folder, "explain")
     model, tokenizer = twin(translator.model), translator.tokenizer
     usual_beams, alpha = default_search(model)
     beams = usual_beams if beams is None else beams
@@ -50,7 +55,7 @@ def explain(
         weighed = kept | likeliest(beams + DROPPED)
         steps.append(
             [
-                Candidate([*path], decode(tokenizer, [*path]), p, p / penalty, path in kept)
+                Candidate([*path], decode(tokenizer.backend_tokenizer, [*path]), p, p / penalty, path in kept)
                 for path, p in weighed.items()
             ]
         )
@@ -75,7 +80,14 @@ def explain(
             "The numbers are this model's, but the page's equations lack its %s.", ", ".join(changed)
         )
     return Trace(
-        text, decode(tokenizer, best.tokens), tensors, steps, alpha, model.config, tokenizer, changed
+        text,
+        decode(tokenizer.backend_tokenizer, best.tokens),
+        tensors,
+        steps,
+        alpha,
+        model.config,
+        tokenizer,
+        changed,
     )
 
 

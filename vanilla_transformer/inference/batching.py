@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from ..changes import changes
 from ..runtime.threads import side_by_side
+from .engine import length_batches
 
 R = TypeVar("R")
 WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter's lock
-USUAL_LENGTH = 24  # tokens; a batch of longer sentences holds fewer
 
 
 def default_batch_size(model: Any) -> int:
@@ -21,15 +21,11 @@ def in_batches(
     """One result for each length. `work` gets batches of their indices, the longest first."""
     if not lengths:
         return []
-    stock = not changes(model)
+    stock = len(lengths) == 1 or not changes(model)  # for a lone sentence it makes no difference
     if not stock:
         size //= 4  # its `forward` holds the logits of every position
-    order, batches = sorted(range(len(lengths)), key=lambda i: -lengths[i]), []
-    start = 0
-    while start < len(order):
-        count = max(1, min(size, size * USUAL_LENGTH // lengths[order[start]]))
-        batches.append(order[start : start + count])
-        start += count
+    batches = length_batches(lengths, size)
+    order = [i for batch in batches for i in batch]
     # A changed model may keep state in its modules, which threads would share.
     workers = min(len(batches), WORKERS) if stock and model.device.type == "cpu" else 1
     with side_by_side(workers) as each:

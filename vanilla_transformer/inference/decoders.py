@@ -1,6 +1,5 @@
-"""The ways in which a search gets each beam's next logits from the model."""
+"""The ways in which a search gets each beam's next logits from the model. See also `tree_decoder.py`."""
 
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -8,11 +7,7 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
-from ..attention import additive
 from ..modeling_vanilla_transformer import CACHE
-from .cache import SearchCache
-
-FEW_BEAMS = 8  # for so few queries, a CPU is faster with the equation than with the fused kernel
 
 
 class Decoder(Protocol):
@@ -74,55 +69,3 @@ class CachedDecoder(PlainDecoder):
         self.cache.reorder_cache(rows[order].flatten())
         self.memory = self.memory[order]
         super().keep(order)
-
-
-class TreeDecoder:
-    """The fast path, which only the stock model may take.
-
-    The decoder's layers see all the beams of a sentence as one sequence, which grows by a token for each beam
-    at every step, and a mask shows each token only its own ancestors. So beams share the source's keys and
-    values and their common past, and choosing among them copies none of the cache.
-    """
-
-    def __init__(self, model: Any, ids: Tensor, mask: Tensor) -> None:
-        self.decoder, self.lm_head = model.model.decoder, model.lm_head
-        self.source_mask = mask[:, None, None, :]
-        self.memory = model.model.encoder(ids, self.source_mask, return_dict=True).last_hidden_state
-        self.cache = SearchCache(len(self.decoder.layers))
-        self.ancestors = mask.new_ones(len(ids), 1, 1)  # [batch, beams, cached tokens]
-
-    def logits(self, tokens: Tensor) -> Tensor:
-        position = torch.full((1,), tokens.shape[2] - 1, device=tokens.device)
-        x = self.decoder.embed(tokens[:, :, -1], None, position)
-        masks = self.ancestors[:, None], self.source_mask
-        unfused = x.is_cpu and tokens.shape[1] <= FEW_BEAMS
-        if unfused:
-            masks = additive(masks[0]), additive(masks[1])  # once for all the layers
-        for layer in self.decoder.layers:  # `memory` is read at the first step alone
-            x = layer(x, self.memory, *masks, cache=self.cache, need_weights=unfused)
-        return self.lm_head(x)
-
-    def follow(self, parents: Tensor) -> None:
-        (batch, beams), device = parents.shape, parents.device
-        inherited = self.ancestors[torch.arange(batch, device=device)[:, None], parents]
-        itself = torch.eye(beams, dtype=torch.bool, device=device).expand(batch, -1, -1)
-        self.ancestors = torch.cat([inherited, itself], dim=-1)
-
-    def keep(self, order: list[int]) -> None:
-        move = row_mover(order, self.ancestors.device)
-        self.cache.shrink(move)
-        self.ancestors, self.source_mask = move(self.ancestors), self.source_mask[order]
-
-
-def row_mover(order: list[int], device: torch.device) -> Callable[[Tensor], Tensor]:
-    """`lambda x: x[order]`, in place, copying only the rows that move."""
-    moves = [(place, row) for place, row in enumerate(order) if place != row]
-    indices = torch.tensor(moves, device=device)
-
-    def move(x: Tensor) -> Tensor:
-        if moves:
-            places, rows = indices.to(x.device).unbind(1)  # a model's layers may be on several devices
-            x.index_copy_(0, places, x.index_select(0, rows))
-        return x[: len(order)]
-
-    return move

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from tokenizers import Encoding
+from tokenizers import Encoding, Tokenizer
 
 from ..errors import UserError
 
+BEAMS, ALPHA = 4, 0.6  # the paper's
+EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its source
+USUAL_LENGTH = 24  # tokens; a batch of longer sentences holds fewer
+DAMAGED = "The model's scores are not finite numbers: its weights are damaged."
 MAX_SEGMENT = 4096  # tokens in a segment that is taken whole; attention's memory grows with the square
 
 Ids = Sequence[Sequence[int]]
@@ -56,6 +60,28 @@ class SegmentTooLong(UserError):
 
     def __reduce__(self) -> tuple:
         return UserError, self.args
+
+
+def default_search(model: Any) -> tuple[int, float]:
+    """The beams and α of the model's generation config, or else the paper's."""
+    config = model.generation_config
+    return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
+
+
+def length_batches(lengths: Sequence[int], size: int) -> list[list[int]]:
+    """The indices, in batches of like length, the longest first."""
+    order, batches = sorted(range(len(lengths)), key=lambda i: -lengths[i]), []
+    start = 0
+    while start < len(order):
+        count = max(1, min(size, size * USUAL_LENGTH // lengths[order[start]]))
+        batches.append(order[start : start + count])
+        start += count
+    return batches
+
+
+def decode(tokenizer: Tokenizer, ids: list[int]) -> str:
+    """A translation's text, on one line."""
+    return " ".join(tokenizer.decode(ids).split())
 
 
 def length_penalty(length: int, alpha: float) -> float:

@@ -16,8 +16,10 @@ from ..data.directions import choose_direction
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
+from ..runtime.console import no_progress_bars
 from ..saving import OtherCodeError, check_code, saved_class
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .exported_model import ExportedModel, is_export, needs_pytorch
 from .generation import generation_config
 from .model_files import ModelFiles
 
@@ -37,6 +39,8 @@ def load_model(
     It opens as `model_class`, or else as the class that saved it. If several imported classes have that one's
     name, it is the one that `preferred_class` is or inherits from.
     """
+    if is_export(name):
+        raise needs_pytorch(name, "this")
     files = ModelFiles(name, options)
     if checkpoint := _latest_checkpoint(Path(name)):
         step = checkpoint.facts["position"]["step"]
@@ -52,15 +56,19 @@ def load_model(
     files.check_weights(model_class, config)
     files.check_generation_config(config)
     tokenizer = files.tokenizer(config, settings.get("vocabulary_digest"))
-    with files.reading("model.safetensors"), _refusing_other_code():
+    with files.reading("model.safetensors"), _refusing_other_code(), no_progress_bars():
         model = model_class.from_pretrained(name, dtype=dtype, use_safetensors=True, **options)
     return model, tokenizer
 
 
 def target_language(name: str | Path, source: str | None = None) -> str | None:
     """The language that a model writes from `source`, without opening its weights if it is finished."""
-    checkpoint = _latest_checkpoint(Path(name))
-    settings = checkpoint.facts["config"] if checkpoint else _read_settings(ModelFiles(name, {}))
+    if is_export(name):
+        settings = vars(ExportedModel(name).config)
+    elif checkpoint := _latest_checkpoint(Path(name)):
+        settings = checkpoint.facts["config"]
+    else:
+        settings = _read_settings(ModelFiles(name, {}))
     if settings.get("target_language") or not settings.get("directions"):
         return settings.get("target_language")
     return choose_direction(SimpleNamespace(**settings), source, None).target
@@ -129,6 +137,8 @@ def class_and_config(
 ) -> tuple[Any, Any]:
     """The class that was given, or else the one that saved the model, and its config."""
     name, kind = files.name, settings.get("model_type")
+    if kind is None and "decoder_start_token" in settings:
+        raise UserError(f"{name} is a CTranslate2 export. It opens from a folder here, with its model.bin.")
     if kind != VanillaTransformerConfig.model_type and not settings.get("changed_code") and not model_class:
         raise UserError(f"By its config.json, {name} is a model of type {kind}, not vanilla_transformer.")
     if not settings.get("is_encoder_decoder", True):

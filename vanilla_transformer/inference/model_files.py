@@ -2,8 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from transformers.utils import cached_file
 from ..errors import UserError
 from ..runtime.files import check_utf8
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .reading import brief, read_json, reading
 
 logger = logging.getLogger(__name__)
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
@@ -38,7 +38,7 @@ class ModelFiles:
             found = cached_file(self.name, file, _raise_exceptions_for_missing_entries=False, **self.options)
         except (OSError, ValueError) as error:
             raise UserError(
-                f"The model {self.name} is not a folder here, and the Hub did not supply it: {_brief(error)}"
+                f"The model {self.name} is not a folder here, and the Hub did not supply it: {brief(error)}"
             ) from error
         return Path(found) if found else None
 
@@ -46,19 +46,10 @@ class ModelFiles:
         if (path := self.find(file)) is None:
             return None
         with self.reading(file):
-            content = json.loads(path.read_text(encoding="utf-8"))
-            if not isinstance(content, dict):
-                raise ValueError("it must hold one JSON object")
-        return content
+            return read_json(path)
 
-    @contextmanager
-    def reading(self, file: str) -> Iterator[None]:
-        try:
-            yield
-        except UserError:
-            raise
-        except Exception as error:  # `tokenizers` raises this very class, and the others anything at all
-            raise UserError(f"{file} in {self.name} cannot be read: {_brief(error)}") from error
+    def reading(self, file: str) -> AbstractContextManager[None]:
+        return reading(self.name, file)
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         """From the headers alone."""
@@ -138,7 +129,3 @@ def vocabulary_digest(tokenizer: VanillaTransformerTokenizer) -> str:
     """A hash of the learnt tokens and their ids. Added tokens do not change it."""
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
     return xxhash.xxh3_64_hexdigest(json.dumps(vocabulary, sort_keys=True).encode())
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:300] or type(error).__name__

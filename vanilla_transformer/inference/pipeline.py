@@ -1,7 +1,7 @@
 """From real text to sentences that a model can translate, and back. Nothing here imports PyTorch."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import regex
@@ -9,7 +9,7 @@ import regex
 from ..documents.segments import Segment, join, segment
 from ..documents.spans import Pieces, Span, as_text
 from .capitals import TWO_CAPITALS, in_usual_case, is_all_capitals, restore_case
-from .confidence import check
+from .confidence import CheckedTranslation, check
 from .glossary import Glossary
 from .placement import SHARE, Placer
 from .terms import translate_with_terms
@@ -27,6 +27,7 @@ class Result:
     pieces: Pieces
     confidence: float
     warnings: list[str]
+    sentences: list[CheckedTranslation] = field(default_factory=list)
 
 
 def translate_texts(
@@ -49,14 +50,38 @@ def translate_texts(
             _without_added_stop(part.sentence, each.pieces) if fragments and part.sentence else each.pieces
             for part, each in zip(segments, done, strict=True)
         ]
-        pieces = join(segments, written, source, target)
-        warnings = [warning for each in done for warning in each.warnings]
-        warnings += [warning for part in segments for warning in _source_warnings(part, model)]
-        for part, translation in zip(segments, written, strict=True):
+        checked = []
+        for part, translation, each in zip(segments, written, done, strict=True):
+            warnings = each.warnings + _source_warnings(part, model)
             if _count_enclosing(translation) < _count_enclosing(part.sentence):
                 name = as_text(part.sentence)[:60]
                 warnings.append(f"span: The translation of {name!r} has lost a bracket or a quotation mark.")
-        results.append(Result(pieces, min(each.confidence for each in done), warnings))
+            if part.sentence or warnings:
+                checked.append(
+                    CheckedTranslation(as_text(translation or part.before), each.confidence, warnings)
+                )
+        warnings = [warning for each in checked for warning in each.warnings]
+        confidence = min(each.confidence for each in done)
+        results.append(Result(join(segments, written, source, target), confidence, warnings, checked))
+    return results
+
+
+def alternatives(
+    texts: list[str], model: TextModel, glossary: Glossary | None, count: int
+) -> list[list[str]]:
+    """The `count + 1` best translations of each text that is one plain sentence. Other texts have none."""
+    segmented = [segment([text], model.direction.source, model.wrap) for text in texts]
+    wanted = {}
+    for index, segments in enumerate(segmented):
+        sentences = [part.sentence for part in segments if part.sentence]
+        if len(sentences) == 1 and _is_plain(glossary.mark(sentences[0]) if glossary else sentences[0]):
+            wanted[index] = as_text(sentences[0])
+    found = replace(model, beams=max(model.beams, count + 1)).translate([*wanted.values()], count + 1)
+    results: list[list[str]] = [[] for _ in texts]
+    for index, outputs in zip(wanted, found, strict=True):
+        for text in dict.fromkeys(output.text for output in outputs if output.ended):
+            written: list[Pieces] = [[text] if part.sentence else [] for part in segmented[index]]
+            results[index].append(as_text(join(segmented[index], written, *model.direction)))
     return results
 
 

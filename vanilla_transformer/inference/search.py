@@ -11,21 +11,14 @@ from torch import Tensor
 from ..changes import changes
 from ..errors import UserError
 from ..runtime.devices import attention_kernels
-from .decoders import CachedDecoder, Decoder, PlainDecoder, TreeDecoder
-from .engine import Hypothesis, length_penalty
+from .decoders import CachedDecoder, Decoder, PlainDecoder
+from .engine import ALPHA, BEAMS, DAMAGED, EXTRA_LENGTH, Hypothesis, length_penalty
 from .likelihood import log_probabilities, padded
+from .tree_decoder import TreeDecoder
 
-BEAMS, ALPHA = 4, 0.6
-EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its source
 TREE_BEAMS = 32  # the most for `TreeDecoder`, whose cost grows with their square
 
 Observer = Callable[[Tensor, Tensor, Tensor], None]
-
-
-def default_search(model: Any) -> tuple[int, float]:
-    """The beams and α of the model's generation config, or else the paper's."""
-    config = model.generation_config
-    return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
 
 
 def beam_search(
@@ -73,7 +66,7 @@ def search_with(
     results = [Finished(end, limit, beams, alpha, n_best) for limit in limits]
     banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
 
-    active, limit = results, torch.tensor(limits, device=device)
+    active, limit = results, torch.tensor(limits, device=device)[:, None]
     tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
     totals = torch.zeros(len(sources), 1, device=device)  # [batch, beams]
     with attention_kernels(device):
@@ -88,16 +81,17 @@ def search_with(
                 observe(tokens[:, :, 1:], totals, log_probs)
 
             totals, parents, chosen = best_continuations(totals, log_probs, beams)
-            rows = torch.arange(len(active), device=device)[:, None]
-            tokens = torch.cat([tokens[rows, parents], chosen[..., None]], dim=-1)
+            inherited = tokens.gather(1, parents[..., None].expand(-1, -1, length))
+            tokens = torch.cat([inherited, chosen[..., None]], dim=-1)
             decoder.follow(parents)
 
-            ended = ((chosen == end) | (limit == length)[:, None]) & totals.isfinite()
-            row, beam = ended.nonzero(as_tuple=True)
-            outputs, sums = tokens[row, beam, 1:].tolist(), totals[row, beam].tolist()
-            for index, output, total in zip(row.tolist(), outputs, sums, strict=True):
-                active[index].add(output, total)
-            totals = totals.masked_fill(ended, -math.inf)
+            ended = (chosen == end) | (limit == length)
+            if ended.any():
+                row, beam = (ended & totals.isfinite()).nonzero(as_tuple=True)
+                outputs, sums = tokens[row, beam, 1:].tolist(), totals[row, beam].tolist()
+                for index, output, total in zip(row.tolist(), outputs, sums, strict=True):
+                    active[index].add(output, total)
+                totals = totals.masked_fill(ended, -math.inf)
 
             best_open = totals.amax(dim=1).tolist()
             going_on = [i for i, found in enumerate(active) if found.can_be_overtaken(best_open[i], length)]
@@ -114,7 +108,7 @@ def search_with(
                     limit[kept],
                 )
     if not all(found.hypotheses for found in results):
-        raise UserError("The model's scores are not finite numbers: its weights are damaged.")
+        raise UserError(DAMAGED)
     return [found.hypotheses[:n_best] for found in results]
 
 
@@ -155,14 +149,13 @@ def fill_gaps(rows: list[int]) -> list[int]:
 
 def best_continuations(totals: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The `k` best (total, beam, token) of each sentence, each [batch, k]."""
-    if k < min(TREE_BEAMS, log_probs.shape[-1]):  # no beam can supply more than k
+    tokens = None
+    if len(totals) > 1 and k < min(TREE_BEAMS, log_probs.shape[-1]):  # no beam can supply more than k
         log_probs, tokens = top_k(log_probs, k)
-    else:
-        tokens = torch.arange(log_probs.shape[-1], device=log_probs.device).expand_as(log_probs)
     candidates = (totals[..., None] + log_probs).flatten(1)
     totals, best = candidates.topk(min(k, candidates.shape[1]))
-    beams, places = best // log_probs.shape[-1], best % log_probs.shape[-1]
-    return totals, beams, tokens[torch.arange(len(best), device=best.device)[:, None], beams, places]
+    width = log_probs.shape[-1]
+    return totals, best // width, best % width if tokens is None else tokens.flatten(1).gather(1, best)
 
 
 def top_k(x: Tensor, k: int, block: int = 64) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from tokenizers import Encoding
 
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .batching import in_batches
-from .engine import Hypothesis, Ids
+from .engine import Hypothesis, Ids, decode
 from .likelihood import cross_attention, log_probabilities
 from .search import beam_search
 
@@ -37,7 +37,7 @@ class TorchEngine:
         return self.tokenizer(texts, verbose=False, return_attention_mask=False).encodings if texts else []
 
     def decode(self, ids: list[int]) -> str:
-        return decode(self.tokenizer, ids)
+        return decode(self.tokenizer.backend_tokenizer, ids)
 
     def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
         return in_batches(
@@ -60,8 +60,3 @@ class TorchEngine:
             [max(map(len, pair)) for pair in zip(sources, targets, strict=True)],
             self.batch_size // 4,
         )
-
-
-def decode(tokenizer: VanillaTransformerTokenizer, ids: list[int]) -> str:
-    """A translation's text, on one line."""
-    return " ".join(tokenizer.backend_tokenizer.decode(ids).split())

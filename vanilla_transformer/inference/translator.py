@@ -1,31 +1,31 @@
-"""Text in, text out."""
+"""Text in, text out. PyTorch is imported only for a model that needs it."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
-
-import torch
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ..data.directions import Direction, choose_direction, directions_of, model_input
 from ..documents.files import check_format, check_output, write_document
 from ..documents.spans import as_text
 from ..errors import UserError
-from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.console import few_warnings, warn_sparingly
-from ..runtime.devices import choose_device
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .batching import default_batch_size
 from .confidence import KINDS, CheckedTranslation, log_warnings
-from .engine import Engine, encode_whole, segment_limit
+from .ctranslate2_engine import BATCH_SIZE, BATCH_SIZE_WITH_LEXICON, CTranslate2Engine
+from .engine import Engine, default_search, encode_whole
+from .exported_model import ExportedModel, is_export, needs_pytorch
 from .files import translate_document
 from .glossary import Glossary
-from .loading import load_model
 from .pipeline import translate_texts
-from .search import default_search
 from .text_model import TextModel
-from .torch_engine import TorchEngine, decode
 
-__all__ = ["Translation", "Translator", "decode", "listed", "segment_limit"]
+if TYPE_CHECKING:
+    import torch
+    from tokenizers import Tokenizer
+
+    from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
+    from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 
 MAX_BEAMS = 1000
 
@@ -48,15 +48,16 @@ class Translator:
 
     def __init__(
         self,
-        model: VanillaTransformerForConditionalGeneration,
-        tokenizer: VanillaTransformerTokenizer,
+        model: VanillaTransformerForConditionalGeneration | ExportedModel,
+        tokenizer: VanillaTransformerTokenizer | Tokenizer,
         *,
         batch_size: int | None = None,
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise UserError(f"`batch_size` must be at least 1, not {batch_size}.")
-        self.model, self.tokenizer = model.eval(), tokenizer
-        self.batch_size = batch_size or default_batch_size(model)
+        self.model: Any = model if isinstance(model, ExportedModel) else model.eval()
+        self.tokenizer: Any = tokenizer
+        self.batch_size = batch_size or _default_batch_size(model)
         self._last_glossary: tuple[dict[str, str], Glossary] | None = None
 
     @classmethod
@@ -65,7 +66,7 @@ class Translator:
         name: str | Path,
         *,
         device: str | torch.device | None = None,
-        dtype: torch.dtype = torch.float32,
+        dtype: torch.dtype | None = None,
         batch_size: int | None = None,
         model_class: type[VanillaTransformerForConditionalGeneration] | None = None,
         **hub_options: Any,
@@ -73,10 +74,25 @@ class Translator:
         """Load a folder or a Hub id, onto the GPU if there is one and `device` says nothing else.
 
         A subclass's folder opens as that class, if it is imported or is given as `model_class`. An unfinished
-        run opens at its latest checkpoint.
+        run opens at its latest checkpoint. `dtype` is float32 by default.
+
+        The folder of a CTranslate2 export opens too, on the CPU unless `device` says otherwise.
         """
+        if is_export(name):
+            given = hub_options | {"dtype": dtype, "model_class": model_class}
+            for option in ("dtype", "model_class", "attn_implementation"):
+                if given.get(option) is not None:
+                    raise needs_pytorch(name, f"`{option}`")
+            exported = ExportedModel(name, str(device or "cpu"))
+            return cls(exported, exported.tokenizer, batch_size=batch_size)
+
+        import torch
+
+        from ..runtime.devices import choose_device
+        from .loading import load_model
+
         device = choose_device(device)
-        model, tokenizer = load_model(name, dtype, model_class=model_class, **hub_options)
+        model, tokenizer = load_model(name, dtype or torch.float32, model_class=model_class, **hub_options)
         return cls(model.to(device), tokenizer, batch_size=batch_size)
 
     @property
@@ -204,7 +220,7 @@ class Translator:
         data: Any,
         split: str | None = None,
         *,
-        baseline: "Translator | str | Path | None" = None,
+        baseline: Translator | str | Path | None = None,
         references: str | Path | Sequence[str | Path] = (),
         output: str | Path | None = None,
         source: str | None = None,
@@ -237,10 +253,11 @@ class Translator:
             **languages,
             **reading,
         )
+        device = self.model.device
         if isinstance(baseline, str | Path):
-            baseline = Translator.from_pretrained(baseline, device=self.model.device)
+            baseline = Translator.from_pretrained(baseline, device=None if is_export(baseline) else device)
         search = {"beams": beams, "length_penalty": length_penalty}
-        return evaluation.evaluate(test, self, baseline, Team(self.model.device), output, **search)
+        return evaluation.evaluate(test, self, baseline, Team(device), output, **search)
 
     def _encode_sources(self, texts: list[str], source: str | None, target: str | None) -> list[list[int]]:
         direction = choose_direction(self.model.config, source, target)
@@ -251,6 +268,10 @@ class Translator:
 
     @property
     def _engine(self) -> Engine:
+        if isinstance(self.model, ExportedModel):
+            return CTranslate2Engine(self.model, self.batch_size)
+        from .torch_engine import TorchEngine
+
         return TorchEngine(self.model, self.tokenizer, self.batch_size)
 
     def _text_model(
@@ -282,6 +303,14 @@ class Translator:
         if not 0 <= alpha <= 10:
             raise UserError(f"`length_penalty` must be from 0 to 10, not {alpha}.")
         return beams, alpha
+
+
+def _default_batch_size(model: Any) -> int:
+    if isinstance(model, ExportedModel):
+        return BATCH_SIZE_WITH_LEXICON if model.has_lexicon else BATCH_SIZE
+    from .batching import default_batch_size
+
+    return default_batch_size(model)
 
 
 def listed(texts: Iterable[str]) -> list[str]:

@@ -39,9 +39,7 @@ class StandardError:
 
 @contextmanager
 def showing_messages(always: bool = False) -> Iterator[None]:
-    """Show our messages, unless the user's logging takes them, and hide Transformers' progress bars."""
-    from transformers.utils import logging as transformers_logging
-
+    """Show our messages, unless the user's logging takes them."""
     with ExitStack() as restore:
         if always or not logger.hasHandlers():
             handler = logging.StreamHandler(StandardError())
@@ -50,9 +48,19 @@ def showing_messages(always: bool = False) -> Iterator[None]:
             if logger.level == logging.NOTSET:
                 logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
                 restore.callback(logger.setLevel, logging.NOTSET)
-        hook = transformers_logging.set_tqdm_hook(_no_bar)
-        restore.callback(transformers_logging.set_tqdm_hook, hook)
         yield
+
+
+@contextmanager
+def no_progress_bars() -> Iterator[None]:
+    """Hide those that Transformers shows for loading and saving weights."""
+    from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
+
+    before = set_tqdm_hook(lambda _factory, args, kwargs: EmptyTqdm(*args, **kwargs))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)
 
 
 @contextmanager
@@ -84,9 +92,3 @@ def warn_sparingly(message: str, kind: str) -> None:
         counts[kind] += 1
     if counts is None or counts[kind] <= SHOWN:
         logger.warning("%s", message)
-
-
-def _no_bar(_factory: object, args: tuple, kwargs: dict) -> object:
-    from transformers.utils import logging as transformers_logging
-
-    return transformers_logging.EmptyTqdm(*args, **kwargs)

@@ -1,32 +1,63 @@
 """A model in CTranslate2's format."""
 
+from copy import deepcopy
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..errors import UserError
-from ..inference.search import EXTRA_LENGTH
+from ..inference.engine import EXTRA_LENGTH, default_search
+from ..inference.exported_model import INSTALL, SECTION, ExportConfig, spelt_for_lexicon
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .equivalence import check_same_network, require
 
+if TYPE_CHECKING:
+    from .lexicon import Lexicon
+
 
 def save_ctranslate2(
-    model: Model, tokenizer: VanillaTransformerTokenizer, quantization: str | None, folder: Path
+    model: Model,
+    tokenizer: VanillaTransformerTokenizer,
+    folder: Path,
+    quantization: str | None,
+    lexicon: "Lexicon | None",
+    trained_on: str,
 ) -> None:
     known = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
     tokens = [token or f"<unused{index}>" for index, token in enumerate(known)]
-    _to_ctranslate2(model, tokens, quantization).save(str(folder))
+    if lexicon:
+        tokens = spelt_for_lexicon(tokens)
+        (folder / "vmap.txt").write_bytes(lexicon.as_vmap(tokens).encode())
+    config, (beams, alpha) = model.config, default_search(model)
+    section = ExportConfig(
+        source_language=config.source_language,
+        target_language=config.target_language,
+        directions=config.directions,
+        num_beams=beams,
+        length_penalty=alpha,
+        max_position_embeddings=_positions(config),
+        trained_on=trained_on,
+        beyond_lexicon=lexicon.beyond if lexicon else [],
+    )
+    spec = _to_ctranslate2(model, tokens, quantization)
+    spec.config.add_attribute(SECTION, asdict(section))
+    spec.save(str(folder))
     if quantization is None:
         _check(model, tokens, folder)
     else:  # its rounding could hide a real difference
         with TemporaryDirectory(dir=folder) as exact:
             _to_ctranslate2(model, tokens, None).save(exact)
             _check(model, tokens, Path(exact))
+
+
+def _positions(config: Any) -> int:
+    return config.max_position_embeddings + (EXTRA_LENGTH if config.position_encoding == "sinusoidal" else 0)
 
 
 def _check(model: Model, tokens: list[str], folder: Path) -> None:
@@ -49,17 +80,18 @@ def _to_ctranslate2(model: Model, tokens: list[str], quantization: str | None) -
     try:
         from ctranslate2.specs import TransformerSpec, model_spec
     except ImportError as error:
-        raise UserError("This export needs: pip install 'vanilla-transformer[ctranslate2]'") from error
+        raise UserError(f"This export needs: {INSTALL}") from error
     if quantization is not None and quantization not in model_spec.ACCEPTED_MODEL_TYPES:
         known = ", ".join(model_spec.ACCEPTED_MODEL_TYPES)
         raise UserError(f"The quantization must be one of {known}, not {quantization!r}.")
-    config = model.config
     require(model, "CTranslate2")
+    model, config = deepcopy(model), model.config  # quantising rescales the arrays in place
 
     depths = (config.encoder_layers, config.decoder_layers)
-    spec = TransformerSpec.from_config(depths, config.num_heads, pre_norm=False)
-    spare = EXTRA_LENGTH if config.position_encoding == "sinusoidal" else 0
-    positions = torch.arange(config.max_position_embeddings + spare)
+    spec = TransformerSpec.from_config(
+        depths, config.num_heads, pre_norm=False, alignment_heads=config.num_heads
+    )
+    positions = torch.arange(_positions(config))
     for target, stack in [(spec.encoder, model.model.encoder), (spec.decoder, model.model.decoder)]:
         target.position_encodings.encodings = stack.positional_encoding.table(positions).float().numpy()
         for layer_spec, layer in zip(target.layer, stack.layers, strict=True):

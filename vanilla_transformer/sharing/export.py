@@ -4,15 +4,18 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from safetensors import SafetensorError
 from transformers import TokenizersBackend
 
 from ..changes import changes
 from ..errors import UserError
+from ..inference.exported_model import is_export, needs_pytorch
 from ..inference.loading import load_model
+from ..inference.provenance import trained_on
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.console import no_progress_bars
 from ..runtime.files import check_utf8, new_folder
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .ctranslate2 import save_ctranslate2
@@ -26,27 +29,44 @@ def export(
     to: Literal["marian", "ctranslate2"],
     output: str | Path,
     quantization: str | None = None,
+    *,
+    lexicon: Any = None,
+    **reading: Any,
 ) -> None:
     """Write a folder or Hub id, with its tokenizer, to `output`, which must be new or empty.
 
-    The export is run beside the model, and refused if it computes something else.
+    The export is run beside the model, and refused if it computes something else. `lexicon` is a corpus,
+    as `train` takes it, from which to learn a shortlist. `reading` is how to read it, such as `encoding`.
     """
     output = Path(output)
     if to not in ("marian", "ctranslate2"):
         raise UserError(f"A model can be exported to marian or ctranslate2, not {to!r}.")
     if quantization is not None and to != "ctranslate2":
         raise UserError("Only the ctranslate2 export can be quantised.")
+    if lexicon is not None and to != "ctranslate2":
+        raise UserError("Only the ctranslate2 export can have a `lexicon`.")
+    if is_export(model):
+        raise needs_pytorch(model, "exporting")
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output} already exists. Export to a new or empty folder.")
     check_utf8(str(output), "`output`")
     network, tokenizer = load_model(model)
     network.requires_grad_(False)
-    with _reporting(network, output), new_folder(output) as draft:
+    learnt = corpora = None
+    if lexicon is not None:
+        from .lexicon import learn_lexicon  # these import `datasets`
+        from .lexicon_data import check_lexicon, load_corpora
+
+        corpora = load_corpora(lexicon, network.config, **reading)
+        learnt = learn_lexicon(corpora.train, tokenizer.backend_tokenizer, network.config)
+    with _reporting(network, output), no_progress_bars(), new_folder(output) as draft:
         if to == "marian":
             save_marian(network, draft)
         else:
-            save_ctranslate2(network, tokenizer, quantization, draft)
+            save_ctranslate2(network, tokenizer, draft, quantization, learnt, trained_on(model))
         _save_tokenizer(tokenizer, draft)
+        if corpora:
+            check_lexicon(draft, corpora.validation)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from ..changes import STOCK
 from ..configuration_vanilla_transformer import MODELING, VanillaTransformerConfig, copy_code
 from ..errors import UserError
+from ..inference.exported_model import is_export, needs_pytorch
 from ..inference.model_files import ModelFiles
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 
@@ -50,6 +51,8 @@ def push(folder: Path, repo: str, private: bool) -> str:
 
 def _model_files(folder: Path, staging: Path) -> list[Path]:
     """A stock model gets this package's code, whatever the folder holds. A changed one keeps its own."""
+    if is_export(folder):
+        raise needs_pytorch(folder, "pushing")
     weights = [file for pattern in WEIGHTS for file in folder.glob(pattern)]
     if not weights or not (folder / "config.json").is_file():
         raise UserError(f"{folder} is not a model's folder: it needs config.json and model.safetensors.")

@@ -21,7 +21,7 @@ from ..inference.metrics import check_language
 from ..inference.translator import Translator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.checkpoints import has_checkpoint
-from ..runtime.console import showing_messages
+from ..runtime.console import no_progress_bars, showing_messages
 from ..runtime.devices import out_of_memory_advice
 from ..runtime.processes import Team, join_team
 from ..sharing import hub
@@ -115,6 +115,7 @@ def train(
     files = [monolingual] if isinstance(monolingual, str | Path) else list(monolingual or [])
     with (
         showing_messages(),
+        no_progress_bars(),
         join_team(precision, device) as team,
         _own_random_state(team),
         torch.enable_grad(),

@@ -10,7 +10,7 @@ from ..data.directions import Direction
 from ..data.mixture import Mixture
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
-from ..inference.translator import segment_limit
+from ..inference.engine import segment_limit
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .start import Start
 

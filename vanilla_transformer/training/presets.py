@@ -67,4 +67,6 @@ def choose_settings(preset: str, requested: dict[str, Any]) -> Settings:
     if len(lengths) > 1:
         raise UserError(f"Give the run's length once, not as both {' and '.join(lengths)}.")
     cleared: dict[str, Any] = dict.fromkeys(LENGTHS if lengths else ())
-    return replace(PRESETS[preset], **(cleared | requested))
+    settings = replace(PRESETS[preset], **(cleared | requested))
+    settings.check_shape()
+    return settings

@@ -5,9 +5,7 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args
 
-from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..errors import UserError
-from ..tokenization_vanilla_transformer import KINDS
 
 # The least and the greatest value. The greatest only stops a slip of the finger before it costs any work.
 COUNT, WIDTH, DEPTH = (1, 999_999_999), (1, 65_536), (1, 1000)
@@ -46,7 +44,7 @@ class Settings:
     decoder_layers: int = setting(6, "depth of the decoder", DEPTH)
     position_encoding: str = setting("sinusoidal", "how positions are encoded", ("sinusoidal", "learned"))
     initializer_factor: float = setting(1.0, "gain of the Xavier initialisation", POSITIVE)
-    tokenizer: str = setting("bpe", "kind of vocabulary", KINDS)
+    tokenizer: str = setting("bpe", "kind of vocabulary", ("bpe", "byte-bpe", "word"))
     vocab_size: int | None = setting(
         37_000, "most tokens in the vocabulary, besides any tags", (1, 1_000_000)
     )
@@ -85,6 +83,10 @@ class Settings:
             value = getattr(self, spec.name)
             if value is not None or type(None) not in get_args(spec.type):
                 check_value(spec.name, value, TYPES[spec.name], spec.metadata["allowed"])
+
+    def check_shape(self) -> None:
+        from ..configuration_vanilla_transformer import VanillaTransformerConfig  # too slow for `--help`
+
         try:
             VanillaTransformerConfig(**self.shape())
         except ValueError as error:

@@ -10,9 +10,9 @@ from torch import nn
 
 from ..data.batches import BatchSampler
 from ..inference.batching import default_batch_size, in_batches
+from ..inference.engine import decode
 from ..inference.metrics import score
 from ..inference.search import beam_search
-from ..inference.translator import decode
 from .gradients import Gradients
 from .prepared import PreparedData
 from .schedules import VALIDATIONS
@@ -75,7 +75,7 @@ class Validator:
             [len(source) for source in sources],
             default_batch_size(self.model),
         )
-        return [decode(self.data.tokenizer, best.tokens) for (best,) in found]
+        return [decode(self.data.tokenizer.backend_tokenizer, best.tokens) for (best,) in found]
 
 
 @contextmanager

@@ -1,0 +1,135 @@
+"""Opening a folder that `export --to ctranslate2` wrote. Nothing here imports PyTorch or Transformers."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from ..data.directions import TAG
+from ..errors import UserError
+from .engine import ALPHA, BEAMS
+from .reading import read_json, reading
+
+logger = logging.getLogger(__name__)
+SECTION = "vanilla_transformer"  # of CTranslate2's config.json
+INSTALL = "pip install 'vanilla-transformer[ctranslate2]'"
+
+
+@dataclass
+class ExportConfig:
+    """What CTranslate2's format does not say of a model. The defaults are for release 0.1's exports."""
+
+    source_language: str | None = None
+    target_language: str | None = None
+    directions: list[list[str]] | None = None
+    num_beams: int = BEAMS
+    length_penalty: float = ALPHA
+    max_position_embeddings: int = 1024  # rows in the table of positions
+    trained_on: str = ""
+    beyond_lexicon: list[int] = field(default_factory=list)  # source tokens that it has not seen enough of
+    lexicon_bias: float = 0.0  # how much a token's log-probability rises, on average, among so few rivals
+
+    eos_token_id = 3
+    position_encoding = "learned"  # as good as: sinusoids are exported as a table too
+
+
+def is_export(name: str | Path) -> bool:
+    return os.path.isfile(Path(name, "model.bin")) and not os.path.isfile(Path(name, "model.safetensors"))
+
+
+def needs_pytorch(name: str | Path, what: str) -> UserError:
+    return UserError(f"{name} is a CTranslate2 export, and {what} needs the model that it was exported from.")
+
+
+def spelt_for_lexicon(tokens: list[str]) -> list[str]:
+    """`vmap.txt` is split at white space, so an export with a lexicon writes a token's space as ▁."""
+    spelt = [token.replace(" ", "▁") for token in tokens]
+    return [
+        f"<token{index}>" if "▁" in token or len(new.split()) != 1 or new != new.strip() else new
+        for index, (token, new) in enumerate(zip(tokens, spelt, strict=True))
+    ]
+
+
+class ExportedModel:
+    """It stands where a PyTorch model would, as `Translator.model`."""
+
+    def __init__(self, folder: str | Path, device: str = "cpu") -> None:
+        self.folder, self.device = Path(folder), device
+        self.config = self.generation_config = self._read_config()
+        self.has_lexicon = (self.folder / "vmap.txt").is_file()
+        with reading(folder, "shared_vocabulary.json"):
+            self.tokens: list[str] = read_json(self.folder / "shared_vocabulary.json", list)
+            self.ids = {token: index for index, token in enumerate(self.tokens)}
+        self.tokenizer, self.trained_length = self._read_tokenizer()
+        self._networks = {os.getpid(): self._open_network()}
+
+    @property
+    def network(self) -> Any:
+        """A `ctranslate2.Translator`. A forked process needs its own, having none of its parent's threads."""
+        if os.getpid() not in self._networks:
+            self._networks[os.getpid()] = self._open_network()
+        return self._networks[os.getpid()]
+
+    def __reduce__(self) -> tuple:
+        return ExportedModel, (self.folder, self.device)
+
+    def _read_config(self) -> ExportConfig:
+        with reading(self.folder, "config.json"):
+            saved = read_json(self.folder / "config.json").get(SECTION, {})
+            config = ExportConfig(**{x.name: saved[x.name] for x in fields(ExportConfig) if x.name in saved})
+            numbers = (config.num_beams, config.max_position_embeddings, *config.beyond_lexicon)
+            rates = (config.length_penalty, config.lexicon_bias)
+            if not all(type(x) is int for x in numbers) or not all(type(x) in (int, float) for x in rates):
+                raise ValueError(f"a number in its {SECTION} section is not one")
+        if not saved:
+            logger.warning(
+                "%s does not record its languages, so the search has the paper's settings, and inline tags "
+                "are placed less well. Export the model again to mend that.",
+                self.folder,
+            )
+        return config
+
+    def _read_tokenizer(self) -> tuple[Tokenizer, int]:
+        with reading(self.folder, "tokenizer_config.json"):
+            settings = read_json(self.folder / "tokenizer_config.json")
+            trained_length = int(settings["model_max_length"])
+        with reading(self.folder, "tokenizer.json"):
+            tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
+        tokens = [tokenizer.id_to_token(index) or "" for index in range(tokenizer.get_vocab_size())]
+        if self.tokens[: len(tokens)] != tokens and self.tokens[: len(tokens)] != spelt_for_lexicon(tokens):
+            raise UserError(f"tokenizer.json in {self.folder} is not this model's: their tokens differ.")
+        tags = [x for x in tokenizer.get_added_tokens_decoder().values() if TAG.fullmatch(x.content)]
+        if tags and not (self.config.directions or self.config.target_language):
+            raise UserError(
+                f"{self.folder} has language tags, but no record of its directions. Export again."
+            )
+        self.config.eos_token_id = self.ids.get("</s>", self.config.eos_token_id)
+        return tokenizer, trained_length
+
+    def _open_network(self) -> Any:
+        try:
+            import ctranslate2
+        except ImportError:
+            raise UserError(f"{self.folder} is a CTranslate2 export, which needs: {INSTALL}") from None
+        kind, _, index = self.device.partition(":")
+        if kind != "cpu" and (kind != "cuda" or not ctranslate2.get_cuda_device_count()):
+            raise UserError(f"`device` is {self.device}, but CTranslate2 finds no such device here.")
+        threads = {"inter_threads": _cores() if kind == "cpu" else 1, "intra_threads": 1}
+        options = {"device_index": int(index or 0), "max_queued_batches": -1, **threads}
+        # Opening sets OpenMP's thread count for the thread that does it, which PyTorch would then obey.
+        with reading(self.folder, "model.bin"), ThreadPoolExecutor(1) as aside:
+            return aside.submit(ctranslate2.Translator, str(self.folder), kind, **options).result()
+
+
+def _cores() -> int:
+    """As many as PyTorch would use."""
+    if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return max(1, int(chosen))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

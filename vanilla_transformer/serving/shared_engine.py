@@ -1,0 +1,101 @@
+"""One engine for many requests: their sentences are batched together, and each request gets its turn."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..inference.engine import Engine, Hypothesis, Ids
+
+TURN = 1024  # the most tokens that one request puts into a round
+GATHERING = 0.003  # seconds that a round waits for more requests
+
+
+@dataclass
+class Job:
+    call: tuple[Any, ...]  # the engine's method, and its settings
+    rows: list[tuple[Sequence[int], ...]]  # a source, or a source and a target
+    waiting: list[int]  # the rows that have not had their turn, the shortest first
+    results: dict[int, Any] = field(default_factory=dict)
+    done: Future[None] = field(default_factory=Future)
+
+    def take_turn(self) -> list[int]:
+        taken, tokens = [], 0
+        while self.waiting and tokens < TURN:
+            taken.append(self.waiting.pop())
+            tokens += len(self.rows[taken[-1]][0])
+        return taken
+
+
+class SharedEngine:
+    """An `Engine` whose callers wait, each in its own thread, while one thread runs the network in rounds."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.config, self.trained_length = engine.config, engine.trained_length
+        self.vocabulary, self.encode, self.decode = engine.vocabulary, engine.encode, engine.decode
+        self._engine, self._changed = engine, threading.Condition()
+        self._jobs: list[Job] = []
+        self._closed = False
+        threading.Thread(target=self._run_rounds, daemon=True).start()
+
+    def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
+        return self._wait_for(("search", beams, alpha, n_best), sources)
+
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
+        return self._wait_for(("log_probabilities",), sources, targets)
+
+    def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
+        return self._wait_for(("attention",), sources, targets)
+
+    def close(self) -> None:
+        """Work that is not done yet fails."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def _wait_for(self, call: tuple[Any, ...], *columns: Ids) -> list[Any]:
+        if not (rows := list(zip(*columns, strict=True))):
+            return []
+        job = Job(call, rows, sorted(range(len(rows)), key=lambda i: len(rows[i][0])))
+        with self._changed:
+            if self._closed:
+                raise ConnectionAbortedError
+            self._jobs.append(job)
+            self._changed.notify()
+        job.done.result()
+        return [job.results[i] for i in range(len(rows))]
+
+    def _run_rounds(self) -> None:
+        while not self._closed:
+            with self._changed:
+                self._changed.wait_for(lambda: self._jobs or self._closed)
+            time.sleep(GATHERING)
+            with self._changed:
+                jobs = list(self._jobs)
+            for call in dict.fromkeys(job.call for job in jobs):
+                self._run(call, [job for job in jobs if job.call == call])
+            with self._changed:
+                self._jobs = [job for job in self._jobs if not job.done.done()]
+        with self._changed:
+            for job in self._jobs:
+                job.done.set_exception(ConnectionAbortedError())
+
+    def _run(self, call: tuple[Any, ...], jobs: list[Job]) -> None:
+        turns = [(job, index) for job in jobs for index in job.take_turn()]
+        method, *settings = call
+        try:
+            columns = zip(*(job.rows[index] for job, index in turns), strict=True)
+            results = getattr(self._engine, method)(*columns, *settings)
+        except Exception as error:
+            for job in jobs:
+                job.done.set_exception(error)
+            return
+        for (job, index), result in zip(turns, results, strict=True):
+            job.results[index] = result
+        for job in jobs:
+            if not job.waiting:
+                job.done.set_result(None)

@@ -1,0 +1,107 @@
+"""A lexical shortlist: which target tokens each source token can lead to, by IBM Model 1."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from datasets import Dataset
+from tokenizers import Tokenizer
+
+from ..data.cache import scan
+from ..data.directions import Direction, directions_of, model_input, needs_tags, tag
+
+MOST_PAIRS = 200_000  # of a direction; a larger corpus is sampled evenly
+MOST_TOKENS = 100  # of a sentence; longer pairs cost much and say little
+PAIRS_AT_ONCE = 2000
+ITERATIONS = 4
+COMMON = 200  # the commonest target tokens are always allowed
+LEAST_PROBABILITY = 0.002  # of a target token, given a source token
+MOST_TRANSLATIONS = 50  # for a source token
+LEAST_SEEN = 2  # a source token that the corpus has less often is beyond the lexicon
+
+Pair = tuple[list[int], list[int]]
+
+
+@dataclass
+class Lexicon:
+    allowed: dict[int | None, set[int]]  # by source token; those under None are for every sentence
+    beyond: list[int]  # a sentence with one of these tokens is searched with the whole vocabulary
+
+    def as_vmap(self, tokens: list[str]) -> str:
+        """CTranslate2's `vmap.txt`."""
+        return "".join(
+            f"{'' if source is None else tokens[source]}\t{' '.join(tokens[i] for i in sorted(targets))}\n"
+            for source, targets in self.allowed.items()
+        )
+
+
+def learn_lexicon(corpora: dict[Direction, Dataset], tokenizer: Tokenizer, config: Any) -> Lexicon:
+    """Every token may also lead to itself, so that names, numbers and glossary terms can be copied."""
+    size = tokenizer.get_vocab_size()
+    allowed: dict[int | None, set[int]] = {None: set()} | _copies(tokenizer.get_vocab())
+    seen = np.zeros(size, np.int64)
+    for direction, corpus in corpora.items():
+        pairs = _encode(corpus, tokenizer, config, direction)
+        sources, targets = (
+            np.bincount([token for pair in pairs for token in pair[side]], minlength=size) for side in (0, 1)
+        )
+        seen += sources
+        always = tokenizer.token_to_id(tag(direction.target)) if needs_tags(directions_of(config)) else None
+        allowed[always].update(np.argsort(-targets, kind="stable")[:COMMON].tolist())
+        for source, likely in _likely_translations(pairs, size):
+            allowed[source].update(likely)
+    return Lexicon(allowed, np.flatnonzero(seen < LEAST_SEEN).tolist())
+
+
+def _copies(vocabulary: dict[str, int]) -> dict[int | None, set[int]]:
+    """A word may gain or lose the space before it, or its capital."""
+    alike: dict[str, set[int]] = {}
+    for token, index in vocabulary.items():
+        alike.setdefault(token.lstrip(" Ġ").lower(), set()).add(index)  # Ġ is a space's byte
+    return {index: set(same) for same in alike.values() for index in sorted(same)}
+
+
+def _encode(corpus: Dataset, tokenizer: Tokenizer, config: Any, direction: Direction) -> list[Pair]:
+    texts = list(islice(scan(corpus), 0, None, -(-len(corpus) // MOST_PAIRS) or 1))
+    pairs = []
+    for start in range(0, len(texts), PAIRS_AT_ONCE):
+        chunk = [pair for pair in texts[start : start + PAIRS_AT_ONCE] if all(map(str.strip, pair))]
+        sources = tokenizer.encode_batch_fast([model_input(config, source, direction) for source, _ in chunk])
+        targets = tokenizer.encode_batch_fast([target for _, target in chunk])
+        pairs += [(s.ids, t.ids) for s, t in zip(sources, targets, strict=True)]
+    return [pair for pair in pairs if max(map(len, pair)) <= MOST_TOKENS]
+
+
+def _likely_translations(pairs: list[Pair], size: int) -> Iterator[tuple[int, list[int]]]:
+    """Expectation maximisation over the (source, target) tokens that share a sentence."""
+    if not pairs:
+        return
+    chunks = [_links(pairs[i : i + PAIRS_AT_ONCE], size) for i in range(0, len(pairs), PAIRS_AT_ONCE)]
+    cells = np.unique(np.concatenate([distinct for distinct, _, _ in chunks]))
+    places = [np.searchsorted(cells, distinct) for distinct, _, _ in chunks]
+    sources, targets = np.divmod(cells, size)
+    probability = np.ones(len(cells))
+    for _ in range(ITERATIONS):
+        counts = np.zeros(len(cells))
+        for place, (_, links, widths) in zip(places, chunks, strict=True):
+            shares = probability[place][links]
+            shares /= np.add.reduceat(shares, np.cumsum(widths) - widths).repeat(widths)
+            counts[place] += np.bincount(links, shares)
+        probability = counts / np.bincount(sources, counts)[sources]
+    likely = np.flatnonzero(probability >= LEAST_PROBABILITY)
+    for group in np.split(likely, np.flatnonzero(np.diff(sources[likely])) + 1):
+        best = group[np.argsort(-probability[group], kind="stable")[:MOST_TRANSLATIONS]]
+        if len(best):
+            yield int(sources[best[0]]), targets[best].tolist()
+
+
+def _links(pairs: list[Pair], size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct cells, each link's place among them, and how many links each target token has."""
+    cells = np.concatenate(
+        [np.add.outer(target, np.multiply(source, size)).ravel() for source, target in pairs]
+    )
+    distinct, links = np.unique(cells, return_inverse=True)
+    widths = np.repeat([len(source) for source, _ in pairs], [len(target) for _, target in pairs])
+    return distinct, links.astype(np.int32), widths
