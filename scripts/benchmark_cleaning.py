@@ -1,6 +1,6 @@
 """How much planted noise `--clean` finds, how many good pairs it loses, and its time and memory.
 
-python scripts/benchmark_cleaning.py --data data/multi30k --source en --target de --foreign french.txt
+python scripts/benchmark_cleaning.py --data bentrevett/multi30k --source en --target de --foreign french.txt
 """
 
 import argparse

@@ -1,9 +1,10 @@
 """Decoding speed, text to text at beam 4, beside Marian's generate() and CTranslate2 with the same weights.
 
 On a GPU, CTranslate2 is left out. For example:
-    python scripts/benchmark_decoding.py --model model_cards/multi30k-en-de --data data/multi30k
+    python scripts/benchmark_decoding.py --model runs/multi30k --data bentrevett/multi30k
 """
 
+import logging
 import subprocess
 import sys
 import tempfile
@@ -29,6 +30,19 @@ from vanilla_transformer.sharing.export import export, to_marian
 
 Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
 OURS, MARIAN = "Translator", "Marian `generate()`"
+ANSWER_LINES = """
+import sys
+from vanilla_transformer import Translator
+translator = Translator.from_pretrained(sys.argv[1])
+for line in sys.stdin:
+    print(translator.translate([line.strip()], beams=4, split_sentences=False)[0], flush=True)
+"""
+# A child's peak memory counts its parent's, so a small process stands between.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
+"""
 
 
 def contenders(
@@ -75,6 +89,49 @@ def contenders(
     return found
 
 
+def on_export(folder: Path) -> dict[str, Translate]:
+    """At its own batch size, whatever the others have."""
+    translate = partial(Translator.from_pretrained(folder).translate, beams=4)
+    return {
+        "Translator, int8 export with a lexicon": lambda texts, _: translate(texts, split_sentences=False),
+        "The same, splitting sentences and protecting spans": lambda texts, _: translate(texts),
+    }
+
+
+def in_checkout(checkout: str, model: str) -> Translate:
+    """Another release's `Translator`, in a process of its own that ends with this one."""
+    command = [sys.executable, "-c", ANSWER_LINES, str(Path(model).resolve())]
+    child: Any = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=checkout, text=True
+    )
+
+    def translate(texts: list[str], _: int) -> list[str]:
+        print(*texts, sep="\n", file=child.stdin, flush=True)
+        return [child.stdout.readline() for _ in texts]
+
+    return translate
+
+
+def time_starts(models: dict[str, str], text: str, rounds: int) -> None:
+    ours = [sys.executable, "-m", "vanilla_transformer"]
+    commands = {"Importing MarianMTModel": [sys.executable, "-c", "from transformers import MarianMTModel"]}
+    commands |= {
+        f"`translate`, {name}": [*ours, "translate", "--model", x, text] for name, x in models.items()
+    }
+    commands |= {flag: [*ours, flag] for flag in ("--help", "--version", "--mistyped")}
+    print("\nFrom a cold process\n\n| | Seconds | Peak MB |\n|---|---|---|")
+
+    def start(command: list[str]) -> int:
+        status = subprocess.run(command, capture_output=True).returncode
+        assert status == (2 if "--mistyped" in command else 0), command
+        return 1
+
+    turns = {name: {1: partial(start, command)} for name, command in commands.items()}
+    for name, result in compare(turns, "cpu", rounds).items():
+        memory = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *commands[name]])
+        print(f"| {name} | {1 / result.speed:.2f} | {float(memory):.0f} |")
+
+
 def race(
     racers: dict[str, Translate], sentences: list[str], sizes: list[int], device: str, rounds: int
 ) -> dict[str, Result]:
@@ -108,6 +165,7 @@ def forty_tokens_each(model: str, texts: list[str], count: int) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--model", required=True)
+    parser.add_argument("--checkout", help="another release's folder, for the time of a lone sentence")
     parts = ["corpus", "latency", "base", "growth", "start"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args(argv)
@@ -119,13 +177,22 @@ def main(argv: list[str] | None = None) -> None:
         report(title, "Sentences/s", race(racers, sentences, sizes, args.device, args.rounds))
 
     racers = contenders(args.model, args.device, Path(scratch.name))
+    exported, fastest = Path(scratch.name, "fastest"), {}
+    if not gpu:
+        export(args.model, "ctranslate2", exported, "int8", lexicon=args.data)
+        fastest = on_export(exported)
+    logging.disable(logging.WARNING)
     if "corpus" in args.parts:
+        racers |= fastest
         show(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 128])
         for name, translate in racers.items():
             bleu = score(translate(texts, 256 if gpu else 64), pairs["target"], args.target)["bleu"]
             print(f"BLEU, {name}: {bleu:.2f}")
     if "latency" in args.parts:
         alone = contenders(args.model, args.device, Path(scratch.name), latency=True)
+        alone |= fastest
+        if args.checkout:
+            alone["Translator of --checkout"] = in_checkout(args.checkout, args.model)
         one_by_one = {name: lambda ts, _, f=f: [f([t], 1) for t in ts] for name, f in alone.items()}
         show("One sentence at a time", one_by_one, texts[:30], [1])
     if "base" in args.parts:
@@ -137,21 +204,8 @@ def main(argv: list[str] | None = None) -> None:
         turns = {f"{n * len(texts):,}": {128: lambda n=n: len(racers[OURS](texts * n, 128))} for n in (1, 4)}
         report("Translator, by the number of sentences", "Sentences/s", compare(turns, args.device, 1))
     if "start" in args.parts:
-        commands = {
-            "`translate`, one sentence": [
-                "-m",
-                "vanilla_transformer",
-                "translate",
-                "--model",
-                args.model,
-                texts[0],
-            ],
-            "Importing MarianMTModel": ["-c", "from transformers import MarianMTModel"],
-        }
-        run = partial(subprocess.run, check=True, capture_output=True)
-        turns = {name: {1: lambda c=c: bool(run([sys.executable, *c]))} for name, c in commands.items()}
-        for name, result in compare(turns, args.device, args.rounds).items():
-            print(f"{name}: {1 / result.speed:.1f} s")
+        models = {"PyTorch": args.model} | ({"export": str(exported)} if fastest else {})
+        time_starts(models, texts[0], args.rounds)
 
 
 if __name__ == "__main__":

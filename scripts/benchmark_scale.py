@@ -2,7 +2,7 @@
 
 Each made pair joins two of DATA's pairs. The model is tiny, with `base`'s vocabulary limit, so that the
 figures are those of the data. For example:
-    python scripts/benchmark_scale.py --data data/multi30k data/newstest2014 --source en --target de
+    python scripts/benchmark_scale.py --data bentrevett/multi30k data/newstest2014 --source en --target de
 """
 
 import argparse

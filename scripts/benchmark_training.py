@@ -1,7 +1,7 @@
 """Training speed beside MarianMTModel: the same weights, pairs, loss, threads, precision and fused Adam.
 
 For example:
-    python scripts/benchmark_training.py --data data/multi30k
+    python scripts/benchmark_training.py --data bentrevett/multi30k
 """
 
 import copy

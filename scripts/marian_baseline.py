@@ -1,7 +1,7 @@
 """Train a stock MarianMTModel of the `small` preset's shape with Seq2SeqTrainer, and score it.
 
 For example:
-    python scripts/marian_baseline.py --data data/multi30k --source en --target de --epochs 4
+    python scripts/marian_baseline.py --data bentrevett/multi30k --source en --target de --epochs 4
 """
 
 import argparse

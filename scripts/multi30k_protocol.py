@@ -2,7 +2,7 @@
 
 Papers lower-case the text, normalise its punctuation, tokenise it with Moses (escaping on), and take BLEU
 with no further tokenising. For example:
-    python scripts/multi30k_protocol.py --model model_cards/multi30k-en-de --data data/multi30k --split test
+    python scripts/multi30k_protocol.py --model runs/multi30k --data bentrevett/multi30k --split test
 """
 
 import argparse

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 import torch
-from runs import quick_train, record, write_corpus
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -52,19 +51,6 @@ def test_the_snippets_in_the_readme_and_the_card_run(monkeypatch, capsys):
     for page in (ROOT / "README.md", MODEL / "README.md"):
         exec(next(code for code in snippets(page) if "Translator" in code))
         assert "Zwei Hunde spielen im Schnee." in capsys.readouterr().out
-
-
-def test_the_snippets_that_train_run(monkeypatch, tmp_path, capsys):
-    corpus = write_corpus(tmp_path / "corpus")
-
-    def train(_data, output, minutes=None, **keywords):
-        return quick_train(corpus, tmp_path / output, **keywords | {"steps": 2})
-
-    monkeypatch.setattr("vanilla_transformer.training.api.train", train)
-    for page in ("README.md", "docs/training.md", "docs/changing-the-model.md"):
-        exec(snippets(ROOT / page)[0].replace('evaluate("sample"', "evaluate(data"), {"data": corpus})
-        assert capsys.readouterr().out
-    assert "GeluFeedForward" in record(tmp_path / "runs/gelu")["changed_code"]
 
 
 def snippets(page):

@@ -53,7 +53,10 @@ def test_a_failed_upload_loses_nothing_and_the_same_command_retries_it(hub, tmp_
 
 @pytest.mark.parametrize(
     ("to", "output", "options"),
-    [("marian", "en-de-marian", []), ("ctranslate2", "en-de-ct2", ["--quantization", "int8"])],
+    [
+        ("marian", "en-de-marian", []),
+        ("ctranslate2", "en-de-ct2", ["--quantization", "int8", "--lexicon", "sample"]),
+    ],
 )
 def test_the_manuals_snippet_translates_with_an_export(
     trained, tmp_path, monkeypatch, capsys, to, output, options

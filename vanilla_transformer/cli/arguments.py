@@ -42,7 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     translate.add_argument("text", nargs="*", help="what to translate; by default, standard input")
     translate.add_argument("--input", type=Path, action="append", metavar="FILE", help="translate this file")
     translate.add_argument(
-        "--encoding", default="utf-8", help="of the input and the glossary (default: utf-8)"
+        "--encoding", default="utf-8", help="encoding of the input and the glossary (default: utf-8)"
     )
     translate.add_argument(
         "--glossary",
@@ -63,7 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "Score a model on a corpus, or score files, with BLEU and chrF.")
     _add_data(evaluate, required=False)
-    evaluate.add_argument("--split", help="default: test, or validation if there is none")
+    evaluate.add_argument("--split", help="the split to score (default: test, or else validation)")
     evaluate.add_argument(
         "--hypotheses", action=Once, type=Path, metavar="FILE", help="translations to score"
     )
@@ -92,22 +92,37 @@ def build_parser() -> argparse.ArgumentParser:
 
     explain = command("explain", "Show one sentence going through a model, on a page.")
     explain.add_argument("text", help="the sentence")
-    explain.add_argument("--output", action=Once, type=Path, required=True, metavar="PAGE.html")
-    explain.add_argument("--beams", type=positive, metavar="N", help="default: the model's")
+    explain.add_argument(
+        "--output", action=Once, type=Path, required=True, metavar="PAGE.html", help="the page to write"
+    )
+    explain.add_argument(
+        "--beams",
+        type=positive,
+        metavar="N",
+        help="translations that the search keeps (default: the model's)",
+    )
     _add_direction(explain)
     _add_device(explain)
 
     export = command("export", "Write a model for another runtime.")
-    export.add_argument("--to", required=True, choices=["marian", "ctranslate2"])
-    export.add_argument("--output", action=Once, type=Path, required=True, metavar="DIR")
-    export.add_argument("--quantization", choices=["int8"], help="for ctranslate2")
+    export.add_argument("--to", required=True, choices=["marian", "ctranslate2"], help="the runtime")
+    export.add_argument("--output", action=Once, type=Path, required=True, metavar="DIR", help="a new folder")
+    export.add_argument(
+        "--quantization", choices=["int8"], help="for ctranslate2: smaller and faster weights"
+    )
     about = "for ctranslate2: learn from this corpus which words each word can lead to, and score only those"
     export.add_argument("--lexicon", action="append", metavar="DATA", help=about)
     _add_reading(export.add_argument_group("reading the lexicon's corpus").add_argument)
 
     serve = command("serve", "Serve a page for translating, and LibreTranslate's HTTP API.")
-    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1, for this computer alone")
-    serve.add_argument("--port", type=int, default=5000, help="default: 5000; 0 takes any that is free")
+    serve.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="address to listen on (default: 127.0.0.1, for this computer alone)",
+    )
+    serve.add_argument(
+        "--port", type=int, default=5000, help="port to listen on (default: 5000); 0 takes a free one"
+    )
     about = "refuse requests without this key (default: the variable VANILLA_TRANSFORMER_API_KEY, or none)"
     serve.add_argument("--api-key", metavar="KEY", help=about)
     about = "terms and the translations that they must get"
@@ -115,7 +130,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_search(serve)
 
     push = command("push", "Upload a model's folder to the Hub.")
-    push.add_argument("--repo", required=True, metavar="USER/NAME")
+    push.add_argument("--repo", required=True, metavar="USER/NAME", help="the repository, new or yours")
     push.add_argument("--private", action="store_true", help="make the repository private")
     return parser
 
@@ -141,10 +156,10 @@ def _add_data(parser: argparse.ArgumentParser, required: bool = True) -> None:
 
 def _add_reading(add: Callable[..., Any]) -> None:
     add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
-    add("--source-column", metavar="NAME", help="if the column is not named after its language")
-    add("--target-column", metavar="NAME", help="likewise")
-    add("--quotes", choices=["literal", "csv"], help="in a TSV file, where that is unclear")
-    add("--encoding", default="utf-8", help="of the files (default: utf-8)")
+    add("--source-column", metavar="NAME", help="the source's column, if it is not named after its language")
+    add("--target-column", metavar="NAME", help="the target's column, likewise")
+    add("--quotes", choices=["literal", "csv"], help="whether a TSV file's quotes are text or enclose cells")
+    add("--encoding", default="utf-8", help="encoding of the files (default: utf-8)")
 
 
 def _add_clean(parser: argparse.ArgumentParser) -> None:
@@ -160,15 +175,27 @@ def _add_direction(parser: argparse.ArgumentParser) -> None:
 
 def _add_search(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("search").add_argument
-    add("--beams", type=positive, metavar="N", help="default: the model's; 1 is greedy search")
-    add("--length-penalty", type=float, metavar="ALPHA", help="default: the model's")
+    add(
+        "--beams",
+        type=positive,
+        metavar="N",
+        help="translations that the search keeps (default: the model's); 1 is greedy",
+    )
+    add(
+        "--length-penalty",
+        type=float,
+        metavar="ALPHA",
+        help="higher favours longer translations (default: the model's)",
+    )
     add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
     _add_device(parser)
     _add_attention(parser)
 
 
 def _add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=["cpu", "cuda", "mps"], help="default: a GPU if there is one")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda", "mps"], help="where to compute (default: a GPU if there is one)"
+    )
 
 
 def _add_attention(parser: argparse.ArgumentParser) -> None:
@@ -179,7 +206,12 @@ def _add_attention(parser: argparse.ArgumentParser) -> None:
 def _add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--output", action=Once, type=Path, required=True, metavar="DIR", help="where the model is saved")
-    add("--preset", choices=PRESETS, default="small", help="default: small; base and big are the paper's")
+    add(
+        "--preset",
+        choices=PRESETS,
+        default="small",
+        help="model and recipe (default: small); base and big are the paper's",
+    )
     add(
         "--settings",
         type=Path,

@@ -11,7 +11,7 @@ TAG = re.compile(r">>([\w-]+)<<")
 
 
 class Direction(NamedTuple):
-    """A language is "" if a model does not say."""
+    """From one language to another. A language is "" if a model does not say."""
 
     source: str
     target: str
@@ -21,6 +21,7 @@ class Direction(NamedTuple):
 
     @property
     def reverse(self) -> "Direction":
+        """The other way."""
         return Direction(self.target, self.source)
 
 

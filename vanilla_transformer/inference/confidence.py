@@ -24,12 +24,15 @@ REPEATED_LETTERS = regex.compile(r"(\p{L}{2,8})\1\1")
 
 
 class CheckedTranslation(NamedTuple):
+    """What `Translator.translate_with_confidence` gives for a text."""
+
     translation: str
     confidence: float  # from 0 to 1, for the least sure of its sentences
     warnings: list[str]
 
     @property
     def is_doubtful(self) -> bool:
+        """Whether it has a warning, or a confidence under 0.45."""
         return is_doubtful(self.confidence, self.warnings)
 
 

@@ -33,8 +33,10 @@ Terms = Mapping[str, str] | str | Path | Glossary | None
 
 
 class Translation(NamedTuple):
+    """One of `Translator.n_best`'s. Its score is its log-probability, divided by the length penalty."""
+
     text: str
-    score: float  # log-probability, divided by the length penalty
+    score: float
 
 
 class Translator:

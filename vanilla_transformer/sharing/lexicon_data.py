@@ -78,7 +78,7 @@ def check_lexicon(folder: Path, validation: dict[Direction, Dataset]) -> None:
 
 
 def _bias(engine: CTranslate2Engine, texts: list[str]) -> float:
-    """With fewer tokens to choose from, the model seems surer. Uncorrected, that would hide doubtful lines."""
+    """With fewer tokens to choose from, the model seems surer, which would hide doubtful lines."""
     beyond = set(engine.config.beyond_lexicon)
     sources = [each.ids for each in engine.encode(texts) if len(each) > 2 and beyond.isdisjoint(each.ids)]
     found = [best for (best,) in engine.search(sources, beams=1, alpha=0, n_best=1)]

@@ -38,17 +38,24 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run."""
+    """A finished run, as `train` returns it.
+
+    output: Its folder.
+    scores: For "validation", and "test" if it was asked for: "bleu", "chrf" and their signatures.
+    record: What `run.json` holds.
+    translator: The saved model, ready to use.
+    examples: A few validation sources of the first direction, to try it on.
+    is_main: Under a launcher, whether this process is the one that should report.
+    url: The model's page on the Hub, if it was pushed.
+    """
 
     output: Path
-    scores: dict[str, dict[str, Any]]  # for "validation", and "test" if it was asked for: "bleu", "chrf", ...
-    record: dict[str, Any] = field(repr=False)  # what run.json holds
+    scores: dict[str, dict[str, Any]]
+    record: dict[str, Any] = field(repr=False)
     translator: Translator = field(repr=False)
-    examples: list[str] = field(
-        repr=False
-    )  # a few validation sources of the first direction, to try the translator on
-    is_main: bool = field(repr=False)  # under a launcher, whether this process is the one that reports
-    url: str | None = field(repr=False)  # of the model on the Hub, if it was pushed
+    examples: list[str] = field(repr=False)
+    is_main: bool = field(repr=False)
+    url: str | None = field(repr=False)
 
 
 def train(
