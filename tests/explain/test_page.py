@@ -1,14 +1,23 @@
+import re
 import shutil
+from contextlib import contextmanager
+from itertools import combinations
+from pathlib import Path
 
 import pytest
 
-from vanilla_transformer import VanillaTransformerConfig
+from vanilla_transformer import Translator, VanillaTransformerConfig
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.explain import explain
-from vanilla_transformer.explain.page import label
 
 MARKUP = '</script><img src=x onerror="alert(1)"><!-- $n & שלום 猫'
 LEARNED = {"position_encoding": "learned", "max_position_embeddings": 14}
+MODEL = Path(__file__).parents[2] / "model_cards" / "multi30k-en-de"
+SHORT = "A boy jumps into the pool."
+LONG = (
+    "A young woman in a black jacket and two small children with colorful backpacks are walking past a "
+    "construction worker who is repairing the sidewalk while an old man watches them from a wooden bench."
+)
 
 
 @pytest.fixture(scope="module")
@@ -20,17 +29,17 @@ def browser():
         yield driver.chromium.launch(executable_path=chromium)
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
+@contextmanager
+def tab(browser, path, **device):
     """Opens HTML from a file. The test fails on any console message, error, dialog or other request."""
-    page, path, problems = browser.new_page(), tmp_path / "page.html", []
+    page, problems = browser.new_page(**device), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda problem: problems.append(problem))
     page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
 
-    def open_page(html):
+    def open_page(html, section=""):
         path.write_text(html, encoding="utf-8")
-        page.goto(path.as_uri())
+        page.goto(path.as_uri() + section)
         for frame in page.main_frame.child_frames or [page.main_frame]:
             frame.wait_for_selector("body:not([aria-busy])")
         return page
@@ -40,12 +49,74 @@ def visit(browser, tmp_path):
     assert problems == []
 
 
+@pytest.fixture
+def visit(browser, tmp_path):
+    with tab(browser, tmp_path / "page.html") as open_page:
+        yield open_page
+
+
+@pytest.fixture(scope="module")
+def traces():
+    translator = Translator.from_pretrained(MODEL, device="cpu")
+    return {text: explain(translator, text) for text in (SHORT, LONG)}
+
+
+@pytest.fixture(scope="module")
+def shared(browser, traces, tmp_path_factory):
+    """The short sentence's page with a mouse, and the long one's with a touch screen too."""
+    folder = tmp_path_factory.mktemp("pages")
+    with (
+        tab(browser, folder / "short.html") as short,
+        tab(browser, folder / "long.html", has_touch=True) as long,
+    ):
+        yield {SHORT: short(traces[SHORT].to_html()), LONG: long(traces[LONG].to_html())}
+
+
+def afresh(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.keyboard.press("Escape")
+    for picker in ("#encoder-layer", "#encoder-head", "#decoder-layer", "#decoder-head"):
+        page.eval_on_selector(picker, "s => { if (s.selectedIndex) { s.selectedIndex = 0; s.onchange() } }")
+    return page
+
+
+def parsed(text):
+    return float(text.replace("−", "-").replace("∞", "inf"))
+
+
+def tip(page):
+    """The number in the tip, once the browser has sent its scroll events."""
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert page.is_visible("#tip")
+    return parsed(page.inner_text("#tip b"))
+
+
+def near(value, decimals):
+    return pytest.approx(float(value), abs=0.501 / 10**decimals)
+
+
+def cell(plot, shape, row, column):
+    box = plot.bounding_box()
+    return {"x": (column + 0.5) * box["width"] / shape[1], "y": (row + 0.5) * box["height"] / shape[0]}
+
+
 def value_under_pointer(page, section, figure, shape, row, column):
     plot = page.locator(f"{section} .plot").nth(figure)
-    box = plot.bounding_box()
-    x, y = (column + 0.5) * box["width"] / shape[1], (row + 0.5) * box["height"] / shape[0]
-    plot.hover(position={"x": x, "y": y})
-    return float(page.inner_text("#tip b").replace("−", "-").replace("∞", "inf"))
+    plot.hover(position=cell(plot, shape, row, column))
+    return tip(page)
+
+
+def boxes(page, selector):
+    return page.eval_on_selector_all(selector, "all => all.map(e => e.getBoundingClientRect().toJSON())")
+
+
+def overlap(a, b):
+    return (
+        a["left"] < b["right"]
+        and b["left"] < a["right"]
+        and a["top"] < b["bottom"]
+        and b["top"] < a["bottom"]
+    )
 
 
 def test_choosing_a_layer_and_head_shows_their_numbers(untrained, visit):
@@ -69,6 +140,155 @@ def test_choosing_a_layer_and_head_shows_their_numbers(untrained, visit):
     assert value_under_pointer(page, "#masking", 1, mask.shape, 1, 3) == float("-inf")
 
 
+@pytest.mark.parametrize("width", [390, 1024, 1440])
+@pytest.mark.parametrize("text", [SHORT, LONG], ids=["short", "long"])
+def test_text_wraps_tokens_are_whole_and_only_pictures_scroll(shared, text, width):
+    page = afresh(shared[text], width)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    too_small = """all => all.filter(e => getComputedStyle(e).overflowX != "visible")
+        .filter(e => e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1)
+        .map(e => e.id || e.className)"""
+    scrolling = set(page.eval_on_selector_all("body :not(svg, svg *, select)", too_small))
+    assert scrolling <= ({"beams", "pane"} if (text, width) == (LONG, 390) else {"beams"})
+    spilling = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
+    assert page.eval_on_selector_all(".beam, .choice, .rows, .side, figcaption, td, p", spilling) == []
+
+
+def test_a_tap_shows_a_value_that_follows_the_head_until_a_tap_elsewhere(shared, traces):
+    page, weights = afresh(shared[LONG], 390), traces[LONG]["decoder.0.cross_attention.weights"]
+    plot, column = page.locator("#alignment .plot"), weights.shape[2] - 1
+    page.eval_on_selector("#alignment .pane", "pane => pane.scrollLeft = pane.scrollWidth")
+    plot.tap(position=cell(plot, weights.shape[1:], 20, column))
+    assert tip(page) == near(weights[0, 20, column], 3)
+    (box,) = boxes(page, "#tip")
+    assert box["left"] >= 0 and box["right"] <= 390
+    page.select_option("#decoder-head", "2")
+    assert tip(page) == near(weights[1, 20, column], 3)
+    page.tap("#source-attention h3")
+    assert page.is_hidden("#tip")
+
+
+def test_tab_reaches_every_picture_and_shows_a_value(shared):
+    page, read = afresh(shared[SHORT], 390), 0
+    page.focus("nav a:last-child")
+    state = """() => [document.activeElement.matches(".readable"), !document.getElementById("tip").hidden]"""
+    for _ in range(page.locator("section :is(.readable, select, input, button)").count()):
+        page.keyboard.press("Tab")
+        on_picture, has_tip = page.evaluate(state)
+        assert on_picture == has_tip
+        read += has_tip
+    assert read == page.locator(".plot").count() + 4  # the circle, the alignment, the choices and the beams
+
+
+def test_arrow_keys_move_through_a_picture_and_scroll_it(shared, traces):
+    page, trace = afresh(shared[LONG], 390), traces[LONG]
+    weights = trace["encoder.0.self_attention.weights"][0]
+    page.locator("#attention .plot").nth(1).focus()
+    moves = {"ArrowUp": (0, 0), "ArrowRight": (0, 1), "Shift+ArrowDown": (10, 1), "End": (10, -1)}
+    for key, place in moves.items():
+        page.keyboard.press(key)
+        assert tip(page) == near(weights[place], 3)
+    page.locator("#beams .readable").press("End")
+    page.keyboard.press("ArrowDown")
+    assert tip(page) == near(trace.search[-1][1].log_probability, 3)
+    page.keyboard.press("Escape")
+    assert page.is_hidden("#tip")
+
+
+@pytest.mark.parametrize("side", ["encoder", "decoder"])
+def test_a_heads_button_keeps_the_focus(shared, side):
+    page = afresh(shared[SHORT], 1024)
+    page.locator(f"#{side}-heads button").nth(2).press("Enter")
+    assert page.input_value(f"#{side}-head") == "3"
+    assert page.inner_text(f"#{side}-heads [aria-pressed=true]:focus").strip() == "head 3"
+
+
+def test_the_tip_follows_the_layer_and_the_scroll_under_a_still_mouse(shared, traces):
+    page, trace = afresh(shared[SHORT], 1440), traces[SHORT]
+    before, after = (trace[f"encoder.{layer}.self_attention.scores"][0] for layer in (0, 1))
+    page.focus("#encoder-layer")
+    assert value_under_pointer(page, "#attention", 0, before.shape, 3, 1) == near(before[3, 1], 2)
+    page.keyboard.press("ArrowDown")
+    assert tip(page) == near(after[3, 1], 2)
+    page.evaluate("y => scrollBy(0, y)", boxes(page, "#attention .plot")[0]["height"] / len(after))
+    assert tip(page) == near(after[4, 1], 2)
+
+
+@pytest.mark.parametrize("text", [SHORT, LONG], ids=["short", "long"])
+def test_the_circles_numbers_never_overprint(shared, text):
+    drawn = afresh(shared[text], 1024).evaluate("""() => Array.from({ length: 64 }, (_, i) => {
+        Object.assign(document.getElementById("pair"), { value: i }).oninput();
+        const texts = [...document.querySelectorAll("#circle text")];
+        return [document.querySelector("output").value, texts.map(e => e.getBoundingClientRect().toJSON())];
+    })""")
+    for i, (shown, texts) in enumerate(drawn):
+        assert shown == str(i) and len(texts) > 2  # two name the axes
+        assert not any(overlap(a, b) for a, b in combinations(texts, 2))
+    assert re.fullmatch(r"0–\d+", shared[text].text_content("#circle .value"))
+
+
+def test_no_fainter_line_answers_for_a_thick_one(shared, traces):
+    page = afresh(shared[SHORT], 1024)
+    page.select_option("#decoder-layer", "3")
+    page.locator("#alignment svg").scroll_into_view_if_needed()
+    answers = page.eval_on_selector_all(
+        "#alignment .line",
+        """lines => lines.flatMap(line => Array.from({ length: 19 }, (_, step) => {
+            const point = line.getPointAtLength(line.getTotalLength() * (step + 1) / 20);
+            const { x: clientX, y: clientY } = point.matrixTransform(line.getScreenCTM());
+            dispatchEvent(new PointerEvent("pointermove", { pointerType: "mouse", clientX, clientY }));
+            return [(line.getAttribute("stroke-width") - 1) / 5, +document.querySelector("#tip b").innerText];
+        }))""",
+    )
+    thick = [(weight, answer) for weight, answer in answers if weight > 0.3]
+    assert len(thick) > 50 and all(answer > weight - 0.006 for weight, answer in thick)
+    assert max(thick)[1] == near(traces[SHORT]["decoder.2.cross_attention.weights"].mean(0).max(), 1.9)
+
+
+def test_each_finished_beam_shows_how_its_score_comes_about(shared, traces):
+    page, trace = shared[LONG], traces[LONG]
+    ended = [c for step in trace.search for c in step if c.kept and c.ids[-1] == trace.config.eos_token_id]
+    ended = sorted(ended, key=lambda c: -c.score)[:8]
+    for beam, row in zip(ended, page.locator("#finished .sum").all_inner_texts(), strict=True):
+        total, penalty, length, score = map(parsed, re.findall(r"−?[\d.]+", row))
+        assert (total, length, score) == (near(beam.log_probability, 3), len(beam.ids), near(beam.score, 3))
+        assert total / penalty == near(score, 2)
+    assert page.inner_text("#finished th") == "best"
+    assert "cut off" not in page.inner_text("body") and "UTF-8" not in page.inner_text("body")
+
+
+def test_zero_has_no_sign(shared):
+    for page in shared.values():
+        for layer in "123":
+            page.select_option("#encoder-layer", layer)
+            assert not re.search(r"−0\.0+\b", page.inner_text("body"))
+
+
+def test_no_line_crosses_the_cosine_charts_numbers(shared, traces):
+    page, cosines = shared[SHORT], traces[SHORT]["similarity.without"][-1]
+    texts, lines = boxes(page, "#mean-cosines text"), boxes(page, "#mean-cosines :is(polyline, path)")
+    assert lines and not any(overlap(text, line) for text in texts for line in lines)
+    assert not any(overlap(a, b) for a, b in combinations(texts, 2))
+    mean = (cosines.sum() - len(cosines)) / (cosines.numel() - len(cosines))
+    assert parsed(page.text_content("#mean-cosines .without text:last-child")) == near(mean, 2)
+
+
+def test_an_address_with_a_section_lands_on_it(visit, traces):
+    page = visit(traces[SHORT].to_html(), "#output")
+    assert boxes(page, "#output")[0]["top"] == pytest.approx(0, abs=1)
+
+
+def test_a_cut_off_translation_and_bytes_are_explained(untrained, visit):
+    translator = untrained(**LEARNED)
+    translator.model.generation_config.suppress_tokens = [translator.model.config.eos_token_id]
+    page = visit(explain(translator, "😀 كل").to_html())
+    assert "cut off at the length limit of 14 tokens" in page.inner_text("header")
+    assert page.locator("#finished th").all_inner_texts() == ["cut off, used", *["cut off"] * 3]
+    assert "UTF-8 bytes" in page.inner_text("#input")
+    for axis in ("#embeddings .rows", "#attention .columns", "#alignment .side"):
+        assert "<0xF0> of 😀" in page.inner_text(axis) and "<0x84> of ل" in page.inner_text(axis)
+
+
 def test_markup_in_the_text_stays_text(untrained, visit):
     page = visit(explain(untrained(), MARKUP).to_html())
     assert page.text_content("#text") == MARKUP
@@ -79,6 +299,11 @@ def test_two_traces_share_a_notebook(untrained, visit):
     translator, texts = untrained(**LEARNED), ['"<b>', "A dog"]
     page = visit("".join(explain(translator, text)._repr_html_() for text in texts))
     assert [page.frame_locator("iframe").nth(i).locator("#text").text_content() for i in (0, 1)] == texts
+    frame = page.main_frame.child_frames[0]
+    frame.click("nav a:last-child")  # it must not load the notebook into the frame
+    frame.wait_for_function(
+        "() => Math.abs(document.getElementById('output').getBoundingClientRect().top) < 1"
+    )
 
 
 def test_twenty_words_on_base_stay_under_five_megabytes(untrained):
@@ -90,13 +315,6 @@ def test_twenty_words_on_base_stay_under_five_megabytes(untrained):
     assert len(text.split()) == 20
     assert len(trace["output.ids"]) == len(trace["encoder.ids"]) + 50  # the longest translation there can be
     assert len(trace.to_html().encode()) < 5_000_000
-
-
-@pytest.mark.parametrize("kind", ["bpe", "byte-bpe"])
-def test_tokens_are_labelled_as_text_and_stray_bytes_by_number(untrained, kind):
-    tokenizer = untrained(kind).tokenizer
-    labels = [label(tokenizer, token) for token in tokenizer("weiß 猫").input_ids]
-    assert labels == [" weiß", " ", "<0xE7>", "<0x8C>", "<0xAB>", "</s>"]
 
 
 def test_saving_makes_the_folder_and_reports_a_bad_path(untrained, tmp_path):

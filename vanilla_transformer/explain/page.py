@@ -2,12 +2,10 @@
 
 import base64
 import html
-import io
 import json
 import math
 import re
 import zlib
-from dataclasses import asdict
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -15,11 +13,10 @@ from typing import Any
 import matplotlib
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
-from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .choosing import choices, finalists, is_cut_off, tree
+from .labels import Labels
 from .observations import Observations
 
 DRAWN = re.compile(
@@ -28,7 +25,8 @@ DRAWN = re.compile(
     r"|decoder\.\d+\.(self_attention\.(scores|mask|masked_scores|weights)|cross_attention\.weights)"
 )
 PALETTES = {"signed": "RdBu_r", "weight": "Purples", "active": "Greens"}
-LIKELIEST = 5  # tokens listed for each output step
+# Joined into one module, in this order
+SCRIPTS = ["elements.js", "reading.js", "heatmaps.js", "diagrams.js", "choosing.js", "page.js"]
 
 
 def render(trace: Observations) -> str:
@@ -45,9 +43,8 @@ def render(trace: Observations) -> str:
         concat=trace["encoder.0.self_attention.concat"].shape[-1],
         alpha=trace.length_penalty,
         caveat=caveat(trace.changes),
-        style=read("page.css"),
-        script=read("charts.js") + read("page.js"),
-        similarity=similarity_chart(trace),
+        style=read("page.css") + read("pictures.css"),
+        script="\n".join(map(read, SCRIPTS)),
         data=data,
     )
 
@@ -60,27 +57,28 @@ def caveat(changes: list[str]) -> str:
 
 
 def page_data(trace: Observations) -> dict[str, Any]:
-    config, written = trace.config, trace["output.ids"].tolist()
-    ids = {side: trace[f"{side}.ids"].tolist() for side in ("encoder", "decoder", "output")}
-    choices = []
-    for chosen, row in zip(written, trace["output.probabilities"], strict=True):
-        likeliest = row.topk(min(LIKELIEST, len(row))).indices.tolist()
-        listed = likeliest if chosen in likeliest else [*likeliest[:-1], chosen]
-        choices.append([(token, row[token].item()) for token in listed])
-    used = {token for side in ids.values() for token in side}
-    used |= {token for step in choices for token, _ in step}
-    used |= {candidate.ids[-1] for step in trace.search for candidate in step}
+    config, labels = trace.config, Labels(trace.tokenizer)
     layers, ramp = range(config.encoder_layers), np.linspace(0, 1, 255)
+    source, read, written = (trace[f"{side}.ids"].tolist() for side in ("encoder", "decoder", "output"))
+    different = ~torch.eye(len(source), dtype=torch.bool)
     return {
         "text": trace.text,
         "translation": trace.translation,
+        "cutOff": is_cut_off(trace),
         "sizes": {"encoder": len(layers), "decoder": config.decoder_layers, "heads": config.num_heads},
-        "end": config.eos_token_id,
-        "ids": ids,
-        "labels": {token: label(trace.tokenizer, token) for token in sorted(used)},
+        "ids": source,
+        "labels": {
+            "source": labels.of(source),
+            "read": labels.of([*read, written[-1]])[:-1],  # the last token may complete a character
+            "written": labels.of(written),
+        },
         "active": [(trace[f"encoder.{i}.feed_forward.relu"] > 0).float().mean().item() for i in layers],
-        "choices": choices,
-        "search": [[asdict(candidate) for candidate in step] for step in trace.search],
+        "meanCosines": {
+            case: trace[f"similarity.{case}"][:, different].mean(-1).tolist() for case in ("with", "without")
+        },
+        "choices": choices(trace, labels),
+        "tree": tree(trace, labels),
+        "finalists": finalists(trace),
         "palettes": {use: matplotlib.colormaps[n](ramp, bytes=True).tolist() for use, n in PALETTES.items()},
         "tensors": {
             name: pack(tensor, 3 if name.endswith(("weights", "positions")) else 2)
@@ -100,37 +98,3 @@ def pack(tensor: Tensor, decimals: int) -> dict[str, Any]:
     planes = codes.view(np.uint8).T[:width]  # all the low bytes, then the high ones, which compress well
     packed = base64.b64encode(zlib.compress(planes.tobytes())).decode()
     return {"shape": tensor.shape, "decimals": decimals, "base": base, "codes": packed}
-
-
-def label(tokenizer: VanillaTransformerTokenizer, token: int) -> str:
-    """A token as readable text. Bytes that are only part of a character look like <0xE9>."""
-    text = tokenizer.backend_tokenizer.id_to_token(token)
-    if text is None:  # a model may have more rows than its tokenizer has tokens
-        return f"<{token}>"
-    if tokenizer.kind != "byte-bpe" or token in tokenizer.added_tokens_decoder:
-        return text
-    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
-    text = bytes(byte_of[character] for character in text).decode(errors="surrogateescape")
-    return re.sub("[\udc80-\udcff]", lambda stray: f"<0x{ord(stray[0]) - 0xDC00:02X}>", text)
-
-
-def similarity_chart(trace: Observations) -> str:
-    """The mean cosine between different tokens after each encoder layer, as SVG."""
-    figure = Figure(figsize=(5.6, 3.8), layout="constrained")
-    axes = figure.subplots()
-    different = ~torch.eye(len(trace["encoder.ids"]), dtype=torch.bool)
-    for case, colour, offset in (("without", "#c2552b", 7), ("with", "#54419b", -14)):
-        means = trace[f"similarity.{case}"][:, different].mean(-1).tolist()
-        axes.plot(means, "o-", color=colour, label=f"{case} residual connections")
-        for point in enumerate(means[1:], 1):
-            text = f"{point[1]:.2f}"
-            axes.annotate(text, point, (0, offset), textcoords="offset points", ha="center", color=colour)
-    axes.set_xticks(range(len(means)), ["input", *map(str, range(1, len(means)))])
-    axes.set(xlabel="after encoder layer", ylabel="mean cosine between tokens")
-    axes.set_ylim(min(axes.get_ylim()[0], 0) - 0.1, 1.1)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    svg = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "explain"}):
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return svg.getvalue()[svg.getvalue().index("<svg") :]
