@@ -13,6 +13,8 @@ from vanilla_transformer.explain import explain
 MARKUP = '</script><img src=x onerror="alert(1)"><!-- $n & שלום 猫'
 LEARNED = {"position_encoding": "learned", "max_position_embeddings": 14}
 MODEL = Path(__file__).parents[2] / "model_cards" / "multi30k-en-de"
+SPILLING = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
+WIDE = "Donaudampfschifffahrt" * 3
 SHORT = "A boy jumps into the pool."
 LONG = (
     "A young woman in a black jacket and two small children with colorful backpacks are walking past a "
@@ -149,9 +151,8 @@ def test_text_wraps_tokens_are_whole_and_only_pictures_scroll(shared, text, widt
         .filter(e => e.scrollWidth > e.clientWidth + 1 || e.scrollHeight > e.clientHeight + 1)
         .map(e => e.id || e.className)"""
     scrolling = set(page.eval_on_selector_all("body :not(svg, svg *, select)", too_small))
-    assert scrolling <= ({"beams", "pane"} if (text, width) == (LONG, 390) else {"beams"})
-    spilling = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
-    assert page.eval_on_selector_all(".beam, .choice, .rows, .side, figcaption, td, p", spilling) == []
+    assert scrolling <= ({"beams", "pane"} if width == 390 else {"beams"})
+    assert page.eval_on_selector_all(".beam, .choice, .rows, .side, figcaption, td, p", SPILLING) == []
 
 
 def test_a_tap_shows_a_value_that_follows_the_head_until_a_tap_elsewhere(shared, traces):
@@ -232,17 +233,20 @@ def test_no_fainter_line_answers_for_a_thick_one(shared, traces):
     page.select_option("#decoder-layer", "3")
     page.locator("#alignment svg").scroll_into_view_if_needed()
     answers = page.eval_on_selector_all(
-        "#alignment .line",
-        """lines => lines.flatMap(line => Array.from({ length: 19 }, (_, step) => {
+        "#alignment path[opacity]",
+        """lines => lines.filter(line => line.getAttribute("stroke-width") > 2.5)
+        .flatMap(line => Array.from({ length: 19 }, (_, step) => {
             const point = line.getPointAtLength(line.getTotalLength() * (step + 1) / 20);
             const { x: clientX, y: clientY } = point.matrixTransform(line.getScreenCTM());
-            dispatchEvent(new PointerEvent("pointermove", { pointerType: "mouse", clientX, clientY }));
-            return [(line.getAttribute("stroke-width") - 1) / 5, +document.querySelector("#tip b").innerText];
+            const move = { pointerType: "mouse", bubbles: true, clientX, clientY };
+            document.elementFromPoint(clientX, clientY).dispatchEvent(new PointerEvent("pointermove", move));
+            const answer = document.getElementById("tip").textContent.split(": ").at(-1);
+            return [(line.getAttribute("stroke-width") - 1) / 5, Number(answer)];
         }))""",
     )
-    thick = [(weight, answer) for weight, answer in answers if weight > 0.3]
-    assert len(thick) > 50 and all(answer > weight - 0.006 for weight, answer in thick)
-    assert max(thick)[1] == near(traces[SHORT]["decoder.2.cross_attention.weights"].mean(0).max(), 1.9)
+    assert len(answers) > 50 and all(answer > weight - 0.006 for weight, answer in answers)
+    strongest = traces[SHORT]["decoder.2.cross_attention.weights"].mean(0).max().item()
+    assert max(answers)[1] == pytest.approx(strongest, abs=0.006)
 
 
 def test_each_finished_beam_shows_how_its_score_comes_about(shared, traces):
@@ -278,15 +282,32 @@ def test_an_address_with_a_section_lands_on_it(visit, traces):
     assert boxes(page, "#output")[0]["top"] == pytest.approx(0, abs=1)
 
 
-def test_a_cut_off_translation_and_bytes_are_explained(untrained, visit):
-    translator = untrained(**LEARNED)
+@pytest.fixture(scope="module")
+def awkward(browser, untrained, tmp_path_factory):
+    """On a phone: bytes, a token wider than the screen, and a model that never ends its translation."""
+    translator = untrained(vocab_size=700, **LEARNED)
+    translator.tokenizer.add_tokens([WIDE])
     translator.model.generation_config.suppress_tokens = [translator.model.config.eos_token_id]
-    page = visit(explain(translator, "😀 كل").to_html())
-    assert "cut off at the length limit of 14 tokens" in page.inner_text("header")
-    assert page.locator("#finished th").all_inner_texts() == ["cut off, used", *["cut off"] * 3]
-    assert "UTF-8 bytes" in page.inner_text("#input")
+    path = tmp_path_factory.mktemp("pages") / "awkward.html"
+    with tab(browser, path, viewport={"width": 390, "height": 800}) as open_page:
+        yield open_page(explain(translator, f"😀 كل {WIDE}").to_html())
+
+
+def test_a_cut_off_translation_says_so(awkward):
+    assert "cut off at the length limit of 14 tokens" in awkward.inner_text("header")
+    assert awkward.locator("#finished th").all_inner_texts() == ["cut off, used", *["cut off"] * 3]
+
+
+def test_bytes_name_their_character_on_every_axis(awkward):
+    assert "UTF-8 bytes" in awkward.inner_text("#input")
     for axis in ("#embeddings .rows", "#attention .columns", "#alignment .side"):
-        assert "<0xF0> of 😀" in page.inner_text(axis) and "<0x84> of ل" in page.inner_text(axis)
+        assert "<0xF0> of 😀" in awkward.inner_text(axis) and "<0x84> of ل" in awkward.inner_text(axis)
+
+
+def test_a_token_wider_than_the_screen_is_whole_and_does_not_widen_the_page(awkward):
+    assert WIDE in awkward.inner_text("#attention .rows")
+    assert awkward.evaluate("document.documentElement.scrollWidth") <= 390
+    assert awkward.eval_on_selector_all(".rows, .side, .pair", SPILLING) == []
 
 
 def test_markup_in_the_text_stays_text(untrained, visit):

@@ -30,7 +30,8 @@ function beamTree(steps) {
     svg("path", { class: fate, d: curve(gap, parent * row + 12, rank * row + 12) })));
   const columns = steps.flatMap((step, t) => [...(t ? [links(step)] : []), html("div", {}, cells[t])]);
   return readableSteps(html("div", { class: "tree" }, columns), "The beams", steps, cells,
-    ({ text, total }) => [html("bdi", {}, text), ", log P = ", html("b", {}, number(total, 3))]);
+    ({ text, total }) =>
+      [html("bdi", {}, text), ", log\u00a0P\u00a0=\u00a0", html("b", {}, number(total, 3))]);
 }
 
 function finalistTable(beams, cutOff) {

@@ -87,14 +87,18 @@ function alignment(title, { values, width, height }, source, written) {
   // The strongest line is drawn last, so it is the one that is seen and pointed at where lines cross.
   const links = [...values].map((weight, at) => ({ weight, place: [at % width, Math.floor(at / width)] }))
     .filter(({ weight }) => weight >= 0.03).sort((a, b) => a.weight - b.weight);
-  const lines = (style) => links.map(({ weight, place }) =>
-    svg("path", { d: path(...place), "data-place": place, ...style(weight) }));
+  const line = ({ place }, style) => svg("path", { d: path(...place), "data-place": place, ...style });
+  // Each has a wide, unseen twin to catch a near miss. The thick lines' twins cover the faint lines.
+  const layer = (group) => [
+    ...group.map((link) => line(link, { stroke: "transparent", "stroke-width": 16 })),
+    ...group.map((link) =>
+      line(link, { class: "line", "stroke-width": 1 + 5 * link.weight, opacity: 1.3 * link.weight })),
+  ];
+  const isThick = ({ weight }) => weight >= 0.15;
   const traced = svg("path", { class: "traced" }), cursor = html("div", { class: "cursor" });
-  const canvas = { viewBox: `0 0 100 ${tall}`, preserveAspectRatio: "none" };
-  const plot = html("div", { class: "lines" }, cursor, svg("svg", canvas,
-    lines(() => ({ stroke: "transparent", "stroke-width": 16 })), // for a near miss
-    lines((weight) => ({ class: "line", "stroke-width": 1 + 5 * weight, opacity: 1.3 * weight })),
-    traced));
+  const plot = html("div", { class: "lines" }, cursor,
+    svg("svg", { viewBox: `0 0 100 ${tall}`, preserveAspectRatio: "none" },
+      layer(links.filter((link) => !isThick(link))), layer(links.filter(isThick)), traced));
   readable(plot, title, {
     columns: width,
     rows: () => height,
