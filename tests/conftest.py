@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 
 # The libraries read these when they are imported: no network, and no trace in the user's caches.
@@ -51,3 +52,12 @@ def exported(trained):
             ["export", f"--model={trained}", f"--output={folder}", *flags.split()]
         )
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)

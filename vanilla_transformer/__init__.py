@@ -51,6 +51,8 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
+        if name != "Translator":  # if another thread is importing it, wait for that to register the classes
+            import_module("transformers")
         return getattr(import_module(f".{_MODULES[name]}", __name__), name)
     if name.isidentifier() and not name.startswith("_") and find_spec(f".{name}", __name__):
         return import_module(f".{name}", __name__)  # as in `vanilla_transformer.layers.FeedForward`

@@ -1,5 +1,4 @@
 import re
-import shutil
 from contextlib import contextmanager
 from itertools import combinations
 from pathlib import Path
@@ -20,15 +19,6 @@ LONG = (
     "A young woman in a black jacket and two small children with colorful backpacks are walking past a "
     "construction worker who is repairing the sidewalk while an old man watches them from a wooden bench."
 )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 @contextmanager

@@ -155,7 +155,15 @@ def test_what_it_cannot_do_is_refused_by_name(exported, tmp_path, capsys, comman
 
 
 @pytest.mark.parametrize(
-    "file", ["config.json", "model.bin", "shared_vocabulary.json", "tokenizer.json", "tokenizer_config.json"]
+    "file",
+    [
+        "config.json",
+        "model.bin",
+        "vmap.txt",
+        "shared_vocabulary.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ],
 )
 def test_a_damaged_file_is_named(exported, tmp_path, file):
     folder = shutil.copytree(exported, tmp_path / "copy")

@@ -6,17 +6,20 @@ import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 from libretranslatepy import LibreTranslateAPI
-from runs import posix_only
+from runs import posix_only, quick_train
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
-from vanilla_transformer.serving import app, service
+from vanilla_transformer.data.sample import sample_splits
+from vanilla_transformer.errors import UserError
+from vanilla_transformer.serving import app, parameters, service
 
 EN, DE = "The man sees the ball.", "Der Mann sieht den Ball."
 ASK = {"q": EN, "source": "en", "target": "de"}
@@ -53,6 +56,56 @@ def test_the_answer_has_the_shape_of_the_question(url):
     others, *none = answer["alternatives"]
     assert none == [[], [], []] and len({f" {DE}\n", *others}) == 3 and others[0].endswith("\n")
     assert client.post(f"{url}/translate", data=ASK | {"q": [EN, EN]}).json() == {"translatedText": [DE, DE]}
+
+
+def test_a_form_is_utf_8_whether_or_not_it_is_escaped(url):
+    def ask(q):
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        return client.post(f"{url}/translate", content=b"source=en&target=de&q=" + q, headers=headers).json()
+
+    assert ask("🐶 ©".encode()) == ask(b"%F0%9F%90%B6+%C2%A9") == {"translatedText": "🐶 ©"}
+    assert "not in UTF-8" in ask(b"caf%E9")["error"]
+
+
+def test_a_stalled_request_gets_408(url, monkeypatch):
+    monkeypatch.setattr(parameters, "PATIENCE", 0.05)
+    connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
+    connection.request("POST", "/translate", b"{", {"Content-Type": "application/json", "Content-Length": 9})
+    assert connection.getresponse().status == 408
+
+
+def test_work_stops_when_its_client_leaves(url, monkeypatch):
+    stopped, real = threading.Event(), service.Service.translate
+
+    def for_ever(*args):
+        with suppress(ConnectionAbortedError):
+            while not stopped.is_set():
+                real(*args)
+        stopped.set()
+        return []
+
+    monkeypatch.setattr(service.Service, "translate", for_ever)
+    with pytest.raises(httpx.ReadTimeout):
+        client.post(f"{url}/translate", json=ASK | {"q": [EN]}, timeout=0.1)
+    by_itself = stopped.wait(30)
+    stopped.set()
+    assert by_itself
+
+
+def test_a_two_way_model_tells_its_languages_apart_and_needs_a_glossary_that_names_them(serving, tmp_path):
+    settings = {"d_model": 32, "steps": 100, "batch_tokens": 512, "learning_rate": 0.02}
+    run = quick_train(sample_splits()["train"][:300], tmp_path / "run", both_directions=True, **settings)
+    with serving(run.translator) as url:
+        assert [post(url, "detect", q=q).json()[0]["language"] for q in (EN, DE)] == ["en", "de"]
+        same, other = (post(url, q=f"{DE} {DE}", source="auto", target=x).json() for x in ("de", "en"))
+    assert same["translatedText"] == f"{DE} {DE}" != other["translatedText"]
+    assert same["detectedLanguage"]["language"] == other["detectedLanguage"]["language"] == "de"
+    (tmp_path / "terms.tsv").write_text("ball\tPuck\n")
+    with (
+        pytest.raises(UserError, match="Name its languages"),
+        serving(run.translator, tmp_path / "terms.tsv"),
+    ):
+        pass
 
 
 def test_html_keeps_its_markup(url):

@@ -1,7 +1,6 @@
 """The page, in a real browser."""
 
 import json
-import shutil
 
 import pytest
 from runs import quick_train
@@ -11,14 +10,6 @@ from vanilla_transformer.data.sample import sample_splits
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 EN, DE = "The man sees the ball.", "Der Mann sieht den Ball."
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
@@ -58,8 +49,7 @@ def test_a_slow_old_answer_never_replaces_a_newer_one_and_errors_are_words(page)
             page.wait_for_timeout(20)
     held[1].fulfill(json={"translatedText": "שלום!\nHello!"})
     expect(page.locator("#output")).to_contain_text("Hello!")
-    with page.expect_request_finished():
-        held[0].fulfill(json={"translatedText": "old"})
+    held[0].fulfill(json={"translatedText": "old"})
     starts = """() => [0, 4, 6, 11].map((i) => {
         const range = new Range(), text = document.getElementById("output").firstChild;
         range.setStart(text, i); range.setEnd(text, i + 1);

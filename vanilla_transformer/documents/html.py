@@ -105,6 +105,8 @@ def tokenise(text: str) -> list[Token]:
     parser = Tokeniser(text)
     # A template's code may look like tags, so the parser does not see it.
     text = CODE_OR_TEMPLATE.sub(lambda found: found[0] if found[1] else re.sub(".", "_", found[0]), text)
+    tags, end, rest = text.rpartition(">")  # older Pythons take quadratic time over tags that never close
+    text = tags + end + rest.replace("<", "_")
     parser.feed(re.sub(r"<!\[(?!CDATA\[)", "<!_", text))  # it raises at other marked sections
     parser.close()
     return [*parser.tokens, Token(len(text), 0, "end")]

@@ -29,7 +29,7 @@ DISGUISES = [
     (regex.compile(r"(?<=\b(?:\p{Ll}{5}|\p{L}{8})\p{Ll}*\. +)\d"), "X"),  # a sentence may start with a number
 ]
 
-MAY_END_EARLY = regex.compile(r"[^\w\s,'-].*\w", regex.DOTALL)
+MAY_END_EARLY = regex.compile(r"[\w\s,'-]*+[^\w\s,'-]\W*+\w")
 BEFORE_NEXT = regex.compile(rf"(?r)(?<=\s){QUOTE}+|[\p{{Ps}}\p{{Pi}}]*")
 # What looks like the end of a sentence, and is not: `"Stop!" he said`, and ordinals, as in `am 3. Mai`.
 GOES_ON = regex.compile(rf"(?<=(?:{QUOTE}|\d\.)\s*)\p{{Ll}}|[.,;:]")
@@ -43,7 +43,7 @@ SHORT_QUOTATION = regex.compile(
 
 def split_line(line: str, language: str | None = None) -> list[str]:
     """The sentences of a line, each with the space after it. Joined, they are the line."""
-    if not MAY_END_EARLY.search(line):
+    if not MAY_END_EARLY.match(line):
         return [line]
     language = base_language(language) or "en"
     quoted = {i for found in SHORT_QUOTATION.finditer(line) for i in range(found.start() + 1, found.end())}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..inference.search import length_penalty
+from ..inference.engine import length_penalty
 from .labels import Labels
 from .observations import Observations
 

@@ -75,6 +75,8 @@ def explain(
     tensors["residual.without"] = without_residuals(model, ids)
     for case in ("with", "without"):
         tensors[f"similarity.{case}"] = similarity(tensors[f"residual.{case}"])
+    if best.tokens[-1] != model.config.eos_token_id:
+        logger.warning("The translation was stopped at its length limit.")
     if changed:
         logger.warning(
             "The numbers are this model's, but the page's equations lack its %s.", ", ".join(changed)

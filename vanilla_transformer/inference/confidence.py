@@ -15,7 +15,7 @@ UNFAMILIAR = 0.3  # with less, the model is guessing at nearly every word
 KINDS = {
     "span": "spans may be out of place or untranslated",
     "repetition": "translations repeat themselves",
-    "length": "translations were stopped at their length limit",
+    "length": "translations were stopped at their length limit, or are empty",
     "split": "long sentences were translated in parts",
     "unfamiliar": "sentences are unlike any that the model knows",
 }
@@ -45,6 +45,8 @@ def check(source: str, output: Output) -> tuple[float, list[str]]:
     confidence, warnings, name = math.exp(output.log_probability), [], repr(source[:60])
     if not output.ended:
         warnings.append(f"length: The translation of {name} was stopped at its length limit.")
+    elif output.log_probability and not output.text:
+        warnings.append(f"length: The translation of {name} is empty.")
     elif _repeats(output.text) and not _repeats(source):
         warnings.append(f"repetition: The translation of {name} repeats itself.")
     if any(map(str.isalpha, output.unknown)):

@@ -31,6 +31,7 @@ class ExportConfig:
     max_position_embeddings: int = 1024  # rows in the table of positions
     trained_on: str = ""
     beyond_lexicon: list[int] = field(default_factory=list)  # source tokens that it has not seen enough of
+    lexicon_lines: int = 0  # in vmap.txt
     lexicon_bias: float = 0.0  # how much a token's log-probability rises, on average, among so few rivals
 
     eos_token_id = 3
@@ -58,9 +59,15 @@ class ExportedModel:
     """It stands where a PyTorch model would, as `Translator.model`."""
 
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
-        self.folder, self.device = Path(folder), device
+        self.folder, self.device = Path(folder).absolute(), device
         self.config = self.generation_config = self._read_config()
         self.has_lexicon = (self.folder / "vmap.txt").is_file()
+        with reading(folder, "vmap.txt"):
+            if (
+                self.has_lexicon
+                and (self.folder / "vmap.txt").read_bytes().count(b"\n") < self.config.lexicon_lines
+            ):
+                raise ValueError("it is cut short")
         with reading(folder, "shared_vocabulary.json"):
             self.tokens: list[str] = read_json(self.folder / "shared_vocabulary.json", list)
             self.ids = {token: index for index, token in enumerate(self.tokens)}

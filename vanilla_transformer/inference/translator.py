@@ -43,9 +43,9 @@ class Translator:
     """Translates and scores text with a trained model, on the model's device.
 
     `batch_size` is how many sentences are worked on together (fewer, if they are long). It changes speed
-    and memory, not results. `beams` and `length_penalty` default to the model's generation config, and
-    failing that to the paper's 4 and 0.6. `source` and `target` choose among the directions of a model that
-    has several. The model may be a subclass, or wrapped by PEFT.
+    and memory, and with an export's lexicon some results. `beams` and `length_penalty` default to the model's
+    generation config, and failing that to the paper's 4 and 0.6. `source` and `target` choose among the
+    directions of a model that has several. The model may be a subclass, or wrapped by PEFT.
     """
 
     def __init__(

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import secrets
+import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,7 @@ from ..errors import UserError
 from ..inference.pipeline import Result
 from .parameters import MOST_BYTES, MOST_CHARACTERS, Parameters, invalid, read_parameters
 from .service import Service
+from .shared_engine import ABANDONED
 
 logger = logging.getLogger(__name__)
 MOST_REQUESTS = 128  # at work or waiting for the model
@@ -50,7 +52,7 @@ def make_app(service: Service, api_key: str | None = None, trained_on: str = "")
     async def index() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": POLICY + "; img-src data:"})
 
-    @app.get("/health")
+    @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
         return _json({"status": "ok"})
 
@@ -78,11 +80,11 @@ def make_app(service: Service, api_key: str | None = None, trained_on: str = "")
 
     @app.post("/translate")
     async def translate(request: Request) -> Response:
-        return _json(await workers.run(_translate, service, await parameters(request)))
+        return _json(await workers.run(request, _translate, service, await parameters(request)))
 
     @app.post("/detect")
     async def detect(request: Request) -> Response:
-        found = await workers.run(service.detect, "\n".join((await parameters(request)).texts()))
+        found = await workers.run(request, service.detect, "\n".join((await parameters(request)).texts()))
         return _json([each._asdict() for each in found])
 
     @app.post("/translate_file")
@@ -90,7 +92,9 @@ def make_app(service: Service, api_key: str | None = None, trained_on: str = "")
         given = await parameters(request)
         name, content = given.required("file", tuple)
         name, target = PureWindowsPath(name).name[-150:] or "upload.txt", given.language("target")
-        done = await workers.run(service.translate_file, name, content, given.language("source"), target)
+        done = await workers.run(
+            request, service.translate_file, name, content, given.language("source"), target
+        )
         stem, dot, suffix = name.rpartition(".") if "." in name else (name, "", "")
         name = re.sub(r"[^\w. -]", "_", f"{stem}.{target}{dot}{suffix}")
         key = f"{secrets.token_urlsafe()}.{name}"
@@ -122,12 +126,25 @@ class Workers:
     def __init__(self) -> None:
         self.threads, self.busy = ThreadPoolExecutor(MOST_REQUESTS), 0
 
-    async def run(self, work: Callable[..., Any], *args: Any) -> Any:
+    async def run(self, request: Request, work: Callable[..., Any], *args: Any) -> Any:
+        """The work stops if its client leaves."""
         if self.busy >= MOST_REQUESTS:
             raise HTTPException(503, "The server is busy. Try again in a moment.", {"Retry-After": "1"})
+        abandoned = threading.Event()
+
+        def in_its_thread() -> Any:
+            ABANDONED.set(abandoned)
+            return work(*args)
+
         self.busy += 1
         try:
-            return await asyncio.wrap_future(self.threads.submit(work, *args))
+            result = asyncio.wrap_future(self.threads.submit(in_its_thread))
+            while not (await asyncio.wait([result], timeout=0.25))[0]:
+                if await request.is_disconnected():
+                    abandoned.set()
+            return result.result()
+        except ConnectionAbortedError:
+            raise ClientDisconnect from None
         except HTTPException:
             raise
         except UserError as error:
@@ -147,7 +164,9 @@ def _translate(service: Service, given: Parameters) -> dict[str, Any]:
     sample = re.sub("<[^<>]*>", " ", texts[0]) if kind == "html" else "\n".join(texts)
     direction, detected = service.choose(given.language("source"), given.language("target"), sample)
     answers: dict[str, list[Any]] = {}
-    if kind == "html":
+    if direction is None:
+        answers["translatedText"] = texts
+    elif kind == "html":
         answers["translatedText"] = service.translate_html(texts, direction)
     else:
         results = service.translate(texts, direction)
@@ -155,7 +174,9 @@ def _translate(service: Service, given: Parameters) -> dict[str, Any]:
         if _wants_details(given):
             answers["sentences"] = [*map(_sentences, results)]
     if count:
-        others = service.alternatives(texts, direction, count) if kind == "text" else [[] for _ in texts]
+        others: list[list[str]] = [[] for _ in texts]
+        if direction and kind == "text":
+            others = service.alternatives(texts, direction, count)
         pairs = zip(answers["translatedText"], others, strict=True)
         answers["alternatives"] = [[text for text in found if text != best][:count] for best, found in pairs]
     if detected:

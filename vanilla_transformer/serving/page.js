@@ -14,6 +14,7 @@ let settings = {};
 let timer;
 let latestText = 0; // only the answer to the latest question is shown
 let latestFile = 0;
+let asking = new AbortController();
 
 function element(tag, text, properties = {}) {
   return Object.assign(document.createElement(tag), { textContent: text }, properties);
@@ -75,7 +76,7 @@ async function translate(question) {
     if ([...q].length > settings.charLimit) {
       throw new Error(`The text is longer than ${settings.charLimit.toLocaleString("en")} characters. Send it as a document.`);
     }
-    const request = { method: "POST", headers: { "Content-Type": "application/json" } };
+    const request = { method: "POST", signal: asking.signal, headers: { "Content-Type": "application/json" } };
     if (q.trim()) answer = await ask("translate", { ...request, body: JSON.stringify({ q, ...choices() }) });
   } catch (error) {
     problem = error.message;
@@ -87,6 +88,8 @@ async function translate(question) {
 
 function translateSoon() {
   clearTimeout(timer);
+  asking.abort();
+  asking = new AbortController();
   $("output").ariaBusy = "true";
   $("copy").disabled = true;
   timer = setTimeout(translate, settings.frontendTimeout, ++latestText);
@@ -136,7 +139,11 @@ async function start() {
     setDirection($("source").value, $("target").value);
     translateSoon();
   };
-  $("swap").onclick = () => {
+  $("swap").onclick = async () => {
+    if ($("output").ariaBusy === "true") {
+      clearTimeout(timer);
+      await translate(++latestText);
+    }
     if (!$("copy").disabled) $("input").value = $("output").textContent;
     setDirection($("target").value, $("source").value);
     translateSoon();

@@ -1,8 +1,10 @@
 """A request's parameters, from JSON, a form or the address, within the stated limits."""
 
+import asyncio
 import json
 import secrets
 from typing import Any
+from urllib.parse import parse_qs
 
 from fastapi import HTTPException, Request
 from starlette.types import Message
@@ -13,6 +15,7 @@ MOST_CHARACTERS = 50_000  # in a request's texts together
 MOST_TEXTS = 1000
 MOST_BYTES = 2_000_000  # in a request, and so in a file
 MOST_ALTERNATIVES = 10
+PATIENCE = 20  # seconds that a body may pause; a stalled one would keep the server from stopping
 
 
 class Parameters:
@@ -65,11 +68,18 @@ async def read_parameters(request: Request) -> Parameters:
     """A form's repeated field is a list, and its file is a (name, content) pair."""
     request = _within_limit(request)
     values: dict[str, Any] = dict(request.query_params)
-    if "json" in request.headers.get("content-type", "").partition(";")[0].lower():
+    kind = request.headers.get("content-type", "").partition(";")[0].lower()
+    if "json" in kind:
         try:
             return Parameters(values | json.loads(await request.body()))
         except (ValueError, TypeError, RecursionError):
             raise invalid("the body is not a JSON object") from None
+    if "urlencoded" in kind:  # Starlette would read what `curl -d` sends as Latin-1
+        try:
+            fields = parse_qs((await request.body()).decode(), keep_blank_values=True, errors="strict")
+        except UnicodeDecodeError:
+            raise invalid("the form is not in UTF-8") from None
+        return Parameters(values | {name: x if len(x) > 1 else x[0] for name, x in fields.items()})
     async with request.form(max_files=1, max_fields=MOST_TEXTS + 10, max_part_size=MOST_BYTES) as form:
         for name in form:
             given = [
@@ -87,7 +97,11 @@ def _within_limit(request: Request) -> Request:
 
     async def receive() -> Message:
         nonlocal size
-        message = await request.receive()
+        try:
+            async with asyncio.timeout(PATIENCE):
+                message = await request.receive()
+        except TimeoutError:
+            raise HTTPException(408, "The request stopped arriving.", {"Connection": "close"}) from None
         if (size := size + len(message.get("body", b""))) > MOST_BYTES:
             raise too_large
         return message

@@ -1,7 +1,7 @@
 """What the routes ask of the model. It knows no HTTP, and many threads call it at once."""
 
 import re
-from collections import Counter
+from itertools import combinations
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
@@ -10,23 +10,18 @@ from ..data.directions import Direction, choose_direction, choose_directions
 from ..documents import html
 from ..documents.document import Document
 from ..documents.files import is_document, read_document
-from ..documents.spans import as_text
 from ..errors import UserError
 from ..inference.confidence import is_doubtful
 from ..inference.glossary import Glossary
 from ..inference.pipeline import Result, alternatives, translate_texts
 from ..inference.text_model import TextModel
 from ..inference.translator import Translator
+from .detection import Detection, detect
 from .privacy import private_messages
 from .shared_engine import SharedEngine
 
 AUTO = "auto"
-SAMPLE = 300  # characters by which a language is told
-
-
-class Detection(NamedTuple):
-    confidence: float  # from 0 to 100
-    language: str
+SURE = 90  # the confidence with which a text must be in the target language to be left as it is
 
 
 class TranslatedFile(NamedTuple):
@@ -43,11 +38,7 @@ class Service:
             direction = Direction(known.source or "source", known.target or "target")
             self._models[direction] = translator._text_model(*known, **search)
             self._models[direction].engine = self._engine
-        self._glossaries = {
-            direction: Glossary.from_file(glossary, model.direction)
-            for direction, model in self._models.items()
-            if glossary
-        }
+        self._glossaries = _read_glossaries(glossary, self._models) if glossary else {}
 
     def __enter__(self) -> Self:
         return self
@@ -59,31 +50,27 @@ class Service:
     def directions(self) -> list[Direction]:
         return list(self._models)
 
-    def choose(self, source: str, target: str, text: str) -> tuple[Direction, Detection | None]:
-        """With "auto", the likeliest of the languages that the model translates into `target`."""
-        if len(self._models) == 1:
-            choose_direction(self._engine.config, None if source == AUTO else source, target)
-            fitting = self.directions
-        elif source == AUTO:
-            fitting = choose_directions(self._engine.config, None, target)
+    def fitting(self, source: str, target: str) -> list[Direction]:
+        """The one direction that was asked for, or with "auto" all that lead to `target`."""
+        if source == AUTO:
+            found = choose_directions(self._engine.config, None, target)
         else:
-            fitting = [choose_direction(self._engine.config, source, target)]
-        if source != AUTO:
-            return fitting[0], None
-        best = self.detect(text, fitting)[0]
-        return Direction(best.language, fitting[0].target), best
+            found = [choose_direction(self._engine.config, source, target)]
+        return self.directions if len(self._models) == 1 else found
 
-    def detect(self, text: str, among: list[Direction] | None = None) -> list[Detection]:
-        """By how surely the model translates the text from each language, and not by copying its words."""
-        sample, scores = text.strip()[:SAMPLE], {}
-        for direction in among or self.directions:
-            if direction.source not in scores:
-                (result,) = translate_texts([[sample]], self._models[direction])
-                sureness = [sentence.confidence for sentence in result.sentences] or [0.0]
-                scores[direction.source] = sum(sureness) / len(sureness) * _share_changed(sample, result)
-        ties = Counter(scores.values())  # the model is not told its source language
-        found = [Detection(round(100 * x / ties[x], 1), language) for language, x in scores.items()]
-        return sorted(found, key=lambda each: -each.confidence)
+    def choose(self, source: str, target: str, text: str) -> tuple[Direction | None, Detection | None]:
+        """There is no direction for a text that is in the target language already."""
+        fitting = {direction.source: direction for direction in self.fitting(source, target)}
+        first = next(iter(fitting.values()))
+        if source != AUTO:
+            return first, None
+        found = self.detect(text)
+        if found[0].language == first.target and found[0].confidence >= SURE:
+            return None, found[0]
+        return next((fitting[each.language], each) for each in found if each.language in fitting)
+
+    def detect(self, text: str) -> list[Detection]:
+        return detect(text, self._models)
 
     def translate(self, texts: list[str], direction: Direction) -> list[Result]:
         glossary = self._glossaries.get(direction)
@@ -99,7 +86,7 @@ class Service:
 
     def translate_file(self, name: str, content: bytes, source: str, target: str) -> TranslatedFile:
         """The upload is on disk only while it is read."""
-        direction, _ = self.choose(source, target, "")
+        direction = self.fitting(source, target)[0]
         with private_messages() as messages, TemporaryDirectory(prefix="vanilla-transformer-") as folder:
             path = Path(folder, "upload").with_suffix(_safe_suffix(name))
 
@@ -127,9 +114,14 @@ class Service:
         return translate_texts(texts, self._models[direction], self._glossaries.get(direction), fragments)
 
 
-def _share_changed(text: str, result: Result) -> float:
-    words, written = (re.findall(r"[^\W\d]+", each.lower()) for each in (text, as_text(result.pieces)))
-    return sum(word not in written for word in words) / max(1, len(words))
+def _read_glossaries(path: Path, models: dict[Direction, TextModel]) -> dict[Direction, Glossary]:
+    glossaries = {direction: Glossary.from_file(path, model.direction) for direction, model in models.items()}
+    for a, b in combinations(glossaries, 2):
+        entries = glossaries[a].entries
+        translates = any(term != new for spellings in entries.values() for term, new in spellings.items())
+        if translates and entries == glossaries[b].entries:
+            raise UserError(f"{path} reads the same for {a} as for {b}. Name its languages in a header.")
+    return glossaries
 
 
 def _safe_suffix(name: str) -> str:

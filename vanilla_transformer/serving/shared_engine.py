@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,13 +14,16 @@ from ..inference.engine import Engine, Hypothesis, Ids
 
 TURN = 1024  # the most tokens that one request puts into a round
 GATHERING = 0.003  # seconds that a round waits for more requests
+# A caller's thread may set this to an event that says that its results are no longer wanted.
+ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 @dataclass
 class Job:
     call: tuple[Any, ...]  # the engine's method, and its settings
     rows: list[tuple[Sequence[int], ...]]  # a source, or a source and a target
-    waiting: list[int]  # the rows that have not had their turn, the shortest first
+    waiting: list[int]  # the rows that have not had their turn, in rising length
+    abandoned: threading.Event | None = field(default_factory=ABANDONED.get)
     results: dict[int, Any] = field(default_factory=dict)
     done: Future[None] = field(default_factory=Future)
 
@@ -97,5 +101,7 @@ class SharedEngine:
         for (job, index), result in zip(turns, results, strict=True):
             job.results[index] = result
         for job in jobs:
-            if not job.waiting:
+            if job.abandoned and job.abandoned.is_set():
+                job.done.set_exception(ConnectionAbortedError())
+            elif not job.waiting:
                 job.done.set_result(None)

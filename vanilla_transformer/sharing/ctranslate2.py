@@ -43,6 +43,7 @@ def save_ctranslate2(
         length_penalty=alpha,
         max_position_embeddings=_positions(config),
         trained_on=trained_on,
+        lexicon_lines=len(lexicon.allowed) if lexicon else 0,
         beyond_lexicon=lexicon.beyond if lexicon else [],
     )
     spec = _to_ctranslate2(model, tokens, quantization)
