@@ -54,8 +54,11 @@ def contenders(
     marian = to_marian(model).to(device, dtype).eval()
     model.to(device, dtype)
 
+    translator = Translator(model, tokenizer)
+
     def ours(texts: list[str], size: int) -> list[str]:
-        return Translator(model, tokenizer, batch_size=size).translate(texts, beams=4, split_sentences=False)
+        translator.batch_size = size
+        return translator.translate(texts, beams=4, split_sentences=False)
 
     def generate(texts: list[str], size: int) -> list[str]:
         lengths = [len(ids) for ids in tokenizer(texts).input_ids]
@@ -166,11 +169,12 @@ def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--checkout", help="another release's folder, for the time of a lone sentence")
+    parser.add_argument("--split", help="default: test, or else validation")
     parts = ["corpus", "latency", "base", "growth", "start"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args(argv)
     gpu = args.device == "cuda"
-    pairs = load_corpus(args.data, args.source, args.target).evaluation_split()[1]
+    pairs = load_corpus(args.data, args.source, args.target).evaluation_split(args.split)[1]
     texts, scratch = list(pairs["source"]), tempfile.TemporaryDirectory()
 
     def show(title: str, racers: dict[str, Translate], sentences: list[str], sizes: list[int]) -> None:

@@ -1,7 +1,7 @@
 """Change one thing, train, and compare with the baseline: here, normalise before each sub-layer, not after.
 
 For example:
-    python scripts/pre_norm.py --data bentrevett/multi30k --source en --target de --epochs 3 --output runs
+    python scripts/pre_norm.py --data bentrevett/multi30k --source en --target de --epochs 2 --output runs
 """
 
 import argparse

@@ -262,3 +262,11 @@ def test_a_missing_library_gets_the_pip_command(monkeypatch, name, library):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(UserError, match=r"pip install 'vanilla-transformer\[documents\]'"):
         translated(SAMPLES / name)
+
+
+def test_no_corpus_format_is_translated_as_if_it_were_plain_text():
+    from vanilla_transformer.data.formats import SUFFIXES
+    from vanilla_transformer.documents.files import is_document, obstacle
+
+    paths = [Path(f"a{suffix}") for suffix in SUFFIXES]
+    assert [path.suffix for path in paths if not (is_document(path) or obstacle(path))] == [".txt"]

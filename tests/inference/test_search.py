@@ -60,7 +60,7 @@ def test_a_sentence_gets_the_same_results_alone_and_in_a_batch(fields):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_fast_decoders_find_what_the_plain_one_finds(seed, beams):
     model = random_model(seed, vocab_size=9)
-    sources = [[*torch.randint(4, 9, (length,)).tolist(), END] for length in (1, 12, 3, 7)]
+    sources = [[*torch.randint(4, 9, (length,)).tolist(), END] for length in (1, 12, 3, 7, 2, 2, 4, 1)]
     plain, *fast = (
         [h for found in search_with(decoder, model, sources, beams, 0.6, beams, 4) for h in found]
         for decoder in (PlainDecoder, CachedDecoder, TreeDecoder)

@@ -11,16 +11,17 @@ from ..errors import UserError
 from .cache import cached_by_text, scan
 from .columns import HEAD
 from .directions import Direction
+from .formats import SUFFIXES, suffix
 from .languages import base_language, matching
 from .lines import read_lines
 
-NOT_PLAIN_TEXT = {"csv", "tsv", "json", "jsonl", "parquet", "tmx", "xlsx", "po", "xlf", "xliff", "docx"}
+NOT_PLAIN_TEXT = {*SUFFIXES, ".docx"} - {".txt"}
 COMPARED_LINES = 2_000
 
 
 def read_monolingual(path: Path, encoding: str) -> Dataset:
     """Each line that is not blank, paired with itself, so that it is kept and tokenised as a corpus is."""
-    if path.name.lower().removesuffix(".gz").rpartition(".")[2] in NOT_PLAIN_TEXT:
+    if suffix(path) in NOT_PLAIN_TEXT:
         raise UserError(f"`monolingual` takes plain text with a sentence on each line, which {path} is not.")
 
     def pairs() -> Iterator[tuple[str, str]]:
@@ -41,9 +42,9 @@ def language_of_file(path: Path, directions: Sequence[Direction], targets: Colle
     named = [languages[i] for word in words for i in matching(languages, word)[:1]]
     if not named and len(last := words[0].rpartition("-")[2]) > 1:  # as in news-de.txt
         named = [languages[i] for i in matching(languages, last)[:1]]
-    suffix = path.name.removesuffix(".gz").removesuffix(".txt").rpartition(".")[2]
-    if not named and len(suffix) == 2 and base_language(suffix):
-        named = [suffix]
+    ending = path.name.removesuffix(".gz").removesuffix(".txt").rpartition(".")[2]
+    if not named and len(ending) == 2 and base_language(ending):
+        named = [ending]
     if named and named[-1] not in written:
         raise UserError(
             f"By its name, {path} is in {named[-1]}, but `monolingual` text must be in a language that the "

@@ -13,7 +13,7 @@ from .engine import DAMAGED, EXTRA_LENGTH, Hypothesis, Ids, decode, length_batch
 from .exported_model import ExportConfig, ExportedModel
 
 # A lexicon allows a batch what any of its sentences needs, so smaller batches score fewer tokens.
-BATCH_SIZE, BATCH_SIZE_WITH_LEXICON = 32, 16
+BATCH_SIZE, BATCH_SIZE_WITH_LEXICON = 32, 12
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class CTranslate2Engine:
         return decode(self.model.tokenizer, ids)
 
     def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
-        """CTranslate2 finds `beams` translations, which are then ranked as in the paper."""
+        """CTranslate2 finds some translations, which are then ranked as in the paper."""
+        wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
         limits = [min(len(source) + EXTRA_LENGTH, self.config.max_position_embeddings) for source in sources]
         beyond = set(self.config.beyond_lexicon)
         covered = [self.model.has_lexicon and beyond.isdisjoint(source) for source in sources]
@@ -48,7 +49,8 @@ class CTranslate2Engine:
             return self.model.network.translate_batch(
                 self._spelt(sources, batch),
                 beam_size=beams,
-                num_hypotheses=beams,
+                patience=wanted / beams,
+                num_hypotheses=wanted,
                 length_penalty=1,  # the scores are means
                 max_decoding_length=limits[batch[0]],
                 use_vmap=covered[batch[0]],
@@ -105,6 +107,7 @@ class CTranslate2Engine:
         kinds: Sequence[bool] = (),
     ) -> Iterator[tuple[int, Any]]:
         """Each index with its result. Later batches run meanwhile. No batch mixes `kinds`."""
+        size = min(size, math.ceil(len(lengths) / self.model.network.num_translators))  # a batch for each core
         groups: dict[bool, list[int]] = {}
         for i in range(len(lengths)):
             groups.setdefault(kinds[i] if kinds else False, []).append(i)

@@ -10,7 +10,11 @@ from torch.nn import functional as F
 from ..attention import additive, attend
 from ..layers import scaled_dot_product_attention
 
-FEW_BEAMS = 8  # for so few queries, a CPU is faster with the equation than with the fused kernel
+# For many sentences with few beams each, a CPU is faster with the equation than with the fused kernel.
+MANY_SENTENCES, FEW_BEAMS = 8, 8
+POSITIONS_AT_ONCE = 32
+
+Attention = Callable[[Any, Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 class TreeDecoder:
@@ -21,20 +25,29 @@ class TreeDecoder:
 
     def __init__(self, model: Any, ids: Tensor, mask: Tensor) -> None:
         decoder, self.projection = model.model.decoder, model.lm_head
-        self.embed, self.positional = decoder.embed_tokens, decoder.positional_encoding
+        self.embed, self.config = decoder.embed_tokens, model.config
+        self.table, self.scale = decoder.positional_encoding.table, decoder.positional_encoding.scale
+        self.is_free_to_choose = ids.is_cpu and self.config._attn_implementation == "sdpa"
         memory = model.model.encoder(ids, mask[:, None, None, :], return_dict=True).last_hidden_state
+        self.dtype = self.embed.weight.dtype
         self.layers = [CachedLayer(layer, memory) for layer in decoder.layers]
         self.source_mask = mask[:, None, None, :]
         self.ancestors = mask.new_ones(len(ids), 1, 1)  # [batch, beams, cached tokens]
 
     def logits(self, tokens: Tensor) -> Tensor:
-        position = torch.full((1,), tokens.shape[2] - 1, device=tokens.device)
-        x = self.positional(self.embed(tokens[:, :, -1]), position)
-        masks = self.ancestors[:, None], self.source_mask
-        if x.is_cpu and x.shape[1] <= FEW_BEAMS:
-            masks = additive(masks[0]), additive(masks[1])  # once for all the layers
+        (batch, beams, length), config = tokens.shape, self.config
+        if (row := (length - 1) % POSITIONS_AT_ONCE) == 0:
+            end = length - 1 + POSITIONS_AT_ONCE
+            end = min(end, config.max_position_embeddings) if config.position_encoding == "learned" else end
+            self.positions = self.table(torch.arange(length - 1, end, device=tokens.device)).to(self.dtype)
+        x = self.embed(tokens[:, :, -1]) * self.scale + self.positions[row]
+        masks, attention = (self.ancestors[:, None], self.source_mask), as_configured
+        if self.is_free_to_choose and batch >= MANY_SENTENCES and beams <= FEW_BEAMS:
+            masks, attention = (additive(masks[0]), additive(masks[1])), equation  # once for all the layers
+        elif self.is_free_to_choose:
+            attention = fused
         for layer in self.layers:
-            x = layer.step(x, *masks)
+            x = layer.step(x, *masks, attention)
         return self.projection(x)
 
     def follow(self, parents: Tensor) -> None:
@@ -69,18 +82,20 @@ class CachedLayer:
         self.source = [part.contiguous() for part in cross.keys_and_values(memory, memory, None)]
         self.own = [part[:, :, :0] for part in self.source]
 
-    def step(self, x: Tensor, mask: Tensor, source_mask: Tensor) -> Tensor:
+    def step(self, x: Tensor, mask: Tensor, source_mask: Tensor, attention: Attention) -> Tensor:
         """`DecoderLayer.forward` for each beam's newest token: [batch, beams, d_model]."""
         own, cross = self.attentions
         q, k, v = map(own.split_heads, F.linear(x, self.w_qkv).split_with_sizes(self.widths, -1))
-        heads = attention(own, q, *self.remember(k, v, end=mask.shape[-1]), mask)
+        k, v = self.remember(k, v, end=mask.shape[-1])
+        heads = attention(own, q, k, v, mask).flatten(2)
         x = F.layer_norm(F.linear(heads, self.w_o[0]).add_(x), *self.norms[0])
-        heads = attention(cross, cross.split_heads(F.linear(x, self.w_q)), *self.source, source_mask)
+        q, (k, v) = cross.split_heads(F.linear(x, self.w_q)), self.source
+        heads = attention(cross, q, k, v, source_mask).flatten(2)
         x = F.layer_norm(F.linear(heads, self.w_o[1]).add_(x), *self.norms[1])
         return F.layer_norm(F.linear(F.linear(x, *self.w_1).relu_(), *self.w_2).add_(x), *self.norms[2])
 
     def remember(self, *new: Tensor, end: int) -> list[Tensor]:
-        """All the target's keys and values, with the new ones. The buffers double when they are full."""
+        """All the target's keys and values, with the new ones. The buffers grow when they are full."""
         start = end - new[0].shape[2]
         if end > self.own[0].shape[2]:
             self.own = [F.pad(buffer[:, :, :start], (0, 0, 0, end + 32)) for buffer in self.own]
@@ -89,12 +104,16 @@ class CachedLayer:
         return [buffer.narrow(2, 0, end) for buffer in self.own]
 
 
-def attention(module: Any, *inputs: Tensor) -> Tensor:
-    """The joined heads, from q, k, v and a mask. The mask is boolean unless the equation is to run."""
-    q, k, v, mask = inputs
-    if mask.dtype == torch.bool:
-        return attend(scaled_dot_product_attention, module, q, k, v, mask, False)[0].flatten(2)
-    return scaled_dot_product_attention(module, q, k, v, mask, module.scaling)[0].flatten(2)
+def as_configured(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    return attend(scaled_dot_product_attention, module, q, k, v, mask, need_weights=False)[0]
+
+
+def equation(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    return scaled_dot_product_attention(module, q, k, v, mask, module.scaling)[0]
+
+
+def fused(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, mask, scale=module.scaling).transpose(1, 2)
 
 
 def row_mover(order: list[int], device: torch.device) -> Callable[[Tensor], Tensor]:

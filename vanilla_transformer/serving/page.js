@@ -57,7 +57,7 @@ function show(translation, sentences = []) {
     shown = searched;
     const letters = [...sentence.translation];
     const item = element("li", "");
-    item.append(element("bdi", letters.slice(0, 40).join("") + (letters.length > 40 ? "…" : "")), `: ${reason}.`);
+    item.append(element("bdi", letters.slice(0, 40).join("") + (letters.length > 40 ? "…" : "")), ` (${reason})`);
     reasons.push(item);
   }
   $("output").replaceChildren(...parts, translation.slice(shown));
