@@ -13,13 +13,14 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from vanilla_transformer import Translator
 from vanilla_transformer.data.corpus import load_corpus
 
 
-async def ask(port: int, texts: list[str], languages: dict[str, str]) -> list[float]:
+async def ask(port: int, texts: Iterable[str], languages: dict[str, str]) -> list[float]:
     """The seconds that each takes, on one connection. An HTTP library would cost more CPU than the server."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     seconds = []
@@ -43,7 +44,8 @@ async def measure(port: int, translator: Translator, texts: list[str], args: arg
         translator.translate(texts, **languages)
         whole.append(len(texts) / (time.perf_counter() - started))
         started = time.perf_counter()
-        await asyncio.gather(*(ask(port, texts[i :: args.clients], languages) for i in range(args.clients)))
+        left = iter(texts)  # each client takes the next as soon as it has its answer
+        await asyncio.gather(*(ask(port, left, languages) for _ in range(args.clients)))
         served.append(len(texts) / (time.perf_counter() - started))
     at_once, one_by_one = statistics.median(whole[1:]), statistics.median(served[1:])
     print(f"All at once: {at_once:,.0f} sentences/s")

@@ -21,7 +21,8 @@ from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.runtime.processes import Team, join_team
 from vanilla_transformer.sharing.marian import to_marian
 from vanilla_transformer.training.budget import settle
-from vanilla_transformer.training.settings import Settings
+from vanilla_transformer.training.presets import SMALL
+from vanilla_transformer.training.settings import SHAPE, Settings
 from vanilla_transformer.training.updates import Updater
 
 Step = Callable[[Sequence[Pair]], torch.Tensor]  # makes an update, and returns its loss
@@ -122,8 +123,8 @@ def main(argv: list[str] | None = None) -> None:
 
     with join_team("bf16" if gpu else "no", args.device) as team:
         if "small" in args.shapes:
-            shape = {"d_model": 128, "d_ff": 256, "num_heads": 4, "encoder_layers": 4, "decoder_layers": 4}
-            loop, public, marian = contenders(Settings(**shape, dropout=0.3, vocab_size=len(tokenizer)), team)
+            shape = {name: getattr(SMALL, name) for name in SHAPE}
+            loop, public, marian = contenders(Settings(**shape, dropout=0.1, vocab_size=len(tokenizer)), team)
             sizes, tokens = ([4096, 25_000], 200_000) if gpu else ([1024, 2048], 8192)
             tokens = args.tokens or tokens
             batches = {size: sorted_batches(pairs, size, tokens) for size in sizes}
@@ -134,7 +135,7 @@ def main(argv: list[str] | None = None) -> None:
             turns = {name: {n: over(batches[n], step) for n in sizes} for name, step in steps.items()}
             turns["Marian, random batches"] = {128: over([[pairs[i] for i in row] for row in rows], marian)}
             results = compare(turns, args.device, args.rounds, short=True)
-            report("4+4 layers, d_model 128", "Target tokens/s", results)
+            report("small", "Target tokens/s", results)
 
         if "base" in args.shapes:
             settings = Settings(batch_tokens=25_000 if gpu else 4096)

@@ -1,5 +1,6 @@
 """Working through many sentences, in batches of like length."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,6 +10,8 @@ from .engine import length_batches
 
 R = TypeVar("R")
 WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter's lock
+# So narrow a model's operations are not worth sharing among threads, least of all for so few sentences.
+SMALL_WIDTH, FEW = 128, 8
 
 
 def default_batch_size(model: Any) -> int:
@@ -24,10 +27,14 @@ def in_batches(
     stock = len(lengths) == 1 or not changes(model)  # for a lone sentence it makes no difference
     if not stock:
         size //= 4  # its `forward` holds the logits of every position
+    # A changed model may keep state in its modules, which threads would share.
+    in_parallel = stock and model.device.type == "cpu"
+    is_small = in_parallel and model.config.d_model <= SMALL_WIDTH
+    if is_small and len(lengths) >= 2 * FEW:
+        size = min(size, math.ceil(len(lengths) / 2))
     batches = length_batches(lengths, size)
     order = [i for batch in batches for i in batch]
-    # A changed model may keep state in its modules, which threads would share.
-    workers = min(len(batches), WORKERS) if stock and model.device.type == "cpu" else 1
-    with side_by_side(workers) as each:
+    workers = min(len(batches), WORKERS) if in_parallel else 1
+    with side_by_side(workers, one_thread_each=is_small and len(lengths) < FEW) as each:
         results = dict(zip(order, (result for done in each(work, batches) for result in done), strict=True))
     return [results[i] for i in range(len(lengths))]

@@ -33,7 +33,8 @@ class CTranslate2Engine:
         return self.model.tokenizer.get_vocab()
 
     def encode(self, texts: list[str]) -> list[Encoding]:
-        return self.model.tokenizer.encode_batch(texts)
+        tokenizer = self.model.tokenizer  # its threads take longer to wake than one text takes
+        return [tokenizer.encode(texts[0])] if len(texts) == 1 else tokenizer.encode_batch(texts)
 
     def decode(self, ids: list[int]) -> str:
         return decode(self.model.tokenizer, ids)
@@ -107,7 +108,9 @@ class CTranslate2Engine:
         kinds: Sequence[bool] = (),
     ) -> Iterator[tuple[int, Any]]:
         """Each index with its result. Later batches run meanwhile. No batch mixes `kinds`."""
-        size = min(size, math.ceil(len(lengths) / self.model.network.num_translators))  # a batch for each core
+        size = min(
+            size, math.ceil(len(lengths) / self.model.network.num_translators)
+        )  # a batch for each core
         groups: dict[bool, list[int]] = {}
         for i in range(len(lengths)):
             groups.setdefault(kinds[i] if kinds else False, []).append(i)

@@ -26,7 +26,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def side_by_side(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
+def side_by_side(most: int, one_thread_each: bool = False) -> Iterator[Callable[..., Iterator[Any]]]:
     """A `map` that works on up to `most` items at once, and gives their results in order.
 
     PyTorch's thread count is divided among the workers, and is as before on leaving. Callers in other
@@ -35,16 +35,19 @@ def side_by_side(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
     global _has_computed
     _has_computed = True
     with ExitStack() as leaving:
-        if most > 1:
+        if most > 1 or one_thread_each:
             leaving.enter_context(_changing_threads)
         threads = torch.get_num_threads()
         workers = min(threads, most)
-        if workers < 2:
+        share = 1 if one_thread_each else threads // max(workers, 1)
+        if share == threads:
             leaving.close()
+        else:
+            leaving.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(share)
+        if workers < 2:
             yield map
             return
-        leaving.callback(torch.set_num_threads, threads)
-        torch.set_num_threads(threads // workers)
         pool = ThreadPoolExecutor(workers, initializer=torch.get_num_threads)  # asking adopts the count
         leaving.callback(pool.shutdown, cancel_futures=True)
         yield pool.map

@@ -13,7 +13,7 @@ import numpy as np
 from ..inference.engine import Engine, Hypothesis, Ids
 
 TURN = 1024  # the most tokens that one request puts into a round
-GATHERING = 0.003  # seconds that a round waits for more requests
+PAUSE, GATHERING = 0.003, 0.02  # seconds: a round starts at a pause in the arrivals, or after so long
 # A caller's thread may set this to an event that says that its results are no longer wanted.
 ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
@@ -77,8 +77,9 @@ class SharedEngine:
         while not self._closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._jobs or self._closed)
-            time.sleep(GATHERING)
-            with self._changed:
+                deadline = time.monotonic() + GATHERING
+                while self._changed.wait(PAUSE) and time.monotonic() < deadline:
+                    pass
                 jobs = list(self._jobs)
             for call in dict.fromkeys(job.call for job in jobs):
                 self._run(call, [job for job in jobs if job.call == call])
