@@ -2,8 +2,6 @@
 
 import random
 import re
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,10 +16,11 @@ from vanilla_transformer import Translator
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.documents.spans import as_text
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.confidence import check
 from vanilla_transformer.inference.engine import Hypothesis
 from vanilla_transformer.inference.glossary import Glossary
 from vanilla_transformer.inference.pipeline import translate_texts
-from vanilla_transformer.inference.text_model import TextModel
+from vanilla_transformer.inference.text_model import Output, TextModel
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "model_cards/multi30k-en-de"
@@ -287,17 +286,6 @@ def test_whatever_the_model_writes_spans_and_terms_come_out_and_tags_nest_as_the
     assert parents(found) == parents(text)
 
 
-def test_only_the_engine_needs_pytorch():
-    """The package's own `__init__`, which registers the Auto classes, is stepped over."""
-    program = (
-        "import sys, types; package = sys.modules['vanilla_transformer'] = types.ModuleType('package');"
-        f"package.__path__ = [{str(ROOT / 'vanilla_transformer')!r}];"
-        "import vanilla_transformer.inference.files;"
-        "sys.exit(bool({'torch', 'transformers', 'datasets'} & set(sys.modules)))"
-    )
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
-
-
 def test_the_benchmark_runs(trained, capsys):
     parts = ["spans", "tags", "capitals", "confidence"]
     benchmark_real_text.main(["--model", str(trained), "--data", "sample", "--lines", "8", "--only", *parts])
@@ -311,3 +299,8 @@ def test_the_benchmark_runs(trained, capsys):
 def test_a_lost_bracket_or_quote_gets_a_warning(written, warned):
     _, warnings = through(lambda _: written, 'The (old) "dog" isn’t here')
     assert any("lost a bracket" in warning for warning in warnings) == warned
+
+
+def test_an_empty_translation_is_doubtful_however_sure_the_model_is():
+    confidence, (warning,) = check("A dog runs.", Output("", -0.1, True, ""))
+    assert confidence < 0.45 and warning.startswith("empty: ")

@@ -77,6 +77,15 @@ def test_the_tree_decoder_keeps_its_past_when_its_buffers_grow():
     assert len(best.tokens) == 63 and [best.score] == pytest.approx(scores(model, source, [best.tokens], 0))
 
 
+def test_the_tree_decoder_obeys_a_projection_that_was_given_a_bias():
+    model, source = random_model(0, vocab_size=9), [4, 7, END]
+    layer = model.model.decoder.layers[0]
+    for attention, name in itertools.product([layer.self_attention, layer.cross_attention], ["w_q", "w_o"]):
+        setattr(attention, name, torch.nn.Linear(16, 16).double())
+    ((best,),) = beam_search(model, [source], extra_length=5)
+    assert [best.score] == pytest.approx(scores(model, source, [best.tokens], 0.6))
+
+
 def test_the_work_grows_in_proportion_to_many_beams():
     model = random_model(0, vocab_size=2000, attn_implementation="eager")
     model.generation_config.suppress_tokens = [END]

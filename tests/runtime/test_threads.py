@@ -57,3 +57,9 @@ sys.exit(os.wait()[1] != 0)
 def test_a_forked_child_translates(trained):
     environment = os.environ | {"OMP_NUM_THREADS": "2"}
     assert subprocess.run([sys.executable, "-c", FORKING_PROGRAM, trained], env=environment).returncode == 0
+
+
+def test_work_can_be_kept_to_one_thread(two_threads):
+    with side_by_side(1, one_thread_each=True) as each:
+        assert list(each(lambda _: torch.get_num_threads(), [0])) == [1]
+    assert torch.get_num_threads() == 2

@@ -92,13 +92,16 @@ def test_work_stops_when_its_client_leaves(url, monkeypatch):
     assert by_itself
 
 
-def test_a_two_way_model_tells_its_languages_apart_and_needs_a_glossary_that_names_them(serving, tmp_path):
+def test_a_two_way_model_tells_its_languages_apart_and_needs_a_glossary_that_names_them(
+    serving, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(service, "SURE", 50)  # so small a model is seldom sure
     settings = {"d_model": 32, "steps": 100, "batch_tokens": 512, "learning_rate": 0.02}
     run = quick_train(sample_splits()["train"][:300], tmp_path / "run", both_directions=True, **settings)
     with serving(run.translator) as url:
         assert [post(url, "detect", q=q).json()[0]["language"] for q in (EN, DE)] == ["en", "de"]
-        same, other = (post(url, q=f"{DE} {DE}", source="auto", target=x).json() for x in ("de", "en"))
-    assert same["translatedText"] == f"{DE} {DE}" != other["translatedText"]
+        same, other = (post(url, q=DE, source="auto", target=x).json() for x in ("de", "en"))
+    assert same["translatedText"] == DE != other["translatedText"]
     assert same["detectedLanguage"]["language"] == other["detectedLanguage"]["language"] == "de"
     (tmp_path / "terms.tsv").write_text("ball\tPuck\n")
     with (

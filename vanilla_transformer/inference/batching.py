@@ -24,7 +24,7 @@ def in_batches(
     """One result for each length. `work` gets batches of their indices, the longest first."""
     if not lengths:
         return []
-    stock = len(lengths) == 1 or not changes(model)  # for a lone sentence it makes no difference
+    stock = len(lengths) == 1 or not changes(model)  # a lone sentence is one batch either way
     if not stock:
         size //= 4  # its `forward` holds the logits of every position
     # A changed model may keep state in its modules, which threads would share.

@@ -15,7 +15,8 @@ UNFAMILIAR = 0.3  # with less, the model is guessing at nearly every word
 KINDS = {
     "span": "spans may be out of place or untranslated",
     "repetition": "translations repeat themselves",
-    "length": "translations were stopped at their length limit, or are empty",
+    "length": "translations were stopped at their length limit",
+    "empty": "translations are empty",
     "split": "long sentences were translated in parts",
     "unfamiliar": "sentences are unlike any that the model knows",
 }
@@ -46,7 +47,7 @@ def check(source: str, output: Output) -> tuple[float, list[str]]:
     if not output.ended:
         warnings.append(f"length: The translation of {name} was stopped at its length limit.")
     elif output.log_probability and not output.text:
-        warnings.append(f"length: The translation of {name} is empty.")
+        warnings.append(f"empty: The translation of {name} is empty.")
     elif _repeats(output.text) and not _repeats(source):
         warnings.append(f"repetition: The translation of {name} repeats itself.")
     if any(map(str.isalpha, output.unknown)):

@@ -36,7 +36,8 @@ def beam_search(
     """
     settings = (beams, alpha, n_best, extra_length)
     if not changes(model):
-        return search_with(TreeDecoder if beams <= TREE_BEAMS else CachedDecoder, model, sources, *settings)
+        fits_tree = beams <= TREE_BEAMS and not model.training  # it has no dropout
+        return search_with(TreeDecoder if fits_tree else CachedDecoder, model, sources, *settings)
     if model.generation_config.use_cache is not False:
         found = search_with(CachedDecoder, model, sources, *settings)
         if _agree_with_whole_pass(model, sources, [best for best, *_ in found], alpha):

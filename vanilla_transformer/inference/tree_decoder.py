@@ -68,10 +68,10 @@ class CachedLayer:
 
     def __init__(self, layer: Any, memory: Tensor) -> None:
         self.attentions = own, cross = layer.self_attention, layer.cross_attention
-        self.w_qkv = torch.cat([own.w_q.weight, own.w_k.weight, own.w_v.weight])
         self.widths = [own.w_q.out_features, own.w_k.out_features, own.w_v.out_features]
-        self.w_q, self.w_o = cross.w_q.weight, (own.w_o.weight, cross.w_o.weight)
-        self.w_1, self.w_2 = ((w.weight, w.bias) for w in (layer.feed_forward.w_1, layer.feed_forward.w_2))
+        self.w_qkv = joined([own.w_q, own.w_k, own.w_v])
+        linears = (own.w_o, cross.w_q, cross.w_o, layer.feed_forward.w_1, layer.feed_forward.w_2)
+        self.own_w_o, self.w_q, self.w_o, self.w_1, self.w_2 = ((each.weight, each.bias) for each in linears)
         norms = (
             layer.self_attention_norm.norm,
             layer.cross_attention_norm.norm,
@@ -85,14 +85,14 @@ class CachedLayer:
     def step(self, x: Tensor, mask: Tensor, source_mask: Tensor, attention: Attention) -> Tensor:
         """`DecoderLayer.forward` for each beam's newest token: [batch, beams, d_model]."""
         own, cross = self.attentions
-        q, k, v = map(own.split_heads, F.linear(x, self.w_qkv).split_with_sizes(self.widths, -1))
+        q, k, v = map(own.split_heads, F.linear(x, *self.w_qkv).split_with_sizes(self.widths, -1))
         k, v = self.remember(k, v, end=mask.shape[-1])
         heads = attention(own, q, k, v, mask).flatten(2)
-        x = F.layer_norm(F.linear(heads, self.w_o[0]).add_(x), *self.norms[0])
-        q, (k, v) = cross.split_heads(F.linear(x, self.w_q)), self.source
+        x = F.layer_norm(x + F.linear(heads, *self.own_w_o), *self.norms[0])
+        q, (k, v) = cross.split_heads(F.linear(x, *self.w_q)), self.source
         heads = attention(cross, q, k, v, source_mask).flatten(2)
-        x = F.layer_norm(F.linear(heads, self.w_o[1]).add_(x), *self.norms[1])
-        return F.layer_norm(F.linear(F.linear(x, *self.w_1).relu_(), *self.w_2).add_(x), *self.norms[2])
+        x = F.layer_norm(x + F.linear(heads, *self.w_o), *self.norms[1])
+        return F.layer_norm(x + F.linear(F.linear(x, *self.w_1).relu_(), *self.w_2), *self.norms[2])
 
     def remember(self, *new: Tensor, end: int) -> list[Tensor]:
         """All the target's keys and values, with the new ones. The buffers grow when they are full."""
@@ -102,6 +102,15 @@ class CachedLayer:
         for buffer, added in zip(self.own, new, strict=True):
             buffer[:, :, start:end] = added
         return [buffer.narrow(2, 0, end) for buffer in self.own]
+
+
+def joined(linears: list[Any]) -> tuple[Tensor, Tensor | None]:
+    """The weight and bias of one product that does the work of several. The paper's have no biases."""
+    weight = torch.cat([each.weight for each in linears])
+    if all(each.bias is None for each in linears):
+        return weight, None
+    biases = [weight.new_zeros(each.out_features) if each.bias is None else each.bias for each in linears]
+    return weight, torch.cat(biases)
 
 
 def as_configured(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:

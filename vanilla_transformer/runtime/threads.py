@@ -35,8 +35,10 @@ def side_by_side(most: int, one_thread_each: bool = False) -> Iterator[Callable[
     global _has_computed
     _has_computed = True
     with ExitStack() as leaving:
-        if most > 1 or one_thread_each:
+        if most > 1:
             leaving.enter_context(_changing_threads)
+        elif one_thread_each := one_thread_each and _changing_threads.acquire(blocking=False):
+            leaving.callback(_changing_threads.release)  # a short task does not wait for a long one
         threads = torch.get_num_threads()
         workers = min(threads, most)
         share = 1 if one_thread_each else threads // max(workers, 1)

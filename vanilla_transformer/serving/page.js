@@ -6,6 +6,7 @@ const REASONS = {
   span: "a number, link, tag or bracket may be out of place",
   repetition: "it repeats itself",
   length: "it was cut short",
+  empty: "nothing was written for it",
   split: "the sentence is so long that it was translated in parts",
   unfamiliar: "the text is unlike what the model knows",
 };
