@@ -4,15 +4,18 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
+from vanilla_transformer.inference.provenance import trained_on
 
 ROOT = Path(__file__).parent.parent
 MODEL = ROOT / "model_cards/multi30k-en-de"
+SORBIAN = ROOT / "model_cards/sorbian"
 TRANSLATIONS = {
     "A little girl is holding a red ball.": "Ein kleines Mädchen hält einen roten Ball.",
     "Two dogs are playing in the snow.": "Zwei Hunde spielen im Schnee.",
@@ -34,9 +37,18 @@ def test_half_precision_weights_open_whole_as_float32_and_generate():
     assert tokenizer.batch_decode(output, skip_special_tokens=True) == list(TRANSLATIONS.values())
 
 
-def test_the_folder_is_small_and_holds_no_code():
-    assert sum(path.stat().st_size for path in MODEL.iterdir()) < 16e6 and not list(MODEL.glob("*.py"))
-    assert "auto_map" not in json.loads((MODEL / "config.json").read_text())
+def test_the_sorbian_model_translates_both_ways():
+    translator = Translator.from_pretrained(SORBIAN)
+    german, sorbian = "Die Kinder lernen in der Schule Sorbisch.", "Dźěći wuknu w šuli serbšćinu."
+    assert translator.translate([german], target="hsb") == [sorbian]
+    assert translator.translate([sorbian], target="de") == [german]
+
+
+@pytest.mark.parametrize("folder", [MODEL, SORBIAN])
+def test_the_folder_is_small_holds_no_code_and_says_what_it_learnt_from(folder):
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 16e6 and not list(folder.glob("*.py"))
+    assert "auto_map" not in json.loads((folder / "config.json").read_text())
+    assert re.search("multi30k|WMT", trained_on(folder))
 
 
 def test_it_can_be_explained(tmp_path, capsys):

@@ -26,5 +26,5 @@ def trained_on(name: str | Path) -> str:
         title = re.search(r"(?m)^# (.+)", card.text)
         datasets = card.data.get("datasets") or []
         listed = datasets if isinstance(datasets, str) else ", ".join(map(str, datasets))
-        return f"{listed} ({title[1].strip()})" if listed and title else listed
+        return f"{listed} ({title[1].strip()})" if listed and title else listed or (title[1] if title else "")
     return ""
