@@ -133,7 +133,7 @@ class CTranslate2Engine:
                 raise UserError(DAMAGED)
             tokens = [ids[token] for token in spelt[:limit]] or [end]
             found.append(Hypothesis(tokens, (mean - bias) * len(tokens) / length_penalty(len(tokens), alpha)))
-        return sorted(found, key=lambda each: (each.tokens[-1] != end, -each.score))
+        return sorted(found, key=lambda each: each.rank(end))
 
     def _spelt(self, rows: Ids, batch: list[int]) -> list[list[str]]:
         tokens = self.model.tokens

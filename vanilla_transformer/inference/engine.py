@@ -23,6 +23,10 @@ class Hypothesis:
     tokens: list[int]  # ends in the end token, unless it reached the length limit
     score: float  # log-probability, divided by the length penalty
 
+    def rank(self, end: int) -> tuple[bool, float]:
+        """A key that sorts the best first. One that was cut off at the length limit ranks last."""
+        return self.tokens[-1] != end, -self.score
+
 
 class Engine(Protocol):
     """Each method takes any number of sentences, and makes its own batches."""

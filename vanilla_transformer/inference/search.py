@@ -122,7 +122,7 @@ class Finished:
 
     def add(self, tokens: list[int], log_probability: float) -> None:
         new = Hypothesis(tokens, log_probability / length_penalty(len(tokens), self.alpha))
-        bisect.insort(self.hypotheses, new, key=lambda found: (found.tokens[-1] != self.end, -found.score))
+        bisect.insort(self.hypotheses, new, key=lambda found: found.rank(self.end))
 
     def can_be_overtaken(self, log_probability: float, length: int) -> bool:
         """By an open beam: at any length, or, once `beams` translations have ended, by ending next."""
