@@ -18,6 +18,7 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.exported_model import spelt_for_lexicon
+from vanilla_transformer.runtime.files import check_not_a_models_file
 from vanilla_transformer.sharing.export import export
 
 pytest.importorskip("ctranslate2")
@@ -195,3 +196,10 @@ def test_it_can_be_pickled_and_forked(exported):
     process.join(30)
     process.kill()
     assert process.exitcode == 0
+
+
+def test_no_file_of_an_export_or_a_run_is_overwritten_by_output(exported, trained):
+    for folder in (exported, trained):
+        for file in filter(Path.is_file, Path(folder).glob("[!.]*")):
+            with pytest.raises(UserError, match="part of a model"):
+                check_not_a_models_file(file)

@@ -49,6 +49,13 @@ def directions_of(config: Any) -> list[Direction]:
     return [Direction(*pair) for pair in pairs]
 
 
+def as_trained(directions: Sequence[Direction]) -> tuple[str, str, bool]:
+    """The `source`, `target` and `both_directions` with which `train` makes a model of these directions."""
+    forward = [each for index, each in enumerate(directions) if each.reverse not in directions[:index]]
+    source, target = (",".join(dict.fromkeys(side)) for side in zip(*forward, strict=True))
+    return source, target, len(forward) < len(directions)
+
+
 def config_fields(directions: Sequence[Direction]) -> dict[str, Any]:
     """The inverse of `directions_of`. A model's language is named only if all its directions share it."""
     sources, targets = (set(side) for side in zip(*directions, strict=True))

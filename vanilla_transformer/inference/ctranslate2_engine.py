@@ -43,8 +43,7 @@ class CTranslate2Engine:
         """CTranslate2 finds some translations, which are then ranked as in the paper."""
         wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
         limits = [min(len(source) + EXTRA_LENGTH, self.config.max_position_embeddings) for source in sources]
-        beyond = set(self.config.beyond_lexicon)
-        covered = [self.model.has_lexicon and beyond.isdisjoint(source) for source in sources]
+        covered = [self.model.lexicon_covers(source) for source in sources]
 
         def start(batch: list[int]) -> list[Any]:
             return self.model.network.translate_batch(
@@ -108,9 +107,8 @@ class CTranslate2Engine:
         kinds: Sequence[bool] = (),
     ) -> Iterator[tuple[int, Any]]:
         """Each index with its result. Later batches run meanwhile. No batch mixes `kinds`."""
-        size = min(
-            size, math.ceil(len(lengths) / self.model.network.num_translators)
-        )  # a batch for each core
+        cores = self.model.network.num_translators
+        size = min(size, math.ceil(len(lengths) / cores))  # a batch for each
         groups: dict[bool, list[int]] = {}
         for i in range(len(lengths)):
             groups.setdefault(kinds[i] if kinds else False, []).append(i)

@@ -42,6 +42,18 @@ def is_export(name: str | Path) -> bool:
     return os.path.isfile(Path(name, "model.bin")) and not os.path.isfile(Path(name, "model.safetensors"))
 
 
+def read_export_config(folder: str | Path) -> ExportConfig | None:
+    """None for an export of release 0.1, which has none."""
+    with reading(folder, "config.json"):
+        saved = read_json(Path(folder, "config.json")).get(SECTION, {})
+        config = ExportConfig(**{x.name: saved[x.name] for x in fields(ExportConfig) if x.name in saved})
+        numbers = (config.num_beams, config.max_position_embeddings, *config.beyond_lexicon)
+        rates = (config.length_penalty, config.lexicon_bias)
+        if not all(type(x) is int for x in numbers) or not all(type(x) in (int, float) for x in rates):
+            raise ValueError(f"a number in its {SECTION} section is not one")
+    return config if saved else None
+
+
 def needs_pytorch(name: str | Path, what: str) -> UserError:
     return UserError(f"{name} is a CTranslate2 export, and {what} needs the model that it was exported from.")
 
@@ -60,7 +72,8 @@ class ExportedModel:
 
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         self.folder, self.device = Path(folder).absolute(), device
-        self.config = self.generation_config = self._read_config()
+        self.config = self.generation_config = read_export_config(self.folder) or self._default_config()
+        self._beyond_lexicon = frozenset(self.config.beyond_lexicon)
         self.has_lexicon = (self.folder / "vmap.txt").is_file()
         with reading(folder, "vmap.txt"):
             if (
@@ -81,24 +94,19 @@ class ExportedModel:
             self._networks[os.getpid()] = self._open_network()
         return self._networks[os.getpid()]
 
+    def lexicon_covers(self, source: list[int]) -> bool:
+        return self.has_lexicon and self._beyond_lexicon.isdisjoint(source)
+
     def __reduce__(self) -> tuple:
         return ExportedModel, (self.folder, self.device)
 
-    def _read_config(self) -> ExportConfig:
-        with reading(self.folder, "config.json"):
-            saved = read_json(self.folder / "config.json").get(SECTION, {})
-            config = ExportConfig(**{x.name: saved[x.name] for x in fields(ExportConfig) if x.name in saved})
-            numbers = (config.num_beams, config.max_position_embeddings, *config.beyond_lexicon)
-            rates = (config.length_penalty, config.lexicon_bias)
-            if not all(type(x) is int for x in numbers) or not all(type(x) in (int, float) for x in rates):
-                raise ValueError(f"a number in its {SECTION} section is not one")
-        if not saved:
-            logger.warning(
-                "%s does not record its languages, so the search has the paper's settings, and inline tags "
-                "are placed less well. Export the model again to mend that.",
-                self.folder,
-            )
-        return config
+    def _default_config(self) -> ExportConfig:
+        logger.warning(
+            "%s does not record its languages, so the search has the paper's settings, and inline tags "
+            "are placed less well. Export the model again to mend that.",
+            self.folder,
+        )
+        return ExportConfig()
 
     def _read_tokenizer(self) -> tuple[Tokenizer, int]:
         with reading(self.folder, "tokenizer_config.json"):

@@ -19,7 +19,7 @@ from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
 from ..runtime.console import no_progress_bars
 from ..saving import OtherCodeError, check_code, saved_class
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .exported_model import ExportedModel, is_export, needs_pytorch
+from .exported_model import ExportConfig, is_export, needs_pytorch, read_export_config
 from .generation import generation_config
 from .model_files import ModelFiles
 
@@ -64,7 +64,7 @@ def load_model(
 def target_language(name: str | Path, source: str | None = None) -> str | None:
     """The language that a model writes from `source`, without opening its weights if it is finished."""
     if is_export(name):
-        settings = vars(ExportedModel(name).config)
+        settings = vars(read_export_config(name) or ExportConfig())
     elif checkpoint := _latest_checkpoint(Path(name)):
         settings = checkpoint.facts["config"]
     else:

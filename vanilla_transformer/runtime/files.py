@@ -8,6 +8,12 @@ from tempfile import TemporaryDirectory
 
 from ..errors import UserError
 
+MODEL_FILES = (
+    *("*config.json", "tokenizer.json", "*.safetensors*", "*.py", "README.md"),
+    *("run.json", "metrics.jsonl", "dropped.jsonl", "training_curve.png"),  # of a run
+    *("model.bin", "shared_vocabulary.json", "vmap.txt"),  # of an export to CTranslate2
+)
+
 
 def check_utf8(text: str, what: str) -> None:
     """Weights, tokenizers and cards cannot be written with a name that is not."""
@@ -18,17 +24,8 @@ def check_utf8(text: str, what: str) -> None:
 
 
 def check_not_a_models_file(output: Path) -> None:
-    ours = (
-        "*config.json",
-        "tokenizer.json",
-        "*.safetensors*",
-        "*.py",
-        "run.json",
-        "metrics.jsonl",
-        "README.md",
-    )
     in_a_model = any((output.parent / name).is_file() for name in ("config.json", "run.json"))
-    if output.is_file() and in_a_model and any(map(output.match, ours)):
+    if output.is_file() and in_a_model and any(map(output.match, MODEL_FILES)):
         raise UserError(f"{output} is part of a model, and would be overwritten. Choose another `output`.")
 
 

@@ -13,7 +13,7 @@ from sacrebleu.metrics import CHRF
 
 from ..data.cache import scan
 from ..data.corpus import Data
-from ..data.directions import Direction, directions_of, model_input
+from ..data.directions import Direction, as_trained, directions_of, model_input
 from ..data.mixture import load_mixture
 from ..errors import UserError
 from ..inference.ctranslate2_engine import CTranslate2Engine
@@ -39,9 +39,8 @@ def load_corpora(data: Data, config: Any, /, **reading: Any) -> Corpora:
         raise UserError(
             "A `lexicon` needs the model's languages. Set source_language and target_language in config.json."
         )
-    forward = [each for index, each in enumerate(known) if each.reverse not in known[:index]]
-    source, target = (",".join(dict.fromkeys(side)) for side in zip(*forward, strict=True))
-    mixture = load_mixture(data, source, target, both_directions=len(forward) < len(known), **reading)
+    source, target, both = as_trained(known)
+    mixture = load_mixture(data, source, target, both_directions=both, **reading)
     validation = mixture.scored("validation")
     return Corpora({each: mixture.train[each] for each in known}, {each: validation[each] for each in known})
 
@@ -55,9 +54,8 @@ def check_lexicon(folder: Path, validation: dict[Direction, Dataset]) -> None:
     translator, limit = Translator(model, model.tokenizer), segment_limit(model.config) - 3
     short = {}
     for direction, corpus in validation.items():
-        fitting = (
-            pair for pair in scan(corpus) if len(pair[0].encode()) <= limit
-        )  # a token is at least a byte
+        # A token is at least a byte.
+        fitting = (pair for pair in scan(corpus) if len(pair[0].encode()) <= limit)
         if pairs := list(islice(fitting, CHECKED)):
             short[direction] = pairs
     inputs = [model_input(model.config, text, way) for way, pairs in short.items() for text, _ in pairs]
@@ -79,8 +77,7 @@ def check_lexicon(folder: Path, validation: dict[Direction, Dataset]) -> None:
 
 def _bias(engine: CTranslate2Engine, texts: list[str]) -> float:
     """With fewer tokens to choose from, the model seems surer, which would hide doubtful lines."""
-    beyond = set(engine.config.beyond_lexicon)
-    sources = [each.ids for each in engine.encode(texts) if len(each) > 2 and beyond.isdisjoint(each.ids)]
+    sources = [x.ids for x in engine.encode(texts) if len(x) > 2 and engine.model.lexicon_covers(x.ids)]
     found = [best for (best,) in engine.search(sources, beams=1, alpha=0, n_best=1)]
     exact = engine.log_probabilities(sources, [best.tokens for best in found])
     gains = [(best.score - total) / len(best.tokens) for best, total in zip(found, exact, strict=True)]

@@ -60,9 +60,8 @@ def extend_embeddings(
             if token in added or new.kind == "word":
                 table[index] = mean + deviation * torch.randn(len(mean), generator=random)
             else:
-                table[index] = table[[part.id for part in old.backend_tokenizer.model.tokenize(token)]].mean(
-                    0
-                )
+                parts = [part.id for part in old.backend_tokenizer.model.tokenize(token)]
+                table[index] = table[parts].mean(0)
 
 
 def _texts(mixture: Mixture, languages: list[str]) -> Iterator[str]:
