@@ -13,6 +13,7 @@ from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime import processes
 from vanilla_transformer.training.gradients import Gradients
 from vanilla_transformer.training.loss import Loss
+from vanilla_transformer.training.shortlists import Shortlist
 from vanilla_transformer.training.updates import Updater
 
 STEPS, OVERFLOW = 5, 3
@@ -66,7 +67,7 @@ def assert_equal(first, second):
 @pytest.mark.parametrize("optimizer", ["muon", "adam"])
 def test_an_overflow_skips_its_update_and_a_resume_after_it_is_exact(corpus, tmp_path, optimizer, clip_norm):
     def run(name):
-        settings = {"optimizer": optimizer, "clip_norm": clip_norm, "steps": STEPS}
+        settings = {"optimizer": optimizer, "clip_norm": clip_norm, "steps": STEPS, "spelling_rate": 0.5}
         quick_train(corpus, tmp_path / name, precision="fp16", **settings)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -96,7 +97,7 @@ def test_the_loss_scale_leaves_the_updates_as_in_float32(corpus, tmp_path, optim
     # With so large an ε, Adam's step follows the size of the gradient, so a scale left in it would show.
     settings = {"optimizer": optimizer, "clip_norm": clip_norm, "adam_epsilon": 1e-2, "dropout": 0.0}
     for precision in ("no", "fp16"):
-        quick_train(corpus, tmp_path / precision, precision=precision, steps=3, **settings)
+        quick_train(corpus, tmp_path / precision, precision=precision, steps=3, spelling_rate=2, **settings)
     half, exact = (metric(tmp_path / precision, "validation_loss") for precision in ("fp16", "no"))
     assert half == pytest.approx(exact, rel=1e-3)
 
@@ -126,17 +127,38 @@ def test_the_chunked_loss_equals_the_plain_one_under_autocast(dtype, consistency
         assert (ours - plain).norm() < 4 * rounding * plain.norm()
 
 
+@pytest.mark.parametrize("shortlist", [None, Shortlist(torch.arange(3, 50), torch.linspace(1, 3, 47))])
 @pytest.mark.parametrize("pairs", [3, 40])  # 40 are shared between two threads
-def test_bf16_on_a_cpu_gives_the_gradients_of_float32_to_its_rounding(pairs):
+def test_bf16_on_a_cpu_gives_the_gradients_of_float32_to_its_rounding(pairs, shortlist):
     model, _ = small_model(vocab_size=50, dropout=0.0)
     batch = [tuple(pair) for pair in np.random.default_rng(0).integers(4, 50, (pairs, 2, 25))]
 
     def gradients(precision):
         model.zero_grad()
-        Gradients(model, 0.0, processes.Team(torch.device("cpu"), precision=precision), None).accumulate(
-            batch
-        )
+        team = processes.Team(torch.device("cpu"), precision=precision)
+        Gradients(model, 0.0, team, None).accumulate(batch, shortlist)
         return torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
     exact, narrow = gradients("no"), gradients("bf16")
     assert 1e-4 < (narrow - exact).norm() / exact.norm() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "launcher", "keywords", "chosen"),
+    [
+        (True, None, {}, "bf16"),
+        (False, None, {}, "no"),
+        (True, "no", {}, "no"),
+        (True, None, {"precision": "no"}, "no"),
+        (True, None, {"d_model": 16}, "no"),
+        (True, None, {"minutes": None, "steps": 1}, "no"),
+    ],
+)
+def test_only_a_timed_run_takes_a_cpus_bf16(
+    corpus, tmp_path, monkeypatch, has_bf16, launcher, keywords, chosen
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    if launcher:
+        monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launcher)
+    timed = {"steps": None, "minutes": 1e-4, "d_model": 128}
+    assert quick_train(corpus, tmp_path, **timed | keywords).record["precision"] == chosen

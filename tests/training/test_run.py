@@ -60,13 +60,25 @@ def test_the_weight_decay_that_small_works_out_is_the_one_applied(corpus, tmp_pa
     assert not same_bytes(tmp_path / "chosen", tmp_path / "other")
 
 
-def test_the_embedding_factor_scales_the_embeddings_alone(corpus, tmp_path):
+def test_the_embedding_and_logit_factors_scale_one_weight_each(corpus, tmp_path):
     for factor in ("1", "0.5"):
-        flags = f"--embedding-factor {factor} --learning-rate 1e-12"
+        flags = f"--embedding-factor {factor} --logit-factor {factor} --learning-rate 1e-12"
         assert main(command(corpus, tmp_path / factor, flags, "--steps 1")) == 0
     plain, scaled = weights(tmp_path / "1"), weights(tmp_path / "0.5")
     plain["model.encoder.embed_tokens.weight"] *= 0.5
+    plain["model.decoder.layers.0.feed_forward_norm.norm.weight"] *= 0.5
     torch.testing.assert_close(scaled, plain)
+
+
+def test_the_bias_rate_multiplies_the_steps_of_biases_and_norms_alone(corpus, tmp_path):
+    runs = {"start": "--learning-rate 1e-12", "plain": "", "fast": "--bias-rate 3"}
+    for name, flags in runs.items():
+        assert main(command(corpus, tmp_path / name, flags, "--steps 1")) == 0
+    start, plain, fast = (weights(tmp_path / name) for name in runs)
+    for name, before in start.items():
+        step = plain[name] - before
+        assert step.abs().max() > 1e-3
+        torch.testing.assert_close(fast[name] - before, step * (3 if before.ndim == 1 else 1))
 
 
 def test_the_saved_model_is_the_mean_of_the_last_snapshots(corpus, tmp_path):
@@ -103,7 +115,7 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_vocabulary(trained, cor
     assert main([*argv, str(tmp_path / "tuned")]) == 0
     tuned = record(tmp_path / "tuned")
     assert tuned["scores"]["validation"]["bleu"] > 60 and tuned["from"] == str(trained)
-    assert tuned["settings"]["embedding_factor"] == 1  # small's is for new models
+    assert tuned["settings"]["embedding_factor"] == tuned["settings"]["logit_factor"] == 1  # for new models
     assert not same_bytes(trained, tmp_path / "tuned")
     vocabularies = [AutoTokenizer.from_pretrained(f).get_vocab() for f in (trained, tmp_path / "tuned")]
     assert vocabularies[0] == vocabularies[1]

@@ -38,6 +38,7 @@ def test_base_and_big_are_the_papers(name, parameters, dropout, steps, average):
     )
     assert settled.weight_decay == settled.clip_norm == settled.consistency == settled.shortlist == 0
     assert settled.length_groups == settled.embedding_factor == 1
+    assert (settled.logit_factor, settled.bias_rate, settled.spelling_rate) == (1, 1, 0)
     for step in (1, 100, 4000, 4001, 100_000):
         equation_3 = settled.d_model**-0.5 * min(step**-0.5, step * 4000**-1.5)
         assert learning_rate(settled, step, step / steps) == pytest.approx(equation_3)
@@ -93,6 +94,7 @@ def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path
     (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 12}))
     settled = choose_settings("small", read_settings(tmp_path / "run.json"))
     assert (settled.shortlist, settled.length_groups, settled.embedding_factor) == (0, 1, 1)
+    assert (settled.logit_factor, settled.bias_rate, settled.spelling_rate) == (1, 1, 0)
 
 
 @pytest.mark.parametrize(

@@ -233,7 +233,9 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
     add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
     add(
-        "--precision", choices=["no", "bf16", "fp16"], help="mixed precision (default: bf16 on a GPU with it)"
+        "--precision",
+        choices=["no", "bf16", "fp16"],
+        help="mixed precision (default: bf16 on a GPU that has it, or with --minutes on such a CPU)",
     )
     _add_device(parser)
     _add_attention(parser)

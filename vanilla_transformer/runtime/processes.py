@@ -117,13 +117,19 @@ def _result(outcome: Any) -> Any:
     return outcome
 
 
+def asked_precision(given: str | None) -> str | None:
+    """The caller's, or else the launcher's."""
+    return os.environ.get("ACCELERATE_MIXED_PRECISION") if given is None else given
+
+
 @contextmanager
 def join_team(precision: str | None = None, device: str | torch.device | None = None) -> Iterator[Team]:
     """Join the processes that a launcher started, if any, on GPUs if there are some and `device` allows."""
     chosen = choose_device("cpu" if parse_flag_from_env("ACCELERATE_USE_CPU") else device)
+    precision = asked_precision(precision)
     if precision is None:
         has_bf16 = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = os.environ.get("ACCELERATE_MIXED_PRECISION", "bf16" if has_bf16 else "no")
+        precision = "bf16" if has_bf16 else "no"
     check_precision(precision, chosen)
     for name, variable in SHARDING.items():
         if parse_flag_from_env(variable):

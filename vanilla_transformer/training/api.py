@@ -13,7 +13,7 @@ import torch
 
 from ..data.cache import scan
 from ..data.corpus import Data
-from ..data.directions import Direction, directions_of
+from ..data.directions import as_trained, directions_of
 from ..data.mixture import Mixture, load_mixture
 from ..errors import UserError
 from ..inference.evaluation import log_notes
@@ -23,7 +23,7 @@ from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGener
 from ..runtime.checkpoints import has_checkpoint
 from ..runtime.console import no_progress_bars, showing_messages
 from ..runtime.devices import out_of_memory_advice
-from ..runtime.processes import Team, join_team
+from ..runtime.processes import Team, asked_precision, join_team
 from ..sharing import hub
 from .folder import RunFolder
 from .presets import choose_settings
@@ -146,6 +146,7 @@ def train(
             model_class=model_class,
             on_validation=on_validation,
             attn_implementation=attn_implementation,
+            precision=asked_precision(precision),
             save_every=save_every,
             micro_batch_tokens=micro_batch_tokens,
             test=test,
@@ -199,10 +200,7 @@ def _languages(request: Request, parent: Trained | None, earlier: RunRecord | No
     """Those asked for. Fine-tuning defaults to the model's directions."""
     source, target, both = "", "", False
     if parent:
-        known: list[Direction] = directions_of(parent[0].config)
-        forward = [direction for i, direction in enumerate(known) if direction.reverse not in known[:i]]
-        source, target = (",".join(dict.fromkeys(side)) for side in zip(*forward, strict=True))
-        both = len(forward) < len(known)
+        source, target, both = as_trained(directions_of(parent[0].config))
     elif earlier and request.from_model:
         source, target, both = earlier.data.source, earlier.data.target, earlier.data.both_directions
     source, target = request.source or source, request.target or target

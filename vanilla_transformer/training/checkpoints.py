@@ -21,7 +21,7 @@ def make_checkpoint(
     kinds = {"weight": unique_state(model), "sum": state.snapshot_sum, "best": state.best_weights}
     kinds["back"] = state.back_translations
     tensors = {f"{kind}/{name}": tensor for kind, named in kinds.items() for name, tensor in named.items()}
-    for name, weight in model.named_parameters():
+    for name, weight in updater.optimised().items():
         tensors |= {
             f"{kind}/{name}": value for kind, value in updater.optimizer.state.get(weight, {}).items()
         }
@@ -38,7 +38,7 @@ def make_checkpoint(
 
 def restore(checkpoint: Checkpoint, updater: Updater) -> TrainingState:
     """Put the model, the optimiser and fp16's loss scale back as they were."""
-    device, weights = updater.team.device, dict(updater.model.named_parameters())
+    device, weights = updater.team.device, updater.optimised()
     set_weights(updater.model, checkpoint.of_kind("weight"))
     for key, saved in checkpoint.tensors.items():
         kind, _, name = key.partition("/")

@@ -9,6 +9,7 @@ from ..data.batches import Batch
 from ..errors import UserError
 from ..modeling_vanilla_transformer import IGNORED
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from .cpu_bfloat16 import ROWS
 from .projected_loss import ProjectedLoss
 from .shortlists import Shortlist
 
@@ -83,6 +84,9 @@ class Loss(nn.Module):
         if shortlist:
             weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for
             labels = torch.searchsorted(shortlist.tokens, labels)
+            if x.is_cpu and self.dtype == torch.bfloat16:  # rows that stand for no token
+                extra = -len(weight) % ROWS
+                weight, stands_for = F.pad(weight, (0, 0, 0, extra)), F.pad(stands_for, (0, extra))
         smoothing = self.model.config.label_smoothing if self.training else 0.0
         device, learning = x.device.type, torch.is_grad_enabled()
         dtype = x.dtype if self.dtype == torch.float32 else self.dtype

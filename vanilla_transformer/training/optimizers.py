@@ -8,18 +8,20 @@ import torch
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
+from ..errors import UserError
 from .budget import settle
 from .presets import choose_settings
 from .schedules import learning_rate
 from .settings import SettledSettings
+from .spelling import Spelling
 
 MOMENTUM = 0.95
 
 
 def make_optimizer(
-    model: nn.Module, settings: SettledSettings, precision: str = "no"
+    model: nn.Module, settings: SettledSettings, precision: str = "no", spelling: Spelling | None = None
 ) -> torch.optim.Optimizer:
-    """Muon, if chosen, takes the layers' matrices. Biases and norms have no weight decay."""
+    """Muon, if chosen, takes the layers' matrices. A group's "rate" is its multiple of the learning rate."""
     matrices, tables, vectors = [], [], []
     for name, weight in model.named_parameters():
         if not weight.requires_grad:
@@ -31,16 +33,17 @@ def make_optimizer(
         else:
             tables.append(weight)
     groups: list[dict[str, Any]] = [
-        {"params": matrices},
-        {"params": tables},
-        {"params": vectors, "weight_decay": 0.0},
+        {"params": matrices, "rate": 1.0},
+        {"params": tables, "rate": 1.0},
+        {"params": vectors, "rate": settings.bias_rate, "weight_decay": 0.0},
     ]
+    if spelling:
+        groups.append({"params": [spelling.step], "rate": settings.spelling_rate})
     kind: Any = (
         partial(Muon, bfloat16=precision == "bf16") if settings.optimizer == "muon" else torch.optim.AdamW
     )
     return kind(
-        groups,
-        lr=settings.learning_rate,
+        [group | {"lr": group["rate"] * settings.learning_rate} for group in groups],
         betas=(settings.adam_beta1, settings.adam_beta2),
         eps=settings.adam_epsilon,
         weight_decay=settings.weight_decay,
@@ -51,11 +54,14 @@ def make_optimizer(
 def optimizer_and_schedule(
     model: Any, steps: int, preset: str = "small", **settings: Any
 ) -> tuple[torch.optim.Optimizer, LambdaLR]:
-    """What `train` would use for a run of `steps` updates, as a Trainer's `optimizers`.
+    """`train`'s optimiser and schedule for a run of `steps` updates, as a Trainer's `optimizers`.
 
     `settings` are those of `train`, such as `learning_rate`. Put the model on its device first.
     """
-    chosen = choose_settings(preset, {"d_model": model.config.d_model, "d_k": 1, "d_v": 1} | settings)
+    usual = {"d_model": model.config.d_model, "d_k": 1, "d_v": 1, "bias_rate": 1.0, "spelling_rate": 0.0}
+    chosen = choose_settings(preset, usual | settings)
+    if chosen.spelling_rate:
+        raise UserError("`spelling_rate` works only in `train`.")
     settled = settle(chosen, steps, updates_per_epoch=steps)  # the epochs decide only the model's dropout
     optimizer = make_optimizer(model, settled)
 

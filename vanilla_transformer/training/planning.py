@@ -4,6 +4,8 @@ import statistics
 import time
 from dataclasses import replace
 
+import torch
+
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.processes import Team
@@ -11,12 +13,20 @@ from .budget import planned_steps, settle, settle_for_minutes
 from .loss import has_stock_loss
 from .prepared import PreparedData
 from .request import Request
-from .settings import SettledSettings
+from .settings import Settings, SettledSettings
 from .shortlists import Shortlists
 from .start import Start
 from .updates import Updater
 
 OVERHEAD = 1.2  # an update with its optimiser, validation and saving, against a rehearsal
+NARROWEST = 128  # the least `d_model` at which bfloat16 has been measured to save a CPU's time
+
+
+def bfloat16_pays(settings: Settings, team: Team) -> bool:
+    """In a lone CPU's run against the clock. A run of `steps` is meant to repeat, so it keeps float32."""
+    if team.size > 1 or team.device.type != "cpu" or not settings.minutes or settings.d_model < NARROWEST:
+        return False
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def plan(start: Start, data: PreparedData, request: Request, team: Team) -> SettledSettings:

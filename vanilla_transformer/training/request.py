@@ -39,6 +39,7 @@ class Request:
     # These may change when a run resumes.
     on_validation: Callable[[dict[str, float]], object] | None
     attn_implementation: str | None
+    precision: str | None
     save_every: int | None
     micro_batch_tokens: int | None
     test: bool

@@ -14,7 +14,7 @@ from .finish import finish
 from .folder import RunFolder
 from .loop import Loop
 from .monitor import Monitor
-from .planning import check_shortlist, plan
+from .planning import bfloat16_pays, check_shortlist, plan
 from .prepared import PreparedData, prepare_data
 from .record import DataRecord, RunRecord, hardware, versions
 from .request import Request
@@ -45,11 +45,13 @@ def run_training(
     else:
         start = from_scratch(settings, mixture, request.model_class, team)
     data = team.on_each(lambda: prepare_data(mixture, start, request.test))
+    if request.precision is None and bfloat16_pays(start.settings, team):
+        team = replace(team, precision="bf16")
     settled = plan(start, data, request, team)
 
     model = start.build(settled, mixture, request.attn_implementation)
     check_shortlist(model, settled)
-    updater = Updater(model, settled, team, request.micro_batch_tokens)
+    updater = Updater(model, settled, team, request.micro_batch_tokens, data.tokenizer.backend_tokenizer)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
     updater.rehearse(data.sampler.at(0)[:1])
     state = restore(checkpoint, updater) if checkpoint else TrainingState()

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..data.cache import cached, scan
 from ..data.directions import config_fields, tag
@@ -30,6 +30,7 @@ from .transfer import extend_embeddings, extend_tokenizer, new_languages
 
 logger = logging.getLogger(__name__)
 FINE_TUNING_RATE = 0.4  # of the preset's
+FIRST_SCALES = ("embedding_factor", "logit_factor")
 
 Trained = tuple[Model, VanillaTransformerTokenizer]
 
@@ -55,6 +56,7 @@ class Start:
         model = self.model_class(config)
         _check_can_be_saved(model)
         model.get_input_embeddings().get_parameter("weight").data *= settings.embedding_factor
+        _scale_logits(model, settings.logit_factor)
         places = {name: tensor.shape for name, tensor in model.state_dict().items()}
         for name, tensor in self.weights.items():
             if places.get(name) != tensor.shape:
@@ -101,13 +103,15 @@ def from_trained(
             raise UserError(
                 f"`{name}` cannot be changed with `from_model`: {request.from_model} has {value}."
             )
-    if request.requested.get("embedding_factor", 1) != 1:  # no error, so that a run's settings can be reused
-        logger.warning("The embedding factor does nothing to a trained model.")
+    for name in FIRST_SCALES:
+        if request.requested.get(name, 1) != 1:  # no error, so that a run's settings can be reused
+            logger.warning("The %s does nothing to a trained model.", name.replace("_", " "))
+        fixed[name] = 1.0
     rate = settings.learning_rate
     if rate and "learning_rate" not in request.requested:
         rate *= FINE_TUNING_RATE
     max_length = min(settings.max_length, model.config.max_position_embeddings)
-    settings = replace(settings, **fixed, max_length=max_length, embedding_factor=1.0, learning_rate=rate)
+    settings = replace(settings, **fixed, max_length=max_length, learning_rate=rate)
     return Start(settings, tokenizer, request.model_class or type(model), _config(model), unique_state(model))
 
 
@@ -152,6 +156,13 @@ def check_model_fits(settings: Settings, device: torch.device) -> None:
             f"{memory_bytes(device) / 1e9:,.0f}. Lower `d_model`, `d_ff`, `encoder_layers` or "
             "`decoder_layers`."
         )
+
+
+def _scale_logits(model: Model, factor: float) -> None:
+    """Small embeddings give small logits, which the gain of the decoder's last norm makes up for."""
+    gains = [x.weight for x in model.get_decoder().modules() if isinstance(x, nn.LayerNorm | nn.RMSNorm)]
+    if gains and gains[-1] is not None:  # a changed model may have none
+        gains[-1].data *= factor
 
 
 def _check_can_be_saved(model: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from ..data.tokens import Pair
@@ -13,17 +14,31 @@ from .gradients import Gradients
 from .optimizers import make_optimizer
 from .settings import SettledSettings
 from .shortlists import Shortlist
+from .spelling import Spelling
 
 
 class Updater:
     """A model and its optimiser, on the team's device."""
 
     def __init__(
-        self, model: Model, settings: SettledSettings, team: Team, micro_batch_tokens: int | None = None
+        self,
+        model: Model,
+        settings: SettledSettings,
+        team: Team,
+        micro_batch_tokens: int | None = None,
+        tokenizer: Tokenizer | None = None,  # without it, `spelling_rate` does nothing
     ) -> None:
         self.model, self.settings, self.team = model, settings, team
         self.gradients = Gradients(model, settings.consistency, team, micro_batch_tokens)
-        self.optimizer = make_optimizer(model, settings, team.precision)
+        self.spelling = None
+        if tokenizer and settings.spelling_rate:
+            self.spelling = Spelling(tokenizer, model.get_input_embeddings().get_parameter("weight"))
+        self.optimizer = make_optimizer(model, settings, team.precision, self.spelling)
+
+    def optimised(self) -> dict[str, Tensor]:
+        """By name, all that the optimiser may keep a state for."""
+        weights: dict[str, Tensor] = dict(self.model.named_parameters())
+        return weights | ({"spelling": self.spelling.step} if self.spelling else {})
 
     def update(
         self, pairs: Sequence[Pair], step: int, rate: float, shortlist: Shortlist | None = None
@@ -34,10 +49,14 @@ class Updater:
         if self.settings.clip_norm:
             scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
+        if self.spelling:
+            self.spelling.take_gradient()
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = group["rate"] * rate
         scaler.step(self.optimizer)  # in fp16, it skips an update whose gradient overflowed
         scaler.update()
+        if self.spelling:
+            self.spelling.move_embeddings()
         self.optimizer.zero_grad()
         return loss
 
