@@ -71,12 +71,15 @@ def test_regularisation_follows_the_epochs_unless_it_is_given():
 @pytest.mark.parametrize(
     ("preset", "settings", "epochs", "chosen"),  # the epochs that fit with no shortlist or consistency
     [
-        ("small", {"minutes": 10}, 8, (0.25, 0, 0.1)),  # the dropout of 10 epochs
+        ("small", {"minutes": 10}, 8, (0.15, 0, 0.1)),  # the dropout of 10 epochs
         ("small", {"minutes": 10, "shortlist": 0}, 8, (0, 0, 0.07)),
         ("small", {"minutes": 10, "consistency": 2}, 8, (0, 2, 0.1)),
         ("small", {"minutes": 10}, 30, (0, 0, 0.26)),
         ("small", {"minutes": 10}, 60, (0, 2, 0.1)),
         ("small", {"steps": 800}, 8, (0, 0, 0.07)),
+        ("small", {"steps": 500}, 5, (0, 0, 0)),
+        ("small", {"steps": 501}, 5, (0, 0, 0.05)),
+        ("small", {"steps": 500, "consistency": 2}, 5, (0, 2, 0.1)),
         ("base", {"minutes": 10}, 8, (0, 0, 0.1)),
     ],
 )

@@ -70,9 +70,13 @@ class TokenPairs:
         return counts
 
 
-def default_vocab_size(pairs: int) -> int:
-    """Small enough that most tokens are seen often: 2,000 for 3,000 pairs, 6,000 for 29,000."""
-    return int(np.clip(round(35 * pairs**0.5, -3), 1_000, 16_000))
+def default_vocab_size(pairs: int, spelling: bool = False) -> int:
+    """Small enough that most tokens are seen often: 2,000 for 3,000 pairs, 6,000 for 29,000.
+
+    Twice as many if rare tokens will also learn from those of like `spelling`.
+    """
+    factor = 2 if spelling else 1
+    return int(np.clip(round(35 * factor * pairs**0.5, -3), 1_000, 16_000 * factor))
 
 
 def learn_vocabulary(

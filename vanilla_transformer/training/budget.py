@@ -8,7 +8,8 @@ from typing import Any
 from .settings import Settings, SettledSettings
 
 MANY_EPOCHS = 25  # from here on, regularisation pays more than speed
-SHORTLIST = 0.25
+FEW_EPOCHS = 5  # up to here, dropout only slows a run
+SHORTLIST = 0.15
 
 
 def settle(settings: Settings, steps: int, updates_per_epoch: int) -> SettledSettings:
@@ -18,8 +19,6 @@ def settle(settings: Settings, steps: int, updates_per_epoch: int) -> SettledSet
     consistency = settings.consistency
     if consistency is None:
         consistency = 2.0 if epochs >= MANY_EPOCHS else 0.0
-    # Dropout rises by 0.1 each time the epochs double. Consistency does part of its work.
-    dropout = max(0.1, 0.1 * math.log2(epochs / 16)) if consistency else 0.1 * math.log2(epochs / 5)
     # A shortlist saves time, which pays only when it becomes updates that the model still needs.
     pressed_for_time = settings.minutes and epochs < MANY_EPOCHS and not consistency
     defaults = {
@@ -28,13 +27,20 @@ def settle(settings: Settings, steps: int, updates_per_epoch: int) -> SettledSet
         "weight_decay": round(min(0.2, max(0.1, 450 / steps)), 2),  # with fewer updates, more in each
         "consistency": consistency,
         "shortlist": SHORTLIST if pressed_for_time else 0.0,
-        "dropout": round(min(0.3, max(0.05, dropout)), 2),
+        "dropout": round(min(0.3, _dropout(epochs, consistency)), 2),
     }
     values: dict[str, Any] = {
         name: defaults.get(name) if value is None else value for name, value in asdict(settings).items()
     }
     values.update(steps=None if settings.minutes else steps, epochs=None)
     return SettledSettings(**values)
+
+
+def _dropout(epochs: float, consistency: float) -> float:
+    """It rises by 0.1 each time the epochs double. Consistency does part of its work."""
+    if consistency:
+        return max(0.1, 0.1 * math.log2(epochs / 16))
+    return max(0.05, 0.1 * math.log2(epochs / FEW_EPOCHS)) if epochs > FEW_EPOCHS else 0.0
 
 
 def planned_steps(settings: Settings, pairs: int, updates_per_epoch: int) -> int:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..data.cache import cached, scan
 from ..data.directions import config_fields, tag
 from ..data.mixture import Mixture
-from ..data.tokens import learn_vocabulary
+from ..data.tokens import default_vocab_size, learn_vocabulary
 from ..errors import UserError
 from ..inference.generation import generation_config
 from ..inference.loading import class_and_config, from_checkpoint, load_model, unique_state
@@ -79,7 +79,8 @@ def _new_tokenizer(settings: Settings, mixture: Mixture) -> VanillaTransformerTo
     key = ("joined", [pairs._fingerprint for pairs in parts])
     texts = parts[0] if len(parts) == 1 else cached(key, lambda _: chain(*map(scan, parts)), mixture.name)[0]
     tags = [tag(language) for language in mixture.tagged_languages]
-    tokenizer = learn_vocabulary(texts, settings.tokenizer, settings.vocab_size)
+    size = settings.vocab_size or default_vocab_size(len(texts), spelling=settings.spelling_rate > 0)
+    tokenizer = learn_vocabulary(texts, settings.tokenizer, size)
     if tags:
         tokenizer.add_tokens(tags)
     return tokenizer
