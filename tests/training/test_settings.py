@@ -68,6 +68,11 @@ def test_regularisation_follows_the_epochs_unless_it_is_given():
     assert given.dropout == given.consistency == given.weight_decay == 0
 
 
+def test_a_larger_corpus_gets_less_dropout():
+    dropouts = [settle(PRESETS["small"], 20 * updates, updates).dropout for updates in (200, 500, 5000)]
+    assert dropouts == [0.2, 0.15, 0.1]
+
+
 @pytest.mark.parametrize(
     ("preset", "settings", "epochs", "chosen"),  # the epochs that fit with no shortlist or consistency
     [

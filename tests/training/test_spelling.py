@@ -2,10 +2,11 @@ from signal import SIGTERM
 
 import pytest
 import torch
-from runs import command, launch, same_bytes, weights
+from runs import command, launch, quick_train, same_bytes, weights
 
-from vanilla_transformer import VanillaTransformerTokenizer
+from vanilla_transformer import VanillaTransformerForConditionalGeneration, VanillaTransformerTokenizer
 from vanilla_transformer.cli import main
+from vanilla_transformer.data.tokens import default_vocab_size
 from vanilla_transformer.training.spelling import Spelling, token_texts
 
 WORDS = "Häuser häuser Häusern Katze"
@@ -72,6 +73,30 @@ def test_a_vocabulary_that_shares_no_ngram_trains_as_usual():
     torch.optim.AdamW([spelling.step], fused=True).step()
     spelling.move_embeddings()
     assert (embeddings == 1).all()
+
+
+def test_a_tokenizer_needs_no_decoder():
+    backend = learn("bpe").backend_tokenizer
+    backend.decoder = None
+    assert " Häuser" in token_texts(backend).values()
+
+
+def test_rows_that_a_hook_freezes_stay_frozen(corpus, tmp_path, caplog):
+    class HalfFrozen(VanillaTransformerForConditionalGeneration):
+        def __init__(self, config):
+            super().__init__(config)
+            learns = torch.arange(config.vocab_size)[:, None] % 2
+            self.lm_head.weight.data *= learns
+            self.lm_head.weight.register_hook(lambda gradient: gradient * learns)
+
+    run = quick_train(corpus, tmp_path, preset="small", model_class=HalfFrozen, steps=2)
+    assert not run.translator.model.lm_head.weight[::2].any()
+    assert run.record["settings"]["spelling_rate"] == 0 and "has a hook" in caplog.text
+
+
+def test_spelling_doubles_the_default_vocabulary():
+    sizes = [[default_vocab_size(n, spelling) for n in (10, 29_000, 10**7)] for spelling in (False, True)]
+    assert sizes == [[1000, 6000, 16_000], [1000, 12_000, 32_000]]
 
 
 def test_processes_and_resuming_change_nothing(corpus, tmp_path):

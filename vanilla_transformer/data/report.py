@@ -13,7 +13,7 @@ from ..errors import UserError
 from .cache import scan
 from .corpus import Corpus
 from .holdout import is_empty, sentence_hash
-from .tokens import learn_vocabulary, tokenise
+from .tokens import default_vocab_size, learn_vocabulary, tokenise
 
 EXAMPLES = 3
 
@@ -34,7 +34,7 @@ def describe(corpus: Corpus, split: str | None = None, max_length: int = 256) ->
     except UserError as error:
         train = next(iter((corpus.splits or shown).values()))
         lines.append(f"Not for training: {error}")
-    tokenizer = learn_vocabulary(train)
+    tokenizer = learn_vocabulary(train, size=default_vocab_size(len(train), spelling=True))  # small's
     lines.append(f"Tokens are counted with a BPE vocabulary of {len(tokenizer):,}, learnt from this corpus.")
     for name, pairs in shown.items():
         tokens = tokenise(pairs, tokenizer, max_length)

@@ -9,6 +9,7 @@ from .settings import Settings, SettledSettings
 
 MANY_EPOCHS = 25  # from here on, regularisation pays more than speed
 FEW_EPOCHS = 5  # up to here, dropout only slows a run
+SMALL_CORPUS = 500_000  # tokens a side: about Multi30k, on which the rule for dropout was fitted
 SHORTLIST = 0.15
 
 
@@ -19,6 +20,8 @@ def settle(settings: Settings, steps: int, updates_per_epoch: int) -> SettledSet
     consistency = settings.consistency
     if consistency is None:
         consistency = 2.0 if epochs >= MANY_EPOCHS else 0.0
+    # From the paper's 0.3 for a model that is large for its corpus, down to its usual 0.1
+    most_dropout = max(0.1, 0.3 * min(1, SMALL_CORPUS / (updates_per_epoch * settings.batch_tokens)))
     # A shortlist saves time, which pays only when it becomes updates that the model still needs.
     pressed_for_time = settings.minutes and epochs < MANY_EPOCHS and not consistency
     defaults = {
@@ -27,7 +30,7 @@ def settle(settings: Settings, steps: int, updates_per_epoch: int) -> SettledSet
         "weight_decay": round(min(0.2, max(0.1, 450 / steps)), 2),  # with fewer updates, more in each
         "consistency": consistency,
         "shortlist": SHORTLIST if pressed_for_time else 0.0,
-        "dropout": round(min(0.3, _dropout(epochs, consistency)), 2),
+        "dropout": round(min(most_dropout, _dropout(epochs, consistency)), 2),
     }
     values: dict[str, Any] = {
         name: defaults.get(name) if value is None else value for name, value in asdict(settings).items()

@@ -1,5 +1,6 @@
 """Settling a new run's settings, which for `minutes` takes timing a few updates of a trial model."""
 
+import logging
 import statistics
 import time
 from dataclasses import replace
@@ -18,6 +19,7 @@ from .shortlists import Shortlists
 from .start import Start
 from .updates import Updater
 
+logger = logging.getLogger(__name__)
 OVERHEAD = 1.2  # an update with its optimiser, validation and saving, against a rehearsal
 NARROWEST = 128  # the least `d_model` at which bfloat16 has been measured to save a CPU's time
 
@@ -55,6 +57,15 @@ def check_shortlist(model: Model, settings: SettledSettings) -> None:
         raise UserError(
             f"`shortlist` would skip the changed forward or lm_head of {type(model).__name__}. Set it to 0."
         )
+
+
+def respect_hooks(model: Model, settings: SettledSettings, request: Request) -> SettledSettings:
+    """A hook on the embeddings' gradient may freeze some rows, which spelling would move all the same."""
+    hooked = model.get_input_embeddings().get_parameter("weight")._backward_hooks
+    if not (hooked and settings.spelling_rate) or "spelling_rate" in request.requested:
+        return settings
+    logger.warning("The embeddings' gradient has a hook, so `spelling_rate` is 0. Give a baseline the same.")
+    return replace(settings, spelling_rate=0.0)
 
 
 def _time_updates(updater: Updater, data: PreparedData) -> int:

@@ -12,9 +12,10 @@ from ..runtime.processes import Team
 from .checkpoints import restore, share_checkpoint
 from .finish import finish
 from .folder import RunFolder
+from .logit_factor import scale_logits
 from .loop import Loop
 from .monitor import Monitor
-from .planning import bfloat16_pays, check_shortlist, plan
+from .planning import bfloat16_pays, check_shortlist, plan, respect_hooks
 from .prepared import PreparedData, prepare_data
 from .record import DataRecord, RunRecord, hardware, versions
 from .request import Request
@@ -51,9 +52,12 @@ def run_training(
 
     model = start.build(settled, mixture, request.attn_implementation)
     check_shortlist(model, settled)
+    settled = respect_hooks(model, settled, request)
     updater = Updater(model, settled, team, request.micro_batch_tokens, data.tokenizer.backend_tokenizer)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
     updater.rehearse(data.sampler.at(0)[:1])
+    if not checkpoint:
+        scale_logits(model, settled.logit_factor, data.sampler.at(0)[0])
     state = restore(checkpoint, updater) if checkpoint else TrainingState()
     del checkpoint  # it is three times the model's size
 
@@ -133,8 +137,9 @@ def _announce(record: RunRecord, state: TrainingState, changed: list[str]) -> No
     if state.step:
         logger.info(f"Resuming after update {state.step:,}.")
     skipped = record.data.skipped
+    machine = record.hardware + ("" if record.precision == "no" else f" in {record.precision}")
     logger.info(
-        f"Training {record.parameters:,} parameters on {record.data.pairs:,} pairs, with {record.hardware}. "
+        f"Training {record.parameters:,} parameters on {record.data.pairs:,} pairs, with {machine}. "
         f"Skipped {skipped['empty']:,} empty pairs and {skipped['too_long']:,} too long."
     )
     if changed:

@@ -49,7 +49,7 @@ class Settings:
         37_000, "most tokens in the vocabulary, besides any tags", (1, 1_000_000)
     )
     embedding_factor: float = setting(1.0, "initial scale of a new model's embeddings", POSITIVE)
-    logit_factor: float = setting(1.0, "initial gain of a new model's last layer norm", POSITIVE)
+    logit_factor: float = setting(1.0, "initial gain of a new decoder's last layer norm", POSITIVE)
 
     steps: int | None = setting(100_000, "train for this many updates")
     epochs: float | None = setting(None, "train for this many passes over the corpus", POSITIVE)
@@ -62,7 +62,9 @@ class Settings:
     optimizer: str = setting("adam", "Adam throughout, or Muon on the layers' matrices", ("adam", "muon"))
     learning_rate: float | None = setting(None, "peak learning rate", POSITIVE)
     bias_rate: float = setting(1.0, "multiple of the learning rate for biases and layer norms", POSITIVE)
-    spelling_rate: float = setting(0.0, "multiple of it for tokens' shared n-grams; 0 is off", NOT_NEGATIVE)
+    spelling_rate: float = setting(
+        0.0, "multiple of the learning rate for character n-grams that tokens share; 0 is off", NOT_NEGATIVE
+    )
     schedule: str = setting("inverse-sqrt", "how the rate falls after warm-up", ("inverse-sqrt", "linear"))
     warmup: int | None = setting(4000, "updates over which the rate rises to its peak")
     adam_beta1: float = setting(0.9, "Adam's β₁", RATE)

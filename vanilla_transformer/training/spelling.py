@@ -9,7 +9,7 @@ from collections import Counter
 from itertools import accumulate
 
 import torch
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -26,8 +26,9 @@ def ngrams(token: str) -> set[tuple[str, str]]:
 def token_texts(tokenizer: Tokenizer) -> dict[int, str]:
     """By id. Special tokens, tags and parts of a character have no spelling."""
     added = tokenizer.get_added_tokens_decoder()
+    decode = (tokenizer.decoder or decoders.Fuse()).decode
     texts = {
-        index: tokenizer.decoder.decode(["x", token])[1:]  # a text's first space would be dropped
+        index: decode(["x", token])[1:]  # a text's first space would be dropped
         for token, index in tokenizer.get_vocab().items()
         if index not in added
     }

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..data.cache import cached, scan
 from ..data.directions import config_fields, tag
@@ -31,6 +31,7 @@ from .transfer import extend_embeddings, extend_tokenizer, new_languages
 logger = logging.getLogger(__name__)
 FINE_TUNING_RATE = 0.4  # of the preset's
 FIRST_SCALES = ("embedding_factor", "logit_factor")
+FINE_TUNING = {"bias_rate": 1.0, "spelling_rate": 0.0}  # a preset's have been measured on new models only
 
 Trained = tuple[Model, VanillaTransformerTokenizer]
 
@@ -56,7 +57,6 @@ class Start:
         model = self.model_class(config)
         _check_can_be_saved(model)
         model.get_input_embeddings().get_parameter("weight").data *= settings.embedding_factor
-        _scale_logits(model, settings.logit_factor)
         places = {name: tensor.shape for name, tensor in model.state_dict().items()}
         for name, tensor in self.weights.items():
             if places.get(name) != tensor.shape:
@@ -108,6 +108,7 @@ def from_trained(
         if request.requested.get(name, 1) != 1:  # no error, so that a run's settings can be reused
             logger.warning("The %s does nothing to a trained model.", name.replace("_", " "))
         fixed[name] = 1.0
+    fixed |= {name: value for name, value in FINE_TUNING.items() if name not in request.requested}
     rate = settings.learning_rate
     if rate and "learning_rate" not in request.requested:
         rate *= FINE_TUNING_RATE
@@ -157,13 +158,6 @@ def check_model_fits(settings: Settings, device: torch.device) -> None:
             f"{memory_bytes(device) / 1e9:,.0f}. Lower `d_model`, `d_ff`, `encoder_layers` or "
             "`decoder_layers`."
         )
-
-
-def _scale_logits(model: Model, factor: float) -> None:
-    """Small embeddings give small logits, which the gain of the decoder's last norm makes up for."""
-    gains = [x.weight for x in model.get_decoder().modules() if isinstance(x, nn.LayerNorm | nn.RMSNorm)]
-    if gains and gains[-1] is not None:  # a changed model may have none
-        gains[-1].data *= factor
 
 
 def _check_can_be_saved(model: Any) -> None:
