@@ -168,10 +168,10 @@ def test_a_bias_on_the_head_is_learnt_saved_and_refuses_what_would_skip_it(train
 
 
 def test_odd_parts_get_settled_settings_and_resume_to_the_same_bits(tmp_path):
-    settings = {"model_class": OddParts, "preset": "small", "steps": 8}
+    settings = {"model_class": OddParts, "preset": "small", "steps": 8, "consistency": 1.0}
     whole = quick_train(PAIRS, tmp_path / "whole", **settings)
     layer = whole.translator.model.model.encoder.layers[0]
-    assert layer.feed_forward_norm.dropout.p == whole.record["settings"]["dropout"] == 0.05
+    assert layer.feed_forward_norm.dropout.p == whole.record["settings"]["dropout"] == 0.1
     with pytest.raises(Interrupted):
         stop = lambda row: row["step"] == 7 and raise_signal(SIGTERM)  # noqa: E731
         quick_train(PAIRS, tmp_path / "resumed", on_validation=stop, **settings)

@@ -2,11 +2,12 @@ from signal import SIGTERM
 
 import pytest
 import torch
-from runs import command, launch, quick_train, same_bytes, weights
+from runs import command, launch, quick_train, same_bytes, small_model, weights
 
 from vanilla_transformer import VanillaTransformerForConditionalGeneration, VanillaTransformerTokenizer
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.tokens import default_vocab_size
+from vanilla_transformer.training.optimizers import optimizer_and_schedule
 from vanilla_transformer.training.spelling import Spelling, token_texts
 
 WORDS = "Häuser häuser Häusern Katze"
@@ -92,6 +93,14 @@ def test_rows_that_a_hook_freezes_stay_frozen(corpus, tmp_path, caplog):
     run = quick_train(corpus, tmp_path, preset="small", model_class=HalfFrozen, steps=2)
     assert not run.translator.model.lm_head.weight[::2].any()
     assert run.record["settings"]["spelling_rate"] == 0 and "has a hook" in caplog.text
+
+
+def test_a_trainers_optimizer_refuses_spelling_and_takes_a_bias_rate():
+    model, _ = small_model()
+    with pytest.raises(ValueError, match="only in `train`"):
+        optimizer_and_schedule(model, 10, spelling_rate=0.5)
+    _, schedule = optimizer_and_schedule(model, 10, learning_rate=0.01, bias_rate=3)
+    assert schedule.get_last_lr() == pytest.approx([0.01, 0.01, 0.03])
 
 
 def test_spelling_doubles_the_default_vocabulary():
