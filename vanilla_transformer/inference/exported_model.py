@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -94,7 +95,7 @@ class ExportedModel:
             self._networks[os.getpid()] = self._open_network()
         return self._networks[os.getpid()]
 
-    def lexicon_covers(self, source: list[int]) -> bool:
+    def lexicon_covers(self, source: Sequence[int]) -> bool:
         return self.has_lexicon and self._beyond_lexicon.isdisjoint(source)
 
     def __reduce__(self) -> tuple:

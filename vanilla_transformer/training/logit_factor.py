@@ -5,7 +5,6 @@ import logging
 import torch
 from torch import Tensor
 
-from ..data.batches import collate
 from ..data.tokens import Pair
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 
@@ -17,19 +16,18 @@ def scale_logits(model: Model, factor: float, pair: Pair) -> None:
     """A changed model may end in any norm, so the gain is found by trying each vector on `pair`."""
     if factor == 1:
         return
-    batch = collate([pair], model.config.decoder_start_token_id, model.device)
-    inputs = {"input_ids": batch.source, "attention_mask": batch.source_mask.long()}
+    source, labels = (torch.tensor([ids.tolist()], device=model.device) for ids in pair)
 
     def logits() -> Tensor:
         model.eval()
-        output = model(**inputs, labels=batch.labels[None])
+        output = model(input_ids=source, attention_mask=torch.ones_like(source), labels=labels)
         model.train()
         return output.logits
 
     wanted = factor * logits()
     for weight in reversed([weight for weight in model.parameters() if weight.ndim < 2]):
         before = weight.clone()
-        weight *= factor
+        weight.mul_(factor)
         if (logits() - wanted).norm() <= 1e-3 * wanted.norm():
             return
         weight.copy_(before)
