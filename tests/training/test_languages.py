@@ -16,6 +16,7 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.evaluation import languages_to_score, load_test_set
+from vanilla_transformer.inference.torch_engine import TorchEngine
 from vanilla_transformer.sharing.export import export
 from vanilla_transformer.training import back_translation
 from vanilla_transformer.training.updates import Updater
@@ -142,6 +143,16 @@ def monolingual(corpus, tmp_path):
     return tmp_path / "text.de", lines
 
 
+def tag_is_read_as_text(translator, tag, monkeypatch):
+    sources, real = [], TorchEngine.search
+    monkeypatch.setattr(TorchEngine, "search", lambda *args: sources.extend(args[1]) or real(*args))
+    translator.n_best([f"{tag} one two"], 1)
+    (ids,) = sources
+    return translator.tokenizer.get_added_vocab()[tag] not in ids and "en<<" in translator.tokenizer.decode(
+        ids
+    )
+
+
 def test_the_second_half_trains_on_back_translations(corpus, monolingual, tmp_path, monkeypatch):
     (path, lines), batches, real = monolingual, [], Updater.update
     monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
@@ -161,6 +172,7 @@ def test_the_second_half_trains_on_back_translations(corpus, monolingual, tmp_pa
     assert {target for _, target in second} == german | set(lines)
     assert not any(">>" in source for source, _ in second)
     assert run.translator.directions == [("en", "de")] and run.record["back_translated"] == 40
+    assert tag_is_read_as_text(run.translator, ">>en<<", monkeypatch)
     assert run.record["data"]["pairs"] == 60 and run.record["data"]["monolingual"][0]["left_out"] == 7
     assert "Back-translated: 40 lines" in (run.output / "README.md").read_text("utf-8")
     with pytest.raises(UserError, match="different run"):

@@ -92,4 +92,10 @@ def choose_directions(config: Any, source: str | None, target: str | None) -> li
 
 def model_input(config: Any, text: str, direction: Direction) -> str:
     """A source as the model was trained to read it."""
-    return tagged(text, direction.target) if needs_tags(directions_of(config)) else text
+    directions = directions_of(config)
+    if needs_tags(directions):
+        return tagged(text, direction.target)
+    # A model that has back-translated would obey a source language's tag.
+    for language, _ in directions:
+        text = text.replace(tag(language), without_tags(tag(language)))
+    return text
