@@ -5,13 +5,12 @@ A command imports what it needs when it runs, so translating never loads what on
 
 import json
 import logging
-import sys
 from argparse import Namespace
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UserError
+from ..runtime.console import print_lines
 from ..runtime.files import check_not_a_models_file
 
 if TYPE_CHECKING:
@@ -90,13 +89,13 @@ def data(args: Namespace) -> None:
         raise UserError("--dropped goes with --clean.")
     loaded = load_language_pairs(args.data, clean=args.clean, **_reading(args))
     if not (args.jsonl or args.dropped):
-        return _print_lines(["\n\n".join(describe(corpus, args.split) for corpus, _ in loaded)])
+        return print_lines(["\n\n".join(describe(corpus, args.split) for corpus, _ in loaded)])
     if len(loaded) > 1:
         raise UserError("Pairs are printed for one --source and one --target at a time.")
     ((corpus, _),) = loaded
     for remark in corpus.remarks:
         logger.warning("%s", remark)
-    _print_lines(dropped_jsonl(corpus) if args.dropped else jsonl(corpus, args.split))
+    print_lines(dropped_jsonl(corpus) if args.dropped else jsonl(corpus, args.split))
 
 
 def explain(args: Namespace) -> None:
@@ -153,11 +152,6 @@ def _reading(args: Namespace) -> dict[str, Any]:
     """The keywords of `load_corpus`, as far as the command has them."""
     names = ("source", "target", "source_column", "target_column", "encoding", "quotes")
     return {name: getattr(args, name) for name in names if name in args} | {"config": args.data_config}
-
-
-def _print_lines(lines: Iterable[str]) -> None:
-    sys.stdout.writelines(line + "\n" for line in lines)
-    sys.stdout.flush()
 
 
 def _print_scores(scores: dict[str, Any], name: str, split: str | None) -> None:

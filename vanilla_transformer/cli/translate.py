@@ -16,6 +16,7 @@ from ..inference.files import Report, progress, translate_document
 from ..inference.glossary import Glossary
 from ..inference.streaming import n_best_lines, translate_lines
 from ..inference.translator import Translator
+from ..runtime.console import print_lines
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +79,5 @@ def _print(groups: Iterable[list[str]], path: Path | None) -> None:
     """Progress is shown for a file, unless the lines themselves show it."""
     with progress(path.name if path else "", None, hidden=path is None or sys.stdout.isatty()) as bar:
         for lines in groups:
-            sys.stdout.writelines(line + "\n" for line in lines)
-            sys.stdout.flush()
+            print_lines(lines)
             bar.update(len(lines))

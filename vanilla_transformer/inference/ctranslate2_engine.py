@@ -9,7 +9,16 @@ import numpy as np
 from tokenizers import Encoding
 
 from ..errors import UserError
-from .engine import DAMAGED, EXTRA_LENGTH, Hypothesis, Ids, decode, length_batches, length_penalty
+from .engine import (
+    DAMAGED,
+    EXTRA_LENGTH,
+    Hypothesis,
+    Ids,
+    decode,
+    length_batches,
+    length_penalty,
+    search_batch_size,
+)
 from .exported_model import ExportConfig, ExportedModel
 
 # A lexicon allows a batch what any of its sentences needs, so smaller batches score fewer tokens.
@@ -61,7 +70,7 @@ class CTranslate2Engine:
             )
 
         found: list[list[Hypothesis]] = [[] for _ in sources]
-        size = self.batch_size * 4 // max(beams, 4)
+        size = search_batch_size(self.batch_size, beams)
         for i, result in self._in_batches(start, [*map(len, sources)], size, covered):
             bias = self.config.lexicon_bias if covered[i] else 0.0
             found[i] = self._ranked(result, limits[i], alpha, bias)[:n_best]

@@ -72,6 +72,11 @@ def default_search(model: Any) -> tuple[int, float]:
     return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
 
 
+def search_batch_size(size: int, beams: int) -> int:
+    """More beams than usual make a batch of fewer sentences."""
+    return size * BEAMS // max(beams, BEAMS)
+
+
 def length_batches(lengths: Sequence[int], size: int) -> list[list[int]]:
     """The indices, in batches of like length, the longest first."""
     order, batches = sorted(range(len(lengths)), key=lambda i: -lengths[i]), []

@@ -9,7 +9,7 @@ from tokenizers import Encoding
 
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .batching import in_batches
-from .engine import Hypothesis, Ids, decode
+from .engine import Hypothesis, Ids, decode, search_batch_size
 from .likelihood import cross_attention, log_probabilities
 from .search import beam_search
 
@@ -44,7 +44,7 @@ class TorchEngine:
             self.model,
             lambda batch: beam_search(self.model, [sources[i] for i in batch], beams, alpha, n_best),
             [len(source) for source in sources],
-            self.batch_size * 4 // max(beams, 4),
+            search_batch_size(self.batch_size, beams),
         )
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:

@@ -1,10 +1,10 @@
-"""Progress and messages on standard error, which may be gone at any moment."""
+"""Results on standard output. Progress and messages on standard error, which may be gone at any moment."""
 
 import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 
@@ -35,6 +35,12 @@ class StandardError:
 
     def fileno(self) -> int:
         return sys.stderr.fileno()
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """On standard output, and flushed: the reader may be waiting for them."""
+    sys.stdout.writelines(line + "\n" for line in lines)
+    sys.stdout.flush()
 
 
 @contextmanager
