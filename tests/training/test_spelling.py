@@ -90,9 +90,14 @@ def test_rows_that_a_hook_freezes_stay_frozen(corpus, tmp_path, caplog):
             self.lm_head.weight.data *= learns
             self.lm_head.weight.register_hook(lambda gradient: gradient * learns)
 
-    run = quick_train(corpus, tmp_path, preset="small", model_class=HalfFrozen, steps=2)
+    run = quick_train(corpus, tmp_path / "a", preset="small", model_class=HalfFrozen, steps=2)
     assert not run.translator.model.lm_head.weight[::2].any()
     assert run.record["settings"]["spelling_rate"] == 0 and "has a hook" in caplog.text
+
+    size = run.record["settings"]["vocab_size"]
+    assert f"of {size}." in caplog.text
+    baseline = quick_train(corpus, tmp_path / "b", preset="small", steps=1, spelling_rate=0, vocab_size=size)
+    assert baseline.translator.tokenizer.get_vocab() == run.translator.tokenizer.get_vocab()
 
 
 def test_a_trainers_optimizer_refuses_spelling_and_takes_a_bias_rate():

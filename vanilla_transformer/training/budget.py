@@ -11,6 +11,7 @@ MANY_EPOCHS = 25  # from here on, regularisation pays more than speed
 FEW_EPOCHS = 5  # up to here, dropout only slows a run
 SMALL_CORPUS = 500_000  # tokens a side: about Multi30k, on which the rule for dropout was fitted
 SHORTLIST = 0.15
+LIGHT_DROPOUT = 0.05
 
 
 def settle(settings: Settings, steps: int, updates_per_epoch: int) -> SettledSettings:
@@ -43,7 +44,7 @@ def _dropout(epochs: float, consistency: float) -> float:
     """It rises by 0.1 each time the epochs double. Consistency does part of its work."""
     if consistency:
         return max(0.1, 0.1 * math.log2(epochs / 16))
-    return max(0.05, 0.1 * math.log2(epochs / FEW_EPOCHS)) if epochs > FEW_EPOCHS else 0.0
+    return max(LIGHT_DROPOUT, 0.1 * math.log2(epochs / FEW_EPOCHS)) if epochs > FEW_EPOCHS else 0.0
 
 
 def planned_steps(settings: Settings, pairs: int, updates_per_epoch: int) -> int:

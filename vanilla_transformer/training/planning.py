@@ -10,7 +10,7 @@ import torch
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.processes import Team
-from .budget import planned_steps, settle, settle_for_minutes
+from .budget import LIGHT_DROPOUT, planned_steps, settle, settle_for_minutes
 from .loss import has_stock_loss
 from .prepared import PreparedData
 from .request import Request
@@ -35,21 +35,28 @@ def plan(start: Start, data: PreparedData, request: Request, team: Team) -> Sett
     settings, sampler = start.settings, data.sampler
     if isinstance(settings, SettledSettings):  # a run that resumes
         return settings
-    if not settings.minutes:
-        return settle(
-            settings, planned_steps(settings, len(sampler.pairs.usable), len(sampler)), len(sampler)
-        )
+    if settings.minutes:
+        settled = _plan_minutes(start, data, request, team)
+    else:
+        steps = planned_steps(settings, len(sampler.pairs.usable), len(sampler))
+        settled = settle(settings, steps, len(sampler))
+    if start.weights and settings.dropout is None:  # doing without has been measured on new models only
+        return replace(settled, dropout=max(settled.dropout, LIGHT_DROPOUT))
+    return settled
 
+
+def _plan_minutes(start: Start, data: PreparedData, request: Request, team: Team) -> SettledSettings:
     def updates_that_fit(trial: SettledSettings) -> int:
         model = start.build(trial, data.mixture, request.attn_implementation)
         check_shortlist(model, trial)
         return _time_updates(Updater(model, trial, team, request.micro_batch_tokens), data)
 
+    settings = start.settings
     if settings.shortlist is None and not has_stock_loss(
         start.build(settle(settings, 1, 1), data.mixture, None)
     ):
         settings = replace(settings, shortlist=0.0)
-    return settle_for_minutes(settings, len(sampler), updates_that_fit)
+    return settle_for_minutes(settings, len(data.sampler), updates_that_fit)
 
 
 def check_shortlist(model: Model, settings: SettledSettings) -> None:
@@ -59,13 +66,17 @@ def check_shortlist(model: Model, settings: SettledSettings) -> None:
         )
 
 
-def respect_hooks(model: Model, settings: SettledSettings, request: Request) -> SettledSettings:
+def respect_hooks(model: Model, settings: SettledSettings, start: Start, request: Request) -> SettledSettings:
     """A hook on the embeddings' gradient may freeze some rows, which spelling would move all the same."""
     hooked = model.get_input_embeddings().get_parameter("weight")._backward_hooks
     if not (hooked and settings.spelling_rate) or "spelling_rate" in request.requested:
         return settings
-    logger.warning("The embeddings' gradient has a hook, so `spelling_rate` is 0. Give a baseline the same.")
-    return replace(settings, spelling_rate=0.0)
+    size = settings.vocab_size or start.tokenizer.vocab_size  # without spelling, the default would be half
+    logger.warning(
+        "The embeddings' gradient has a hook, so `spelling_rate` is 0. "
+        f"Give a baseline the same, and a `vocab_size` of {size}."
+    )
+    return replace(settings, spelling_rate=0.0, vocab_size=size)
 
 
 def _time_updates(updater: Updater, data: PreparedData) -> int:

@@ -52,7 +52,7 @@ def run_training(
 
     model = start.build(settled, mixture, request.attn_implementation)
     check_shortlist(model, settled)
-    settled = respect_hooks(model, settled, request)
+    settled = respect_hooks(model, settled, start, request)
     updater = Updater(model, settled, team, request.micro_batch_tokens, data.tokenizer.backend_tokenizer)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
     updater.rehearse(data.sampler.at(0)[:1])
