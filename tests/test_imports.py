@@ -56,6 +56,20 @@ print(type(tokenizer) is package.VanillaTransformerTokenizer)
     assert output.split() == ["True", "True"]
 
 
+def test_a_class_is_registered_when_it_arrives_though_another_thread_is_importing_transformers():
+    output = run("""
+import threading, time
+import vanilla_transformer as package
+thread = threading.Thread(target=__import__, args=["transformers"])
+thread.start()
+while thread.is_alive() and "vanilla_transformer.configuration_vanilla_transformer" not in sys.modules:
+    time.sleep(0.01)
+config = package.VanillaTransformerConfig
+print(config.model_type in sys.modules["transformers"].CONFIG_MAPPING)
+""")
+    assert output.split() == ["True"]
+
+
 def test_every_public_name_is_there_and_no_other():
     assert all(getattr(vanilla_transformer, name) for name in vanilla_transformer.__all__)
     assert set(vanilla_transformer.__all__) <= set(dir(vanilla_transformer))
