@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 # The libraries read these when they are imported: no network, and no trace in the user's caches.
@@ -11,6 +12,10 @@ os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest  # noqa: E402
+
+# Under `nohup` SIGHUP is switched off, and a command leaves it so. With a handler, it can be tested.
+if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
