@@ -16,7 +16,7 @@ from timing import peak_megabytes
 
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import is_empty, load_corpus, sentence_hash
-from vanilla_transformer.data.lines import read_lines
+from vanilla_transformer.runtime.lines import read_lines
 
 Pair = tuple[str, str]
 RUN = 10  # pairs in a row that are shifted by one line

@@ -21,7 +21,7 @@ import sacrebleu
 from vanilla_transformer import Translator
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
-from vanilla_transformer.inference.torch_engine import TorchEngine
+from vanilla_transformer.inference.pytorch.engine import TorchEngine
 
 SPANS = {
     "URL": ["https://example.org/a?id=7", "www.example.com/docs"],

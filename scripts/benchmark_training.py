@@ -18,12 +18,12 @@ from vanilla_transformer.data.batches import BatchSampler, collate, target_token
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, tokenise
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
-from vanilla_transformer.runtime.processes import Team, join_team
+from vanilla_transformer.runtime.processes import ProcessGroup, join_process_group
 from vanilla_transformer.sharing.marian import to_marian
 from vanilla_transformer.training.budget import settle
 from vanilla_transformer.training.presets import SMALL
 from vanilla_transformer.training.settings import SHAPE, Settings
-from vanilla_transformer.training.updates import Updater
+from vanilla_transformer.training.update.updates import Updater
 
 Step = Callable[[Sequence[Pair]], torch.Tensor]  # makes an update, and returns its loss
 RATE = 1e-4
@@ -58,14 +58,14 @@ def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
     return step
 
 
-def contenders(settings: Settings, team: Team) -> tuple[Step, Step, Step]:
+def contenders(settings: Settings, group: ProcessGroup) -> tuple[Step, Step, Step]:
     """Our loop, our public `forward`, and Marian."""
     config = VanillaTransformerConfig(
         **settings.shape(), vocab_size=settings.vocab_size, dropout=settings.dropout
     )
     model = VanillaTransformerForConditionalGeneration(config)
-    public, marian = (through_forward(m, team.device) for m in (copy.deepcopy(model), to_marian(model)))
-    updater = Updater(model, settle(settings, 1, 1), team)
+    public, marian = (through_forward(m, group.device) for m in (copy.deepcopy(model), to_marian(model)))
+    updater = Updater(model, settle(settings, 1, 1), group)
     return lambda pairs: updater.update(pairs, 1, RATE), public, marian
 
 
@@ -96,19 +96,19 @@ def linear_operations(settings: Settings, batches: list[list[Pair]]) -> float:
 
 
 def race_marian(
-    settings: Settings, batches: list[list[Pair]], side: int, team: Team, rounds: int
+    settings: Settings, batches: list[list[Pair]], side: int, group: ProcessGroup, rounds: int
 ) -> dict[str, Result]:
     """Our loop, Marian, and a loop whose linear layers ran as fast as a product of two square matrices."""
-    gpu, size = team.device.type == "cuda", settings.batch_tokens
-    loop, _, marian = contenders(settings, team)
+    gpu, size = group.device.type == "cuda", settings.batch_tokens
+    loop, _, marian = contenders(settings, group)
     operations = linear_operations(settings, batches)
-    square = torch.randn(side, side, device=team.device, dtype=torch.bfloat16 if gpu else None)
+    square = torch.randn(side, side, device=group.device, dtype=torch.bfloat16 if gpu else None)
 
     def multiply() -> float:
         return sum(2 * side * (square @ square).numel() for _ in range(20 if gpu else 2)) / operations
 
     turns = {OURS: {size: over(batches, loop)}, MARIAN: {size: over(batches, marian)}}
-    return compare(turns | {MATRIX_RATE: {side: multiply}}, team.device.type, rounds)
+    return compare(turns | {MATRIX_RATE: {side: multiply}}, group.device.type, rounds)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -121,10 +121,12 @@ def main(argv: list[str] | None = None) -> None:
     tokenizer = learn_vocabulary(texts)
     pairs = tokenise(texts, tokenizer)
 
-    with join_team("bf16" if gpu else "no", args.device) as team:
+    with join_process_group("bf16" if gpu else "no", args.device) as group:
         if "small" in args.shapes:
             shape = {name: getattr(SMALL, name) for name in SHAPE}
-            loop, public, marian = contenders(Settings(**shape, dropout=0.1, vocab_size=len(tokenizer)), team)
+            loop, public, marian = contenders(
+                Settings(**shape, dropout=0.1, vocab_size=len(tokenizer)), group
+            )
             sizes, tokens = ([4096, 25_000], 200_000) if gpu else ([1024, 2048], 8192)
             tokens = args.tokens or tokens
             batches = {size: sorted_batches(pairs, size, tokens) for size in sizes}
@@ -140,7 +142,7 @@ def main(argv: list[str] | None = None) -> None:
         if "base" in args.shapes:
             settings = Settings(batch_tokens=25_000 if gpu else 4096)
             batches = sorted_batches(pairs, settings.batch_tokens, args.tokens or (200_000 if gpu else 4096))
-            results = race_marian(settings, batches, 8192 if gpu else 4096, team, args.rounds)
+            results = race_marian(settings, batches, 8192 if gpu else 4096, group, args.rounds)
             report("base", "Target tokens/s", results)
 
 

@@ -40,7 +40,7 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import Pair, learn_vocabulary, tokenise
 from vanilla_transformer.inference.metrics import score
-from vanilla_transformer.runtime.processes import join_team
+from vanilla_transformer.runtime.processes import join_process_group
 from vanilla_transformer.training.presets import PRESETS
 from vanilla_transformer.training.record import versions
 from vanilla_transformer.training.settings import Settings
@@ -220,8 +220,8 @@ def timed_batches(scale: Scale, args: argparse.Namespace) -> list[list[Pair]]:
 
 def training_speed(scale: Scale, args: argparse.Namespace) -> Outcome:
     batches = timed_batches(scale, args)
-    with join_team("bf16" if scale.device == "cuda" else "no", scale.device) as team:
-        results = training.race_marian(scale.timed, batches, scale.matrix_side, team, scale.rounds)
+    with join_process_group("bf16" if scale.device == "cuda" else "no", scale.device) as group:
+        results = training.race_marian(scale.timed, batches, scale.matrix_side, group, scale.rounds)
     ours, marian, ideal = (results[x].speed for x in (training.OURS, training.MARIAN, training.MATRIX_RATE))
     teraflops = ideal * training.linear_operations(scale.timed, batches) / 1e12
     tokens, pairs = sum(map(target_tokens, batches)), sum(map(len, batches))
@@ -238,8 +238,8 @@ def training_speed(scale: Scale, args: argparse.Namespace) -> Outcome:
 def profile_an_update(scale: Scale, args: argparse.Namespace) -> Outcome:
     batches, gpu = timed_batches(scale, args), scale.device == "cuda"
     batch = sorted(batches, key=len)[len(batches) // 2]  # of the median length
-    with join_team("bf16" if gpu else "no", scale.device) as team:
-        update = training.over([batch], training.contenders(scale.timed, team)[0])
+    with join_process_group("bf16" if gpu else "no", scale.device) as group:
+        update = training.over([batch], training.contenders(scale.timed, group)[0])
         for _ in range(3):
             update()
         with torch.profiler.profile() as profiler:

@@ -10,7 +10,7 @@ import time
 import torch
 
 from vanilla_transformer.training import start
-from vanilla_transformer.training.updates import Updater
+from vanilla_transformer.training.update.updates import Updater
 
 
 def stall_in_native_code(_rank):

@@ -127,7 +127,8 @@ def _rank(argv, log, rank, size, port, fault, prepare):
 
 def _arm(function, call, number):
     from vanilla_transformer.runtime import checkpoints
-    from vanilla_transformer.training import finish, updates
+    from vanilla_transformer.training import finish
+    from vanilla_transformer.training.update import updates
 
     owner = {
         "update": updates.Updater,

@@ -40,7 +40,7 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import Interrupted, UserError
 from vanilla_transformer.explain import explain
-from vanilla_transformer.inference.search import beam_search
+from vanilla_transformer.inference.pytorch.search import beam_search
 from vanilla_transformer.sharing.export import export
 
 PAIRS = sample_splits()["train"][:80]

@@ -11,8 +11,8 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
 from vanilla_transformer.explain import explain
-from vanilla_transformer.runtime.processes import join_team
-from vanilla_transformer.training.updates import Updater
+from vanilla_transformer.runtime.processes import join_process_group
+from vanilla_transformer.training.update.updates import Updater
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SOURCES = [source for source, _ in sample_splits()["test"]]
@@ -50,9 +50,12 @@ def test_fp16_resumes(tmp_path):
 def test_the_host_never_waits_for_a_micro_batch(precision):
     texts = load_corpus("sample").splits["train"]
     pairs = tokenise(texts, learn_vocabulary(texts))
-    with join_team(precision) as team:
+    with join_process_group(precision) as group:
         model, settings = small_model(vocab_size=2000, consistency=1.0)
-        updater, batch = Updater(model, settings, team, micro_batch_tokens=200), [pairs[i] for i in range(60)]
+        updater, batch = (
+            Updater(model, settings, group, micro_batch_tokens=200),
+            [pairs[i] for i in range(60)],
+        )
         updater.update(batch, 1, 1e-3)
         torch.cuda.set_sync_debug_mode("error")
         try:  # fp16's scaler looks for overflow once in each update

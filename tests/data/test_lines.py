@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from vanilla_transformer.data.lines import MAX_LINE, read_lines
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.runtime.lines import MAX_LINE, read_lines
 
 
 @pytest.mark.parametrize("raw", [b"a\n\nb\n", b"a\n\nb", b"a\r\n\r\nb\r\n", b"\xef\xbb\xbfa\n\nb\n"])

@@ -10,8 +10,8 @@ import pytest
 from openpyxl import Workbook
 
 from vanilla_transformer.data.cache import scan
-from vanilla_transformer.data.columns import NoPairs
 from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.readers.columns import NoPairs
 from vanilla_transformer.errors import UserError
 
 PAIRS = [("Open the door", "Öffne die Tür"), ("null", "007")]

@@ -18,8 +18,8 @@ from vanilla_transformer.documents.spans import as_text
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.confidence import check
 from vanilla_transformer.inference.engine import Hypothesis
-from vanilla_transformer.inference.glossary import Glossary
-from vanilla_transformer.inference.pipeline import translate_texts
+from vanilla_transformer.inference.text.glossary import Glossary
+from vanilla_transformer.inference.text.pipeline import translate_texts
 from vanilla_transformer.inference.text_model import Output, TextModel
 
 ROOT = Path(__file__).parents[2]

@@ -5,9 +5,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
-from vanilla_transformer.inference.decoders import CachedDecoder, PlainDecoder
-from vanilla_transformer.inference.search import beam_search, fill_gaps, search_with, top_k
-from vanilla_transformer.inference.tree_decoder import TreeDecoder, row_mover
+from vanilla_transformer.inference.pytorch.decoders import CachedDecoder, PlainDecoder
+from vanilla_transformer.inference.pytorch.search import beam_search, fill_gaps, search_with, top_k
+from vanilla_transformer.inference.pytorch.tree_decoder import TreeDecoder, row_mover
 
 END = 3
 

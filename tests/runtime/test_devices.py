@@ -6,7 +6,7 @@ import torch
 from runs import small_model
 
 from vanilla_transformer import attention, layers
-from vanilla_transformer.inference import search
+from vanilla_transformer.inference.pytorch import search
 from vanilla_transformer.runtime.devices import attention_kernels
 
 

@@ -8,7 +8,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, MarianMTModel, To
 
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.loading import load_model
-from vanilla_transformer.inference.search import EXTRA_LENGTH, beam_search
+from vanilla_transformer.inference.pytorch.search import EXTRA_LENGTH, beam_search
 from vanilla_transformer.sharing.export import export
 
 TEXTS = ["The man sees the ball.", "Ball", "A literal </s> , and 鹰🙂"]

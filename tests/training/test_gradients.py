@@ -6,9 +6,9 @@ import torch
 from runs import small_model
 
 from vanilla_transformer.dropout import Dropout
-from vanilla_transformer.runtime.processes import Team
-from vanilla_transformer.training.gradients import WORTH_SHARING, Gradients
-from vanilla_transformer.training.shortlists import Shortlist
+from vanilla_transformer.runtime.processes import ProcessGroup
+from vanilla_transformer.training.update.gradients import WORTH_SHARING, Gradients
+from vanilla_transformer.training.update.shortlists import Shortlist
 
 RANDOM = np.random.default_rng(0)
 PAIRS = [tuple(RANDOM.integers(4, 50, RANDOM.integers(5, 12)) for _ in "st") for _ in range(150)]
@@ -20,7 +20,7 @@ def make_gradients():
 
     def make(micro_batch_tokens=600, **requested):
         model, settings = small_model(d_model=16, d_ff=32, **requested)
-        return Gradients(model, settings.consistency, Team(torch.device("cpu")), micro_batch_tokens)
+        return Gradients(model, settings.consistency, ProcessGroup(torch.device("cpu")), micro_batch_tokens)
 
     return make
 

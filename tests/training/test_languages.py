@@ -16,10 +16,10 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.evaluation import languages_to_score, load_test_set
-from vanilla_transformer.inference.torch_engine import TorchEngine
+from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.sharing.export import export
 from vanilla_transformer.training import back_translation
-from vanilla_transformer.training.updates import Updater
+from vanilla_transformer.training.update.updates import Updater
 from vanilla_transformer.training.validation import Validator
 
 CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопщрстувшжыз")

@@ -5,9 +5,9 @@ from runs import small_model
 from torch.nn import functional as F
 
 from vanilla_transformer.data.batches import collate
-from vanilla_transformer.training.loss import Loss
 from vanilla_transformer.training.optimizers import MOMENTUM, make_optimizer, orthogonalise
-from vanilla_transformer.training.projected_loss import ProjectedLoss
+from vanilla_transformer.training.update.loss import Loss
+from vanilla_transformer.training.update.projected_loss import ProjectedLoss
 
 
 def tiny(**settings):

@@ -11,10 +11,10 @@ from runs import metric, quick_train, same_bytes, small_model
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime import processes
-from vanilla_transformer.training.gradients import Gradients
-from vanilla_transformer.training.loss import Loss
-from vanilla_transformer.training.shortlists import Shortlist
-from vanilla_transformer.training.updates import Updater
+from vanilla_transformer.training.update.gradients import Gradients
+from vanilla_transformer.training.update.loss import Loss
+from vanilla_transformer.training.update.shortlists import Shortlist
+from vanilla_transformer.training.update.updates import Updater
 
 STEPS, OVERFLOW = 5, 3
 
@@ -135,8 +135,8 @@ def test_bf16_on_a_cpu_gives_the_gradients_of_float32_to_its_rounding(pairs, sho
 
     def gradients(precision):
         model.zero_grad()
-        team = processes.Team(torch.device("cpu"), precision=precision)
-        Gradients(model, 0.0, team, None).accumulate(batch, shortlist)
+        group = processes.ProcessGroup(torch.device("cpu"), precision=precision)
+        Gradients(model, 0.0, group, None).accumulate(batch, shortlist)
         return torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
     exact, narrow = gradients("no"), gradients("bf16")

@@ -25,8 +25,8 @@ from safetensors.torch import load_file, save_file
 
 from vanilla_transformer.cli import main
 from vanilla_transformer.runtime import checkpoints
-from vanilla_transformer.training.gradients import WORTH_SHARING
-from vanilla_transformer.training.updates import Updater
+from vanilla_transformer.training.update.gradients import WORTH_SHARING
+from vanilla_transformer.training.update.updates import Updater
 
 FLAGS = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2"
 

@@ -8,7 +8,7 @@ from vanilla_transformer import VanillaTransformerForConditionalGeneration, Vani
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.tokens import default_vocab_size
 from vanilla_transformer.training.optimizers import optimizer_and_schedule
-from vanilla_transformer.training.spelling import Spelling, token_texts
+from vanilla_transformer.training.update.spelling import Spelling, token_texts
 
 WORDS = "Häuser häuser Häusern Katze"
 

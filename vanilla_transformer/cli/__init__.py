@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from ..errors import UserError
 from ..runtime.console import StandardError, few_warnings, showing_messages
 from ..runtime.signals import STOPPED, stopping_promptly
-from .arguments import build_parser, flags_by_keyword
-from .commands import COMMANDS
+from .arguments import COMMANDS, build_parser, flags_by_keyword
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args.command_line = shlex.join(["vanilla-transformer", *argv])
     try:
         with stopping_promptly(), showing_messages(always=True), few_warnings():
-            COMMANDS[args.command](args)
+            COMMANDS[args.command].run(args)
             sys.stdout.flush()
         return 0
     except BrokenPipeError:
@@ -36,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         StandardError().write(f"{str(stop) or 'Stopped.'}\n")
         return STOPPED
     except (UserError, OSError) as error:
-        flags = flags_by_keyword()
+        flags = flags_by_keyword(args.command)
         message = re.sub(r"`(\w+)`", lambda name: flags.get(name[1], name[0]), str(error))
         StandardError().write(f"vanilla-transformer: error: {message}\n")
         return 1

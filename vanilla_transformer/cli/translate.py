@@ -1,46 +1,63 @@
-"""The `translate` command: text, lines or documents in; lines, JSON or a document out."""
+"""Translate a document, or one line out for each line in."""
 
 import logging
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from ..data.directions import choose_direction
-from ..data.lines import read_lines
-from ..documents.files import check_output, is_document, obstacle
 from ..errors import UserError
-from ..inference.files import Report, progress, translate_document
-from ..inference.glossary import Glossary
-from ..inference.streaming import n_best_lines, translate_lines
-from ..inference.translator import Translator
 from ..runtime.console import print_lines
+from .options import (
+    Once,
+    add_direction,
+    add_model,
+    add_search,
+    load_translator,
+    positive,
+    search_options,
+)
 
 logger = logging.getLogger(__name__)
 
 
-def check_arguments(args: Namespace) -> None:
-    """Before the model is loaded."""
-    if args.text and args.input:
-        raise UserError("Give either text to translate or --input, not both.")
-    for text in args.text:
-        if "." in text.strip(".") and os.path.isfile(text):
-            raise UserError(f"{text} is a file. To translate what it holds, give --input {text}")
-    if args.n_best and args.glossary:
-        raise UserError("--n-best shows the bare model's translations, and takes no --glossary.")
-    if args.output:
-        if len(args.input or []) != 1:
-            raise UserError("--output goes with one --input.")
-        if problem := obstacle(args.input[0]):
-            raise UserError(problem)
-        check_output(args.output, *filter(None, [args.input[0], args.glossary]))
+def add_arguments(parser: ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("text", nargs="*", help="what to translate; by default, standard input")
+    parser.add_argument("--input", type=Path, action="append", metavar="FILE", help="translate this file")
+    parser.add_argument(
+        "--encoding", default="utf-8", help="encoding of the input and the glossary (default: utf-8)"
+    )
+    parser.add_argument(
+        "--glossary",
+        action=Once,
+        type=Path,
+        metavar="FILE",
+        help="terms and the translations that they must get",
+    )
+    add = parser.add_mutually_exclusive_group().add_argument
+    about = "write --input here, whole: PO, XLIFF, SRT, WebVTT, Markdown, HTML or plain text"
+    add("--output", action=Once, type=Path, metavar="FILE", help=about)
+    add("--jsonl", action="store_true", help="print each line's translation, confidence and warnings")
+    add(
+        "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
+    )
+    add_direction(parser)
+    add_search(parser)
 
 
-def run(args: Namespace, translator: Translator, search: dict[str, Any]) -> None:
+def run(args: Namespace) -> None:
+    from ..data.directions import choose_direction
+    from ..inference.files import Report, translate_document
+    from ..inference.streaming import n_best_lines, translate_lines
+    from ..inference.text.glossary import Glossary
+    from ..runtime.lines import read_lines
+
+    _check_arguments(args)
+    translator = load_translator(args, args.model, args.device)
     direction = choose_direction(translator.model.config, args.source, args.target)
-    options = search | direction._asdict()
+    options = search_options(args) | direction._asdict()
     glossary = args.glossary and Glossary.from_file(args.glossary, direction, args.encoding)
     if args.output:
         translator.translate_file(
@@ -66,7 +83,28 @@ def run(args: Namespace, translator: Translator, search: dict[str, Any]) -> None
             report.end()
 
 
+def _check_arguments(args: Namespace) -> None:
+    """Before the model is loaded."""
+    from ..documents.files import check_output, obstacle
+
+    if args.text and args.input:
+        raise UserError("Give either text to translate or --input, not both.")
+    for text in args.text:
+        if "." in text.strip(".") and os.path.isfile(text):
+            raise UserError(f"{text} is a file. To translate what it holds, give --input {text}")
+    if args.n_best and args.glossary:
+        raise UserError("--n-best shows the bare model's translations, and takes no --glossary.")
+    if args.output:
+        if len(args.input or []) != 1:
+            raise UserError("--output goes with one --input.")
+        if problem := obstacle(args.input[0]):
+            raise UserError(problem)
+        check_output(args.output, *filter(None, [args.input[0], args.glossary]))
+
+
 def _can_print_whole(path: Path, args: Namespace) -> bool:
+    from ..documents.files import is_document, obstacle
+
     problem = obstacle(path)
     if not problem and is_document(path) and (args.jsonl or args.n_best):
         problem = f"{path} is a document, but --jsonl and --n-best take lines."
@@ -77,6 +115,8 @@ def _can_print_whole(path: Path, args: Namespace) -> bool:
 
 def _print(groups: Iterable[list[str]], path: Path | None) -> None:
     """Progress is shown for a file, unless the lines themselves show it."""
+    from ..inference.files import progress
+
     with progress(path.name if path else "", None, hidden=path is None or sys.stdout.isatty()) as bar:
         for lines in groups:
             print_lines(lines)

@@ -21,9 +21,9 @@ from filelock import FileLock
 
 from ..errors import UserError
 from ..runtime.files import write_atomically
-from .arrow import read_dataset
-from .columns import Columns
-from .lines import is_unicode
+from ..runtime.lines import is_unicode
+from .readers.arrow import read_dataset
+from .readers.columns import Columns
 
 VERSION = 2  # raise it when a reader changes what it makes of the same bytes
 BATCH = 10_000  # pairs. Fingerprints depend on it, and runs resume by their fingerprint.

@@ -10,11 +10,11 @@ from datasets import Dataset
 
 from ..errors import UserError
 from .cache import cached, digest, scan
-from .columns import NoPairs
 from .corpus import Corpus, Data, corpora_in, load_corpus
 from .directions import Direction, needs_tags, tagged, without_tags
 from .holdout import leave_out, overlap, reverse
 from .monolingual import check_language_of_text, language_of_file, read_monolingual
+from .readers.columns import NoPairs
 
 MOST_LANGUAGES = 50  # on a side
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from datasets import Dataset
 
 from ..errors import UserError
+from ..runtime.lines import read_lines
 from .cache import cached_by_text, scan
-from .columns import HEAD
 from .directions import Direction
-from .formats import SUFFIXES, suffix
 from .languages import base_language, matching
-from .lines import read_lines
+from .readers.columns import HEAD
+from .readers.formats import SUFFIXES, suffix
 
 NOT_PLAIN_TEXT = {*SUFFIXES, ".docx"} - {".txt"}
 COMPARED_LINES = 2_000

@@ -12,13 +12,13 @@ from typing import TypeAlias
 from datasets import Dataset, DatasetDict, load_dataset
 
 from ..errors import UserError
-from .arrow import read_dataset
+from ..runtime.lines import is_unicode, reading
 from .cache import cached, cached_by_text, file_hash
-from .columns import Columns, NoPairs
-from .files import Files, find_files
-from .formats import SUFFIXES, read_files, suffix
 from .languages import base_language
-from .lines import is_unicode, reading
+from .readers.arrow import read_dataset
+from .readers.columns import Columns, NoPairs
+from .readers.files import Files, find_files
+from .readers.formats import SUFFIXES, read_files, suffix
 from .sample import sample_splits
 from .splits import SPLITS, choose_split
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..data.languages import base_language
-from ..data.lines import open_file, read_lines, reading
+from ..runtime.lines import open_file, read_lines, reading
 from .spans import Pieces, Span
 
 logger = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ import shutil
 from pathlib import Path
 
 from ..data.directions import Direction
-from ..data.lines import read_lines
 from ..errors import UserError
 from ..runtime.files import check_not_a_models_file, flush_to_disk
+from ..runtime.lines import read_lines
 from .document import Document, Unit, byte_order_mark
 from .spans import as_text
 

@@ -12,9 +12,9 @@ from translate.lang.data import languages as LANGUAGES
 
 from ..data.directions import Direction
 from ..data.languages import base_language
-from ..data.lines import open_file
-from ..data.po import has_rare_escape, read_catalogue
+from ..data.readers.po import has_rare_escape, read_catalogue
 from ..errors import UserError
+from ..runtime.lines import open_file
 from .document import Document, Unit, check_language, escaped
 from .segments import merged
 from .spans import PRINTF, Kind, Pieces, Span, placeholder_kind, protect, with_codes_enclosed

@@ -8,9 +8,9 @@ from xml.sax.saxutils import escape
 from lxml import etree
 
 from ..data.directions import Direction
-from ..data.lines import open_file, reading
-from ..data.markup import BREAK_CODE, BREAK_TYPE
+from ..data.readers.markup import BREAK_CODE, BREAK_TYPE
 from ..errors import UserError
+from ..runtime.lines import open_file, reading
 from .document import Document, Unit, check_language, escaped
 from .segments import merged
 from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed

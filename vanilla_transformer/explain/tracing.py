@@ -10,12 +10,12 @@ from torch import Tensor
 from ..changes import changes
 from ..data.directions import choose_direction, model_input
 from ..errors import UserError
-from ..inference.decoders import PlainDecoder
 from ..inference.engine import decode, default_search, length_penalty, segment_limit
 from ..inference.exported_model import ExportedModel, needs_pytorch
-from ..inference.search import best_continuations, search_with
+from ..inference.pytorch.decoders import PlainDecoder
+from ..inference.pytorch.search import best_continuations, search_with
+from ..inference.pytorch.tree_decoder import TreeDecoder
 from ..inference.translator import Translator, listed
-from ..inference.tree_decoder import TreeDecoder
 from .observations import Candidate
 from .recording import record, similarity, twin, without_residuals
 from .trace import Trace

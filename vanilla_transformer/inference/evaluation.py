@@ -12,10 +12,10 @@ from ..data.corpus import Corpus, Data, corpora_in, load_corpus
 from ..data.directions import choose_direction, directions_of
 from ..data.holdout import hold_out, reverse
 from ..data.languages import base_language
-from ..data.lines import read_lines
 from ..errors import UserError
 from ..runtime.files import check_not_a_models_file
-from ..runtime.processes import Team
+from ..runtime.lines import read_lines
+from ..runtime.processes import ProcessGroup
 from .metrics import check_comparable, check_language, compare
 
 logger = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ def evaluate(
     test: TestSet,
     translator: Translates,
     baseline: Translates | None,
-    team: Team,
+    group: ProcessGroup,
     output: str | Path | None = None,
     **search: Any,
 ) -> dict[str, Any]:
@@ -154,18 +154,22 @@ def evaluate(
         baseline_options = search | _direction(baseline.model.config, test, "baseline")
         check_comparable(len(test.sources))
     if output:
-        team.on_main(lambda: Path(output).open("ab").close())  # fail before the work, and lose nothing yet
-    translations = translate_whole(translator, test.sources, team, **options)
+        group.on_main(lambda: Path(output).open("ab").close())  # fail before the work, and lose nothing yet
+    translations = translate_whole(translator, test.sources, group, **options)
     if output:
         text = "".join(line + "\n" for line in translations)
-        team.on_main(lambda: Path(output).write_bytes(text.encode()))
-    others = translate_whole(baseline, test.sources, team, **baseline_options) if baseline else None
-    scores = team.on_main(lambda: compare(translations, others, test.references, test.target))
+        group.on_main(lambda: Path(output).write_bytes(text.encode()))
+    others = translate_whole(baseline, test.sources, group, **baseline_options) if baseline else None
+    scores = group.on_main(lambda: compare(translations, others, test.references, test.target))
     return scores | {"sentences": len(translations), "split": test.split, "synthetic": test.synthetic}
 
 
-def translate_whole(translator: Translates, sources: Sequence[str], team: Team, **search: Any) -> list[str]:
-    return team.share_out(lambda texts: translator.translate(texts, split_sentences=False, **search), sources)
+def translate_whole(
+    translator: Translates, sources: Sequence[str], group: ProcessGroup, **search: Any
+) -> list[str]:
+    return group.share_out(
+        lambda texts: translator.translate(texts, split_sentences=False, **search), sources
+    )
 
 
 def _direction(config: Any, test: TestSet, role: str) -> dict[str, str]:

@@ -8,8 +8,8 @@ from tqdm import tqdm
 from ..documents.files import is_document, read_document
 from ..runtime.console import StandardError, count_warnings
 from .confidence import is_doubtful, log_warnings
-from .glossary import Glossary
-from .pipeline import Result, translate_texts
+from .text.glossary import Glossary
+from .text.pipeline import Result, translate_texts
 from .text_model import TextModel
 
 logger = logging.getLogger(__name__)

@@ -20,8 +20,8 @@ from ..runtime.console import no_progress_bars
 from ..saving import OtherCodeError, check_code, saved_class
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .exported_model import ExportConfig, is_export, needs_pytorch, read_export_config
-from .generation import generation_config
 from .model_files import ModelFiles
+from .pytorch.generation import generation_config
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import evaluate
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
-from ..data.formats import read_aligned
 from ..data.languages import CHINESE, base_language, usual_script
+from ..data.readers.formats import read_aligned
 from ..errors import UserError
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from tokenizers import Encoding
 
 from ..data.directions import Direction, directions_of, model_input
 from .engine import Engine, Hypothesis, encode_whole, length_penalty, segment_limit
-from .words import Word, model_text
+from .text.words import Word, model_text
 
 UNKNOWN_TOKEN = regex.compile(r"<unk>|<0x..>")
 

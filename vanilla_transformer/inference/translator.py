@@ -16,8 +16,8 @@ from .ctranslate2_engine import BATCH_SIZE, BATCH_SIZE_WITH_LEXICON, CTranslate2
 from .engine import Engine, default_search, encode_whole
 from .exported_model import ExportedModel, is_export, needs_pytorch
 from .files import translate_document
-from .glossary import Glossary
-from .pipeline import translate_texts
+from .text.glossary import Glossary
+from .text.pipeline import translate_texts
 from .text_model import TextModel
 
 if TYPE_CHECKING:
@@ -241,7 +241,7 @@ class Translator:
             output: A file for the translations.
             reading: `source_column`, `target_column`, `encoding` and `quotes`.
         """
-        from ..runtime.processes import Team
+        from ..runtime.processes import ProcessGroup
         from . import evaluation  # it imports `datasets`, which translating does not need
 
         languages = evaluation.languages_to_score(self.model.config, source, target)
@@ -259,7 +259,7 @@ class Translator:
         if isinstance(baseline, str | Path):
             baseline = Translator.from_pretrained(baseline, device=None if is_export(baseline) else device)
         search = {"beams": beams, "length_penalty": length_penalty}
-        return evaluation.evaluate(test, self, baseline, Team(device), output, **search)
+        return evaluation.evaluate(test, self, baseline, ProcessGroup(device), output, **search)
 
     def _encode_sources(self, texts: list[str], source: str | None, target: str | None) -> list[list[int]]:
         direction = choose_direction(self.model.config, source, target)
@@ -272,7 +272,7 @@ class Translator:
     def _engine(self) -> Engine:
         if isinstance(self.model, ExportedModel):
             return CTranslate2Engine(self.model, self.batch_size)
-        from .torch_engine import TorchEngine
+        from .pytorch.engine import TorchEngine
 
         return TorchEngine(self.model, self.tokenizer, self.batch_size)
 

@@ -30,7 +30,7 @@ SHARDING["Megatron-LM"] = "ACCELERATE_USE_MEGATRON_LM"
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """One process's view of all of them. The defaults are a process on its own.
 
     Gradients go over the devices' own backend. Everything else goes between the hosts over gloo, so that
@@ -123,7 +123,9 @@ def asked_precision(given: str | None) -> str | None:
 
 
 @contextmanager
-def join_team(precision: str | None = None, device: str | torch.device | None = None) -> Iterator[Team]:
+def join_process_group(
+    precision: str | None = None, device: str | torch.device | None = None
+) -> Iterator[ProcessGroup]:
     """Join the processes that a launcher started, if any, on GPUs if there are some and `device` allows."""
     chosen = choose_device("cpu" if parse_flag_from_env("ACCELERATE_USE_CPU") else device)
     precision = asked_precision(precision)
@@ -138,14 +140,14 @@ def join_team(precision: str | None = None, device: str | torch.device | None = 
                 "with `accelerate launch --multi_gpu` and a config without it, or with `torchrun`."
             )
     if "LOCAL_RANK" not in os.environ and get_int_from_env(WORLD_SIZES, 1) == 1:
-        yield Team(chosen, precision)
+        yield ProcessGroup(chosen, precision)
         return
 
-    team = _connect(chosen, precision)
+    group = _connect(chosen, precision)
     # After a failure no group is destroyed: under NCCL that waits for the others, which wait for us.
     atexit.unregister(_disconnect)
     try:
-        yield team
+        yield group
     except RuntimeError as error:  # gloo has no error type of its own
         if isinstance(error, distributed.DistError) or "gloo" in str(error):
             raise UserError(
@@ -153,11 +155,11 @@ def join_team(precision: str | None = None, device: str | torch.device | None = 
                 f"resumes a run from its last checkpoint. ({_one_line(error)})"
             ) from error
         raise
-    distributed.destroy_process_group(team.hosts)
+    distributed.destroy_process_group(group.hosts)
     atexit.register(_disconnect)  # the default group stays until then, for the next call and for the user
 
 
-def _connect(device: torch.device, precision: str) -> Team:
+def _connect(device: torch.device, precision: str) -> ProcessGroup:
     on_cpu = device.type == "cpu"
     try:
         state = PartialState(cpu=on_cpu, backend="gloo" if on_cpu else None)
@@ -167,7 +169,7 @@ def _connect(device: torch.device, precision: str) -> Team:
             f"The processes cannot connect: {_one_line(error)} Check the launcher's address and port, and "
             "set GLOO_SOCKET_IFNAME (and NCCL_SOCKET_IFNAME, for GPUs) to a network interface that all share."
         ) from error
-    return Team(
+    return ProcessGroup(
         device if on_cpu else state.device, precision, state.process_index, state.num_processes, hosts
     )
 

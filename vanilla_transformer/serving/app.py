@@ -24,7 +24,7 @@ from ..data.languages import language_name
 from ..documents.files import suffixes_handled
 from ..documents.spans import as_text
 from ..errors import UserError
-from ..inference.pipeline import Result
+from ..inference.text.pipeline import Result
 from .parameters import MOST_BYTES, MOST_CHARACTERS, Parameters, invalid, read_parameters
 from .service import Service
 from .shared_engine import ABANDONED

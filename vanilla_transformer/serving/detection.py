@@ -8,9 +8,9 @@ import numpy as np
 
 from ..data.directions import Direction
 from ..documents.spans import as_text
-from ..inference.pipeline import translate_texts
+from ..inference.text.pipeline import translate_texts
+from ..inference.text.words import split_words
 from ..inference.text_model import TextModel
-from ..inference.words import split_words
 
 SAMPLE = 300  # characters
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 from fastapi import HTTPException, Request
 from starlette.types import Message
 
-from ..data.lines import is_unicode
+from ..runtime.lines import is_unicode
 
 MOST_CHARACTERS = 50_000  # in a request's texts together
 MOST_TEXTS = 1000

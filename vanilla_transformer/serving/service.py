@@ -12,8 +12,8 @@ from ..documents.document import Document
 from ..documents.files import is_document, read_document
 from ..errors import UserError
 from ..inference.confidence import is_doubtful
-from ..inference.glossary import Glossary
-from ..inference.pipeline import Result, alternatives, translate_texts
+from ..inference.text.glossary import Glossary
+from ..inference.text.pipeline import Result, alternatives, translate_texts
 from ..inference.text_model import TextModel
 from ..inference.translator import Translator
 from .detection import Detection, detect

@@ -23,7 +23,7 @@ from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGener
 from ..runtime.checkpoints import has_checkpoint
 from ..runtime.console import no_progress_bars, showing_messages
 from ..runtime.devices import out_of_memory_advice
-from ..runtime.processes import Team, asked_precision, join_team
+from ..runtime.processes import ProcessGroup, asked_precision, join_process_group
 from ..sharing import hub
 from .folder import RunFolder
 from .presets import choose_settings
@@ -123,11 +123,11 @@ def train(
     with (
         showing_messages(),
         no_progress_bars(),
-        join_team(precision, device) as team,
-        _own_random_state(team),
+        join_process_group(precision, device) as group,
+        _own_random_state(group),
         torch.enable_grad(),
     ):
-        requested = team.on_main(lambda: requested_settings(settings, overrides, bool(from_model)))
+        requested = group.on_main(lambda: requested_settings(settings, overrides, bool(from_model)))
         parent = Path(from_model).expanduser().as_posix() if from_model else None
         keywords = {"source": source, "target": target, "preset": preset, "from_model": parent} | requested
         methods = {"both_directions": both_directions, "monolingual": list(map(str, files)), "clean": clean}
@@ -156,44 +156,48 @@ def train(
             private=private,
             command=command or _describe_call(data, output, model_class, keywords),
         )
-        return _carry_out(request, team)
+        return _carry_out(request, group)
 
 
-def _carry_out(request: Request, team: Team) -> Run:
+def _carry_out(request: Request, group: ProcessGroup) -> Run:
     """Refuse whatever can be refused, cheapest first. Then start, resume or leave alone the run."""
     settings, folder = choose_settings(request.preset, request.requested), RunFolder(request.output)
     repo, private = request.push_to_hub, request.private
-    team.on_each(lambda: check_model_fits(settings, team.device))
-    team.on_main(lambda: check_trackers(request.trackers))
-    earlier = team.on_main(folder.earlier_record)
+    group.on_each(lambda: check_model_fits(settings, group.device))
+    group.on_main(lambda: check_trackers(request.trackers))
+    earlier = group.on_main(folder.earlier_record)
     if repo:
-        team.on_main(lambda: hub.check_access(repo, private, request.license))
-    parent = _parent(request, folder, earlier, team)
+        group.on_main(lambda: hub.check_access(repo, private, request.license))
+    parent = _parent(request, folder, earlier, group)
     languages = _languages(request, parent, earlier)
-    mixture = team.on_each(
+    mixture = group.on_each(
         lambda: load_mixture(request.data, monolingual=request.monolingual, **languages, **request.reading)
     )
-    _check_mixture(mixture, request.test, team)
+    _check_mixture(mixture, request.test, group)
     if earlier:
         folder.check_same_run(earlier, request, mixture)
 
     if earlier and earlier.status == "finished":
-        record, translator = earlier, reopen(earlier, request, folder, team)
+        record, translator = earlier, reopen(earlier, request, folder, group)
     else:
-        with _claimed(folder, team), out_of_memory_advice("Lower `micro_batch_tokens`."):
-            record, translator = run_training(mixture, settings, parent, request, folder, earlier, team)
-    url = team.on_main(lambda: hub.push(folder.path, repo, private)) if repo else None
+        with _claimed(folder, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
+            record, translator = run_training(mixture, settings, parent, request, folder, earlier, group)
+    url = group.on_main(lambda: hub.push(folder.path, repo, private)) if repo else None
     examples = [text for text, _ in islice(scan(mixture.corpora[0].training_splits()[1]), 3)]
-    return Run(folder.path, record.scores, record.to_json(), translator, examples, team.is_main, url)
+    return Run(folder.path, record.scores, record.to_json(), translator, examples, group.is_main, url)
 
 
-def _parent(request: Request, folder: RunFolder, earlier: RunRecord | None, team: Team) -> Trained | None:
+def _parent(
+    request: Request, folder: RunFolder, earlier: RunRecord | None, group: ProcessGroup
+) -> Trained | None:
     """The model to fine-tune, unless the run is past needing it."""
     if not request.from_model:
         return None
-    if earlier and (earlier.status == "finished" or team.on_main(lambda: has_checkpoint(folder.checkpoints))):
+    if earlier and (
+        earlier.status == "finished" or group.on_main(lambda: has_checkpoint(folder.checkpoints))
+    ):
         return None
-    return share_model(request.from_model, request.model_class, team)
+    return share_model(request.from_model, request.model_class, group)
 
 
 def _languages(request: Request, parent: Trained | None, earlier: RunRecord | None) -> dict[str, Any]:
@@ -213,7 +217,7 @@ def _languages(request: Request, parent: Trained | None, earlier: RunRecord | No
     }
 
 
-def _check_mixture(mixture: Mixture, test: bool, team: Team) -> None:
+def _check_mixture(mixture: Mixture, test: bool, group: ProcessGroup) -> None:
     for corpus in mixture.corpora:
         log_notes(corpus)
         if test and "test" not in corpus.splits:
@@ -224,7 +228,7 @@ def _check_mixture(mixture: Mixture, test: bool, team: Team) -> None:
         logger.info("%s", remark)
     for direction in mixture.directions:
         check_language(direction.target)
-    if len(set(team.gather(lambda: mixture.fingerprint))) > 1:
+    if len(set(group.gather(lambda: mixture.fingerprint))) > 1:
         raise UserError(f"{mixture.name} is not the same text on every machine.")
 
 
@@ -237,14 +241,14 @@ def _describe_call(data: Data, output: str | Path, model_class: type | None, key
 
 
 @contextmanager
-def _claimed(folder: RunFolder, team: Team) -> Iterator[None]:
-    team.on_main(folder.claim)
+def _claimed(folder: RunFolder, group: ProcessGroup) -> Iterator[None]:
+    group.on_main(folder.claim)
     try:
         yield
     finally:
         folder.release()
 
 
-def _own_random_state(team: Team) -> Any:
+def _own_random_state(group: ProcessGroup) -> Any:
     """A run seeds PyTorch, which must not make the caller's next random numbers the same each time."""
-    return torch.random.fork_rng([team.device] if team.device.type == "cuda" else [], device_type="cuda")
+    return torch.random.fork_rng([group.device] if group.device.type == "cuda" else [], device_type="cuda")

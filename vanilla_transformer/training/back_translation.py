@@ -38,7 +38,7 @@ def back_translate(
     stopped: Callable[[], bool],
 ) -> Tensor | None:
     """The new (source, target) pairs, as JSON in bytes, which a checkpoint can hold. None if `stopped`."""
-    team, texts = validator.team, data.mixture.monolingual
+    group, texts = validator.group, data.mixture.monolingual
     # The file and the row of each line, in a fixed random order
     rows = np.concatenate(
         [np.c_[np.full(len(x.usable), i), x.usable] for i, x in enumerate(data.monolingual)]
@@ -54,14 +54,14 @@ def back_translate(
         )
     deadline = time.monotonic() + MOST_TIME * 60 * (settings.minutes or np.inf)
     pairs: list[list[tuple[str, str]]] = [[] for _ in texts]
-    for start in range(0, len(chosen), CHUNK * team.size):
-        if team.any(stopped()):
+    for start in range(0, len(chosen), CHUNK * group.size):
+        if group.any(stopped()):
             return None
-        chunk = chosen[start : start + CHUNK * team.size]
+        chunk = chosen[start : start + CHUNK * group.size]
         sources = validator.translate([data.monolingual[file][row][0] for file, row in chunk])
         for (file, row), source in zip(chunk, sources, strict=True):
             pairs[file].append((source, texts[file][1][row]["target"]))
-        if team.any(time.monotonic() > deadline):
+        if group.any(time.monotonic() > deadline):
             break
     done = sum(map(len, pairs))
     reason = "" if done == len(rows) else ": a longer run would use more"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ..inference.loading import unique_state
 from ..runtime.checkpoints import Checkpoint, load_checkpoint
-from ..runtime.processes import Team
+from ..runtime.processes import ProcessGroup
 from ..saving import note_code
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .state import TrainingState, set_weights
-from .updates import Updater
+from .update.updates import Updater
 
 OWN_KINDS = ("weight", "sum", "best", "back")  # every other kind is a key of the optimiser's state
 
@@ -38,7 +38,7 @@ def make_checkpoint(
 
 def restore(checkpoint: Checkpoint, updater: Updater) -> TrainingState:
     """Put the model, the optimiser and fp16's loss scale back as they were."""
-    device, weights = updater.team.device, updater.optimised()
+    device, weights = updater.group.device, updater.optimised()
     set_weights(updater.model, checkpoint.of_kind("weight"))
     for key, saved in checkpoint.tensors.items():
         kind, _, name = key.partition("/")
@@ -54,7 +54,7 @@ def restore(checkpoint: Checkpoint, updater: Updater) -> TrainingState:
     )
 
 
-def share_checkpoint(folder: Path, team: Team) -> Checkpoint | None:
+def share_checkpoint(folder: Path, group: ProcessGroup) -> Checkpoint | None:
     """The main process loads the latest, and sends it to the others."""
     tensors = {}
 
@@ -64,5 +64,5 @@ def share_checkpoint(folder: Path, team: Team) -> Checkpoint | None:
             return checkpoint.facts
         return None
 
-    facts = team.on_main(load)
-    return Checkpoint(team.share_tensors(tensors), facts) if facts else None
+    facts = group.on_main(load)
+    return Checkpoint(group.share_tensors(tensors), facts) if facts else None

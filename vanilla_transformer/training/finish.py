@@ -21,7 +21,7 @@ from ..inference.model_files import vocabulary_digest
 from ..inference.translator import Translator
 from ..runtime.console import few_warnings
 from ..runtime.files import flush_to_disk
-from ..runtime.processes import Team
+from ..runtime.processes import ProcessGroup
 from ..sharing.card import write_card
 from . import back_translation
 from .folder import RunFolder
@@ -39,10 +39,10 @@ def finish(
     data: PreparedData,
     record: RunRecord,
     folder: RunFolder,
-    team: Team,
+    group: ProcessGroup,
 ) -> RunRecord:
     def score_split(name: str) -> dict[str, Any]:
-        return _combined({d: _score(translator, pairs, d, team) for d, pairs in data.scored[name].items()})
+        return _combined({d: _score(translator, pairs, d, group) for d, pairs in data.scored[name].items()})
 
     set_weights(translator.model, state.average())
     saved_step, validation = state.step, score_split("validation")
@@ -74,14 +74,16 @@ def finish(
         back_translated=back_translation.count(state.back_translations.get("pairs")),
         scores={name: validation if name == "validation" else score_split(name) for name in data.scored},
     )
-    team.on_main(lambda: _save(translator, record, folder))
+    group.on_main(lambda: _save(translator, record, folder))
     return record
 
 
-def _score(translator: Translator, pairs: Dataset, direction: Direction, team: Team) -> dict[str, Any]:
+def _score(
+    translator: Translator, pairs: Dataset, direction: Direction, group: ProcessGroup
+) -> dict[str, Any]:
     sources, references = zip(*scan(pairs), strict=True)
-    translations = translate_whole(translator, sources, team, **direction._asdict())
-    scores = team.on_main(lambda: score(translations, references, direction.target))
+    translations = translate_whole(translator, sources, group, **direction._asdict())
+    scores = group.on_main(lambda: score(translations, references, direction.target))
     return scores | {"sentences": len(sources)}
 
 

@@ -19,9 +19,9 @@ from .monitor import Monitor
 from .prepared import PreparedData
 from .request import Request
 from .schedules import learning_rate, snapshot_is_due, validation_is_due
-from .shortlists import Shortlists
 from .state import TrainingState
-from .updates import Updater
+from .update.shortlists import Shortlists
+from .update.updates import Updater
 from .validation import Validator
 
 LOG_EVERY = 20  # updates; reading the loss is the only time that the host waits for a GPU
@@ -39,17 +39,17 @@ class Loop:
             request,
             monitor,
         )
-        self.model, self.settings, self.team = updater.model, updater.settings, updater.team
+        self.model, self.settings, self.group = updater.model, updater.settings, updater.group
         self.folder: RunFolder = monitor.folder
         self.shortlists = Shortlists(data.sampler.pairs, self.model, self.settings)
         self.sampler = self.current_sampler()
         self.validator = Validator(updater.gradients, data, self.settings.batch_tokens)
         self.saved_at = self.logged_at = state.seconds
         # Since the last row of metrics
-        self.loss, self.tokens = torch.zeros((), device=self.team.device), 0
+        self.loss, self.tokens = torch.zeros((), device=self.group.device), 0
 
     def run(self) -> None:
-        state, settings, team = self.state, self.settings, self.team
+        state, settings, group = self.state, self.settings, self.group
         started = time.monotonic() - state.seconds
         with stop_requests() as signalled:
             while not state.is_over(settings):
@@ -57,8 +57,8 @@ class Loop:
                 if self.data.monolingual and before >= STARTS_AT and not state.back_translations:
                     self.back_translate(signalled.is_set)
                 rate = self.update(before)
-                state.seconds = team.max(time.monotonic() - started)  # so that all reach the end together
-                interrupted = team.any(signalled.is_set())
+                state.seconds = group.max(time.monotonic() - started)  # so that all reach the end together
+                interrupted = group.any(signalled.is_set())
                 after = state.progress(settings)
 
                 validate, save = validation_is_due(before, after), interrupted or self.checkpoint_is_due()
@@ -73,7 +73,7 @@ class Loop:
                 self.monitor.advance(after)
                 if interrupted:
                     break
-            if team.any(signalled.is_set()):
+            if group.any(signalled.is_set()):
                 self.save_and_stop()
 
     def update(self, progress: float) -> float:
@@ -96,11 +96,13 @@ class Loop:
 
     def current_sampler(self) -> BatchSampler:
         if pairs := self.state.back_translations:
-            return self.team.on_each(lambda: with_back_translations(self.data, pairs["pairs"], self.settings))
+            return self.group.on_each(
+                lambda: with_back_translations(self.data, pairs["pairs"], self.settings)
+            )
         return self.data.sampler
 
     def log(self, rate: float, check_weights: bool) -> None:
-        loss = self.team.sum(self.loss.item()) / self.tokens
+        loss = self.group.sum(self.loss.item()) / self.tokens
         if not math.isfinite(loss) or (check_weights and not self.updater.weights_are_finite()):
             raise self.diverged()
         speed = self.tokens / max(self.state.seconds - self.logged_at, 1e-9)
@@ -130,7 +132,7 @@ class Loop:
             answer = callback({"step": state.step} | metrics) if callback else None
             return isinstance(answer, bool | np.bool_) and bool(answer)  # not the count that `write` returns
 
-        state.stopped = self.team.on_main(wants_to_stop) and state.progress(self.settings) < 1
+        state.stopped = self.group.on_main(wants_to_stop) and state.progress(self.settings) < 1
 
     def checkpoint_is_due(self) -> bool:
         if self.request.save_every:
@@ -144,7 +146,7 @@ class Loop:
                 save_checkpoint(self.folder.checkpoints, self.state.step, checkpoint)
 
         self.state.metrics_size, self.saved_at = self.monitor.size, self.state.seconds
-        self.team.on_main(write)
+        self.group.on_main(write)
 
     def save_and_stop(self) -> NoReturn:
         if self.saved_at != self.state.seconds:

@@ -7,7 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..runtime.console import StandardError
-from ..runtime.processes import Team
+from ..runtime.processes import ProcessGroup
 from .folder import RunFolder
 
 SHOWN = {
@@ -25,12 +25,17 @@ class ProgressLine(tqdm):
 
 class Monitor:
     def __init__(
-        self, team: Team, folder: RunFolder, trackers: Sequence[Any], metrics_size: int, progress: float
+        self,
+        group: ProcessGroup,
+        folder: RunFolder,
+        trackers: Sequence[Any],
+        metrics_size: int,
+        progress: float,
     ) -> None:
         """Metrics past `metrics_size` bytes belong to updates that were lost, and will be made again."""
-        self.team, self.folder, self.trackers = team, folder, trackers
+        self.group, self.folder, self.trackers = group, folder, trackers
         self.latest: dict[str, float] = {}
-        self.size = team.on_main(lambda: self._keep_whole_rows(metrics_size))
+        self.size = group.on_main(lambda: self._keep_whole_rows(metrics_size))
         stream = StandardError()
         self.line = ProgressLine(
             total=1.0,
@@ -38,7 +43,7 @@ class Monitor:
             file=stream,
             bar_format="{percentage:3.0f}%|{bar}| {remaining} left{postfix}",
             dynamic_ncols=stream.isatty(),
-            disable=not team.is_main,
+            disable=not group.is_main,
             mininterval=0.2 if stream.isatty() else 30,
             miniters=0,
             smoothing=0,
@@ -48,7 +53,7 @@ class Monitor:
         self.line.update(min(progress, 1.0) - self.line.n)
 
     def log(self, step: int, metrics: dict[str, float]) -> None:
-        self.size = self.team.on_main(lambda: self._write(step, metrics))
+        self.size = self.group.on_main(lambda: self._write(step, metrics))
         self.latest |= metrics
         parts = [form.format(self.latest[name]) for name, form in SHOWN.items() if name in self.latest]
         self.line.set_postfix_str(", ".join([f"update {step:,}", *parts]), refresh=False)

@@ -13,7 +13,7 @@ from .budget import settle
 from .presets import choose_settings
 from .schedules import learning_rate
 from .settings import SettledSettings
-from .spelling import Spelling
+from .update.spelling import Spelling
 
 MOMENTUM = 0.95
 

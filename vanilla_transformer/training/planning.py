@@ -9,34 +9,34 @@ import torch
 
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..runtime.processes import Team
+from ..runtime.processes import ProcessGroup
 from .budget import LIGHT_DROPOUT, planned_steps, settle, settle_for_minutes
-from .loss import has_stock_loss
 from .prepared import PreparedData
 from .request import Request
 from .settings import Settings, SettledSettings
-from .shortlists import Shortlists
 from .start import Start
-from .updates import Updater
+from .update.loss import has_stock_loss
+from .update.shortlists import Shortlists
+from .update.updates import Updater
 
 logger = logging.getLogger(__name__)
 OVERHEAD = 1.2  # an update with its optimiser, validation and saving, against a rehearsal
 NARROWEST = 128  # the least `d_model` at which bfloat16 has been measured to save a CPU's time
 
 
-def bfloat16_pays(settings: Settings, team: Team) -> bool:
+def bfloat16_pays(settings: Settings, group: ProcessGroup) -> bool:
     """In a lone CPU's run against the clock. A run of `steps` is meant to repeat, so it keeps float32."""
-    if team.size > 1 or team.device.type != "cpu" or not settings.minutes or settings.d_model < NARROWEST:
+    if group.size > 1 or group.device.type != "cpu" or not settings.minutes or settings.d_model < NARROWEST:
         return False
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
-def plan(start: Start, data: PreparedData, request: Request, team: Team) -> SettledSettings:
+def plan(start: Start, data: PreparedData, request: Request, group: ProcessGroup) -> SettledSettings:
     settings, sampler = start.settings, data.sampler
     if isinstance(settings, SettledSettings):  # a run that resumes
         return settings
     if settings.minutes:
-        settled = _plan_minutes(start, data, request, team)
+        settled = _plan_minutes(start, data, request, group)
     else:
         steps = planned_steps(settings, len(sampler.pairs.usable), len(sampler))
         settled = settle(settings, steps, len(sampler))
@@ -45,11 +45,11 @@ def plan(start: Start, data: PreparedData, request: Request, team: Team) -> Sett
     return settled
 
 
-def _plan_minutes(start: Start, data: PreparedData, request: Request, team: Team) -> SettledSettings:
+def _plan_minutes(start: Start, data: PreparedData, request: Request, group: ProcessGroup) -> SettledSettings:
     def updates_that_fit(trial: SettledSettings) -> int:
         model = start.build(trial, data.mixture, request.attn_implementation)
         check_shortlist(model, trial)
-        return _time_updates(Updater(model, trial, team, request.micro_batch_tokens), data)
+        return _time_updates(Updater(model, trial, group, request.micro_batch_tokens), data)
 
     settings = start.settings
     if settings.shortlist is None and not has_stock_loss(
@@ -88,5 +88,5 @@ def _time_updates(updater: Updater, data: PreparedData) -> int:
         pairs = data.sampler.at(len(seconds))
         started = time.monotonic()
         updater.rehearse(pairs, shortlists.draw(pairs, len(seconds), 0))
-        seconds.append(updater.team.max(time.monotonic() - started))
+        seconds.append(updater.group.max(time.monotonic() - started))
     return max(1, int(60 * minutes / OVERHEAD / statistics.median(seconds)))

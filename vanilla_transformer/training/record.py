@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 import transformers
 
-from ..runtime.processes import Team
+from ..runtime.processes import ProcessGroup
 from ..version import __version__
 from .settings import Settings
 
@@ -87,12 +87,12 @@ def _known(kind: type, content: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in content.items() if name in names}
 
 
-def hardware(team: Team) -> str:
-    if team.device.type == "cuda":
-        return f"{team.size} × {torch.cuda.get_device_name(team.device)}"
-    if team.device.type == "cpu":
-        return f"{team.size * torch.get_num_threads()} CPU threads ({platform.machine()})"
-    return f"{team.size} × {team.device.type}"
+def hardware(group: ProcessGroup) -> str:
+    if group.device.type == "cuda":
+        return f"{group.size} × {torch.cuda.get_device_name(group.device)}"
+    if group.device.type == "cpu":
+        return f"{group.size * torch.get_num_threads()} CPU threads ({platform.machine()})"
+    return f"{group.size} × {group.device.type}"
 
 
 def versions() -> dict[str, str]:

@@ -8,11 +8,10 @@ from ..changes import changed_code, changes
 from ..data.mixture import Mixture
 from ..errors import UserError
 from ..inference.translator import Translator
-from ..runtime.processes import Team
+from ..runtime.processes import ProcessGroup
 from .checkpoints import restore, share_checkpoint
 from .finish import finish
 from .folder import RunFolder
-from .logit_factor import scale_logits
 from .loop import Loop
 from .monitor import Monitor
 from .planning import bfloat16_pays, check_shortlist, plan, respect_hooks
@@ -23,7 +22,8 @@ from .settings import Settings
 from .start import Trained, from_own_checkpoint, from_scratch, from_trained, share_model
 from .state import TrainingState
 from .trackers import open_trackers
-from .updates import Updater
+from .update.logit_factor import scale_logits
+from .update.updates import Updater
 
 logger = logging.getLogger(__name__)
 
@@ -35,25 +35,25 @@ def run_training(
     request: Request,
     folder: RunFolder,
     earlier: RunRecord | None,
-    team: Team,
+    group: ProcessGroup,
 ) -> tuple[RunRecord, Translator]:
     """Corpus → tokens → settled settings → model → updates → scores → card."""
-    checkpoint = share_checkpoint(folder.checkpoints, team)
+    checkpoint = share_checkpoint(folder.checkpoints, group)
     if checkpoint:
         start = from_own_checkpoint(checkpoint, request)
     elif parent:
-        start = from_trained(settings, parent, mixture, request, team)
+        start = from_trained(settings, parent, mixture, request, group)
     else:
-        start = from_scratch(settings, mixture, request.model_class, team)
-    data = team.on_each(lambda: prepare_data(mixture, start, request.test))
-    if request.precision is None and bfloat16_pays(start.settings, team):
-        team = replace(team, precision="bf16")
-    settled = plan(start, data, request, team)
+        start = from_scratch(settings, mixture, request.model_class, group)
+    data = group.on_each(lambda: prepare_data(mixture, start, request.test))
+    if request.precision is None and bfloat16_pays(start.settings, group):
+        group = replace(group, precision="bf16")
+    settled = plan(start, data, request, group)
 
     model = start.build(settled, mixture, request.attn_implementation)
     check_shortlist(model, settled)
     settled = respect_hooks(model, settled, start, request)
-    updater = Updater(model, settled, team, request.micro_batch_tokens, data.tokenizer.backend_tokenizer)
+    updater = Updater(model, settled, group, request.micro_batch_tokens, data.tokenizer.backend_tokenizer)
     # Processes add up their gradients in another order after the first time, which would spoil a resume.
     updater.rehearse(data.sampler.at(0)[:1])
     if not checkpoint:
@@ -62,26 +62,26 @@ def run_training(
     del checkpoint  # it is three times the model's size
 
     record = _new_record(request, data, updater, state, earlier)
-    team.on_main(lambda: folder.write_record(record))
+    group.on_main(lambda: folder.write_record(record))
     if record.data.clean:
-        team.on_main(lambda: folder.write_dropped(mixture))
+        group.on_main(lambda: folder.write_dropped(mixture))
     _announce(record, state, changes(model))
     with (
-        open_trackers(request.trackers if team.is_main else [], folder.path, record.settings) as trackers,
-        closing(Monitor(team, folder, trackers, state.metrics_size, state.progress(settled))) as monitor,
+        open_trackers(request.trackers if group.is_main else [], folder.path, record.settings) as trackers,
+        closing(Monitor(group, folder, trackers, state.metrics_size, state.progress(settled))) as monitor,
     ):
         Loop(updater, state, data, request, monitor).run()
 
     data.tokenizer.model_max_length = settled.max_length
     translator = Translator(model, data.tokenizer)
-    return finish(translator, state, data, record, folder, team), translator
+    return finish(translator, state, data, record, folder, group), translator
 
 
-def reopen(record: RunRecord, request: Request, folder: RunFolder, team: Team) -> Translator:
+def reopen(record: RunRecord, request: Request, folder: RunFolder, group: ProcessGroup) -> Translator:
     """A run that has finished is left as it is."""
     if request.license not in (None, record.license):
         raise UserError(f"`license` changes no finished run. State it in {folder.path}/README.md.")
-    model, tokenizer = share_model(str(folder.path), request.model_class, team)
+    model, tokenizer = share_model(str(folder.path), request.model_class, group)
     now = changed_code(model)
     if edited := [
         name for name in record.changed_code | now if record.changed_code.get(name) != now.get(name)
@@ -90,14 +90,14 @@ def reopen(record: RunRecord, request: Request, folder: RunFolder, team: Team) -
     logger.info("%s holds this run, finished.", folder.path)
     if request.test and "test" not in record.scores:
         logger.warning("A finished run gains no test score: use `evaluate`.")
-    team.on_main(folder.clear_checkpoints)
-    return Translator(model.to(team.device), tokenizer)
+    group.on_main(folder.clear_checkpoints)
+    return Translator(model.to(group.device), tokenizer)
 
 
 def _new_record(
     request: Request, data: PreparedData, updater: Updater, state: TrainingState, earlier: RunRecord | None
 ) -> RunRecord:
-    mixture, team = data.mixture, updater.team
+    mixture, group = data.mixture, updater.group
     if earlier and state.is_over(updater.settings):  # an earlier command's machine did all the training
         return replace(earlier, license=request.license or earlier.license)
     return RunRecord(
@@ -126,9 +126,9 @@ def _new_record(
         requested=request.requested,
         settings=asdict(updater.settings),
         parameters=updater.model.num_parameters(),
-        processes=team.size,
-        hardware=hardware(team),
-        precision=team.precision,
+        processes=group.size,
+        hardware=hardware(group),
+        precision=group.precision,
         versions=versions(),
     )
 

@@ -14,13 +14,13 @@ from ..data.directions import config_fields, tag
 from ..data.mixture import Mixture
 from ..data.tokens import default_vocab_size, learn_vocabulary
 from ..errors import UserError
-from ..inference.generation import generation_config
 from ..inference.loading import class_and_config, from_checkpoint, load_model, unique_state
 from ..inference.model_files import ModelFiles
+from ..inference.pytorch.generation import generation_config
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import memory_bytes
-from ..runtime.processes import Team
+from ..runtime.processes import ProcessGroup
 from ..saving import note_code
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .request import Request
@@ -67,8 +67,10 @@ class Start:
         return model
 
 
-def from_scratch(settings: Settings, mixture: Mixture, model_class: type[Model] | None, team: Team) -> Start:
-    tokenizer = team.on_main(lambda: _new_tokenizer(settings, mixture))
+def from_scratch(
+    settings: Settings, mixture: Mixture, model_class: type[Model] | None, group: ProcessGroup
+) -> Start:
+    tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture))
     return Start(
         settings, tokenizer, model_class or Model, settings.shape() | {"vocab_size": len(tokenizer)}, {}
     )
@@ -87,12 +89,12 @@ def _new_tokenizer(settings: Settings, mixture: Mixture) -> VanillaTransformerTo
 
 
 def from_trained(
-    settings: Settings, trained: Trained, mixture: Mixture, request: Request, team: Team
+    settings: Settings, trained: Trained, mixture: Mixture, request: Request, group: ProcessGroup
 ) -> Start:
     """Fine-tuning keeps the model's shape. Its vocabulary grows only for a new language or a new tag."""
     model, old = trained
     languages, size = new_languages(model, mixture), request.requested.get("vocab_size")
-    tokenizer = team.on_main(lambda: extend_tokenizer(old, mixture, languages, size))
+    tokenizer = group.on_main(lambda: extend_tokenizer(old, mixture, languages, size))
     extend_embeddings(model, old, tokenizer, settings.seed)
     fixed: dict[str, Any] = {name: getattr(model.config, name) for name in (*SHAPE, "vocab_size")}
     fixed["tokenizer"] = tokenizer.kind
@@ -123,7 +125,7 @@ def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:
     return Start(SettledSettings(**checkpoint.facts["settings"]), tokenizer, type(model), _config(model), {})
 
 
-def share_model(name: str, preferred: type[Model] | None, team: Team) -> Trained:
+def share_model(name: str, preferred: type[Model] | None, group: ProcessGroup) -> Trained:
     """A saved model in every process, though only the main one may be able to read it."""
     loaded: list[Model] = []
 
@@ -133,8 +135,8 @@ def share_model(name: str, preferred: type[Model] | None, team: Team) -> Trained
         note_code(model)
         return model.config.to_dict(), model.generation_config, tokenizer
 
-    config, search, tokenizer = team.on_main(load)
-    weights = team.share_tensors(unique_state(loaded[0]) if loaded else {})
+    config, search, tokenizer = group.on_main(load)
+    weights = group.share_tensors(unique_state(loaded[0]) if loaded else {})
     if loaded:
         return loaded[0], tokenizer
     model_class, config = class_and_config(ModelFiles(name, {}), config, None, preferred)

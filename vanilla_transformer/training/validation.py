@@ -12,10 +12,10 @@ from ..data.batches import BatchSampler
 from ..inference.batching import default_batch_size, in_batches
 from ..inference.engine import decode
 from ..inference.metrics import score
-from ..inference.search import beam_search
-from .gradients import Gradients
+from ..inference.pytorch.search import beam_search
 from .prepared import PreparedData
 from .schedules import VALIDATIONS
+from .update.gradients import Gradients
 
 SMALLEST_SAMPLE, LARGEST_SAMPLE = 10, 500
 # Sentences translated for each pair trained on. One costs about as much as a pair does, and up to four times
@@ -27,7 +27,7 @@ EXTRA_LENGTH = 20  # tokens; fewer than the real search allows, since only a mod
 class Validator:
     def __init__(self, gradients: Gradients, data: PreparedData, batch_tokens: int) -> None:
         self.gradients, self.data = gradients, data
-        self.model, self.team = gradients.model, gradients.team
+        self.model, self.group = gradients.model, gradients.group
         self.batches = BatchSampler(data.validation, min(batch_tokens, gradients.micro_batch_tokens))
         # The same draw in every run, so that their curves can be compared
         self.rows = np.random.default_rng(0).permutation(data.validation.usable)[:LARGEST_SAMPLE].tolist()
@@ -57,16 +57,16 @@ class Validator:
 
     def loss(self) -> float:
         """Cross-entropy for each target token. Each pair is counted by one process."""
-        mine = range(self.team.rank, len(self.batches), self.team.size)
+        mine = range(self.group.rank, len(self.batches), self.group.size)
         with _evaluating(self.gradients.loss):
             loss = sum(self.gradients.cross_entropy(self.batches.at(index)) for index in mine)
         pairs = self.data.validation
-        return self.team.sum(loss) / int(pairs.lengths[pairs.usable, 1].sum())
+        return self.group.sum(loss) / int(pairs.lengths[pairs.usable, 1].sum())
 
     def translate(self, sources: Sequence[np.ndarray]) -> list[str]:
         """By greedy search, which is the cheapest, and shared among the processes."""
         with _evaluating(self.gradients.loss):
-            return self.team.share_out(self._search, [ids.tolist() for ids in sources])
+            return self.group.share_out(self._search, [ids.tolist() for ids in sources])
 
     def _search(self, sources: Sequence[list[int]]) -> list[str]:
         found = in_batches(

@@ -1,0 +1,112 @@
+"""The flags that several commands share, and the keywords that they become."""
+
+from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..inference.translator import Translator
+
+
+class Once(Action):
+    """For a flag that names one file. By default, a second would replace the first without a word."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (None, value):
+            parser.error(f"{flag} takes one value, but was given twice")
+        setattr(namespace, self.dest, value)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"must be a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def flag(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
+def add_model(parser: ArgumentParser, required: bool = True) -> None:
+    parser.add_argument("--model", action=Once, required=required, help="a folder or a Hub id")
+
+
+def add_data(parser: ArgumentParser, required: bool = True) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add(
+        "--data",
+        action="append",
+        required=required,
+        help="a Hub id, a folder, a file, the prefix of two files, or `sample`; repeat it for several",
+    )
+    add("--source", metavar="LANGUAGE", help="code of the language to read, such as en")
+    add("--target", metavar="LANGUAGE", help="code of the language to write, such as de or de,fr")
+    add_reading(add)
+
+
+def add_reading(add: Callable[..., Any]) -> None:
+    add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
+    add("--source-column", metavar="NAME", help="the source's column, if it is not named after its language")
+    add("--target-column", metavar="NAME", help="the target's column, likewise")
+    add("--quotes", choices=["literal", "csv"], help="whether a TSV file's quotes are text or enclose cells")
+    add("--encoding", default="utf-8", help="encoding of the files (default: utf-8)")
+
+
+def add_clean(parser: ArgumentParser) -> None:
+    about = "drop training pairs that are duplicates, copies, in another language or misaligned"
+    parser.add_argument("--clean", action="store_true", help=about)
+
+
+def add_direction(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("direction, for a model that has several").add_argument
+    add("--source", action=Once, metavar="LANGUAGE", help="code of the language to read")
+    add("--target", action=Once, metavar="LANGUAGE", help="code of the language to write")
+
+
+def add_search(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("search").add_argument
+    add(
+        "--beams",
+        type=positive,
+        metavar="N",
+        help="translations that the search keeps (default: the model's); 1 is greedy",
+    )
+    add(
+        "--length-penalty",
+        type=float,
+        metavar="ALPHA",
+        help="higher favours longer translations (default: the model's)",
+    )
+    add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
+    add_device(parser)
+    add_attention(parser)
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda", "mps"], help="where to compute (default: a GPU if there is one)"
+    )
+
+
+def add_attention(parser: ArgumentParser) -> None:
+    about = "eager is the equation in layers.py; the default, sdpa, is PyTorch's kernel unless that is edited"
+    parser.add_argument("--attn-implementation", choices=["sdpa", "eager"], help=about)
+
+
+def load_translator(args: Namespace, model: str, device: Any) -> "Translator":
+    from ..inference.exported_model import is_export
+    from ..inference.translator import Translator
+
+    device = args.device if is_export(model) else device  # it takes a GPU only when told to
+    options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
+    return Translator.from_pretrained(model, device=device, **options)
+
+
+def search_options(args: Namespace) -> dict[str, Any]:
+    return {"beams": args.beams, "length_penalty": args.length_penalty}
+
+
+def reading_options(args: Namespace) -> dict[str, Any]:
+    """The keywords of `load_corpus`, as far as the command has them."""
+    names = ("source", "target", "source_column", "target_column", "encoding", "quotes")
+    return {name: getattr(args, name) for name in names if name in args} | {"config": args.data_config}

@@ -1,0 +1,84 @@
+"""Train a model. The same command again resumes it."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from ..training.presets import PRESETS
+from ..training.settings import TYPES, Settings
+from .evaluate import print_scores
+from .options import Once, add_attention, add_clean, add_data, add_device, flag, positive
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_data(parser)
+    add = parser.add_argument
+    add("--output", action=Once, type=Path, required=True, metavar="DIR", help="where the model is saved")
+    add(
+        "--preset",
+        choices=PRESETS,
+        default="small",
+        help="model and recipe (default: small); base and big are the paper's",
+    )
+    add(
+        "--settings",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="recipe settings in TOML or JSON, or a run.json",
+    )
+    add("--from", action=Once, dest="from_model", metavar="MODEL", help="fine-tune this model")
+    add("--both-directions", action="store_true", help="also translate from --target to --source")
+    add(
+        "--monolingual",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="back-translate this text in a target language, and train on it too",
+    )
+    add_clean(parser)
+    add("--test", action="store_true", help="also score the test split at the end")
+    add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
+    add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
+    add(
+        "--precision",
+        choices=["no", "bf16", "fp16"],
+        help="mixed precision (default: bf16 on a GPU that has it, or with --minutes on such a CPU)",
+    )
+    add_device(parser)
+    add_attention(parser)
+    add("--tracker", action="append", metavar="NAME", help="also log to this, such as tensorboard or wandb")
+    add("--license", metavar="ID", help="the licence to state on the model card, such as cc-by-4.0")
+    add("--push-to-hub", metavar="USER/NAME", help="upload the finished model")
+    add("--private", action="store_true", help="make that repository private")
+    recipe = parser.add_argument_group("recipe (each overrides the preset and the settings file)")
+    for spec in fields(Settings):
+        kind, about = TYPES[spec.name], spec.metadata["about"]
+        if kind is str:
+            recipe.add_argument(flag(spec.name), choices=spec.metadata["allowed"], help=about)
+        else:
+            recipe.add_argument(flag(spec.name), type=kind, metavar="N" if kind is int else "X", help=about)
+
+
+def run(args: Namespace) -> None:
+    from ..training.api import train
+
+    keywords = {name: value for name, value in vars(args).items() if name not in ("command", "command_line")}
+    result = train(**keywords, command=args.command_line)
+    if not result.is_main:
+        return
+    for split, scores in result.scores.items():
+        for each in scores.get("directions", {"": scores}).values():
+            direction = f", {each['source']} to {each['target']}" if "source" in each else ""
+            print_scores(each, " + ".join(args.data), split + direction)
+    first = result.translator.directions[0]
+    for text, translation in zip(
+        result.examples, result.translator.translate(result.examples, **first._asdict()), strict=True
+    ):
+        print(f"{first.source}: {text}\n{first.target}: {translation}")
+    logger.info("The model is in %s.", result.output)
+    if result.url:
+        print(result.url)

@@ -1,0 +1,253 @@
+"""Which files on disk a DATA argument stands for."""
+
+import errno
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...errors import UserError
+from ...runtime.lines import printable
+from ..languages import matching
+from ..splits import SPLITS, declared_split, is_devtest, split_in, usual_name
+from .columns import NoPairs
+from .formats import OTHER_SPREADSHEETS, SUFFIXES, suffix
+
+Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
+
+SHARD = re.compile(r"-\d+-of-\d+")
+SIDES = {"src": 0, "source": 0, "tgt": 1, "trg": 1, "target": 1}
+SIDE = "|".join(SIDES)
+
+
+@dataclass
+class FileSet:
+    """The files of one split."""
+
+    name: str
+    shards: list[Files]
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for shard in self.shards for file in shard]
+
+    @property
+    def file_name(self) -> str:
+        return self.shards[0][0].name
+
+
+@dataclass
+class Found:
+    roles: dict[str, FileSet]  # those that it has of train, validation and test
+    others: list[FileSet] = field(default_factory=list)
+    declared_split: str | None = None
+    remarks: list[str] = field(default_factory=list)
+
+
+def find_files(path: Path, source: str, target: str) -> Found | None:
+    """The files of each split of a folder, a file or a prefix. None if nothing on disk has that name."""
+
+    def lone(files: Files) -> Found:
+        return Found({"train": FileSet("train", [files])}, declared_split=declared_split(path.name))
+
+    try:
+        is_file = path.is_file()
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            return None
+        raise
+    if is_file and suffix(path) in SUFFIXES:
+        return lone((path,))
+    prefix, neighbours = path.name.removesuffix("."), _listing(path.parent)
+    siblings = [file for file in neighbours if _name_parts(file)[0] == prefix]
+    if aligned := _by_language(siblings, source, target):
+        return lone(aligned[0].shards[0])
+    if path.is_dir():
+        return _folder(path, source, target)
+    for pair in _by_side(neighbours):
+        if pair.name == prefix:
+            return lone(pair.shards[0])
+    if is_file:
+        _refuse_spreadsheet(path)
+        raise UserError(
+            f"{path} is not in a known format ({', '.join(SUFFIXES)}). For two line-aligned files such as "
+            f"corpus.{source} and corpus.{target}, give their common prefix: corpus."
+        )
+    if siblings:
+        raise NoPairs(f"Expected {path}.{source} and {path}.{target}, but found {_names(siblings)}.")
+    return None
+
+
+def _folder(folder: Path, source: str, target: str) -> Found:
+    files = _listing(folder) + _listing(folder / "data")  # where a dataset's repository keeps them
+    aligned = _join_shards(_by_language(files, source, target))
+    sided = _by_side(_without(files, aligned))
+    rest = _without(files, aligned + sided)
+    tables = _join_shards([FileSet(_stem(file), [(file,)]) for file in rest if suffix(file) in SUFFIXES])
+    # A table with no header would fit any languages, so among other files its name must give the target.
+    fitting = aligned or [
+        table
+        for table in tables
+        if len(files) == 1 or matching(re.split(r"[\W_]", table.name.partition(".")[0]), target)
+    ]
+    found = _assign_roles(folder, aligned, tables, sided, fitting)
+
+    for file in rest:
+        split = split_in(file.name)
+        if not found.roles or (split in ("train", "validation") and split not in found.roles):
+            _refuse_spreadsheet(file)
+    lone_sides = [file for file in rest if _is_in(file, source) or _is_in(file, target)]
+    for file in lone_sides:
+        split = split_in(file.name)
+        if split in ("train", "validation") and split not in found.roles:
+            raise NoPairs(f"{file} has no partner: expected one file for {source} and one for {target}.")
+    if not found.roles:
+        raise NoPairs(
+            f"{folder} holds neither train, val and test files nor exactly one {source}-{target} corpus. "
+            f"Found: {_names(files)}. Name one file, or the common prefix of two."
+        )
+
+    taken = {*SPLITS, *(role.name for role in found.roles.values())}
+    for other in aligned + tables + sided:
+        if other.name not in taken:
+            found.others.append(other)
+            taken.add(other.name)
+    unread = _without(files, [*found.roles.values(), *found.others])
+    found.remarks = _remarks(folder, found.others, unread, lone_sides)
+    return found
+
+
+def _refuse_spreadsheet(file: Path) -> None:
+    if suffix(file) in OTHER_SPREADSHEETS:
+        raise UserError(f"{file}: {suffix(file)} spreadsheets are not read. Save it as .xlsx or .csv.")
+
+
+def _assign_roles(
+    folder: Path, aligned: list[FileSet], tables: list[FileSet], sided: list[FileSet], fitting: list[FileSet]
+) -> Found:
+    """Choose the train, validation and test sets. `fitting` are those whose names give the languages."""
+    roles = {}
+    for split in SPLITS:
+        if chosen := _named_for(split, aligned, folder) or _named_for(split, tables, folder):
+            roles[split] = chosen
+    unnamed = [x for x in fitting if not declared_split(x.file_name)]
+    if not roles and len(unnamed) == 1:
+        roles["train"] = unnamed[0]
+    for split in SPLITS:
+        if split not in roles and (chosen := _named_for(split, sided, folder)):
+            roles[split] = chosen
+    last_resort = fitting or sided
+    if not roles and len(last_resort) == 1:
+        return Found({"train": last_resort[0]}, declared_split=declared_split(last_resort[0].file_name))
+    devtests = [x for x in aligned + tables + sided if is_devtest(x.file_name)]
+    if roles and "test" not in roles and len(devtests) == 1:
+        roles["test"] = devtests[0]
+    return Found({split: roles[split] for split in SPLITS if split in roles})
+
+
+def _named_for(split: str, sets: list[FileSet], folder: Path) -> FileSet | None:
+    named = [x for x in sets if split_in(x.file_name) == split]
+    if split == "test" and len(named) > 1:  # such as test2016 and test2017, between which --split chooses
+        named = [x for x in named if usual_name(x.name) == "test"]
+    if len(named) > 1:
+        names = _names([x.files[0] for x in named])
+        raise UserError(f"{folder} has several {split} sets: {names}. Keep one there, or name one alone.")
+    return named[0] if named else None
+
+
+def _remarks(folder: Path, others: list[FileSet], unread: list[Path], lone_sides: list[Path]) -> list[str]:
+    remarks = []
+    if others:
+        files = _names([file for other in others for file in other.files])
+        splits = _listed([other.name for other in others])
+        remarks.append(f"{folder} also holds {files}: not read, unless --split names one ({splits}).")
+    if lone := [file for file in unread if file in lone_sides]:
+        remarks.append(f"Not read in {folder}, for lack of a partner in the other language: {_names(lone)}.")
+    names = [file.name for file in unread if file not in lone_sides]
+    names += [f"{x.name}/" for x in _entries(folder) if x.is_dir() and x.name != "data"]
+    names += [f"data/{x.name}/" for x in _entries(folder / "data") if x.is_dir()]
+    if names:
+        remarks.append(f"Not read in {folder}: {_listed(names)}.")
+    return remarks
+
+
+def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
+    """Line-aligned files such as train.en and train.de."""
+    groups: dict[str, list[Path]] = {}
+    for file in files:
+        groups.setdefault(_name_parts(file)[0], []).append(file)
+    pairs = []
+    for prefix, group in groups.items():
+        languages = [_name_parts(file)[1] for file in group]
+        sources, targets = matching(languages, source), matching(languages, target)
+        if sources and targets and sources != targets:
+            if len(sources) > 1 or len(targets) > 1:
+                raise UserError(f"Cannot tell which two of these to read: {_names(group)}.")
+            pairs.append(FileSet(prefix, [(group[sources[0]], group[targets[0]])]))
+    return pairs
+
+
+def _by_side(files: list[Path]) -> list[FileSet]:
+    """Line-aligned files such as src-train.txt and tgt-train.txt, or train.src and train.tgt."""
+    groups: dict[str, tuple[list[Path], list[Path]]] = {}
+    for file in files:
+        name = _plain_name(file)
+        side_first = re.fullmatch(rf"(?i)(?P<side>{SIDE})([-_.](?P<rest>.+))?", name)
+        side_last = re.fullmatch(rf"(?i)(?P<rest>.+)[-_.](?P<side>{SIDE})", name)
+        if (match := side_first or side_last) and suffix(Path(name)) not in SUFFIXES:
+            sides = groups.setdefault(match["rest"] or "corpus", ([], []))
+            sides[SIDES[match["side"].lower()]].append(file)
+    return [
+        FileSet(name, [(sources[0], targets[0])])
+        for name, (sources, targets) in groups.items()
+        if len(sources) == 1 and len(targets) == 1
+    ]
+
+
+def _join_shards(sets: list[FileSet]) -> list[FileSet]:
+    joined: dict[str, FileSet] = {}
+    for shard in sets:
+        whole = joined.setdefault(SHARD.sub("", shard.file_name), FileSet(SHARD.sub("", shard.name), []))
+        whole.shards += shard.shards
+    return list(joined.values())
+
+
+def _without(files: list[Path], sets: list[FileSet]) -> list[Path]:
+    used = {file for each in sets for file in each.files}
+    return [file for file in files if file not in used]
+
+
+def _is_in(file: Path, language: str) -> bool:
+    return bool(matching([_name_parts(file)[1]], language))
+
+
+def _name_parts(file: Path) -> tuple[str, str]:
+    """`train` and `en`, for train.en, train.en.gz, train.en.txt or train_en.txt."""
+    name = _plain_name(file)
+    prefix, _, language = name.rpartition("." if "." in name else "_")
+    return prefix, language
+
+
+def _plain_name(file: Path) -> str:
+    return re.sub(r"(?i)(\.txt)?(\.gz)?$", "", file.name)
+
+
+def _stem(file: Path) -> str:
+    return Path(re.sub(r"(?i)\.gz$", "", file.name)).stem
+
+
+def _entries(folder: Path) -> list[Path]:
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [entry for entry in entries if not entry.name.lower().startswith((".", "~", "readme", "licen"))]
+
+
+def _listing(folder: Path) -> list[Path]:
+    return [entry for entry in _entries(folder) if entry.is_file()]
+
+
+def _names(files: list[Path]) -> str:
+    return _listed([file.name for file in files]) or "no files"
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
+    return printable(", ".join(names[:20])) + more

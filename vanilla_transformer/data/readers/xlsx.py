@@ -1,0 +1,131 @@
+"""Pairs from the sheets of an Excel workbook."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+from ...errors import UserError
+from ...runtime.lines import open_file, reading
+from ..splits import usual_name
+from .columns import HEAD, Columns, NoPairs
+from .header import find_header, without_header
+
+ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # how Excel stores a control character, such as CR
+DAMAGE = BadZipFile, LookupError, RuntimeError, SyntaxError, TypeError, ValueError  # openpyxl has no one type
+
+
+class Cell(NamedTuple):
+    text: str
+    fault: str = ""  # why the text that Excel shows is not known
+
+
+class Sheet(NamedTuple):
+    """A sheet, opened twice: openpyxl gives either the formulas or their saved results."""
+
+    results: Any
+    formulas: Any
+
+    def rows(self) -> Iterator[list[Cell]]:
+        """The rows that are not blank."""
+        for sheet in self:
+            sheet.reset_dimensions()  # some programs record too small a size, which would hide rows
+        for results, formulas in zip(self.results.iter_rows(), self.formulas.iter_rows(), strict=True):
+            row = list(map(_cell, results, formulas))
+            if any(cell.text.strip() for cell in row):
+                yield row
+
+
+class Layout(NamedTuple):
+    header: int | None  # its index among the rows
+    positions: tuple[int, int]  # of the source and the target
+
+
+def read_xlsx(path: Path, columns: Columns, notes: Counter[str]) -> Iterator[tuple[str, str]]:
+    """The pairs of each sheet whose header names the languages, or of the only sheet."""
+    with _open(path) as sheets:
+        layouts = _layouts(sheets, columns, path)
+        for name, sheet in sheets.items():
+            if name in layouts:
+                yield from columns.refuse_ids(_pairs(sheet, layouts[name], notes), f"{path}, sheet {name!r}")
+            elif count := sum(1 for _ in sheet.rows()):
+                notes[f"rows of the sheet {name!r}, left out"] += count
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[dict[str, Sheet]]:
+    try:
+        from openpyxl import load_workbook
+    except ImportError:
+        raise UserError(f"Reading {path} needs: pip install 'vanilla-transformer[xlsx]'") from None
+    try:
+        with reading(path), open_file(path, "rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # of features that saving would lose
+            books = [load_workbook(file, read_only=True, data_only=only) for only in (True, False)]
+            yield {sheet.title: Sheet(sheet, books[1][sheet.title]) for sheet in books[0].worksheets}
+    except UserError:
+        raise
+    except DAMAGE as error:
+        raise UserError(
+            f"{path} is not a readable Excel workbook ({error}). Save it as .xlsx, with no password."
+        ) from None
+
+
+def _layouts(sheets: dict[str, Sheet], columns: Columns, path: Path) -> dict[str, Layout]:
+    """The sheets to read, by name."""
+    heads = {
+        name: head
+        for name, sheet in sheets.items()
+        if sheet.results.sheet_state == "visible"
+        and (head := [[cell.text for cell in row] for row in islice(sheet.rows(), HEAD)])
+    }
+    layouts = {
+        name: Layout(*found)
+        for name, head in heads.items()
+        if (found := find_header(head, columns, f"{path}, sheet {name!r}"))
+    }
+    if layouts or not heads:
+        # A sheet named `test` must not be trained on with the others.
+        training = {name: x for name, x in layouts.items() if usual_name(name) not in ("validation", "test")}
+        return training or layouts
+    (name, head), *others = heads.items()
+    rows = [row for row in head if len(row) > 1]
+    if others or not rows:
+        raise NoPairs(
+            f"{path}: no sheet has a header that names {columns.source_column or columns.source} and "
+            f"{columns.target_column or columns.target}. Add one to each sheet of pairs, or choose with "
+            f"--source-column and --target-column. {name!r} begins: {', '.join(head[0]):.200}"
+        )
+    return {name: Layout(None, without_header(rows, columns, path))}
+
+
+def _pairs(sheet: Sheet, layout: Layout, notes: Counter[str]) -> Iterator[tuple[str, str]]:
+    if layout.header:
+        notes["rows above the header, left out"] += layout.header
+    for row in islice(sheet.rows(), 0 if layout.header is None else layout.header + 1, None):
+        source, target = (row[i] if i < len(row) else Cell("") for i in layout.positions)
+        if fault := source.fault or target.fault:
+            notes[f"rows with {fault} in place of text, left out"] += 1
+        else:
+            yield source.text, target.text
+
+
+def _cell(result: Any, formula: Any) -> Cell:
+    value = result.value
+    if value is None:
+        unsaved = formula.data_type == "f" and result.data_type != "str"  # "str" is a result of ""
+        return Cell("=", "a formula that has no saved result") if unsaved else Cell("")
+    if result.data_type == "e":
+        return Cell(value, "an error such as #N/A")
+    if isinstance(value, str):
+        return Cell(ESCAPE.sub(lambda match: chr(int(match[1], 16)), value))
+    shown_as_stored = ("General", "@", "0") if isinstance(value, int) else ("General", "@")
+    if result.data_type == "n" and result.number_format in shown_as_stored:
+        return Cell(f"{value:.15g}")  # Excel's precision
+    # How these are shown depends on the reader's language: 3/4 may have been typed as "March 4".
+    return Cell(str(value), "a date, a formatted number or a truth value")

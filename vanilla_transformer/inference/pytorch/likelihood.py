@@ -1,0 +1,58 @@
+"""What one pass of the model's `forward` says about given translations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from ...modeling_vanilla_transformer import IGNORED
+from ...runtime.devices import attention_kernels
+
+
+@torch.inference_mode()
+def log_probabilities(
+    model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
+) -> list[float]:
+    """Each target's log-probability, given its source."""
+    output, labels = _forward(model, sources, targets)
+    losses = F.cross_entropy(output.logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
+    return (-losses.view_as(labels).sum(dim=1)).tolist()
+
+
+@torch.inference_mode()
+def cross_attention(
+    model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
+) -> list[np.ndarray]:
+    """For each pair, how much each target token looks at each source token: [target, source].
+
+    It is the mean of the heads. The lowest third of the layers is left out: it looks at what came before.
+    """
+    output, _ = _forward(model, sources, targets, output_attentions=True)
+    layers = getattr(output, "cross_attentions", None)
+    if not layers:  # a changed model need not give them
+        return [np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)]
+    upper = layers[len(layers) // 3 :]
+    weights = torch.stack([layer.float().mean(dim=1).cpu() for layer in upper]).mean(dim=0).numpy()
+    return [each[: len(t), : len(s)] for each, s, t in zip(weights, sources, targets, strict=True)]
+
+
+def _forward(
+    model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]], **options: Any
+) -> tuple[Any, Tensor]:
+    ids, mask = padded(sources, model.config.pad_token_id or 0, model.device)
+    labels, _ = padded(targets, IGNORED, model.device)
+    inputs = {"input_ids": ids, "attention_mask": mask.long()}
+    inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(labels)
+    with attention_kernels(model.device):
+        return model(**inputs, use_cache=False, **options), labels
+
+
+def padded(rows: Sequence[Sequence[int]], padding: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The ids [batch, length], padded on the right, and a mask that is true for the real ones."""
+    ids = pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-1).to(device)
+    mask = ids >= 0
+    return ids.masked_fill(~mask, padding), mask

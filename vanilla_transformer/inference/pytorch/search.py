@@ -1,0 +1,172 @@
+"""The paper's beam search (section 6.1)."""
+
+import bisect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...changes import changes
+from ...errors import UserError
+from ...runtime.devices import attention_kernels
+from ..engine import ALPHA, BEAMS, DAMAGED, EXTRA_LENGTH, Hypothesis, length_penalty
+from .decoders import CachedDecoder, Decoder, PlainDecoder
+from .likelihood import log_probabilities, padded
+from .tree_decoder import TreeDecoder
+
+TREE_BEAMS = 32  # the most for `TreeDecoder`, whose cost grows with their square
+
+Observer = Callable[[Tensor, Tensor, Tensor], None]
+
+
+def beam_search(
+    model: Any,
+    sources: Sequence[Sequence[int]],
+    beams: int = BEAMS,
+    alpha: float = ALPHA,
+    n_best: int = 1,
+    extra_length: int = EXTRA_LENGTH,
+) -> list[list[Hypothesis]]:
+    """The best `n_best` translations of each source, best first. One beam is greedy search.
+
+    A changed model is searched through its own `forward`. Not every change can work from a cache, so the
+    results are checked against a whole pass, and if they differ the search is done again without one.
+    """
+    settings = (beams, alpha, n_best, extra_length)
+    if not changes(model):
+        fits_tree = beams <= TREE_BEAMS and not model.training  # it has no dropout
+        return search_with(TreeDecoder if fits_tree else CachedDecoder, model, sources, *settings)
+    if model.generation_config.use_cache is not False:
+        found = search_with(CachedDecoder, model, sources, *settings)
+        if _agree_with_whole_pass(model, sources, [best for best, *_ in found], alpha):
+            return found
+    return search_with(PlainDecoder, model, sources, *settings)
+
+
+@torch.inference_mode()
+def search_with(
+    make_decoder: Callable[[Any, Tensor, Tensor], Decoder],
+    model: Any,
+    sources: Sequence[Sequence[int]],
+    beams: int,
+    alpha: float,
+    n_best: int = 1,
+    extra_length: int = EXTRA_LENGTH,
+    observe: Observer | None = None,
+) -> list[list[Hypothesis]]:
+    """Each step keeps the `beams` likeliest continuations, and sets aside those that end.
+
+    `observe` gets, before each choice, the beams' tokens [batch, beams, step], their log-probabilities
+    [batch, beams] (-inf for a beam that has ended) and the next token's [batch, beams, vocabulary].
+    """
+    config, device, end = model.config, model.device, model.config.eos_token_id
+    longest = config.max_position_embeddings if config.position_encoding == "learned" else math.inf
+    limits = [int(min(len(source) + extra_length, longest)) for source in sources]
+    results = [Finished(end, limit, beams, alpha, n_best) for limit in limits]
+    banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
+
+    active, limit = results, torch.tensor(limits, device=device)[:, None]
+    tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
+    totals = torch.zeros(len(sources), 1, device=device)  # [batch, beams]
+    with attention_kernels(device):
+        decoder = make_decoder(model, *padded(sources, config.pad_token_id or 0, device))
+        for length in range(1, max(limits) + 1):
+            logits = decoder.logits(tokens)  # [batch, beams, vocabulary]
+            logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+            log_probs = torch.log_softmax(logits, -1, out=logits).index_fill_(-1, banned, -math.inf)
+            if length == 1:
+                log_probs[..., end] = -math.inf  # saying nothing is no translation
+            if observe:
+                observe(tokens[:, :, 1:], totals, log_probs)
+
+            totals, parents, chosen = best_continuations(totals, log_probs, beams)
+            inherited = tokens.gather(1, parents[..., None].expand(-1, -1, length))
+            tokens = torch.cat([inherited, chosen[..., None]], dim=-1)
+            decoder.follow(parents)
+
+            ended = (chosen == end) | (limit == length)
+            if ended.any():
+                row, beam = (ended & totals.isfinite()).nonzero(as_tuple=True)
+                outputs, sums = tokens[row, beam, 1:].tolist(), totals[row, beam].tolist()
+                for index, output, total in zip(row.tolist(), outputs, sums, strict=True):
+                    active[index].add(output, total)
+                totals = totals.masked_fill(ended, -math.inf)
+
+            best_open = totals.amax(dim=1).tolist()
+            going_on = [i for i, found in enumerate(active) if found.can_be_overtaken(best_open[i], length)]
+            if not going_on:
+                break
+            if len(going_on) < len(active):
+                order = fill_gaps(going_on)
+                decoder.keep(order)
+                kept = torch.tensor(order, device=device)
+                active, tokens, totals, limit = (
+                    [active[i] for i in order],
+                    tokens[kept],
+                    totals[kept],
+                    limit[kept],
+                )
+    if not all(found.hypotheses for found in results):
+        raise UserError(DAMAGED)
+    return [found.hypotheses[:n_best] for found in results]
+
+
+class Finished:
+    """One sentence's finished translations, best first. One cut off at the limit ranks last."""
+
+    def __init__(self, end: int, limit: int, beams: int, alpha: float, n_best: int) -> None:
+        self.end, self.limit, self.beams, self.alpha, self.n_best = end, limit, beams, alpha, n_best
+        self.hypotheses: list[Hypothesis] = []
+
+    def add(self, tokens: list[int], log_probability: float) -> None:
+        new = Hypothesis(tokens, log_probability / length_penalty(len(tokens), self.alpha))
+        bisect.insort(self.hypotheses, new, key=lambda found: found.rank(self.end))
+
+    def can_be_overtaken(self, log_probability: float, length: int) -> bool:
+        """By an open beam: at any length, or, once `beams` translations have ended, by ending next."""
+        count = len(self.hypotheses)
+        hope = log_probability / length_penalty(self.limit if count < self.beams else length + 1, self.alpha)
+        return hope > (self.hypotheses[self.n_best - 1].score if count >= self.n_best else -math.inf)
+
+
+def _agree_with_whole_pass(
+    model: Any, sources: Sequence[Sequence[int]], found: list[Hypothesis], alpha: float
+) -> bool:
+    rounding = max(2e-5, torch.finfo(model.dtype).eps * 8)  # for each token
+    whole = log_probabilities(model, sources, [hypothesis.tokens for hypothesis in found])
+    return all(
+        abs(best.score * length_penalty(len(best.tokens), alpha) - total) <= rounding * len(best.tokens)
+        for best, total in zip(found, whole, strict=True)
+    )
+
+
+def fill_gaps(rows: list[int]) -> list[int]:
+    """Reorder ascending row numbers so that most keep their places: the last ones take the vacant places."""
+    kept, last = set(rows), reversed(rows)
+    return [place if place in kept else next(last) for place in range(len(rows))]
+
+
+def best_continuations(totals: Tensor, log_probs: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The `k` best (total, beam, token) of each sentence, each [batch, k]."""
+    tokens = None
+    if len(totals) > 1 and k < min(TREE_BEAMS, log_probs.shape[-1]):  # no beam can supply more than k
+        log_probs, tokens = top_k(log_probs, k)
+    candidates = (totals[..., None] + log_probs).flatten(1)
+    totals, best = candidates.topk(min(k, candidates.shape[1]))
+    width = log_probs.shape[-1]
+    return totals, best // width, best % width if tokens is None else tokens.flatten(1).gather(1, best)
+
+
+def top_k(x: Tensor, k: int, block: int = 64) -> tuple[Tensor, Tensor]:
+    """`x.topk(k)`. On CPU a maximum is ten times cheaper, so look only in the blocks with the k highest."""
+    blocks = x.shape[-1] // block
+    if not x.is_cpu or blocks < 4 * k:
+        return x.topk(k)
+    best = x[..., : blocks * block].unflatten(-1, (blocks, block)).amax(-1).topk(k, sorted=False).indices
+    inside = (best[..., None] * block + torch.arange(block)).flatten(-2)
+    left_over = torch.arange(blocks * block, x.shape[-1]).expand(*x.shape[:-1], -1)
+    candidates = torch.cat([inside, left_over], dim=-1)
+    values, found = x.gather(-1, candidates).topk(k)
+    return values, candidates.gather(-1, found)

@@ -1,0 +1,1 @@
+"""What real text needs before and after the network: protected spans, glossary terms, capitals, checks."""

@@ -1,0 +1,142 @@
+"""A sentence as the words that the model reads, and the tags and marks that stand between them."""
+
+from dataclasses import dataclass, field, replace
+
+import regex
+
+from ...documents.spans import UNSPACED, Kind, Pieces, Span
+
+LETTER = rf"[[\p{{L}}\p{{M}}\u200c\u200d]--[{UNSPACED}]]"
+WORD = regex.compile(rf"(\s*)({LETTER}+|\d+|\S\p{{M}}*)", regex.V1)
+JOINED = regex.compile(rf"{LETTER}{{2}}", regex.V1)
+NO_SPACE_BEFORE = set(".,;:!?")
+
+
+@dataclass(frozen=True)
+class Word:
+    """A word, a sign of punctuation, or one character of a script that has no spaces."""
+
+    space: str  # before it
+    text: str  # what the model reads or wrote
+    span: Span | None = None  # what the reader gets instead
+    spelling: str | None = None  # of the span, where that has changed: a number's separators, a term's case
+
+    @property
+    def piece(self) -> str | Span:
+        if self.span and self.spelling:
+            return replace(self.span, text=self.spelling)
+        return self.span or self.text
+
+    @property
+    def is_punctuation(self) -> bool:
+        return self.span is None and not self.text[:1].isalnum()
+
+
+@dataclass
+class Tag:
+    """A pair of tags around the words from `start` to `end`. One of them may be in another sentence."""
+
+    opening: Span | None
+    closing: Span | None
+    start: int
+    end: int
+    inside: list["Tag | Mark"] = field(default_factory=list)
+
+
+@dataclass
+class Mark:
+    span: Span
+    start: int  # the word that it stands before
+    space_before: str
+    space_after: str = ""
+
+
+Markup = list[Tag | Mark]
+
+
+def split_words(text: str) -> list[Word]:
+    return [Word(space and " ", word) for space, word in WORD.findall(text)]
+
+
+def model_text(words: list[Word]) -> str:
+    return "".join(word.space + word.text for word in words).lstrip()
+
+
+def spans_of(words: list[Word]) -> list[Span]:
+    return [word.span for word in words if word.span]
+
+
+def spelt_as_in(other: list[Word], words: list[Word]) -> list[Word]:
+    """The words, with the same stand-in for each span, terms aside, as in `other`."""
+    texts = {word.span: word.text for word in other if word.span and word.span.kind is not Kind.TERM}
+    return [replace(word, text=texts[word.span]) if word.span in texts else word for word in words]
+
+
+def without(words: list[Word], spans: list[Span]) -> list[Word]:
+    """The words but for those of some spans."""
+    kept, space = [], ""
+    for word in words:
+        if word.span in spans:
+            space = space or word.space
+        else:
+            kept.append(word if word.space or word.text in NO_SPACE_BEFORE else replace(word, space=space))
+            space = ""
+    return kept
+
+
+def last_word_end(words: list[Word]) -> int:
+    """Where the final punctuation starts."""
+    return next((i + 1 for i in reversed(range(len(words))) if not words[i].is_punctuation), len(words))
+
+
+def parse(sentence: Pieces) -> tuple[list[Word], Markup]:
+    words: list[Word] = []
+    opened = [Tag(None, None, 0, 0)]  # the first stands for the sentence
+    space = ""  # since the last piece
+    separated = False  # whether a space or a mark has come since the last word
+    mark: Mark | None = None  # since the last word
+    for piece in sentence:
+        if isinstance(piece, str) or piece.is_word:
+            new = (
+                split_words(piece)
+                if isinstance(piece, str)
+                else [Word("", piece.name if piece.kind is Kind.TERM else piece.text, piece)]
+            )
+            leading = piece[: len(piece) - len(piece.lstrip())] if isinstance(piece, str) else ""
+            if new:
+                if mark:
+                    mark.space_after = space + leading or (" " if new[0].is_punctuation else "")
+                _extend(words, new, separated and not (mark and new[0].text in NO_SPACE_BEFORE))
+                mark = None
+            space = piece[len(piece.rstrip()) :] if isinstance(piece, str) else ""
+            separated = bool(space)
+        elif piece.kind is Kind.OPEN:
+            tag = Tag(piece, None, len(words), len(words))
+            opened[-1].inside.append(tag)
+            opened.append(tag)
+        elif piece.kind is Kind.CLOSE and len(opened) > 1:
+            tag = opened.pop()
+            tag.closing, tag.end = piece, len(words)
+        elif piece.kind is Kind.CLOSE:
+            opened[0].inside = [Tag(None, piece, 0, len(words), opened[0].inside)]
+        else:
+            mark = Mark(piece, len(words), space)
+            opened[-1].inside.append(mark)
+            space, separated = "", True
+    for tag in opened:
+        tag.end = len(words)
+    return words, opened[0].inside
+
+
+def _extend(words: list[Word], new: list[Word], separated: bool) -> None:
+    """A tag in the middle of a word does not make two of it."""
+    first = replace(new[0], space=" ") if separated else new[0]
+    if (
+        words
+        and not (first.space or first.span or words[-1].span)
+        and JOINED.match(words[-1].text[-1] + first.text)
+    ):
+        words[-1] = replace(words[-1], text=words[-1].text + first.text)
+    else:
+        words.append(first)
+    words += new[1:]

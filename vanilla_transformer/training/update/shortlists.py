@@ -1,0 +1,45 @@
+"""A sampled softmax (Jean et al. 2015). In a small model, the whole one is a third of an update's work."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from ...data.batches import to_device
+from ...data.tokens import Pair, TokenPairs
+from ..settings import SettledSettings
+
+SAMPLED_UNTIL = 0.85  # of the run. The logarithm of a sampled sum is biased, which the rest puts right.
+
+
+class Shortlist(NamedTuple):
+    """The tokens that stand in for the vocabulary in one update's softmax."""
+
+    tokens: Tensor  # [shortlist], ascending
+    stands_for: Tensor  # [shortlist]: 1 / the token's chance of being here, so that sums over it are unbiased
+
+
+class Shortlists:
+    """Each holds its update's own target tokens, and a sample of the vocabulary.
+
+    A token's chance grows as the root of its count in the corpus's targets. It is never zero, because the
+    model must also learn not to write the source language's tokens.
+    """
+
+    def __init__(self, corpus: TokenPairs, model: PreTrainedModel, settings: SettledSettings) -> None:
+        self.seed, self.device, self.chances = settings.seed, model.device, None
+        if settings.shortlist:
+            roots = np.sqrt(corpus.target_counts(model.config.vocab_size) + 1)
+            self.chances = np.minimum(1, settings.shortlist * roots / roots.mean())
+
+    def draw(self, pairs: Sequence[Pair], step: int, progress: float) -> Shortlist | None:
+        """None is the whole vocabulary. Given a whole update's pairs, every process draws the same."""
+        if self.chances is None or progress >= SAMPLED_UNTIL:
+            return None
+        chances = self.chances.copy()
+        chances[np.concatenate([target for _, target in pairs])] = 1
+        random = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=[step]))
+        tokens = np.flatnonzero(random.random(len(chances)) < chances)
+        return Shortlist(*to_device([tokens, (1 / chances[tokens]).astype(np.float32)], self.device))
