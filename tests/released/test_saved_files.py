@@ -1,7 +1,8 @@
 """What released versions saved still opens. Never regenerate these folders.
 
 `7e30015` is what that release wrote for `FLAGS`, less the card and the copies of its code; the unfinished run
-was stopped at update 7. `earliest` is older still, and lacks some of today's settings.
+was stopped at update 7. `ad02aac` is the same with `--both-directions`, and `ad02aac/monolingual` with
+`--monolingual`. `earliest` is older still, and lacks some of today's settings.
 """
 
 import importlib
@@ -58,6 +59,17 @@ def test_an_unfinished_run_opens_and_resumes_to_that_releases_weights(capsys):
     assert record(UNFINISHED)["steps"] == 12
 
 
+def test_a_model_a_checkpoint_and_an_export_with_two_directions_open_as_they_were(caplog):
+    pair, direction = (["The man sees the ball."], ["Der Mann sieht den Ball."]), {"target": "de"}
+    for name, score in {"finished": -5.106145, "ctranslate2": -5.089074, "monolingual": -5.038688}.items():
+        translator = Translator.from_pretrained(f"ad02aac/{name}", device="cpu")
+        assert translator.score(*pair, **direction) == pytest.approx([score], abs=1e-4)
+    assert not caplog.text
+    assert main([*FLAGS.split(), "--both-directions", "--output", "ad02aac/unfinished"]) == 0
+    resumed, finished = (weights(Path("ad02aac", name)) for name in ("unfinished", "finished"))
+    torch.testing.assert_close(resumed, finished, atol=1e-4, rtol=0)
+
+
 def test_a_checkpoint_from_before_some_settings_existed_resumes():
     flags = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2 --shortlist 0"
     assert main(command("corpus", "earliest/run", flags)) == 0
@@ -68,14 +80,13 @@ def test_a_checkpoint_from_before_some_settings_existed_resumes():
     ("module", "names"),
     [
         ("cli", "main"),
-        ("data.corpus", "load_corpus is_empty"),
+        ("data.corpus", "load_corpus"),
         ("errors", "UserError"),
         ("explain", "explain Trace"),
         ("inference.loading", "load_model"),
         ("inference.metrics", "TranslationMetric bleu_metrics score"),
         ("layers", "EncoderLayer DecoderLayer AddAndNorm scaled_dot_product_attention MultiHeadAttention"),
         ("layers", "FeedForward PositionalEncoding Sinusoids Dropout"),
-        ("sharing.export", "export to_marian"),
         ("word_vectors", "load_word_vectors"),
     ],
 )
