@@ -1,6 +1,7 @@
 """The shape of a model. The defaults are the paper's base model."""
 
 import shutil
+from dataclasses import field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,8 @@ class VanillaTransformerConfig(PreTrainedConfig):
         target_language: Code of the language that it writes.
         directions: Each [source, target] of a model that has several. If they have several targets, a
             source starts with its target's tag, such as `>>de<<`.
+        placeholders: Strings such as "⟦0⟧", each one token, that the model has learnt to copy to the right
+            place in a translation.
         changed_code: Set on saving: the classes and functions that were not stock, with their digests.
     """
 
@@ -73,6 +76,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
     source_language: str | None = None
     target_language: str | None = None
     directions: list[list[str]] | None = None
+    placeholders: list[str] = field(default_factory=list)
     changed_code: dict[str, str] | None = None
 
     pad_token_id: int | None = 0

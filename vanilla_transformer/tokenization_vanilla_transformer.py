@@ -1,6 +1,7 @@
 """One vocabulary for both languages, on the `tokenizers` library."""
 
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -65,16 +66,20 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         vocab_size: int,
         length: int | None = None,
         new_special_tokens: Sequence[str] | None = None,
+        placeholders: Sequence[str] = (),
         **kwargs: Any,
     ) -> Self:
         """Learn at most `vocab_size` tokens of the same kind from texts, or from batches of texts.
 
-        Other keywords, such as `min_frequency`, go to the `tokenizers` trainer.
+        Each of `placeholders`, such as "⟦0⟧", is one of those tokens. It is found wherever it stands, and is
+        decoded as a word is, with a space before it. Other keywords, such as `min_frequency`, go to the
+        `tokenizers` trainer.
         """
         texts = [text for item in text_iterator for text in ([item] if isinstance(item, str) else item)]
         extra = [*map(str, self.extra_special_tokens), *(new_special_tokens or [])]
         special = [*SPECIAL_TOKENS.values(), *extra]
-        backend = _learn(_pipeline(self.kind), self.kind, texts, vocab_size, special, **kwargs)
+        pipeline = _pipeline(self.kind, placeholders)
+        backend = _learn(pipeline, self.kind, texts, vocab_size, special, placeholders, **kwargs)
         settings = {"model_max_length": self.model_max_length, "extra_special_tokens": extra}
         return type(self)(self.kind, tokenizer_object=backend, **settings)
 
@@ -84,7 +89,7 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         known = {token.content for token in backend.get_added_tokens_decoder().values()}
         if all(str(token) in known for token in new_tokens):  # loading adds the saved ones again
             return super()._add_tokens(new_tokens, special_tokens)
-        _move_first_space(backend, self.kind)
+        _move_first_space(backend)
         new_tokens = [_found_after_normalising(token, backend, special_tokens) for token in new_tokens]
         added = super()._add_tokens(new_tokens, special_tokens)
         if self.kind == "word":  # the space before an added token is a token of its own
@@ -99,15 +104,17 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         return super()._decode(token_ids, *args, **kwargs)
 
 
-def _pipeline(kind: str) -> Tokenizer:
+def _pipeline(kind: str, placeholders: Sequence[str] = ()) -> Tokenizer:
     """Everything but the vocabulary. A token that starts a word starts with a real space."""
-    bpe = models.BPE(unk_token="<unk>", byte_fallback=kind == "bpe")
+    bpe = models.BPE(unk_token="<unk>", byte_fallback=kind == "bpe", ignore_merges=bool(placeholders))
     tokenizer = Tokenizer(models.WordLevel({}, unk_token="<unk>") if kind == "word" else bpe)
-    one_space = normalizers.Replace(Regex(r"\s+"), " ")
-    tokenizer.normalizer = normalizers.Sequence(
-        [normalizers.NFC(), one_space, normalizers.Strip(), normalizers.Prepend(" ")]
-    )
-    split: list[Any] = [pre_tokenizers.Split(Regex(PIECE), "isolated")]
+    steps, piece = [normalizers.NFC(), normalizers.Replace(Regex(r"\s+"), " ")], PIECE
+    if placeholders:  # each gets a space before it, and is then a piece that the vocabulary holds whole
+        any_of = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
+        steps.append(normalizers.Replace(Regex(f"(?<=[^ ])(?={any_of})"), " "))
+        piece = f" (?:{any_of})|{PIECE}"
+    tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Strip(), normalizers.Prepend(" ")])
+    split: list[Any] = [pre_tokenizers.Split(Regex(piece), "isolated")]
     if kind == "byte-bpe":
         split.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(split)
@@ -118,15 +125,16 @@ def _pipeline(kind: str) -> Tokenizer:
     return tokenizer
 
 
-def _move_first_space(tokenizer: Tokenizer, kind: str) -> None:
+def _move_first_space(tokenizer: Tokenizer) -> None:
     """Let the pre-tokenizer put the space before a text's first word. Ordinary text keeps its ids.
 
     The normaliser is also run on each added token, which would then be found only after a space.
     """
-    if str(tokenizer.normalizer) != str(_pipeline(kind).normalizer):  # done already, or the user's own
+    normalizer: Any = tokenizer.normalizer
+    steps = list(normalizer) if isinstance(normalizer, normalizers.Sequence) else []
+    if str(steps[-2:]) != str([normalizers.Strip(), normalizers.Prepend(" ")]):  # done, or the user's own
         return
-    nfc, one_space = tokenizer.normalizer[0], tokenizer.normalizer[1]
-    tokenizer.normalizer = normalizers.Sequence([nfc, one_space, normalizers.Strip(left=False)])
+    tokenizer.normalizer = normalizers.Sequence([*steps[:-2], normalizers.Strip(left=False)])
     first_space = pre_tokenizers.Metaspace(" ", prepend_scheme="first", split=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first_space, tokenizer.pre_tokenizer])
 
@@ -141,24 +149,38 @@ def _found_after_normalising(token: str | AddedToken, tokenizer: Tokenizer, spec
 
 
 def _learn(
-    tokenizer: Tokenizer, kind: str, texts: list[str], size: int, special: list[str], **options: Any
+    tokenizer: Tokenizer,
+    kind: str,
+    texts: list[str],
+    size: int,
+    special: list[str],
+    placeholders: Sequence[str] = (),
+    **options: Any,
 ) -> Tokenizer:
-    reserved = len(special) + (0 if kind == "word" else len(BYTE_TOKENS))
+    given = special + [_as_token(tokenizer, placeholder) for placeholder in placeholders]
+    reserved = len(given) + (0 if kind == "word" else len(BYTE_TOKENS))
     if size <= reserved:
         raise ValueError(f"vocab_size must be more than {reserved} for a {kind} tokenizer, not {size}.")
-    options = {"vocab_size": size, "special_tokens": special, "show_progress": False} | options
+    options = {"vocab_size": size, "special_tokens": given, "show_progress": False} | options
     if kind == "byte-bpe":
         options["initial_alphabet"] = pre_tokenizers.ByteLevel.alphabet()
     elif kind == "bpe":
         alphabet = _commonest_characters(texts, (size - reserved) * 3 // 4)
         options |= {"initial_alphabet": alphabet, "limit_alphabet": len(alphabet)}
-        options["special_tokens"] = special + BYTE_TOKENS
+        options["special_tokens"] = given + BYTE_TOKENS
     trainer: Any = trainers.WordLevelTrainer if kind == "word" else trainers.BpeTrainer
     tokenizer.train_from_iterator(texts, trainer(**options))
-    # Only special tokens can be given to a trainer, but decoding must not skip the bytes.
+    # Only special tokens can be given to a trainer, but decoding must not skip bytes or placeholders.
     state = json.loads(tokenizer.to_str())
     state["added_tokens"] = [token for token in state["added_tokens"] if token["content"] in special]
     return Tokenizer.from_str(json.dumps(state))
+
+
+def _as_token(tokenizer: Tokenizer, placeholder: str) -> str:
+    """A placeholder as the vocabulary spells it."""
+    if placeholder.split() != [placeholder] or not unicodedata.is_normalized("NFC", placeholder):
+        raise ValueError(f"A placeholder must be text in Unicode NFC without spaces, not {placeholder!r}.")
+    return tokenizer.pre_tokenizer.pre_tokenize_str(f" {placeholder}")[0][0]
 
 
 def _commonest_characters(texts: list[str], limit: int) -> list[str]:

@@ -134,3 +134,26 @@ def test_a_token_that_the_first_release_added_keeps_its_ids(learnt, tmp_path):
     old.save_pretrained(tmp_path)
     expected = [*learnt("the").input_ids[:-1], len(learnt), learnt.eos_token_id]
     assert AutoTokenizer.from_pretrained(tmp_path)("the zebra").input_ids == expected
+
+
+@pytest.mark.parametrize("tagged", [False, True])
+@pytest.mark.parametrize("any_kind", ["bpe", "byte-bpe", "word"])
+def test_a_placeholder_is_one_token_with_the_spacing_of_a_word(any_kind, tagged, tmp_path):
+    placeholders = ["⟦0⟧", "⟦1⟧", "⟦10⟧", "[x]"]
+    new = VanillaTransformerTokenizer(any_kind)
+    learnt = new.train_new_from_iterator(["a b (a) b."], 300, placeholders=placeholders)
+    if tagged:
+        learnt.add_tokens([">>de<<"])
+    learnt.save_pretrained(tmp_path)
+    for tokenizer in learnt, AutoTokenizer.from_pretrained(tmp_path):
+        for mark in placeholders:
+            (token,) = tokenizer.encode(mark, add_special_tokens=False)
+            assert tokenizer.encode(f" {mark}", add_special_tokens=False) == [token]
+            ids = tokenizer.encode(f"{mark}{mark} a ({mark})  {mark}.")
+            assert ids.count(token) == 4
+            assert tokenizer.decode(ids, skip_special_tokens=True) == f"{mark} {mark} a ( {mark}) {mark}."
+            if tagged:
+                assert tokenizer.encode(f">>de<< {mark}")[:-1] == [
+                    len(tokenizer) - 1 - (any_kind == "word"),
+                    token,
+                ]
