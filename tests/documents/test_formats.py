@@ -242,7 +242,7 @@ def test_what_the_model_writes_never_becomes_markup(name, written):
         ("shop.po", 'msgstr "Ein Herr grüßt."', "", "line 14: this entry has no msgstr"),
         ("shop.po", "(n != 1)", "n +", "Plural-Forms"),
         ("shop.xlf", "</note>", "", "line 16"),
-        ("shop.xlf", 'version="1.2"', 'version="2.0"', "is XLIFF 2.0"),
+        ("shop.xlf", 'version="1.2"', 'version="2.0"', "line 6: XLIFF 2.0 has no <trans-unit>"),
         ("shop.xlf", "<source>Red Dog</source>", "", "line 10"),
         ("film.srt", "00:00:04,000 -->", "00:00:04,000 ->", "line 7"),
         ("film.srt", "shirt\n", "shirt\n\n", "line 5"),
@@ -260,7 +260,7 @@ def test_a_broken_file_gets_a_message_with_its_line(tmp_path, name, old, new, me
 @pytest.mark.parametrize("name, library", [("shop.po", "translate.storage"), ("guide.md", "markdown_it")])
 def test_a_missing_library_gets_the_pip_command(monkeypatch, name, library):
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(UserError, match=r"pip install 'vanilla-transformer\[documents\]'"):
+    with pytest.raises(UserError, match=r"pip install .\.\[documents\]"):
         translated(SAMPLES / name)
 
 

@@ -4,12 +4,11 @@ import gzip
 import importlib
 import logging
 import os
-import shutil
 from pathlib import Path
 
 from ..data.directions import Direction
 from ..errors import UserError
-from ..runtime.files import check_not_a_models_file, flush_to_disk
+from ..runtime.files import check_not_a_models_file, write_atomically
 from ..runtime.lines import read_lines
 from .document import Document, Unit, byte_order_mark
 from .spans import as_text
@@ -25,6 +24,7 @@ MODULES = {
     "html": ".html .htm .xhtml",
 }
 LIBRARIES = {"po": "translate.storage", "markdown": "markdown_it"}
+MERGED = ("po", "xliff")  # an existing output of these is filled in, not replaced
 NOT_HANDLED = {
     "CSV": ".csv",
     "TSV": ".tsv .tab",
@@ -70,60 +70,68 @@ def obstacle(path: Path) -> str | None:
         if suffix(path) in suffixes.split():
             return (
                 f"{path} is {name}, and that format ({suffix(path)}) cannot be translated whole. "
-                "PO, XLIFF 1.2, SRT, WebVTT, Markdown, HTML and plain text can."
+                "PO, XLIFF, SRT, WebVTT, Markdown, HTML and plain text can."
             )
     try:
         if library := LIBRARIES.get(_module(path) or ""):
             importlib.import_module(library)
     except ImportError:
-        return f"Translating {path} whole needs: pip install 'vanilla-transformer[documents]'"
+        return f'Translating {path} whole needs: pip install ".[documents]" in the clone'
     return None
 
 
-def read_document(path: Path, encoding: str, direction: Direction) -> Document:
+def read_document(path: Path, encoding: str, direction: Direction, existing: Path | None = None) -> Document:
+    """`existing` is an earlier translation of a PO or XLIFF file, whose work is carried over."""
     if problem := obstacle(path):
         raise UserError(problem)
     if module := _module(path):
-        return importlib.import_module(f".{module}", __package__).read(path, encoding, direction)
+        read = importlib.import_module(f".{module}", __package__).read
+        return read(path, encoding, direction, existing) if existing else read(path, encoding, direction)
     units = [Unit(n, [line]) for n, line in enumerate(read_lines(path, encoding, keep_ends=True), 1)]
     mark = byte_order_mark(path)
-    return Document(units, lambda translations: mark + "".join(map(as_text, translations)))
+    return Document(units, lambda translations: mark + "".join(map(as_text, translations)), fragments=False)
 
 
-def check_output(output: Path, *inputs: Path) -> None:
-    """So that no work is done for a file that cannot be written."""
+def is_merged(input: Path, output: Path) -> bool:
+    """Whether `output` exists, and is of a format whose translations can be carried over."""
+    return _has_content(output) and _module(input) in MERGED and _module(output) == _module(input)
+
+
+def check_output(output: Path, input: Path, *also_read: Path, overwrite: bool = False) -> None:
+    """Refuse an output that cannot be written, or that may hold someone's work."""
     check_not_a_models_file(output)
-    for path in inputs:
+    for path in (input, *also_read):
         if output.exists() and path.exists() and output.samefile(path):
             raise UserError(f"{output} is read, and would be overwritten. Choose another `output`.")
     if output.exists() and not output.is_file():
         raise UserError(f"{output} is not a file. Choose another `output`.")
     if not os.access(folder := output.resolve().parent, os.W_OK) or not folder.is_dir():
         raise UserError(f"Cannot write {output}: its folder is missing or read-only.")
+    is_plain = not (_names_a_format(input) or _names_a_format(output))
+    if _has_content(output) and not (overwrite or is_plain or is_merged(input, output)):
+        raise UserError(f"{output} already exists. Choose another `output`, or replace it with `overwrite`.")
 
 
 def check_format(input: Path, output: Path) -> None:
-    """An output's name may promise a format that it will not have."""
+    """Warn if the output's suffix names another format than the input's."""
     module = _module(output)
-    is_known = module or suffix(output) in " ".join(NOT_HANDLED.values()).split()
     is_same = module and module == _module(input) and {suffix(input), suffix(output)} != {".srt", ".vtt"}
-    if is_known and not is_same:
+    if _names_a_format(output) and not is_same:
         logger.warning("%s gets the format of %s: a file is translated, not converted.", output, input)
 
 
-def write_document(output: Path, text: str) -> None:
-    """In UTF-8. It appears whole or not at all, and others may be written beside it at the same time."""
-    content = gzip.compress(text.encode()) if output.suffix == ".gz" else text.encode()
-    output = output.resolve()
-    draft = output.with_name(f".partial-{os.urandom(8).hex()}")
-    try:
-        draft.write_bytes(content)
-        flush_to_disk(draft)
-        if output.exists():
-            shutil.copymode(output, draft)
-        draft.replace(output)
-    finally:
-        draft.unlink(missing_ok=True)
+def write_document(output: Path, content: str | bytes) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    stored = gzip.compress(content) if output.suffix.lower() == ".gz" else content
+    write_atomically(output, lambda draft: draft.write_bytes(stored), shared_folder=True)
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _names_a_format(path: Path) -> bool:
+    return is_document(path) or any(suffix(path) in suffixes.split() for suffixes in NOT_HANDLED.values())
 
 
 def _module(path: Path) -> str | None:

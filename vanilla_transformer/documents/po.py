@@ -51,15 +51,18 @@ FORMATS["java-format"] = JAVA
 LINE_BREAK = re.compile(r"(?<=[^\s.:!?])(\n)(?=\w)")
 
 
-def read(path: Path, encoding: str, direction: Direction) -> Document:
-    catalogue = read_catalogue(path, encoding)
-    for entry in catalogue.units:
-        if entry.msgid and not entry.msgstr:
-            raise UserError(f"{path}, line {entry.line_number}: this entry has no msgstr.")
+def read(path: Path, encoding: str, direction: Direction, existing: Path | None = None) -> Document[str]:
+    catalogue = _read_whole(path, encoding)
+    if existing:
+        earlier = _read_whole(existing, "utf-8")  # or what its header declares
+        check_language(existing, _language(earlier), direction.target, "language", is_output=True)
+        _merge(catalogue, earlier)
     entries = [entry for entry in catalogue.units if _is_wanted(entry, path)]
-    forms = _complete_header(catalogue, path, direction.target, any(e.hasplural() for e in entries))
+    forms = _complete_header(
+        catalogue, existing or path, direction.target, any(e.hasplural() for e in entries)
+    )
     units = [Unit(entry.line_number, _pieces(text, entry)) for entry in entries for text in _sources(entry)]
-    with open_file(path, "rb") as file:
+    with open_file(existing or path, "rb") as file:
         newline = "\r\n" if b"\r" in file.readline() else "\n"
 
     def write(translations: list[Pieces]) -> str:
@@ -74,12 +77,76 @@ def read(path: Path, encoding: str, direction: Direction) -> Document:
     return Document(units, write)
 
 
+def _read_whole(path: Path, encoding: str) -> Any:
+    catalogue = read_catalogue(path, encoding)
+    for entry in catalogue.units:
+        if entry.msgid and not entry.msgstr:
+            raise UserError(f"{path}, line {entry.line_number}: this entry has no msgstr.")
+    return catalogue
+
+
+def _language(catalogue: Any) -> str:
+    return re.sub(r"[.@].*", "", catalogue.parseheader().get("Language", ""))  # de_DE.UTF-8, sr@latin
+
+
+def _merge(catalogue: Any, earlier: Any) -> None:
+    """Bring the header, translations and translators' comments of `earlier` into `catalogue`.
+
+    As with msgmerge, an entry that `catalogue` no longer has becomes obsolete, and can come back.
+    """
+    by_key: dict[tuple[str, str], Any] = {}
+    old_entries = [entry for entry in earlier.units if not entry.isheader()]
+    for old in sorted(old_entries, key=lambda old: (not any(_targets(old)), old.isobsolete())):
+        by_key.setdefault(_key(old), old)
+    entries = [entry for entry in catalogue.units if not entry.isheader()]
+    entries = [entry for entry in entries if not (entry.isobsolete() and _key(entry) in by_key)]
+    used = set()
+    for entry in entries:
+        if entry.msgid and (old := by_key.get(_key(entry))) is not None:
+            used.add(id(old))
+            entry.othercomments = old.othercomments or entry.othercomments
+            if any(_targets(old)):
+                _carry_over(old, entry)
+    unused = [old for old in old_entries if id(old) not in used and (any(_targets(old)) or old.othercomments)]
+    for old in unused:
+        if old.msgid:
+            old.makeobsolete()
+    created = catalogue.parseheader().get("POT-Creation-Date")
+    headers = [entry for entry in (*earlier.units, *catalogue.units) if entry.isheader()]
+    catalogue.units = [*headers[:1], *entries, *unused]
+    if created:
+        catalogue.updateheader(add=True, POT_Creation_Date=created)
+
+
+def _key(entry: Any) -> tuple[str, str]:
+    return entry.getcontext() if entry.msgctxt else "\0", _sources(entry)[0]
+
+
+def _carry_over(old: Any, entry: Any) -> None:
+    """Give `entry` the translation of `old`. It becomes fuzzy if the plural has changed."""
+    if old.hasplural() and not entry.hasplural():
+        entry.msgstr = old.msgstr[0]
+        entry.addnote("\n".join(_targets(old)[1:]), "translator")  # the other forms have no place now
+    elif entry.hasplural() and not old.hasplural():
+        entry.msgstr = dict.fromkeys(entry.msgstr, old.msgstr)
+    else:
+        entry.msgstr = old.msgstr  # as it is spelt, since the library misreads rare escapes
+    entry._invalidate_target_cache()
+    entry.prev_msgctxt, entry.prev_msgid = old.prev_msgctxt, old.prev_msgid
+    entry.prev_msgid_plural = old.prev_msgid_plural
+    entry.settypecomment("fuzzy", old.isfuzzy() or _sources(old) != _sources(entry))
+
+
+def _targets(entry: Any) -> list[str]:
+    return [*map(str, getattr(entry.target, "strings", [entry.target]))]
+
+
 def _is_wanted(entry: Any, path: Path) -> bool:
     if entry.isheader() or entry.isobsolete() or not entry.source:
         return False
     if entry.source == "translator-credits":  # its translation is the translators' names
         return False
-    if any(entry.target.strings) if entry.hasplural() else entry.target:
+    if any(_targets(entry)):
         return False
     if has_rare_escape(entry):
         logger.warning("%s, line %s: left untranslated, for its escapes.", path, entry.line_number)
@@ -134,7 +201,7 @@ def _plurals(entry: Any, texts: list[str], forms: list[list[int]]) -> list[str]:
 def _complete_header(catalogue: Any, path: Path, language: str, has_plurals: bool) -> list[list[int]]:
     """Fill in what a template leaves open. Returns, for each plural form, some counts that take it."""
     header, added = catalogue.parseheader(), {}
-    declared = re.sub(r"[.@].*", "", header.get("Language", ""))
+    declared = _language(catalogue)
     check_language(path, declared, language, "language")
     if not declared and base_language(language):
         added["Language"] = language.replace("-", "_")

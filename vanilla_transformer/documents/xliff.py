@@ -1,143 +1,325 @@
-"""XLIFF 1.2. Units with no target get one, marked for review."""
+"""XLIFF 1.2 and 2. Units with no target get one, marked for review."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator
+from copy import deepcopy
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 from lxml import etree
+from lxml.etree import _Element as Element
 
 from ..data.directions import Direction
 from ..data.readers.markup import BREAK_CODE, BREAK_TYPE
 from ..errors import UserError
 from ..runtime.lines import open_file, reading
-from .document import Document, Unit, check_language, escaped
+from .document import NOT_XML, Document, Unit, check_language, escaped, local_name, parse_xml
 from .segments import merged
 from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 
-REVIEW = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
-PAIRED = {"bpt": Kind.OPEN, "bx": Kind.OPEN, "ept": Kind.CLOSE, "ex": Kind.CLOSE}
-NOT_XML = re.compile("[\0-\x08\v\f\x0e-\x1f\ufffe\uffff]")
+# Version 1.2 has a `trans-unit` with a source and a target, and puts the state on the target.
+# Version 2 has a `unit` of `segment`s, each with a source, a target and a state.
+# Here a segment is either of the two elements that hold a source.
+UNITS, SEGMENTS = ("{*}trans-unit", "{*}unit"), ("{*}trans-unit", "{*}segment")
+WAITING, SETTLED = ("new", "needs-translation", "initial"), ("final", "signed-off", "reviewed")
+PAIRED = dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN) | dict.fromkeys(
+    ["ept", "ex", "ec", "em"], Kind.CLOSE
+)
+ANGULAR_TAG = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")  # Angular writes each tag as a placeholder
 
 
-def read(path: Path, encoding: str, direction: Direction) -> Document:
-    with reading(path), open_file(path, "rb") as file:
-        content = file.read()
-    root = _parse(content, path, encoding)
-    for part in root.iterfind("{*}file"):
-        check_language(path, part.get("source-language", ""), direction.source, "source language")
-        check_language(path, part.get("target-language", ""), direction.target, "target language")
-        if not part.get("target-language") and direction.target:
-            part.set("target-language", direction.target)
-    sources = [source for unit in root.iter("{*}trans-unit") if (source := _wanted(unit, path)) is not None]
+def read(path: Path, encoding: str, direction: Direction, existing: Path | None = None) -> Document[str]:
+    root, newline = _parse(path, encoding, direction)
+    if existing:
+        earlier, newline = _parse(existing, "utf-8", direction, is_output=True)
+        if _is_version_2(earlier) != _is_version_2(root):
+            raise UserError(f"{existing} is another version of XLIFF than {path}. Choose another `output`.")
+        _merge(root, earlier)
+    for element, _, target_language in _languages(root):
+        if direction.target and not element.get(target_language):
+            element.set(target_language, direction.target.replace("_", "-"))
+    sources = [_source(segment) for segment in root.iter(*SEGMENTS) if _is_waiting(segment)]
     units = [Unit(x.sourceline, merged(with_codes_enclosed([*_pieces(x)], _as_xml))) for x in sources]
 
     def write(translations: list[Pieces]) -> str:
         for source, translation in zip(sources, translations, strict=True):
             _fill(source, translation)
+            _mark_for_review(source.getparent(), "mt-suggestion")
         etree.cleanup_namespaces(root, keep_ns_prefixes=[prefix for prefix in root.nsmap if prefix])
         text = etree.tostring(root.getroottree(), encoding="unicode")
-        text = f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'
-        return text.replace("\n", "\r\n") if b"\r\n" in content else text
+        return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.replace("\n", newline)
 
     return Document(units, write)
 
 
-def _parse(content: bytes, path: Path, encoding: str) -> etree._Element:
-    """No entity is expanded, and no other file is opened."""
-    declared = None if encoding == "utf-8" else encoding  # an XML file says its own encoding
-    try:
-        parser = etree.XMLParser(
-            encoding=declared, resolve_entities=False, no_network=True, strip_cdata=False
-        )
-        root = etree.fromstring(content, parser)
-    except (etree.XMLSyntaxError, LookupError) as error:
-        cause = " ".join(str(getattr(error, "msg", error)).split())
-        raise UserError(f"{path} is not well-formed XLIFF: {cause}.") from None
-    if etree.QName(root).localname != "xliff":
+def _parse(path: Path, encoding: str, direction: Direction, is_output: bool = False) -> tuple[Element, str]:
+    """The root, and the file's line ending."""
+    with reading(path), open_file(path, "rb") as file:
+        content = file.read()
+    root = parse_xml(content, path, "XLIFF", encoding)
+    if local_name(root) != "xliff":
         raise UserError(f"{path}, line {root.sourceline}: this is not XLIFF, whose root is <xliff>.")
-    if not root.get("version", "1.2").startswith("1."):
-        raise UserError(f"{path} is XLIFF {root.get('version')}. Only XLIFF 1.2 can be translated.")
-    if (entity := next(root.iter(etree.Entity), None)) is not None:
-        raise UserError(f"{path}, line {entity.sourceline}: entities such as {entity} are not expanded.")
-    return root
+    stray = next(root.iter(UNITS[0] if _is_version_2(root) else UNITS[1]), None)
+    if stray is not None and etree.QName(stray).namespace == etree.QName(root).namespace:
+        problem = f"XLIFF {root.get('version', '1.2')} has no <{local_name(stray)}>"
+        raise UserError(f"{path}, line {stray.sourceline}: {problem}.")
+    for segment in root.iter(*SEGMENTS):
+        if segment.find("{*}source") is None:
+            raise UserError(f"{path}, line {segment.sourceline}: this {local_name(segment)} has no <source>.")
+    for element, source, target in _languages(root):
+        check_language(path, element.get(source, ""), direction.source, "source language")
+        check_language(path, element.get(target, ""), direction.target, "target language", is_output)
+    return root, "\r\n" if b"\r\n" in content else "\n"
 
 
-def _wanted(unit: etree._Element, path: Path) -> etree._Element | None:
-    """What to translate, if the unit is waiting for a translation."""
-    source, segmented, target = (unit.find(f"{{*}}{name}") for name in ("source", "seg-source", "target"))
-    if source is None:
-        raise UserError(f"{path}, line {unit.sourceline}: this trans-unit has no <source>.")
-    allowed = next((x.get("translate") for x in (unit, *unit.iterancestors()) if x.get("translate")), "yes")
-    if allowed == "no" or unit.get("approved") == "yes" or not _content(source):
-        return None
-    if target is not None:
-        is_copy = target.get("state") in ("new", "needs-translation") and _content(target) == _content(source)
-        if target.get("state") in ("final", "signed-off") or (_content(target) and not is_copy):
-            return None
-    return source if segmented is None else segmented
+def _is_version_2(root: Element) -> bool:
+    return not root.get("version", "1.2").startswith("1.")
 
 
-def _content(element: etree._Element) -> str:
-    """Its text and codes, without the markers of segments."""
-    pieces = [piece for piece in _pieces(element) if isinstance(piece, str) or piece.name != "seg"]
-    return as_text(pieces).strip()
+def _languages(root: Element) -> list[tuple[Element, str, str]]:
+    """Each element that names the languages, with its attributes for the source and the target."""
+    if _is_version_2(root):
+        return [(root, "srcLang", "trgLang")]
+    return [(part, "source-language", "target-language") for part in root.iterfind("{*}file")]
 
 
-def _pieces(element: etree._Element) -> Iterator[str | Span]:
-    yield from _text(element.text, element)
-    for child in element:
-        xml = etree.tostring(child, encoding="unicode", with_tail=False)
-        name = etree.QName(child).localname if isinstance(child.tag, str) else "comment"
-        if name in ("g", "mrk") and child.get("mtype") != "protected":
-            empty = etree.tostring(
-                child.makeelement(child.tag, child.attrib, child.nsmap), encoding="unicode"
-            )
-            kinds = (Kind.BREAK, Kind.BREAK) if child.get("mtype") == "seg" else (Kind.OPEN, Kind.CLOSE)
-            label = "seg" if child.get("mtype") == "seg" else name
-            yield Span(empty.removesuffix("/>") + ">", kinds[0], label, is_markup=True)
-            yield from _pieces(child)
-            yield Span(f"</{re.split('[ />]', empty)[0][1:]}>", kinds[1], label, is_markup=True)
-        elif name in PAIRED:
-            yield Span(xml, PAIRED[name], f"code {child.get('rid') or child.get('id')}", is_markup=True)
-        elif name == "comment" or name == "it":
-            yield Span(xml, Kind.MARK, is_markup=True)
-        elif BREAK_TYPE.fullmatch(child.get("ctype", "")) or BREAK_CODE.search(child.text or ""):
-            yield Span(xml, Kind.BREAK, "br", is_markup=True)
-        else:
-            yield Span(xml, _placeholder_kind(child), is_markup=True)
-        yield from _text(child.tail, element)
+def _source(segment: Element) -> Element:
+    divided = segment.find("{*}seg-source")
+    return segment.find("{*}source") if divided is None else divided
 
 
-def _placeholder_kind(code: etree._Element) -> Kind:
-    """Angular, for one, writes a pair of tags as two placeholders."""
+def _is_waiting(segment: Element) -> bool:
+    allowed = next(filter(None, (x.get("translate") for x in (segment, *segment.iterancestors()))), "yes")
+    is_settled = segment.get("approved") == "yes" or _state(segment) in SETTLED
     return (
-        Kind.MARK
-        if re.match("START_|CLOSE_", code.get("id", "")) or code.get("ctype") == "image"
-        else Kind.NAME
+        allowed != "no"
+        and not is_settled
+        and bool(_content(segment, "source"))
+        and not _is_translated(segment)
     )
 
 
-def _text(text: str | None, element: etree._Element) -> list[str]:
-    """A line break that is followed by indentation only lays out the file, unless the file says otherwise."""
+def _is_translated(segment: Element) -> bool:
+    target = _content(segment, "target")
+    return bool(target) and not (_state(segment) in WAITING and target == _content(segment, "source"))
+
+
+def _state(segment: Element) -> str:
+    target = segment.find("{*}target")
+    return segment.get("state") or ("" if target is None else target.get("state", ""))
+
+
+def _mark_for_review(segment: Element, reason: str) -> None:
+    if local_name(segment) == "segment":
+        segment.attrib.update({"state": "initial", "subState": f"vanilla:{reason}"})
+    else:
+        segment.attrib.pop("approved", None)
+        segment.find("{*}target").attrib.update(
+            {"state": "needs-review-translation", "state-qualifier": reason}
+        )
+
+
+def _content(segment: Element, side: str) -> str:
+    """The text and codes of a source or a target, without the markers of sentences."""
+    element = segment.find(f"{{*}}{side}")
+    pieces = [] if element is None else _pieces(element)
+    return as_text(piece for piece in pieces if isinstance(piece, str) or piece.name != "seg").strip()
+
+
+def _pieces(element: Element) -> Iterator[str | Span]:
     is_preserved = element.xpath("ancestor-or-self::*[@xml:space][1]/@xml:space") == ["preserve"]
-    return [text if is_preserved else re.sub(r" *\n[ \t]+", " ", text)] if text else []
+
+    def text_of(text: str | None) -> str:
+        """A line break that is followed by indentation only lays out the file."""
+        return (text or "") if is_preserved else re.sub(r"(?<! ) *\n[ \t]+", " ", text or "")
+
+    yield text_of(element.text)
+    children = iter(element)
+    for child in children:
+        if local_name(child) == "sm" and child.get("translate") == "no":  # up to its `em`, all is one code
+            kept = [child]
+            while (
+                kept[-1].get("startRef") != child.get("id")
+                and (following := next(children, None)) is not None
+            ):
+                kept.append(following)
+            xml = "".join(_as_written(x) + ("" if x is kept[-1] else escape(x.tail or "")) for x in kept)
+            yield Span(xml, Kind.NAME, is_markup=True)
+            child = kept[-1]
+        elif local_name(child) in ("g", "pc", "mrk") and not _is_protected(child):
+            yield from _enclosed(child)
+        else:
+            yield Span(_as_written(child), *_kind(child), is_markup=True)
+        yield text_of(child.tail)
+
+
+def _is_protected(marker: Element) -> bool:
+    return marker.get("mtype") == "protected" or marker.get("translate") == "no"
+
+
+def _enclosed(element: Element) -> Iterator[str | Span]:
+    empty = _as_written(element.makeelement(element.tag, element.attrib, element.nsmap))
+    is_sentence = element.get("mtype") == "seg"
+    kinds = (Kind.BREAK, Kind.BREAK) if is_sentence else (Kind.OPEN, Kind.CLOSE)
+    name = "seg" if is_sentence else local_name(element)
+    yield Span(empty.removesuffix("/>") + ">", kinds[0], name, is_markup=True)
+    yield from _pieces(element)
+    yield Span(f"</{re.split('[ />]', empty)[0][1:]}>", kinds[1], name, is_markup=True)
+
+
+def _kind(code: Element) -> tuple[Kind, str]:
+    """The kind of an inline code, and the name that it shares with its partner."""
+    name = local_name(code)
+    if name in PAIRED:
+        return PAIRED[name], f"code {code.get('rid') or code.get('startRef') or code.get('id')}"
+    if name in ("", "it", "cp") or "image" in (code.get("ctype"), code.get("type")):
+        return Kind.MARK, ""
+    if tag := ANGULAR_TAG.fullmatch(code.get("id", "")):
+        return Kind.OPEN if tag[1] == "START" else Kind.CLOSE, tag[2]
+    is_break = any(BREAK_TYPE.fullmatch(code.get(x, "")) for x in ("ctype", "subType", "equiv"))
+    if is_break or BREAK_CODE.search(code.text or code.get("disp", "")):
+        return Kind.BREAK, "br"
+    return Kind.NAME, ""
+
+
+def _as_written(element: Element) -> str:
+    return etree.tostring(element, encoding="unicode", with_tail=False)
 
 
 def _as_xml(pieces: Pieces) -> str:
     return escaped(pieces, lambda text: escape(NOT_XML.sub("", text), {"\r": "&#13;"}))
 
 
-def _fill(source: etree._Element, translation: Pieces) -> None:
-    unit = source.getparent()
-    target = unit.find("{*}target")
+def _fill(source: Element, translation: Pieces) -> None:
+    segment = source.getparent()
+    target = segment.find("{*}target")
     if target is None:
-        target = unit.makeelement(re.sub("(seg-)?source$", "target", source.tag))
+        target = segment.makeelement(re.sub("(seg-)?source$", "target", source.tag))
+        target.attrib.update({name: value for name, value in source.items() if name.endswith("}space")})
         source.addnext(target)
-        target.tail, source.tail = (
-            source.tail or target.tail,
-            unit.text if not (unit.text or "").strip() else None,
-        )
+        indentation = None if (segment.text or "").strip() else segment.text
+        target.tail, source.tail = source.tail or target.tail, indentation
     parsed = etree.fromstring(f"<target>{_as_xml(translation)}</target>")
     target.text, target[:] = parsed.text, list(parsed)
-    target.attrib.update(REVIEW)
+
+
+def _merge(root: Element, earlier: Element) -> None:
+    """Bring the translations and notes of `earlier` into `root`. Units that `root` lacks are added last."""
+    units, old_units = list(root.iter(*UNITS)), list(earlier.iter(*UNITS))
+    # Some tools make a unit's id from its source and others number the units, so either may change.
+    matches: dict[Element, Element] = {}
+    keys: list[Callable[[Element], Hashable]] = [
+        lambda unit: (_file(unit), unit.get("id"), _text(unit, "source")),
+        lambda unit: _text(unit, "source"),
+        lambda unit: (_file(unit), unit.get("id")),
+    ]
+    for key in keys:
+        unmatched, taken = defaultdict(deque), set(matches.values())  # type: ignore[var-annotated]
+        for old in old_units:
+            if old not in taken:
+                unmatched[key(old)].append(old)
+        for unit in units:
+            if unit not in matches and (candidates := unmatched.get(key(unit))):
+                matches[unit] = candidates.popleft()
+    for unit, old in matches.items():
+        _carry_over(old, unit)
+
+    files = {_file(part): part for part in root.iterfind("{*}file")}
+    ids, taken = {unit.get("id") for unit in units}, set(matches.values())
+    for old in old_units:
+        if old not in taken and _has_translation(old):
+            while old.get("id") in ids:
+                old.set("id", f"{old.get('id')}-old")
+            ids.add(old.get("id"))
+            part = files.get(_file(old), next(iter(files.values()), root))
+            next(part.iterchildren("{*}body"), part).append(old)
+    for old in earlier.iterfind("{*}file"):
+        if (part := files.get(_file(old))) is not None:
+            _carry_over_header(old, part)
+    for (element, _, language), (old, _, _) in zip(_languages(root), _languages(earlier), strict=False):
+        if old.get(language):  # it may name a region
+            element.set(language, old.get(language))
+
+
+def _file(element: Element) -> str:
+    part = element if local_name(element) == "file" else next(element.iterancestors("{*}file"), element)
+    return part.get("original") or part.get("id", "")
+
+
+def _text(unit: Element, side: str) -> str:
+    """A unit's source or target, however it is divided into segments, with the ids of its codes."""
+    elements = [x.find(f"{{*}}{side}") for x in unit.iter(*SEGMENTS, "{*}ignorable")]
+    return " ".join("".join(_outline(x) for x in elements if x is not None).split())
+
+
+def _outline(element: Element) -> str:
+    return (element.text or "") + "".join(
+        ("" if local_name(x) in ("", "mrk") else f"<{x.get('id', '')}>") + _outline(x) + (x.tail or "")
+        for x in element
+    )
+
+
+def _has_translation(unit: Element) -> bool:
+    return any(map(_is_translated, unit.iter(*SEGMENTS)))
+
+
+def _carry_over(old: Element, unit: Element) -> None:
+    """Give `unit` the notes and the translation of `old`, marked for review if the source has changed."""
+    notes = {note.text for note in unit.iter("{*}note")}
+    for note in old.iter("{*}note"):
+        if note.text not in notes:
+            _add_note(unit, deepcopy(note))
+    if not _has_translation(old):
+        return
+    segments, old_segments = (list(each.iter(*SEGMENTS)) for each in (unit, old))
+    is_same = _text(old, "source") == _text(unit, "source")
+    if is_same or (len(segments) == len(old_segments) == 1 and _code_ids(old) == _code_ids(unit)):
+        source = segments[0].find("{*}source")
+        _replace_translation(unit, old, is_same)
+        if not is_same:
+            segment = next(unit.iter(*SEGMENTS))
+            segment.replace(segment.find("{*}source"), source)
+            _mark_for_review(segment, "id-match")
+    else:  # the old translation does not fit the new codes or segments
+        note = unit.makeelement(re.sub("(trans-)?unit$", "note", unit.tag))
+        note.text = f"Translation of an earlier source: {_text(old, 'target')}"
+        _add_note(unit, note)
+
+
+def _code_ids(unit: Element) -> list[str]:
+    return sorted(x.get("id", "") for part in unit.iter(*SEGMENTS) for x in part.iterfind("{*}source//*"))
+
+
+def _replace_translation(unit: Element, old: Element, is_same: bool) -> None:
+    names = ["source", "seg-source", "target", "originalData", "segment", "ignorable"]
+    parts = [child for child in unit if local_name(child) in names]
+    position = unit.index(parts[0])
+    for child in parts:
+        unit.remove(child)
+    wanted = [x for x in old if local_name(x) in names and (is_same or local_name(x) != "seg-source")]
+    unit[position:position] = wanted
+    if unit.find("{*}alt-trans") is None:
+        unit.extend(old.findall("{*}alt-trans"))
+    unit.attrib.update({name: value for name, value in old.items() if name not in unit.attrib})
+    if old.get("approved"):
+        unit.set("approved", old.get("approved"))
+
+
+def _add_note(unit: Element, note: Element) -> None:
+    if local_name(unit) == "trans-unit":
+        return unit.append(note)
+    if (notes := unit.find("{*}notes")) is None:
+        notes = unit.makeelement(unit.tag.removesuffix("unit") + "notes")
+        first = next(unit.iterchildren("{*}originalData", "{*}segment", "{*}ignorable"), None)
+        unit.insert(0 if first is None else unit.index(first), notes)
+    notes.append(note)
+
+
+def _carry_over_header(old: Element, part: Element) -> None:
+    """Keep the notes on a whole file, and the phases that its targets may name."""
+    for header in list(old.iterchildren("{*}header", "{*}notes")):
+        if (new := part.find(header.tag)) is not None:
+            part.replace(new, header)
+        elif (first := next(part.iterchildren("{*}body", "{*}group", "{*}unit"), None)) is not None:
+            first.addprevious(header)

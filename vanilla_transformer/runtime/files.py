@@ -1,6 +1,7 @@
-"""Writing files that survive a crash or a power cut."""
+"""Writing files whole or not at all, and never over a model's."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,15 +9,19 @@ from tempfile import TemporaryDirectory
 
 from ..errors import UserError
 
+# A folder that has one of these holds a model, a run or an export.
+SIGNS_OF_A_MODEL = ("run.json", "*.safetensors", "model.bin", "pytorch_model.bin", "onnx/*.onnx")
+# In such a folder, these names change what is loaded, so they are refused even if the file is absent.
+RESERVED_NAMES = ("*config.json", "tokenizer.json", "run.json", "*vocab*.json", "vmap.txt", "model.*")
 MODEL_FILES = (
-    *("*config.json", "tokenizer.json", "*.safetensors*", "*.py", "README.md"),
-    *("run.json", "metrics.jsonl", "dropped.jsonl", "training_curve.png"),  # of a run
-    *("model.bin", "shared_vocabulary.json", "vmap.txt"),  # of an export to CTranslate2
+    *("*.json", "*.safetensors", "*.bin", "*.onnx*", "*.spm", "*.py", "*vocab*", "merges.txt"),
+    *("README.md", "LICENSE*", "NOTICE*", "metrics.jsonl", "dropped.jsonl", "training_curve.png"),
 )
+MODEL_SUBFOLDERS = ("checkpoints", "onnx")
 
 
 def check_utf8(text: str, what: str) -> None:
-    """Weights, tokenizers and cards cannot be written with a name that is not."""
+    """Refuse a name that is not UTF-8: the libraries that write weights and tokenizers fail on it."""
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -24,9 +29,18 @@ def check_utf8(text: str, what: str) -> None:
 
 
 def check_not_a_models_file(output: Path) -> None:
-    in_a_model = any((output.parent / name).is_file() for name in ("config.json", "run.json"))
-    if output.is_file() and in_a_model and any(map(output.match, MODEL_FILES)):
-        raise UserError(f"{output} is part of a model, and would be overwritten. Choose another `output`.")
+    """Refuse to write a file of a model, a run or an export. Other files may be kept beside those."""
+    for path in (output.absolute(), output.resolve()):  # a link may lead into a model, or out of one
+        in_subfolder = path.parent.name in MODEL_SUBFOLDERS and _holds_a_model(path.parent.parent)
+        names = RESERVED_NAMES + MODEL_FILES if path.exists() else RESERVED_NAMES
+        if in_subfolder or (any(map(path.match, names)) and _holds_a_model(path.parent)):
+            raise UserError(
+                f"{output} is part of a model, and would be overwritten. Choose another `output`."
+            )
+
+
+def _holds_a_model(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in SIGNS_OF_A_MODEL)
 
 
 def flush_to_disk(path: Path) -> None:
@@ -34,12 +48,19 @@ def flush_to_disk(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
-    """The file appears whole or not at all. A folder may have only one writer at a time."""
-    draft = path.with_name(".partial")
+def write_atomically(path: Path, write: Callable[[Path], object], shared_folder: bool = False) -> None:
+    """`write` fills a draft, which then takes the file's place and keeps its permissions.
+
+    The draft's name is fixed, so that one left by a crash is reused. In a `shared_folder`, where
+    others may write at the same time, it is random.
+    """
+    path = path.resolve() if shared_folder else path
+    draft = path.with_name(f".partial-{os.urandom(8).hex()}" if shared_folder else ".partial")
     try:
         write(draft)
         flush_to_disk(draft)
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -47,7 +68,7 @@ def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A draft beside `path`, which must be absent or empty, that takes its name if the block succeeds."""
+    """Yield a draft folder, which becomes `path` if the block succeeds. `path` must be absent or empty."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
