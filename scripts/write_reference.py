@@ -19,6 +19,7 @@ OTHER_NAMES = """
     inference.metrics.bleu_metrics inference.metrics.TranslationMetric explain.explain explain.Trace
     word_vectors.load_word_vectors errors.UserError
 """
+INTERNAL = {"Translator.pipeline"}  # other parts of the package call these, but users should not
 INTRODUCTION = """# Reference
 
 Every command, flag and public Python name. `scripts/write_reference.py` writes this page from the source.
@@ -69,7 +70,11 @@ def describe(path: str, thing: Any) -> str:
         entries.append("A named tuple: " + ", ".join(thing._fields))
     for name, member in vars(thing).items():
         is_own = not name.startswith("_") and not any(hasattr(base, name) for base in library)
-        if is_own and (isinstance(member, property) or inspect.isroutine(member)):
+        if (
+            is_own
+            and f"{path}.{name}" not in INTERNAL
+            and (isinstance(member, property) or inspect.isroutine(member))
+        ):
             entries.append(_entry(f".{name}", getattr(thing, name)))
     return f"### `{path}`\n\n```text\n" + "\n\n".join(entries) + "\n```"
 

@@ -8,7 +8,6 @@ from .runtime.signals import guard_command_start
 guard_command_start()
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from .registration import register_with_transformers
@@ -54,8 +53,6 @@ def __getattr__(name: str) -> Any:
         if name != "Translator":  # if another thread is importing it, wait for that to register the classes
             import_module("transformers")
         return getattr(import_module(f".{_MODULES[name]}", __name__), name)
-    if name.isidentifier() and not name.startswith("_") and find_spec(f".{name}", __name__):
-        return import_module(f".{name}", __name__)  # as in `vanilla_transformer.layers.FeedForward`
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

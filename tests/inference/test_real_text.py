@@ -14,13 +14,11 @@ from tokenizers import Tokenizer
 
 from vanilla_transformer import Translator
 from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.documents.spans import as_text
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.inference.confidence import check
 from vanilla_transformer.inference.engine import Hypothesis
 from vanilla_transformer.inference.text.glossary import Glossary
-from vanilla_transformer.inference.text.pipeline import translate_texts
-from vanilla_transformer.inference.text_model import Output, TextModel
+from vanilla_transformer.inference.text.pipeline import Pipeline
+from vanilla_transformer.inference.text_model import TextModel
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "model_cards/multi30k-en-de"
@@ -64,8 +62,8 @@ class ScriptedEngine:
 
 def through(translate, text, directions=None, terms=None):
     model = TextModel(ScriptedEngine(translate, directions), Direction("en", "de"), 4, 0.6)
-    (result,) = translate_texts([[text]], model, terms and Glossary(terms))
-    return as_text(result.pieces), result.warnings
+    (result,) = Pipeline(model, terms and Glossary(terms)).translate([[text]])
+    return result.text, result.checked().warnings
 
 
 @pytest.fixture(scope="module")
@@ -302,5 +300,6 @@ def test_a_lost_bracket_or_quote_gets_a_warning(written, warned):
 
 
 def test_an_empty_translation_is_doubtful_however_sure_the_model_is():
-    confidence, (warning,) = check("A dog runs.", Output("", -0.1, True, ""))
-    assert confidence < 0.45 and warning.startswith("empty: ")
+    model = TextModel(ScriptedEngine(lambda _: ""), Direction("en", "de"), 4, 0.6)
+    (result,) = Pipeline(model).translate([["A dog runs."]])
+    assert result.confidence < 0.45 and str(*result.warnings).startswith("empty: ")

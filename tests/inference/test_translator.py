@@ -37,7 +37,7 @@ def test_lines_with_no_words_pass_through(translator):
 
 @pytest.mark.parametrize("line", ["the tired men buy the shoes and " * 300, "鹰" * 700])
 def test_a_very_long_sentence_is_split_with_a_warning_and_nothing_is_dropped(translator, caplog, line):
-    parts = translator._text_model(None, None, None, None).wrap(line)
+    parts = translator.pipeline().model.wrap(line)
     assert "".join(parts) == line
     translator.translate([line], beams=1)
     assert max(len(ids) for ids in translator.tokenizer(parts).input_ids) <= 256

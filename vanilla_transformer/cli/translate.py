@@ -48,37 +48,27 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..data.directions import choose_direction
-    from ..inference.files import Report, translate_document
+    from ..inference.confidence import Report
     from ..inference.streaming import n_best_lines, translate_lines
-    from ..inference.text.glossary import Glossary
     from ..runtime.lines import read_lines
 
     _check_arguments(args)
     translator = load_translator(args, args.model, args.device)
-    direction = choose_direction(translator.model.config, args.source, args.target)
-    options = search_options(args) | direction._asdict()
-    glossary = args.glossary and Glossary.from_file(args.glossary, direction, args.encoding)
-    if args.output:
-        translator.translate_file(
-            args.input[0], args.output, glossary=glossary, encoding=args.encoding, **options
-        )
-        return
+    options = search_options(args) | {"source": args.source, "target": args.target}
+    pipeline = translator.pipeline(glossary=args.glossary, encoding=args.encoding, **options)
     for path in args.input or [None]:
-        if path and _can_print_whole(path, args):
-            text, report = translate_document(
-                path, args.encoding, translator._text_model(**options), glossary
+        if path and (args.output or _can_print_whole(path, args)):
+            output = args.output or sys.stdout.buffer
+            translator.translate_file(
+                path, output, glossary=pipeline.glossary, encoding=args.encoding, **options
             )
-            sys.stdout.write(text)
-            sys.stdout.flush()
-            report.end()
             continue
         lines = "\n".join(args.text).split("\n") if args.text else read_lines(path, args.encoding)
         report = Report(str(path or ("The text" if args.text else "Standard input")))
         if args.n_best:
             _print(n_best_lines(translator, lines, report.name, args.n_best, **options), path)
         else:
-            _print(translate_lines(translator, lines, report, args.jsonl, glossary=glossary, **options), path)
+            _print(translate_lines(pipeline, lines, report, args.jsonl), path)
         if report.doubtful or (path and report.count):
             report.end()
 
@@ -115,7 +105,7 @@ def _can_print_whole(path: Path, args: Namespace) -> bool:
 
 def _print(groups: Iterable[list[str]], path: Path | None) -> None:
     """Progress is shown for a file, unless the lines themselves show it."""
-    from ..inference.files import progress
+    from ..inference.confidence import progress
 
     with progress(path.name if path else "", None, hidden=path is None or sys.stdout.isatty()) as bar:
         for lines in groups:

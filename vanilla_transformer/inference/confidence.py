@@ -1,27 +1,41 @@
-"""How far to trust a translation."""
+"""How far to trust a translation, and how the user is told."""
 
-import math
+import logging
+from collections.abc import Sequence
+from enum import Enum
 from typing import NamedTuple
 
-import regex
+from tqdm import tqdm
 
-from ..runtime.console import warn_sparingly
-from .text_model import Output
+from ..runtime.console import StandardError, count_warnings, warn_sparingly
 
+logger = logging.getLogger(__name__)
 DOUBTFUL = 0.45  # a line with less confidence is counted as doubtful
-UNFAMILIAR = 0.3  # with less, the model is guessing at nearly every word
+NAMED = 5  # doubtful lines whose numbers a report gives
 
-# A warning starts with its kind. The rest completes "In all, 300 ...".
-KINDS = {
-    "span": "spans may be out of place or untranslated",
-    "repetition": "translations repeat themselves",
-    "length": "translations were stopped at their length limit",
-    "empty": "translations are empty",
-    "split": "long sentences were translated in parts",
-    "unfamiliar": "sentences are unlike any that the model knows",
-}
-REPEATED_WORDS = regex.compile(r"\b(?:(\w+)(?:\W+\1\b){2}|(\w+(?:\W+\w+){1,7})\W+\2\b)")
-REPEATED_LETTERS = regex.compile(r"(\p{L}{2,8})\1\1")
+
+class ProblemKind(Enum):
+    """Each value completes the summary "In all, 300 ..."."""
+
+    SPAN = "spans may be out of place or untranslated"
+    REPETITION = "translations repeat themselves"
+    LENGTH = "translations were stopped at their length limit"
+    EMPTY = "translations are empty"
+    SPLIT = "long sentences were translated in parts"
+    UNFAMILIAR = "sentences are unlike any that the model knows"
+
+
+class Problem(NamedTuple):
+    """A warning about a translation. Users get it as a string that starts with its kind."""
+
+    kind: ProblemKind
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.name.lower()}: {self.message}"
+
+    def log(self, place: str = "") -> None:
+        warn_sparingly(f"{place}: {self.message}" if place else self.message, self.kind.value)
 
 
 class CheckedTranslation(NamedTuple):
@@ -37,36 +51,38 @@ class CheckedTranslation(NamedTuple):
         return is_doubtful(self.confidence, self.warnings)
 
 
-def is_doubtful(confidence: float, warnings: list[str]) -> bool:
+def is_doubtful(confidence: float, warnings: Sequence[object]) -> bool:
     return confidence < DOUBTFUL or bool(warnings)
 
 
-def check(source: str, output: Output) -> tuple[float, list[str]]:
-    """The geometric mean of the tokens' probabilities, and the signs that the model has failed."""
-    confidence, warnings, name = math.exp(output.log_probability), [], repr(source[:60])
-    if not output.ended:
-        warnings.append(f"length: The translation of {name} was stopped at its length limit.")
-    elif output.log_probability and not output.text:
-        warnings.append(f"empty: The translation of {name} is empty.")
-    elif _repeats(output.text) and not _repeats(source):
-        warnings.append(f"repetition: The translation of {name} repeats itself.")
-    if any(map(str.isalpha, output.unknown)):
-        warnings.append(f"unfamiliar: The model has no token for {output.unknown[:20]!r}, in {name}.")
-    elif confidence < UNFAMILIAR:
-        warnings.append(f"unfamiliar: {name} is unlike the text that the model knows.")
-    # A model that loops, or reads only bytes, can be very sure of itself.
-    return min(confidence, UNFAMILIAR) if warnings else confidence, warnings
+class Report:
+    """Logs each line's warnings, and at the end how many lines are doubtful."""
+
+    def __init__(self, name: str, noun: str = "lines", counted_in: str = "line") -> None:
+        self.name, self.noun, self.counted_in, self.count = name, noun, counted_in, 0
+        self.doubtful: list[int] = []
+
+    def add(self, line: int, confidence: float, warnings: list[Problem]) -> None:
+        for warning in warnings:
+            warning.log(f"{self.name}, {self.counted_in} {line:,}")
+        self.count += 1
+        if is_doubtful(confidence, warnings):
+            self.doubtful.append(line)
+
+    def end(self) -> None:
+        count_warnings()
+        message = f"{self.name}: {len(self.doubtful):,} of {self.count:,} {self.noun} are doubtful"
+        if lines := list(dict.fromkeys(self.doubtful)):
+            more = ", ..." if len(lines) > NAMED else ""
+            logger.warning(
+                "%s (%s %s%s).", message, self.counted_in, ", ".join(map(str, lines[:NAMED])), more
+            )
+        else:
+            logger.info("%s.", message)
 
 
-def log_warnings(warnings: list[str], place: str = "") -> None:
-    for warning in warnings:
-        kind, _, message = warning.partition(": ")
-        warn_sparingly(f"{place}: {message}" if place else message, KINDS[kind])
-
-
-def _repeats(text: str) -> bool:
-    words = text.lower().replace(",", "").rstrip(".!?").split()
-    pairs = list(zip(words, words[1:], strict=False))
-    if len(set(pairs)) < len(pairs) and REPEATED_WORDS.search(text.lower()):
-        return True
-    return any(REPEATED_LETTERS.search(word) for word in words if len(word) > 11)
+def progress(name: str, total: int | None, hidden: bool = False) -> tqdm:
+    """A progress bar that appears only once the work has taken a few seconds."""
+    stream = StandardError()
+    timing = {"delay": 3, "mininterval": 0.2 if stream.isatty() else 15}
+    return tqdm(desc=name, total=total, unit=" texts", file=stream, leave=False, disable=hidden, **timing)

@@ -7,27 +7,31 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from ..errors import UserError
+from .confidence import CheckedTranslation, Report
 from .engine import SegmentTooLong
-from .files import Report
-from .translator import Translator
+from .text.pipeline import Pipeline
+from .translator import Translator, listed
 
 T = TypeVar("T")
 LINES_AT_ONCE = 2048
 
 
 def translate_lines(
-    translator: Translator, lines: Iterable[str], report: Report, jsonl: bool, **options: Any
+    pipeline: Pipeline, lines: Iterable[str], report: Report, jsonl: bool
 ) -> Iterator[list[str]]:
     """A line out for each line in, in groups. With `jsonl`, each is an object with its own warnings."""
     for group in as_available(lines, LINES_AT_ONCE):
-        results = translator.translate_with_confidence(group, **options)
+        results = pipeline.translate([line] for line in listed(group))
         if jsonl:
-            rounded = [result._replace(confidence=round(result.confidence, 3)) for result in results]
-            yield [json.dumps(result._asdict(), ensure_ascii=False) for result in rounded]
+            yield [_as_json(result.checked()) for result in results]
             continue
-        yield [result.translation for result in results]
+        yield [result.text for result in results]
         for result in results:
             report.add(report.count + 1, result.confidence, result.warnings)
+
+
+def _as_json(result: CheckedTranslation) -> str:
+    return json.dumps(result._asdict() | {"confidence": round(result.confidence, 3)}, ensure_ascii=False)
 
 
 def n_best_lines(

@@ -1,7 +1,7 @@
 """An engine that reads and writes text, in one direction and with one setting of the search."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -12,17 +12,10 @@ from tokenizers import Encoding
 
 from ..data.directions import Direction, directions_of, model_input
 from .engine import Engine, Hypothesis, encode_whole, length_penalty, segment_limit
+from .text.sentence import Sentence
 from .text.words import Word, model_text
 
 UNKNOWN_TOKEN = regex.compile(r"<unk>|<0x..>")
-
-
-@dataclass(frozen=True)
-class Output:
-    text: str
-    log_probability: float  # the mean for a token
-    ended: bool  # false if it was stopped at the length limit
-    unknown: str  # what the source held that has no token of its own
 
 
 @dataclass
@@ -51,17 +44,31 @@ class TextModel:
         )  # Ġ is a space's byte
         return [word for number in ids if (word := self.engine.decode([number])).isalpha()]
 
-    def translate(self, texts: list[str], n_best: int = 1) -> list[list[Output]]:
-        """Each text's best translations, best first."""
-        distinct = list(dict.fromkeys(texts))
-        inputs = self._inputs(distinct)
-        encoded = encode_whole(self.engine, inputs)
-        found = self.engine.search([source.ids for source in encoded], self.beams, self.alpha, n_best)
-        outputs = {}
-        for text, tagged, source, hypotheses in zip(distinct, inputs, encoded, found, strict=True):
-            unknown = _unknown(tagged, source)
-            outputs[text] = [self._output(hypothesis, unknown) for hypothesis in hypotheses]
-        return [outputs[text] for text in texts]
+    def translate(self, sentences: list[Sentence], n_best: int = 1) -> list[list[Sentence]]:
+        """For each sentence, a copy with each of the best translations of its `input`, best first."""
+        distinct = list(dict.fromkeys(sentence.input for sentence in sentences))
+        encoded = self.encode(distinct)
+        found = self.search(encoded, n_best)
+        unknown = map(_unknown, self._inputs(distinct), encoded)
+        results = dict(zip(distinct, zip(found, unknown, strict=True), strict=True))
+        return [
+            [
+                self._translated(sentence, best, results[sentence.input][1])
+                for best in results[sentence.input][0]
+            ]
+            for sentence in sentences
+        ]
+
+    def encode(self, sources: list[str]) -> list[Encoding]:
+        """With the tag of the target language, if the model needs one."""
+        return encode_whole(self.engine, self._inputs(sources))
+
+    def search(self, sources: list[Encoding], n_best: int = 1) -> list[list[Hypothesis]]:
+        return self.engine.search([source.ids for source in sources], self.beams, self.alpha, n_best)
+
+    def has_ended(self, found: Hypothesis) -> bool:
+        """False if the search stopped it at the length limit."""
+        return found.tokens[-1] == self.config.eos_token_id
 
     def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
         """Each target's mean log-probability for a token, given its source."""
@@ -93,10 +100,10 @@ class TextModel:
         parts = regex.findall(rf"(?s).{{1,{width}}}(?:(?<=\s)|\Z)|.{{1,{width}}}", text)
         return [smaller for part in parts for smaller in self.wrap(part)]
 
-    def _output(self, found: Hypothesis, unknown: str) -> Output:
+    def _translated(self, sentence: Sentence, found: Hypothesis, unknown: str) -> Sentence:
         mean = found.score * length_penalty(len(found.tokens), self.alpha) / len(found.tokens)
-        ended = found.tokens[-1] == self.config.eos_token_id
-        return Output(self.engine.decode(found.tokens), mean, ended, unknown)
+        output, ended = self.engine.decode(found.tokens), self.has_ended(found)
+        return replace(sentence, output=output, log_probability=mean, ended=ended, unknown=unknown)
 
     def _inputs(self, texts: list[str]) -> list[str]:
         return [model_input(self.config, text, self.direction) for text in texts]

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
-from ..data.directions import Direction, choose_direction, directions_of, model_input
-from ..documents.files import check_format, check_output, write_document
-from ..documents.spans import as_text
+from ..data.directions import Direction, choose_direction, directions_of
+from ..documents.files import check_output
 from ..errors import UserError
-from ..runtime.console import few_warnings, warn_sparingly
-from .confidence import KINDS, CheckedTranslation, log_warnings
+from ..runtime.console import few_warnings
+from .confidence import CheckedTranslation
 from .ctranslate2_engine import BATCH_SIZE, BATCH_SIZE_WITH_LEXICON, CTranslate2Engine
 from .engine import Engine, default_search, encode_whole
 from .exported_model import ExportedModel, is_export, needs_pytorch
-from .files import translate_document
+from .files import translate_file
+from .text.checks import cut_off
 from .text.glossary import Glossary
-from .text.pipeline import translate_texts
+from .text.pipeline import Pipeline
 from .text_model import TextModel
 
 if TYPE_CHECKING:
@@ -128,10 +128,11 @@ class Translator:
             if glossary:
                 raise UserError("A `glossary` needs split_sentences=True.")
             return [best.text for (best,) in self.n_best(texts, 1, **options)]
-        results = self.translate_with_confidence(texts, glossary=glossary, **options)
+        results = self.pipeline(glossary=glossary, **options).translate([text] for text in listed(texts))
         for result in results:
-            log_warnings(result.warnings)
-        return [result.translation for result in results]
+            for warning in result.warnings:
+                warning.log()
+        return [result.text for result in results]
 
     def translate_with_confidence(
         self,
@@ -144,17 +145,14 @@ class Translator:
         glossary: Terms = None,
     ) -> list[CheckedTranslation]:
         """As `translate`, each with its `confidence` from 0 to 1 and its `warnings`, which are not logged."""
-        model = self._text_model(source, target, beams, length_penalty)
-        results = translate_texts(
-            [[text] for text in listed(texts)], model, self._glossary(glossary, model.direction)
-        )
-        return [CheckedTranslation(as_text(each.pieces), each.confidence, each.warnings) for each in results]
+        pipeline = self.pipeline(source, target, beams, length_penalty, glossary)
+        return [result.checked() for result in pipeline.translate([text] for text in listed(texts))]
 
     @few_warnings()
     def translate_file(
         self,
         input: str | Path,
-        output: str | Path,
+        output: str | Path | BinaryIO,
         *,
         source: str | None = None,
         target: str | None = None,
@@ -168,14 +166,12 @@ class Translator:
         The input's suffix gives the format, and `encoding` is the input's. The output is UTF-8, and appears
         whole or not at all. Warnings are logged, and so is a count of doubtful lines.
         """
-        input, output = Path(input), Path(output)
-        check_output(output, input, *([Path(glossary)] if isinstance(glossary, str | Path) else []))
-        model = self._text_model(source, target, beams, length_penalty)
-        check_format(input, output)
-        terms = self._glossary(glossary, model.direction, encoding)
-        text, report = translate_document(input, encoding, model, terms)
-        write_document(output, text)
-        report.end()
+        if isinstance(output, str | Path):
+            output = Path(output)
+            also_read = [Path(glossary)] if isinstance(glossary, str | Path) else []
+            check_output(output, Path(input), *also_read)
+        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, encoding)
+        translate_file(Path(input), output, pipeline, encoding=encoding)
 
     @few_warnings()
     def n_best(
@@ -189,17 +185,14 @@ class Translator:
         length_penalty: float | None = None,
     ) -> list[list[Translation]]:
         """The `n` best translations of each text, taken whole, best first. A blank text has one: ""."""
-        beams, alpha = self._search_settings(beams, length_penalty, n)
-        texts, engine = listed(texts), self._engine
-        encoded = self._encode_sources(texts, source, target)
+        model, texts = self._text_model(source, target, beams, length_penalty, n), listed(texts)
+        encoded = model.encode(texts)
         wanted = [i for i, text in enumerate(texts) if text.strip()]
-        found = engine.search([encoded[i] for i in wanted], beams, alpha, n)
         results = [[Translation("", 0.0)] for _ in texts]
-        for i, hypotheses in zip(wanted, found, strict=True):
-            if hypotheses[0].tokens[-1] != self.model.config.eos_token_id:
-                message = f"The translation of {texts[i][:60]!r} was stopped at its length limit."
-                warn_sparingly(message, KINDS["length"])
-            results[i] = [Translation(engine.decode(h.tokens), h.score) for h in hypotheses]
+        for i, found in zip(wanted, model.search([encoded[i] for i in wanted], n), strict=True):
+            if not model.has_ended(found[0]):
+                cut_off(texts[i]).log()
+            results[i] = [Translation(model.engine.decode(each.tokens), each.score) for each in found]
         return results
 
     def score(
@@ -211,10 +204,12 @@ class Translator:
         target: str | None = None,
     ) -> list[float]:
         """Each target's mean log-probability per token, given its source. Poor pairs score low."""
-        inputs, outputs = self._encode_sources(listed(sources), source, target), self._encode(listed(targets))
+        model = self._text_model(source, target)
+        inputs = [encoding.ids for encoding in model.encode(listed(sources))]
+        outputs = [encoding.ids for encoding in encode_whole(model.engine, listed(targets))]
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
-        totals = self._engine.log_probabilities(inputs, outputs)
+        totals = model.engine.log_probabilities(inputs, outputs)
         return [total / len(output) for total, output in zip(totals, outputs, strict=True)]
 
     def evaluate(
@@ -261,12 +256,18 @@ class Translator:
         search = {"beams": beams, "length_penalty": length_penalty}
         return evaluation.evaluate(test, self, baseline, ProcessGroup(device), output, **search)
 
-    def _encode_sources(self, texts: list[str], source: str | None, target: str | None) -> list[list[int]]:
-        direction = choose_direction(self.model.config, source, target)
-        return self._encode([model_input(self.model.config, text, direction) for text in texts])
-
-    def _encode(self, texts: list[str]) -> list[list[int]]:
-        return [encoding.ids for encoding in encode_whole(self._engine, texts)]
+    def pipeline(
+        self,
+        source: str | None = None,
+        target: str | None = None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
+        glossary: Terms = None,
+        encoding: str = "utf-8",
+    ) -> Pipeline:
+        """What `translate` runs, for the commands and the server. `encoding` is the glossary's."""
+        model = self._text_model(source, target, beams, length_penalty)
+        return Pipeline(model, self._glossary(glossary, model.direction, encoding))
 
     @property
     def _engine(self) -> Engine:
@@ -277,12 +278,17 @@ class Translator:
         return TorchEngine(self.model, self.tokenizer, self.batch_size)
 
     def _text_model(
-        self, source: str | None, target: str | None, beams: int | None, length_penalty: float | None
+        self,
+        source: str | None,
+        target: str | None,
+        beams: int | None = None,
+        length_penalty: float | None = None,
+        n: int = 1,
     ) -> TextModel:
         direction = choose_direction(self.model.config, source, target)
-        return TextModel(self._engine, direction, *self._search_settings(beams, length_penalty))
+        return TextModel(self._engine, direction, *self._search_settings(beams, length_penalty, n))
 
-    def _glossary(self, terms: Terms, direction: Direction, encoding: str = "utf-8") -> Glossary | None:
+    def _glossary(self, terms: Terms, direction: Direction, encoding: str) -> Glossary | None:
         if isinstance(terms, str | Path):
             return Glossary.from_file(Path(terms), direction, encoding)
         if terms is None or isinstance(terms, Glossary):
@@ -292,9 +298,7 @@ class Translator:
             last = self._last_glossary = dict(terms), Glossary(dict(terms))
         return last[1]
 
-    def _search_settings(
-        self, beams: int | None, length_penalty: float | None, n: int = 1
-    ) -> tuple[int, float]:
+    def _search_settings(self, beams: int | None, length_penalty: float | None, n: int) -> tuple[int, float]:
         usual_beams, usual_alpha = default_search(self.model)
         beams = max(usual_beams, n) if beams is None else beams
         alpha = usual_alpha if length_penalty is None else length_penalty

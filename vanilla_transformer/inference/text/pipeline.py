@@ -1,135 +1,112 @@
-"""From real text to sentences that a model can translate, and back. Nothing here imports PyTorch."""
+"""From real text to its translation: split, protect, translate, restore and check. It needs no PyTorch."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import regex
 
+from ...data.directions import Direction
 from ...documents.segments import Segment, join, segment
 from ...documents.spans import Pieces, Span, as_text
-from ..confidence import CheckedTranslation, check
+from ..confidence import Problem, ProblemKind
 from ..text_model import TextModel
 from .capitals import TWO_CAPITALS, in_usual_case, is_all_capitals, restore_case
+from .checks import check
 from .glossary import Glossary
 from .placement import SHARE, Placer
+from .sentence import Sentence, TranslatedText
 from .terms import translate_with_terms
-from .words import model_text, parse
+from .words import parse
 
 # Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
 HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
-# Single quotes are left out, since they are also apostrophes.
-ENCLOSING = regex.compile(r"""[[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]--[‘’‚]]""", regex.V1)
 
 
 @dataclass
-class Result:
-    pieces: Pieces
-    confidence: float
-    warnings: list[str]
-    sentences: list[CheckedTranslation] = field(default_factory=list)
+class Pipeline:
+    model: TextModel
+    glossary: Glossary | None = None
 
+    @property
+    def direction(self) -> Direction:
+        return self.model.direction
 
-def translate_texts(
-    texts: Iterable[Pieces], model: TextModel, glossary: Glossary | None = None, fragments: bool = False
-) -> list[Result]:
-    """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
-    source, target = model.direction
-    segmented = [segment(text, source, model.wrap) for text in texts]
-    sentences = [part.sentence for segments in segmented for part in segments if part.sentence]
-    if glossary:
-        sentences = [*map(glossary.mark, sentences)]
-    is_plain = [*map(_is_plain, sentences)]
-    plain = iter(_translate_plain([s for s, flag in zip(sentences, is_plain, strict=True) if flag], model))
-    rich = iter(_translate_rich([s for s, flag in zip(sentences, is_plain, strict=True) if not flag], model))
-    translations = (next(plain if flag else rich) for flag in is_plain)
-    results = []
-    for segments in segmented:
-        done = [next(translations) if part.sentence else Result([], 1.0, []) for part in segments]
-        written = [
-            _without_added_stop(part.sentence, each.pieces) if fragments and part.sentence else each.pieces
-            for part, each in zip(segments, done, strict=True)
-        ]
-        checked = []
-        for part, translation, each in zip(segments, written, done, strict=True):
-            warnings = each.warnings + _source_warnings(part, model)
-            if _count_enclosing(translation) < _count_enclosing(part.sentence):
-                name = as_text(part.sentence)[:60]
-                warnings.append(f"span: The translation of {name!r} has lost a bracket or a quotation mark.")
-            if part.sentence or warnings:
-                checked.append(
-                    CheckedTranslation(as_text(translation or part.before), each.confidence, warnings)
-                )
-        warnings = [warning for each in checked for warning in each.warnings]
-        confidence = min(each.confidence for each in done)
-        results.append(Result(join(segments, written, source, target), confidence, warnings, checked))
-    return results
+    def translate(self, texts: Iterable[Pieces], fragments: bool = False) -> list[TranslatedText]:
+        """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
+        segmented = [self._split(text) for text in texts]
+        grouped = [[Sentence(part.sentence, part.parts) for part in segments] for segments in segmented]
+        sentences = [sentence for group in grouped for sentence in group if sentence.source]
+        for sentence in sentences:
+            self._protect(sentence)
+        self._translate(sentences)
+        self._restore(sentences)
+        for sentence in sentences:
+            if fragments:
+                sentence.translation = _without_added_stop(sentence.source, sentence.translation)
+            check(sentence)
+        return [*map(self._join, segmented, grouped)]
 
+    def alternatives(self, texts: list[str], count: int) -> list[list[str]]:
+        """The `count + 1` best translations of each text that is one plain sentence. Others have none."""
+        segmented = [self._split([text]) for text in texts]
+        wanted = {}
+        for index, segments in enumerate(segmented):
+            sentences = [Sentence(part.sentence) for part in segments if part.sentence]
+            if len(sentences) == 1:
+                self._protect(sentences[0])
+                if not sentences[0].words:
+                    wanted[index] = sentences[0]
+        model = replace(self.model, beams=max(self.model.beams, count + 1))
+        results: list[list[str]] = [[] for _ in texts]
+        for index, found in zip(wanted, model.translate([*wanted.values()], count + 1), strict=True):
+            for text in dict.fromkeys(sentence.output for sentence in found if sentence.ended):
+                written: list[Pieces] = [[text] if part.sentence else [] for part in segmented[index]]
+                results[index].append(as_text(join(segmented[index], written, *self.direction)))
+        return results
 
-def alternatives(
-    texts: list[str], model: TextModel, glossary: Glossary | None, count: int
-) -> list[list[str]]:
-    """The `count + 1` best translations of each text that is one plain sentence. Other texts have none."""
-    segmented = [segment([text], model.direction.source, model.wrap) for text in texts]
-    wanted = {}
-    for index, segments in enumerate(segmented):
-        sentences = [part.sentence for part in segments if part.sentence]
-        if len(sentences) == 1 and _is_plain(glossary.mark(sentences[0]) if glossary else sentences[0]):
-            wanted[index] = as_text(sentences[0])
-    found = replace(model, beams=max(model.beams, count + 1)).translate([*wanted.values()], count + 1)
-    results: list[list[str]] = [[] for _ in texts]
-    for index, outputs in zip(wanted, found, strict=True):
-        for text in dict.fromkeys(output.text for output in outputs if output.ended):
-            written: list[Pieces] = [[text] if part.sentence else [] for part in segmented[index]]
-            results[index].append(as_text(join(segmented[index], written, *model.direction)))
-    return results
+    def _split(self, text: Pieces) -> list[Segment]:
+        return segment(text, self.direction.source, self.model.wrap)
 
+    def _protect(self, sentence: Sentence) -> None:
+        pieces = self.glossary.mark(sentence.source) if self.glossary else sentence.source
+        if len(pieces) == 1 and isinstance(text := pieces[0], str) and not TWO_CAPITALS.search(text):
+            sentence.input = text
+            return
+        words, sentence.markup = parse(pieces)
+        sentence.words, sentence.recased = in_usual_case(words, self.model)
 
-def _is_plain(sentence: Pieces) -> bool:
-    text = sentence[0]
-    return len(sentence) == 1 and isinstance(text, str) and not TWO_CAPITALS.search(text)
+    def _translate(self, sentences: list[Sentence]) -> None:
+        plain = [sentence for sentence in sentences if not sentence.words]
+        rich = [sentence for sentence in sentences if sentence.words]
+        found = [best for (best,) in self.model.translate(plain)]
+        found += translate_with_terms([sentence.words for sentence in rich], self.model)
+        for sentence, best in zip(plain + rich, found, strict=True):
+            kept = {name: getattr(sentence, name) for name in ("source", "parts", "markup", "recased")}
+            vars(sentence).update(vars(best) | kept)
 
+    def _restore(self, sentences: list[Sentence]) -> None:
+        to_align = [sentence for sentence in sentences if sentence.markup or sentence.recased]
+        found = self.model.align([(sentence.words, sentence.target) for sentence in to_align])
+        alignments = dict(zip(to_align, found, strict=True))
+        for sentence in sentences:
+            if not sentence.words:
+                sentence.translation = [sentence.output]
+                continue
+            pieces = self.glossary.mark(sentence.source) if self.glossary else sentence.source
+            words, _ = parse(pieces)
+            alignment = alignments.get(sentence, np.zeros((len(sentence.target), len(words))))
+            in_capitals = is_all_capitals(words) | (alignment[:, sentence.recased].sum(axis=1) > SHARE)
+            target = restore_case(words, sentence.target, in_capitals.tolist(), self.direction.target)
+            placer = Placer(sentence.words, target, alignment)
+            sentence.translation = placer.write(sentence.markup)
+            sentence.guessed = sentence.guessed + placer.doubtful
 
-def _translate_plain(sentences: list[Pieces], model: TextModel) -> list[Result]:
-    texts = [*map(as_text, sentences)]
-    return [
-        Result([output.text], *check(text, output))
-        for text, (output,) in zip(texts, model.translate(texts), strict=True)
-    ]
-
-
-def _translate_rich(sentences: list[Pieces], model: TextModel) -> list[Result]:
-    """Those with spans, terms or capitals."""
-    parsed = [*map(parse, sentences)]
-    recased = [in_usual_case(words, model) for words, _ in parsed]
-    candidates = translate_with_terms([words for words, _ in recased], model)
-    to_align = [i for i, (_, markup) in enumerate(parsed) if markup or recased[i][1]]
-    found = model.align([(candidates[i].source, candidates[i].target) for i in to_align])
-    alignments = dict(zip(to_align, found, strict=True))
-    results = []
-    for i, ((words, markup), best) in enumerate(zip(parsed, candidates, strict=True)):
-        alignment = alignments.get(i, np.zeros((len(best.target), len(words))))
-        in_capitals = is_all_capitals(words) | (alignment[:, recased[i][1]].sum(axis=1) > SHARE)
-        target = restore_case(words, best.target, in_capitals.tolist(), model.direction.target)
-        placer = Placer(best.source, target, alignment)
-        pieces = placer.write(markup)
-        confidence, warnings = check(model_text(words), best.output)
-        warnings += [
-            f"span: The place of {span.text[:60]!r} is a guess." for span in best.guessed + placer.doubtful
-        ]
-        if _positional(pieces) != _positional(sentences[i]):  # a tag that holds one goes with its words
-            warnings.append(f"span: The placeholders of {as_text(sentences[i])[:60]!r} have changed order.")
-        results.append(Result(pieces, confidence, warnings))
-    return results
-
-
-def _count_enclosing(pieces: Pieces) -> int:
-    """Languages differ in which brackets and quotes they use, so any one stands for any other."""
-    return sum(len(ENCLOSING.findall(piece)) for piece in pieces if isinstance(piece, str))
-
-
-def _positional(pieces: Pieces) -> list[str]:
-    return [piece.text for piece in pieces if isinstance(piece, Span) and piece.is_positional]
+    def _join(self, segments: list[Segment], sentences: list[Sentence]) -> TranslatedText:
+        for part, sentence in zip(segments, sentences, strict=True):
+            sentence.warnings += _source_warnings(part, self.model)
+        pieces = join(segments, [sentence.translation for sentence in sentences], *self.direction)
+        return TranslatedText(pieces, [each for each in sentences if each.source or each.warnings])
 
 
 def _without_added_stop(sentence: Pieces, translation: Pieces) -> Pieces:
@@ -141,15 +118,35 @@ def _without_added_stop(sentence: Pieces, translation: Pieces) -> Pieces:
     return [*translation[:last], texts[1][last].rstrip()[:-1], *translation[last + 1 :]]
 
 
-def _source_warnings(part: Segment, model: TextModel) -> list[str]:
+def _source_warnings(part: Segment, model: TextModel) -> list[Problem]:
     warnings = [
-        f"span: The words in {piece.text[:60]!r} are not translated."
+        Problem(ProblemKind.SPAN, f"The words in {piece.text[:60]!r} are not translated.")
         for piece in (*part.before, *part.sentence, *part.after)
         if isinstance(piece, Span) and HOLDS_LANGUAGE.search(piece.text)
     ]
     if part.parts > 1:
-        warnings.append(
-            f"split: {as_text(part.sentence or part.before)[:60]!r} is longer than the model's "
+        message = (
+            f"{as_text(part.sentence or part.before)[:60]!r} is longer than the model's "
             f"{model.max_tokens} tokens, so it is translated in {part.parts} parts."
         )
+        warnings.append(Problem(ProblemKind.SPLIT, message))
     return warnings
+
+
+@dataclass
+class Result:  # goes, with the two functions below, when `serving` has moved to `Pipeline`
+    pieces: Pieces
+    confidence: float
+    warnings: list
+    sentences: list
+
+
+def translate_texts(
+    texts: Iterable[Pieces], model: TextModel, glossary: Glossary | None = None, fragments: bool = False
+) -> list[Result]:
+    results = Pipeline(model, glossary).translate(texts, fragments)
+    return [Result(x.pieces, x.confidence, x.warnings, [s.checked() for s in x.sentences]) for x in results]
+
+
+def alternatives(texts: list[str], model: TextModel, glossary: Glossary | None, count: int) -> list:
+    return Pipeline(model, glossary).alternatives(texts, count)

@@ -5,15 +5,16 @@ out. Several stand-ins are tried. The sentence is also translated without its sp
 alignment; that cannot fail. The model's scores choose among these candidates.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import regex
 
 from ...documents.spans import Kind, Span
-from ..text_model import Output, TextModel
+from ..text_model import TextModel
 from .placement import gap_scores
+from .sentence import Sentence
 from .words import LETTER, Word, model_text, spans_of, spelt_as_in, split_words, without
 
 ATTEMPTS = 3
@@ -24,15 +25,7 @@ JOINS = regex.compile(rf"{LETTER}|[\d-]", regex.V1)
 QUANTITY = regex.compile(r"\D*(?:\d+|\d{1,3}(?:[.,\s]\d{3})+)(?:[.,]\d+)?\D*")
 
 
-@dataclass
-class Candidate:
-    source: list[Word]
-    target: list[Word]
-    output: Output
-    guessed: list[Span] = field(default_factory=list)  # those that the model gave no place
-
-
-def translate_words(sentences: list[list[Word]], model: TextModel) -> list[Candidate]:
+def translate_words(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
     """A translation of each sentence that holds each of its spans once."""
     copyable = [i for i, words in enumerate(sentences) if all(map(_is_copyable, spans_of(words)))]
     results = dict(zip(copyable, _attempt([sentences[i] for i in copyable], model), strict=True))
@@ -41,17 +34,18 @@ def translate_words(sentences: list[list[Word]], model: TextModel) -> list[Candi
     return [best for i in range(len(sentences)) if (best := results[i])]
 
 
-def _attempt(sentences: list[list[Word]], model: TextModel, n_best: int = 1) -> list[Candidate | None]:
+def _attempt(sentences: list[list[Word]], model: TextModel, n_best: int = 1) -> list[Sentence | None]:
     """The best of the model's translations in which every span's word has come through."""
+    attempts = [Sentence([], input=model_text(words), words=words) for words in sentences]
     results = []
-    for words, outputs in zip(sentences, model.translate([*map(model_text, sentences)], n_best), strict=True):
-        targets = ((_find_spans(words, output.text), output) for output in outputs)
-        whole = (Candidate(words, t or [Word("", "")], output) for t, output in targets if t is not None)
+    for words, found in zip(sentences, model.translate(attempts, n_best), strict=True):
+        targets = ((_find_spans(words, each.output), each) for each in found)
+        whole = (replace(each, target=t or [Word("", "")]) for t, each in targets if t is not None)
         results.append(next(whole, None))
     return results
 
 
-def _with_stand_ins(sentences: list[list[Word]], model: TextModel) -> list[Candidate]:
+def _with_stand_ins(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
     """The best candidate reads well both with its stand-ins and without them."""
     has_names = any(span.kind is Kind.NAME for words in sentences for span in spans_of(words))
     names = [*filter(ABBREVIATION.fullmatch, model.whole_words)] if has_names else []
@@ -61,7 +55,7 @@ def _with_stand_ins(sentences: list[list[Word]], model: TextModel) -> list[Candi
     groups = [[*filter(None, islice(attempts, ATTEMPTS)), guess] for guess in guesses]
     pairs = []
     for group in groups:
-        source = group[-1].source
+        source = group[-1].words
         spans = spans_of(source)
         for candidate in group:
             target = spelt_as_in(source, candidate.target)
@@ -74,12 +68,12 @@ def _with_stand_ins(sentences: list[list[Word]], model: TextModel) -> list[Candi
     ]
 
 
-def _by_alignment(sentences: list[list[Word]], model: TextModel) -> list[Candidate]:
+def _by_alignment(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
     """Each is translated without its spans, which then go beside the translations of their neighbours."""
     drafts = [*filter(None, _attempt([without(words, spans_of(words)) for words in sentences], model))]
-    alignments = model.align([(draft.source, draft.target) for draft in drafts])
+    alignments = model.align([(draft.words, draft.target) for draft in drafts])
     return [
-        Candidate(words, _insert_spans(words, draft, alignment), draft.output, spans_of(words))
+        replace(draft, words=words, target=_insert_spans(words, draft, alignment), guessed=spans_of(words))
         for words, draft, alignment in zip(sentences, drafts, alignments, strict=True)
     ]
 
@@ -164,7 +158,7 @@ def _was_joined(words: list[Word], place: int) -> bool:
     return bool(before or after)
 
 
-def _insert_spans(words: list[Word], draft: Candidate, alignment: np.ndarray) -> list[Word]:
+def _insert_spans(words: list[Word], draft: Sentence, alignment: np.ndarray) -> list[Word]:
     """Spans that a program fills in by their order keep it."""
     inserted: dict[int, list[Word]] = {}
     place = earliest = 0
@@ -172,7 +166,7 @@ def _insert_spans(words: list[Word], draft: Candidate, alignment: np.ndarray) ->
         if not word.span:
             place += 1
             continue
-        scores = gap_scores(alignment, draft.source, draft.target, place)
+        scores = gap_scores(alignment, draft.words, draft.target, place)
         start = earliest if word.span.is_positional else 0
         gap = start + int(scores[start:].argmax())
         earliest = gap if word.span.is_positional else earliest

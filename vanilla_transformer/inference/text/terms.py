@@ -12,10 +12,11 @@ from itertools import compress
 import numpy as np
 
 from ...documents.spans import Kind
-from ..text_model import Output, TextModel
+from ..text_model import TextModel
 from .agreement import agree
 from .placement import SHARE, best_range
-from .stand_ins import Candidate, translate_words
+from .sentence import Sentence
+from .stand_ins import translate_words
 from .words import Word, spelt_as_in, split_words
 
 
@@ -25,22 +26,20 @@ class Outcome(Enum):
     LOSSY = auto()  # there is nothing to replace, or more than the term would go
 
 
-def translate_with_terms(sentences: list[list[Word]], model: TextModel) -> list[Candidate]:
+def translate_with_terms(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
     """As `translate_words`, for sentences that may hold terms. One that is all terms needs no model."""
     needs_model = [any(not word.span and word.text[0].isalpha() for word in words) for words in sentences]
     translated = iter(_translate(list(compress(sentences, needs_model)), model))
     return [
-        next(translated)
-        if needed
-        else Candidate(words, [*map(_as_translated, words)], Output("", 0.0, True, ""))
+        next(translated) if needed else Sentence([], words=words, target=[*map(_as_translated, words)])
         for words, needed in zip(sentences, needs_model, strict=True)
     ]
 
 
-def _translate(sentences: list[list[Word]], model: TextModel) -> list[Candidate]:
+def _translate(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
     results = translate_words([[_as_plain(word) for word in words] for words in sentences], model)
     with_terms = [i for i, words in enumerate(sentences) if any(map(_is_term, words))]
-    alignments = model.align([(results[i].source, results[i].target) for i in with_terms])
+    alignments = model.align([(results[i].words, results[i].target) for i in with_terms])
     unsettled, lossy, to_copy = [], set(), []
     for i, alignment in zip(with_terms, alignments, strict=True):
         results[i], outcomes = _replace_aligned(sentences[i], results[i], alignment)
@@ -52,12 +51,12 @@ def _translate(sentences: list[list[Word]], model: TextModel) -> list[Candidate]
         if Outcome.LOSSY in outcomes.values():
             lossy.add(i)
     copies = translate_words(to_copy, model)
-    _mend_agreement([results[i] for i in unsettled], [copy.source for copy in copies], model)
+    _mend_agreement([results[i] for i in unsettled], [copy.words for copy in copies], model)
     pairs = []
     for i, copy in zip(unsettled, copies, strict=True):
         for candidate in (results[i], copy):
-            target = spelt_as_in(copy.source, candidate.target)
-            pairs += [(copy.source, target), (spelt_as_in(copy.source, sentences[i]), target)]
+            target = spelt_as_in(copy.words, candidate.target)
+            pairs += [(copy.words, target), (spelt_as_in(copy.words, sentences[i]), target)]
     scores = np.reshape(model.score(pairs), (-1, 2, 2)).sum(axis=2)
     for i, copy, (replaced_score, copy_score) in zip(unsettled, copies, scores, strict=True):
         if i in lossy or (copy_score > replaced_score and not copy.guessed):
@@ -65,7 +64,7 @@ def _translate(sentences: list[list[Word]], model: TextModel) -> list[Candidate]
     return results
 
 
-def _mend_agreement(candidates: list[Candidate], sources: list[list[Word]], model: TextModel) -> None:
+def _mend_agreement(candidates: list[Sentence], sources: list[list[Word]], model: TextModel) -> None:
     """For each sentence's first term, then for each one's second, and so on."""
     places = [[i for i, word in enumerate(each.target) if _is_term(word)] for each in candidates]
     for turn in range(max(map(len, places), default=0)):
@@ -88,10 +87,10 @@ def _as_translated(word: Word) -> Word:
 
 
 def _replace_aligned(
-    words: list[Word], plain: Candidate, alignment: np.ndarray
-) -> tuple[Candidate, dict[int, Outcome]]:
+    words: list[Word], plain: Sentence, alignment: np.ndarray
+) -> tuple[Sentence, dict[int, Outcome]]:
     """With each term in place of its source's translation. Also, how that went at each term's place."""
-    source, target = list(plain.source), list(plain.target)
+    source, target = list(plain.words), list(plain.target)
     ranges, outcomes = [], {}
     is_taken = np.array([word.span is not None for word in target])
     is_punctuation = np.array([word.is_punctuation for word in target])
@@ -117,7 +116,7 @@ def _replace_aligned(
             outcomes[place] = Outcome.LOSSY
     for start, end, span in sorted(ranges, key=lambda each: -each[0]):
         target[start:end] = [Word(target[start].space, span.text, span)]
-    return replace(plain, source=source, target=target), outcomes
+    return replace(plain, words=source, target=target), outcomes
 
 
 def _is_compound(words: list[Word], place: int, replaced: list[Word], alignment: np.ndarray) -> bool:
