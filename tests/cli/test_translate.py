@@ -51,6 +51,7 @@ def test_a_sentence_over_a_cues_lines_is_translated_as_one(run):
         ("--input a.txt --glossary b --output b", "would be overwritten"),
         ("--input a.txt --output no/b", "Cannot write"),
         ("--input a.txt --output .", "is not a file"),
+        ("--input a.txt --overwrite", "goes with --output"),
         ("--output b hello", "one --input"),
         ("--input a.srt --output b", "a.srt, line 1"),
         ("--input a.txt --glossary none.tsv", "none.tsv"),
@@ -100,3 +101,16 @@ def test_a_glossary_is_a_file_of_pairs(run, name, terms):
     status, out, err = run(f"--input a --glossary {name.replace('_', '.')}", a=ENGLISH, **{name: terms})
     assert (status, out) == (0, "Ein Köter rennt am Strand.\n")
     assert ("further translations of a term" in err) == ("Wauwau" in terms)
+
+
+@pytest.mark.parametrize("line", ["--input a", "--input a --jsonl", "--input a --output b", "--input a.md"])
+def test_a_glossary_that_matches_nothing_is_reported(run, line):
+    files = {"a": ENGLISH, "a_md": ENGLISH, "right_tsv": "dog\tKöter\n", "swapped_tsv": "Köter\tdog\n"}
+    assert "no term of the glossary" not in run(f"{line} --glossary right.tsv", **files)[2]
+    assert "glossary occurs in it. The first term is 'Köter'" in run(f"{line} --glossary swapped.tsv")[2]
+
+
+def test_an_existing_document_is_replaced_only_when_asked(run):
+    status, _, err = run("--input a.md --output b.md", a_md=ENGLISH, b_md="Mine.")
+    assert status == 1 and "overwrite" in err and Path("b.md").read_text() == "Mine."
+    assert run("--input a.md --output b.md --overwrite")[0] == 0 and Path("b.md").read_text() == GERMAN

@@ -37,12 +37,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="terms and the translations that they must get",
     )
     add = parser.add_mutually_exclusive_group().add_argument
-    about = "write --input here, whole: PO, XLIFF, SRT, WebVTT, Markdown, HTML or plain text"
+    about = "write --input here: PO, XLIFF, DOCX, app strings, subtitles, Markdown, HTML or plain text"
     add("--output", action=Once, type=Path, metavar="FILE", help=about)
     add("--jsonl", action="store_true", help="print each line's translation, confidence and warnings")
     add(
         "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
     )
+    about = "replace --output if it exists; by default PO and XLIFF are filled in, other documents refused"
+    parser.add_argument("--overwrite", action="store_true", help=about)
     add_direction(parser)
     add_search(parser)
 
@@ -58,17 +60,16 @@ def run(args: Namespace) -> None:
     pipeline = translator.pipeline(glossary=args.glossary, encoding=args.encoding, **options)
     for path in args.input or [None]:
         if path and (args.output or _can_print_whole(path, args)):
-            output = args.output or sys.stdout.buffer
-            translator.translate_file(
-                path, output, glossary=pipeline.glossary, encoding=args.encoding, **options
-            )
+            whole = {"glossary": pipeline.glossary, "encoding": args.encoding, "overwrite": args.overwrite}
+            translator.translate_file(path, args.output or sys.stdout.buffer, **whole, **options)
             continue
         lines = "\n".join(args.text).split("\n") if args.text else read_lines(path, args.encoding)
         report = Report(str(path or ("The text" if args.text else "Standard input")))
         if args.n_best:
             _print(n_best_lines(translator, lines, report.name, args.n_best, **options), path)
         else:
-            _print(translate_lines(pipeline, lines, report, args.jsonl), path)
+            with pipeline.expecting_terms(report.name):
+                _print(translate_lines(pipeline, lines, report, args.jsonl), path)
         if report.doubtful or (path and report.count):
             report.end()
 
@@ -84,23 +85,26 @@ def _check_arguments(args: Namespace) -> None:
             raise UserError(f"{text} is a file. To translate what it holds, give --input {text}")
     if args.n_best and args.glossary:
         raise UserError("--n-best shows the bare model's translations, and takes no --glossary.")
+    if args.overwrite and not args.output:
+        raise UserError("--overwrite goes with --output.")
     if args.output:
         if len(args.input or []) != 1:
             raise UserError("--output goes with one --input.")
         if problem := obstacle(args.input[0]):
             raise UserError(problem)
-        check_output(args.output, *filter(None, [args.input[0], args.glossary]))
+        check_output(args.output, *filter(None, [args.input[0], args.glossary]), overwrite=args.overwrite)
 
 
 def _can_print_whole(path: Path, args: Namespace) -> bool:
-    from ..documents.files import is_document, obstacle
+    from ..documents.files import is_document, obstacle, suffix
 
     problem = obstacle(path)
     if not problem and is_document(path) and (args.jsonl or args.n_best):
         problem = f"{path} is a document, but --jsonl and --n-best take lines."
     if problem:
         logger.warning("%s\nIt is translated line by line, which may break its syntax.", problem)
-    return is_document(path) and not problem
+    may_be_wrapped = suffix(path) == ".txt" and not (args.jsonl or args.n_best)
+    return (is_document(path) or may_be_wrapped) and not problem
 
 
 def _print(groups: Iterable[list[str]], path: Path | None) -> None:

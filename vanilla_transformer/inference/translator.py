@@ -160,18 +160,24 @@ class Translator:
         length_penalty: float | None = None,
         glossary: Terms = None,
         encoding: str = "utf-8",
+        overwrite: bool = False,
     ) -> None:
-        """Translate the text of a PO, XLIFF, SRT, WebVTT, Markdown, HTML or plain file, and keep the rest.
+        """Translate the text of a document or a plain file, and keep the rest.
 
-        The input's suffix gives the format, and `encoding` is the input's. The output is UTF-8, and appears
-        whole or not at all. Warnings are logged, and so is a count of doubtful lines.
+        The input's suffix gives the format, and `encoding` is the input's. `output` is a path or a binary
+        stream. It is UTF-8, and appears whole or not at all. Warnings are logged, with a count of doubtful
+        lines.
+
+        An existing PO or XLIFF `output` keeps its translations, and only the missing ones are filled. Any
+        other existing document is refused. With `overwrite`, both are replaced, as plain text always is.
         """
         if isinstance(output, str | Path):
             output = Path(output)
             also_read = [Path(glossary)] if isinstance(glossary, str | Path) else []
-            check_output(output, Path(input), *also_read)
+            check_output(output, Path(input), *also_read, overwrite=overwrite)
         pipeline = self.pipeline(source, target, beams, length_penalty, glossary, encoding)
-        translate_file(Path(input), output, pipeline, encoding=encoding)
+        with pipeline.expecting_terms(str(input)):
+            translate_file(Path(input), output, pipeline, encoding=encoding, overwrite=overwrite)
 
     @few_warnings()
     def n_best(

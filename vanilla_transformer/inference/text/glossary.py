@@ -30,6 +30,7 @@ class Glossary:
                 )
             term = _normalised(term)
             self.entries.setdefault(term.casefold(), {})[term] = " ".join(translation.split())
+        self.first_term = next(iter(terms), "")
         self.longest = max(map(len, self.entries), default=0)
 
     @classmethod

@@ -1,14 +1,16 @@
 """From real text to its translation: split, protect, translate, restore and check. It needs no PyTorch."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import regex
 
 from ...data.directions import Direction
 from ...documents.segments import Segment, join, segment
-from ...documents.spans import Pieces, Span, as_text
+from ...documents.spans import Kind, Pieces, Span, as_text
 from ..confidence import Problem, ProblemKind
 from ..text_model import TextModel
 from .capitals import TWO_CAPITALS, in_usual_case, is_all_capitals, restore_case
@@ -19,6 +21,7 @@ from .sentence import Sentence, TranslatedText
 from .terms import translate_with_terms
 from .words import parse
 
+logger = logging.getLogger(__name__)
 # Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
 HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
 
@@ -27,6 +30,8 @@ HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?:
 class Pipeline:
     model: TextModel
     glossary: Glossary | None = None
+    sentences_seen: int = field(default=0, init=False)
+    terms_seen: int = field(default=0, init=False)
 
     @property
     def direction(self) -> Direction:
@@ -65,11 +70,25 @@ class Pipeline:
                 results[index].append(as_text(join(segmented[index], written, *self.direction)))
         return results
 
+    @contextmanager
+    def expecting_terms(self, name: str) -> Iterator[None]:
+        """Warn if none of the glossary's terms occurs in the sentences that are translated meanwhile."""
+        sentences, terms = self.sentences_seen, self.terms_seen
+        yield
+        if self.glossary and self.sentences_seen > sentences and self.terms_seen == terms:
+            logger.warning(
+                "%s: no term of the glossary occurs in it. The first term is %r; if that is a translation, "
+                "swap the glossary's columns, or name their languages in a header.",
+                *(name, self.glossary.first_term),
+            )
+
     def _split(self, text: Pieces) -> list[Segment]:
         return segment(text, self.direction.source, self.model.wrap)
 
     def _protect(self, sentence: Sentence) -> None:
         pieces = self.glossary.mark(sentence.source) if self.glossary else sentence.source
+        self.sentences_seen += 1
+        self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
         if len(pieces) == 1 and isinstance(text := pieces[0], str) and not TWO_CAPITALS.search(text):
             sentence.input = text
             return
