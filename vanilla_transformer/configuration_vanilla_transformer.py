@@ -43,8 +43,9 @@ class VanillaTransformerConfig(PreTrainedConfig):
         initializer_factor: Gain of the Xavier initialisation of the layers' matrices.
         source_language: Code of the language that a trained model reads.
         target_language: Code of the language that it writes.
-        directions: Each [source, target] of a model that has several. If they have several targets, a
-            source starts with its target's tag, such as `>>de<<`.
+        directions: Each [source, target] of a model that has several.
+        tagged_targets: The target languages whose sources start with a tag, such as `>>de<<`. By default
+            all, if there are several.
         placeholders: Strings such as "⟦0⟧", each one token, that the model has learnt to copy to the right
             place in a translation.
         changed_code: Set on saving: the classes and functions that were not stock, with their digests.
@@ -76,6 +77,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
     source_language: str | None = None
     target_language: str | None = None
     directions: list[list[str]] | None = None
+    tagged_targets: list[str] | None = None
     placeholders: list[str] = field(default_factory=list)
     changed_code: dict[str, str] | None = None
 

@@ -27,6 +27,7 @@ class ExportConfig:
     source_language: str | None = None
     target_language: str | None = None
     directions: list[list[str]] | None = None
+    tagged_targets: list[str] | None = None
     placeholders: list[str] = field(default_factory=list)
     num_beams: int = BEAMS
     length_penalty: float = ALPHA

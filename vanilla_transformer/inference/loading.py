@@ -69,9 +69,8 @@ def target_language(name: str | Path, source: str | None = None) -> str | None:
         settings = checkpoint.facts["config"]
     else:
         settings = _read_settings(ModelFiles(name, {}))
-    if settings.get("target_language") or not settings.get("directions"):
-        return settings.get("target_language")
-    return choose_direction(SimpleNamespace(**settings), source, None).target
+    config = SimpleNamespace(**vars(ExportConfig()) | settings)  # with defaults for what an older one lacks
+    return choose_direction(config, source, None).target if config.directions else config.target_language
 
 
 def from_checkpoint(

@@ -39,6 +39,7 @@ def save_ctranslate2(
         source_language=config.source_language,
         target_language=config.target_language,
         directions=config.directions,
+        tagged_targets=config.tagged_targets,
         placeholders=config.placeholders,
         num_beams=beams,
         length_penalty=alpha,

@@ -44,7 +44,8 @@ def to_marian(model: Model) -> MarianMTModel:
     config = model.config
     require(model, "Marian", position_encoding="sinusoidal", layer_norm_eps=1e-5, tie_word_embeddings=True)
     shared = """vocab_size d_model encoder_layers decoder_layers dropout max_position_embeddings
-        pad_token_id bos_token_id eos_token_id decoder_start_token_id placeholders"""
+        pad_token_id bos_token_id eos_token_id decoder_start_token_id
+        source_language target_language directions tagged_targets placeholders"""
     marian = MarianMTModel(
         MarianConfig(
             encoder_ffn_dim=config.d_ff,
