@@ -18,20 +18,20 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """Run `equation`, or the kernel that the config's `attn_implementation` puts in its place.
 
-    PyTorch's fused kernel, "sdpa", computes the stock equation and gives no weights. So it steps aside for
-    an equation that was edited or replaced, and for a caller that needs the weights.
+    PyTorch's fused kernel, "sdpa", computes the stock equation and gives no weights. So it is not used if
+    the equation was edited or replaced, or if the caller needs the weights.
     """
     name = module.config._attn_implementation or "eager"
     if name == "sdpa" and (need_weights or not is_stock(equation)):
         name = "eager"
     if name == "eager":
-        if mask is None and module.is_causal and q.shape[2] > 1:  # it was left for the kernel to make
+        if mask is None and module.is_causal and q.shape[2] > 1:  # Transformers omits a plain causal mask
             mask = torch.ones(1, 1, q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
         return equation(module, q, k, v, None if mask is None else additive(mask), scaling=module.scaling)
     if q.device.type == "mps":  # Apple's kernel misreads permuted tensors in PyTorch 2.11 (its issue 181133)
         q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
     kernel = ALL_ATTENTION_FUNCTIONS[name]
-    if kernel is sdpa_attention_forward:  # that wrapper of this call costs a tenth of a lone sentence's time
+    if kernel is sdpa_attention_forward:  # call PyTorch directly: the wrapper adds a tenth to a short search
         causal = mask is None and module.is_causal and q.shape[2] > 1
         heads = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=module.scaling)
         return heads.transpose(1, 2), None

@@ -4,10 +4,10 @@ Fast paths ask here whether they may skip something, and a saved model lists the
 Source is compared, not results, because a change may show only on inputs that no probe would try.
 """
 
+import ast
 import hashlib
 import inspect
 import re
-import sys
 from abc import ABC
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,25 +22,25 @@ from torch import nn
 # Digests of the stock source. Leave them alone when you experiment: they are how an edit is noticed. To make
 # an edit the new stock, mend the fast paths, and copy the digest that `tests/model/test_changes.py` prints.
 STOCK = {
-    "EncoderLayer": "090eeb05",
-    "DecoderLayer": "4de61173",
-    "AddAndNorm": "0b267ee9",
-    "scaled_dot_product_attention": "84838302",
-    "MultiHeadAttention": "14d30aa6",
-    "FeedForward": "56c467f5",
-    "PositionalEncoding": "0cc55f45",
-    "Sinusoids": "afe5a484",
-    "attend": "f697a79b",
-    "additive": "9b672a63",
-    "cached_keys_and_values": "b8139cf1",
-    "Dropout": "dee577ce",
-    "Stack": "2c9a0ae5",
-    "VanillaTransformerEncoder": "69288cb6",
-    "VanillaTransformerDecoder": "f688e94f",
-    "VanillaTransformerModel": "2513d7cf",
-    "VanillaTransformerForConditionalGeneration": "705b1c70",
-    "VanillaTransformerEncoderModel": "1ebd22e2",
-    "VanillaTransformerForSequenceClassification": "5f5c847e",
+    "EncoderLayer": "ccb8b815",
+    "DecoderLayer": "c8f9bde1",
+    "AddAndNorm": "32d0d1c3",
+    "scaled_dot_product_attention": "4f523608",
+    "MultiHeadAttention": "a1ac9e4c",
+    "FeedForward": "6c4489da",
+    "PositionalEncoding": "ce740bf9",
+    "Sinusoids": "2eef5008",
+    "attend": "f7daf603",
+    "additive": "9e10e2a6",
+    "cached_keys_and_values": "ae72d6dc",
+    "Dropout": "7c251bd0",
+    "Stack": "a18c2b6f",
+    "VanillaTransformerEncoder": "03776b6c",
+    "VanillaTransformerDecoder": "03870220",
+    "VanillaTransformerModel": "bf80a805",
+    "VanillaTransformerForConditionalGeneration": "3ef8d384",
+    "VanillaTransformerEncoderModel": "f1066597",
+    "VanillaTransformerForSequenceClassification": "376bf10a",
 }
 STOCK_TORCH_MODULES = (nn.Embedding, nn.LayerNorm, nn.Linear, nn.ModuleList)
 LIBRARIES = ("torch.", "transformers.")
@@ -59,12 +59,26 @@ def is_ours(function_or_class: Any) -> bool:
 
 def changed_code(model: nn.Module) -> dict[str, str]:
     """The name and digest of each of the user's classes in the model, and of each of ours that is edited."""
+    return {name: digest(code) for name, code in _changed_parts(model).items()}
+
+
+def differing_code(saved: Mapping[str, str], model: nn.Module) -> list[str]:
+    """The names of the classes and functions that are not what they were when `changed_code` gave `saved`."""
+    now = _changed_parts(model)
+    names = dict.fromkeys([*saved, *now])
+    return [name for name in names if name not in now or not has_digest(now[name], saved.get(name))]
+
+
+def _changed_parts(model: nn.Module) -> dict[str, Any]:
     kinds = dict.fromkeys(type(module) for module in model.modules())
     bases = dict.fromkeys(base for kind in kinds for base in kind.__mro__)
-    changed = {base.__name__: digest(base) for base in bases if not (is_stock(base) or _is_framework(base))}
-    layers = sys.modules[__name__.rpartition(".")[0] + ".layers"]  # it imports this module
-    functions = {name: getattr(layers, name) for name in STOCK if name.islower()}
-    changed |= {name: digest(function) for name, function in functions.items() if not is_stock(function)}
+    changed = {base.__name__: base for base in bases if not (is_stock(base) or _is_framework(base))}
+    # Our classes look functions up in their own module, so that is where a user can replace one.
+    for module in dict.fromkeys(inspect.getmodule(base) for base in bases if is_ours(base)):
+        functions = {
+            name: getattr(module, name) for name in STOCK if name.islower() and hasattr(module, name)
+        }
+        changed |= {name: function for name, function in functions.items() if not is_stock(function)}
     return changed
 
 
@@ -84,7 +98,7 @@ def changes(model: nn.Module) -> list[str]:
 
 
 def is_intercepted(module: nn.Module) -> bool:
-    """Whether this one object has a hook, other than Transformers' recorders, or a method of its own."""
+    """Whether this module has a hook, other than Transformers' recorders, or a patched method."""
     hooks = [
         *module._forward_pre_hooks.values(),
         *module._forward_hooks.values(),
@@ -100,9 +114,20 @@ def is_intercepted(module: nn.Module) -> bool:
 
 
 def digest(function_or_class: Any) -> str:
-    """A short hash of a function's source, or of a class's methods, without comments and blank lines.
+    """A short hash of a function's syntax, or of a class's methods. Comments and docstrings do not count."""
+    return _syntax_digest(*_contents(function_or_class))
 
-    For a user's code it also covers the constants that it reads, and the helper functions in its module.
+
+def has_digest(function_or_class: Any, saved: str | None) -> bool:
+    """Whether it is the code that was saved with this digest, by this release or an earlier one."""
+    contents = _contents(function_or_class)
+    return saved == _syntax_digest(*contents) or saved == _text_digest(*contents)
+
+
+def _contents(function_or_class: Any) -> tuple[tuple[CodeType, ...], tuple[str, ...]]:
+    """Its functions. A user's code also brings the constants that it reads, and its module's helpers.
+
+    The classes of a sweep share their source, and only those constants tell their saved weights apart.
     """
     members = vars(function_or_class) if inspect.isclass(function_or_class) else {"": function_or_class}
     functions = []
@@ -119,7 +144,7 @@ def digest(function_or_class: Any) -> str:
             constants += _constants(names)
             helpers = (value for value in names.values() if inspect.isfunction(value))
             functions += [x for x in helpers if x.__module__ == function.__module__ and x not in functions]
-    return _digest(tuple(function.__code__ for function in functions), tuple(constants))
+    return tuple(function.__code__ for function in functions), tuple(constants)
 
 
 def _names_read(function: FunctionType) -> dict[str, Any]:
@@ -149,7 +174,50 @@ def _constants(values: Mapping[str, Any]) -> list[str]:
 
 
 @cache
-def _digest(functions: tuple[CodeType, ...], constants: tuple[str, ...]) -> str:
+def _syntax_digest(functions: tuple[CodeType, ...], constants: tuple[str, ...]) -> str:
+    return _hash([*constants, *map(_syntax, functions)])
+
+
+def _syntax(code: CodeType) -> str:
+    try:
+        definitions = _definitions("".join(inspect.findsource(code)[0]))
+    except (OSError, SyntaxError):  # typed at a prompt
+        definitions = {}
+    found = definitions.get((code.co_name, code.co_firstlineno))
+    return repr(_plain_tree(found)) if found else code.co_code.hex()
+
+
+@cache
+def _definitions(source: str) -> dict[tuple[str, int], list[ast.AST]]:
+    """A file's functions, by name and first line. Several lambdas may share a line."""
+    found: dict[tuple[str, int], list[ast.AST]] = {}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef):
+            found[node.name, min(part.lineno for part in [node, *node.decorator_list])] = [node]
+        elif isinstance(node, ast.Lambda):
+            found.setdefault(("<lambda>", node.lineno), []).append(node)
+    return found
+
+
+def _plain_tree(node: Any) -> Any:
+    """Nested lists, without docstrings. Empty fields are left out too, as each Python adds some."""
+    if isinstance(node, list):
+        return [_plain_tree(item) for item in node if not _is_docstring(item)]
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.AST):
+        fields = {name: _plain_tree(value) for name, value in sorted(ast.iter_fields(node))}
+        return [type(node).__name__, {name: value for name, value in fields.items() if value}]
+    return node
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+@cache
+def _text_digest(functions: tuple[CodeType, ...], constants: tuple[str, ...]) -> str:
+    """The digest in what release 0.2 saved: of the source's lines, with their docstrings."""
     lines = list(constants)
     for code in functions:
         try:
@@ -157,6 +225,10 @@ def _digest(functions: tuple[CodeType, ...], constants: tuple[str, ...]) -> str:
         except OSError:  # typed at a prompt
             source = code.co_code.hex()
         lines += [re.sub(r"\s*#.*", "", line) for line in source.splitlines()]
+    return _hash(lines)
+
+
+def _hash(lines: list[str]) -> str:
     return hashlib.sha256("\n".join(filter(str.strip, lines)).encode()).hexdigest()[:8]
 
 

@@ -91,7 +91,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         kwargs.pop("transformers_weights", None)  # it can name a pickle, despite `use_safetensors=True`
-        kwargs.pop("vocabulary_digest", None)  # it is one folder's: a model may go on with another tokenizer
+        kwargs.pop("vocabulary_digest", None)  # not kept, as the model may be saved with another tokenizer
         super().__post_init__(**kwargs)
         self.architectures = self.architectures or []  # AutoModel looks through it, and fails on None
         if self.num_heads > 0 and self.d_model % self.num_heads == 0:

@@ -1,4 +1,4 @@
-"""A saved model names the code that it needs, and opens as itself or not at all."""
+"""Saving a model with its code, and refusing to run its weights through other code."""
 
 import copy
 import logging
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from .changes import STOCK, changed_code, digest, is_ours
+from .changes import STOCK, changed_code, differing_code, has_digest, is_ours
 from .configuration_vanilla_transformer import copy_code
 
 logger = logging.getLogger("vanilla_transformer")
@@ -24,7 +24,7 @@ class OtherCodeError(ValueError):
 class SavesItsCode(PreTrainedModel):
     """`save_pretrained` and `from_pretrained`, for a model that users subclass and edit."""
 
-    _takes_a_part = False  # whether this class also opens just the encoder of another's weights
+    _opens_any_encoder = False  # whether it may take its encoder from a model that changed code saved
 
     def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
         """Save the model's code beside its weights. Every way of saving or pushing comes through here."""
@@ -39,14 +39,14 @@ class SavesItsCode(PreTrainedModel):
         loaded: Any = super().from_pretrained(*args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         config = model.config
-        _let_a_given_translation_end(model)
+        _upgrade_generation_config(model)
         try:
             if is_ours(cls) and (saved := saved_class(vars(config), cls, config.name_or_path)) is not cls:
                 return saved.from_pretrained(*args, **kwargs)
             _rebuild_unsaved_tensors(model)
             check_code(model)
         except OtherCodeError as error:
-            if not cls._takes_a_part:
+            if not cls._opens_any_encoder:
                 raise
             logger.warning("%s It is opened as %s all the same.", error, cls.__name__)
         return loaded
@@ -66,9 +66,9 @@ def saved_class(config: dict[str, Any], stock: type, where: str, preferred: type
     for base in preferred.__mro__ if preferred else ():
         if base.__name__ == name:
             return base
-    # A sweep, or a notebook's cell run twice, defines a name again. Failing a match, the latest counts.
+    # A sweep or a notebook can define a name twice. Take the class whose digest matches, or else the latest.
     named = [kind for kind in _subclasses(stock) if kind.__name__ == name]
-    same = [kind for kind in named if digest(kind) == (config.get("changed_code") or {}).get(name)]
+    same = [kind for kind in named if has_digest(kind, (config.get("changed_code") or {}).get(name))]
     found = {kind.__module__: kind for kind in same or named}
     if len(found) == 1:
         return found.popitem()[1]
@@ -93,12 +93,12 @@ def check_code(model: Any) -> None:
             f"{', '.join(absent)}. Open it with that code, or, if the change does not matter, delete "
             '"changed_code" from its config.json.'
         )
-    if different := [name for name in saved | now if saved.get(name) != now.get(name)]:
+    if different := differing_code(saved, model):
         logger.warning("%s was saved with other code than now runs it: %s.", where, ", ".join(different))
 
 
 def _rebuild_unsaved_tensors(model: Any) -> None:
-    """Transformers builds a model empty, so a constant table that a variant does not save would stay so."""
+    """Recompute the tensors that a variant does not save. Transformers leaves them uninitialised."""
     unsaved = [
         (path, name)
         for path, module in model.named_modules()
@@ -114,8 +114,8 @@ def _rebuild_unsaved_tensors(model: Any) -> None:
             setattr(model.get_submodule(path), name, value.to(model.device, dtype))
 
 
-def _let_a_given_translation_end(model: Any) -> None:
-    """Early releases banned the end token as the first *new* token, even after a whole given translation."""
+def _upgrade_generation_config(model: Any) -> None:
+    """Forbid empty output by `min_length`. Release 0.1's way also forbade ending after a prefix."""
     search = getattr(model, "generation_config", None)
     if search is not None and search.begin_suppress_tokens == [model.config.eos_token_id]:
         search.begin_suppress_tokens, search.min_length = None, search.min_length or 2

@@ -1,4 +1,5 @@
 import inspect
+import runpy
 import sys
 
 import pytest
@@ -8,7 +9,7 @@ from transformers import AttentionInterface
 from variants import Gelu, unscaled_attention
 
 from vanilla_transformer import attention, dropout, layers, modeling_vanilla_transformer
-from vanilla_transformer.changes import STOCK, changes, digest
+from vanilla_transformer.changes import STOCK, changes, differing_code, digest
 
 MODULE, SLOPE = sys.modules[__name__], 0.1
 
@@ -89,6 +90,28 @@ def test_a_digest_covers_the_constants_and_helpers_that_a_users_code_reads(monke
         monkeypatch.setattr(owner, name, value)
         digests.append(digest(Mine))
     assert len(set(digests)) == 4 and digest(Mine) == digests[-1]
+
+
+def test_only_a_change_of_syntax_changes_a_digest(tmp_path):
+    sources = [
+        "def f(x):\n    return g(x, '#1')",
+        'def f(x):\n    """Words."""\n\n    return g(  # more\n        x, "#1"\n    )',
+        "def f(x):\n    return g(x, '#2')",
+        "fs = [1,\n  lambda x: x + 0]\nf = fs[1]",
+        "fs = [1,\n  lambda x: x + False]\nf = fs[1]",
+    ]
+    digests = []
+    for number, source in enumerate(sources):
+        (file := tmp_path / f"{number}.py").write_text(source)
+        digests.append(digest(runpy.run_path(file)["f"]))
+    assert digests[0] == digests[1] and len(set(digests)) == 4
+
+
+def test_the_digests_that_release_0_2_saved_still_tell_whether_code_changed(build, monkeypatch):
+    saved = {"Gelu": "bf994f16", "GeluFeedForward": "a411cde2"}
+    assert differing_code(saved, build(Gelu)) == []
+    monkeypatch.setattr("variants.GeluFeedForward.forward", lambda self, x: x)
+    assert differing_code(saved, build(Gelu)) == ["GeluFeedForward"]
 
 
 def activation(x):

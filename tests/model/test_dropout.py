@@ -38,7 +38,8 @@ def test_activation_checkpointing_repeats_the_masks(build, batch, reentrant):
         model, calls = build(dropout=0.3).train(), []
         model.get_decoder().layers[0].feed_forward.register_forward_pre_hook(lambda *_: calls.append(1))
         if checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": reentrant})
+            enable = getattr(model, "activation_checkpointing_enable", None)  # Transformers 5.17 lacks it
+            (enable or model.gradient_checkpointing_enable)({"use_reentrant": reentrant})
         model(**batch).loss.backward()
         assert len(calls) == 1 + checkpointing
         return [parameter.grad for parameter in model.parameters()]
