@@ -20,6 +20,7 @@ TRANSLATION_CLASSES = {
     "AutoModel": "VanillaTransformerModel",
     "AutoModelForSeq2SeqLM": "VanillaTransformerForConditionalGeneration",
 }
+CHOICES = {"position_encoding": ("sinusoidal", "learned"), "activation": ("relu", "swish")}
 
 
 @strict
@@ -41,6 +42,9 @@ class VanillaTransformerConfig(PreTrainedConfig):
         max_position_embeddings: Rows of a learned position table. Sinusoids have no such limit.
         layer_norm_eps: Added to the variance in layer normalisation.
         initializer_factor: Gain of the Xavier initialisation of the layers' matrices.
+        activation: Of the feed-forward networks: "relu", or "swish" as in most OPUS-MT models.
+        attention_bias: Whether attention's four projections have biases, as in OPUS-MT.
+        output_bias: Whether the output projection has one, as in OPUS-MT.
         source_language: Code of the language that a trained model reads.
         target_language: Code of the language that it writes.
         directions: Each [source, target] of a model that has several.
@@ -74,6 +78,9 @@ class VanillaTransformerConfig(PreTrainedConfig):
     max_position_embeddings: int = 1024
     layer_norm_eps: float = 1e-5
     initializer_factor: float | int = 1.0
+    activation: str = "relu"
+    attention_bias: bool = False
+    output_bias: bool = False
     source_language: str | None = None
     target_language: str | None = None
     directions: list[list[str]] | None = None
@@ -130,10 +137,9 @@ class VanillaTransformerConfig(PreTrainedConfig):
                 raise ValueError(f"{name} must be at least 0 and less than 1, not {getattr(self, name)}.")
         if any(len(direction) != 2 for direction in self.directions or []):
             raise ValueError("Each of directions must be [source, target].")
-        if self.position_encoding not in ("sinusoidal", "learned"):
-            raise ValueError(
-                f"position_encoding must be 'sinusoidal' or 'learned', not {self.position_encoding!r}."
-            )
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
         if self.position_encoding == "sinusoidal" and self.d_model % 2:
             raise ValueError(f"d_model must be even, to hold sine and cosine pairs, not {self.d_model}.")
 

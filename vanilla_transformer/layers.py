@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from transformers.cache_utils import EncoderDecoderCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -88,10 +89,11 @@ class MultiHeadAttention(nn.Module):
         assert config.d_k and config.d_v
         self.config, self.layer_idx, self.is_causal = config, layer_idx, is_causal
         self.heads, self.scaling = config.num_heads, 1 / math.sqrt(config.d_k)
-        self.w_q = nn.Linear(config.d_model, self.heads * config.d_k, bias=False)
-        self.w_k = nn.Linear(config.d_model, self.heads * config.d_k, bias=False)
-        self.w_v = nn.Linear(config.d_model, self.heads * config.d_v, bias=False)
-        self.w_o = nn.Linear(self.heads * config.d_v, config.d_model, bias=False)
+        bias = config.attention_bias  # the paper has none
+        self.w_q = nn.Linear(config.d_model, self.heads * config.d_k, bias=bias)
+        self.w_k = nn.Linear(config.d_model, self.heads * config.d_k, bias=bias)
+        self.w_v = nn.Linear(config.d_model, self.heads * config.d_v, bias=bias)
+        self.w_o = nn.Linear(self.heads * config.d_v, config.d_model, bias=bias)
 
     def forward(
         self,
@@ -129,9 +131,13 @@ class FeedForward(nn.Module):
         super().__init__()
         self.w_1 = nn.Linear(config.d_model, config.d_ff)
         self.w_2 = nn.Linear(config.d_ff, config.d_model)
+        self.is_swish = config.activation == "swish"  # not in the paper, but in OPUS-MT's models
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.w_2(self.w_1(x).relu())
+        return self.w_2(self.activation(self.w_1(x)))
+
+    def activation(self, x: Tensor) -> Tensor:
+        return F.silu(x) if self.is_swish else x.relu()
 
 
 class PositionalEncoding(nn.Module):
