@@ -1,13 +1,9 @@
 """A trace as one HTML file: `page.html`, with its style, scripts and numbers inside."""
 
 import base64
-import html
-import json
 import math
 import re
 import zlib
-from importlib.resources import files
-from string import Template
 from typing import Any
 
 import matplotlib
@@ -15,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..runtime.pages import render_page
 from .choosing import choices, finalists, is_cut_off, tree
 from .labels import Labels
 from .observations import Observations
@@ -25,35 +22,16 @@ DRAWN = re.compile(
     r"|decoder\.\d+\.(self_attention\.(scores|mask|masked_scores|weights)|cross_attention\.weights)"
 )
 PALETTES = {"signed": "RdBu_r", "weight": "Purples", "active": "Greens"}
-# Joined into one module, in this order
-SCRIPTS = ["elements.js", "reading.js", "heatmaps.js", "diagrams.js", "choosing.js", "page.js"]
 
 
 def render(trace: Observations) -> str:
-    def read(name: str) -> str:
-        return (files(__package__) / name).read_text(encoding="utf-8")
-
-    config = trace.config
-    # The user's text reaches the page only here, as JSON in which no tag can start.
-    data = json.dumps(page_data(trace), separators=(",", ":")).replace("<", "\\u003c")
-    return Template(read("page.html")).substitute(
-        config.to_dict(),
-        n=len(trace["encoder.ids"]),
-        m=len(trace["decoder.ids"]),
-        concat=trace["encoder.0.self_attention.concat"].shape[-1],
-        alpha=trace.length_penalty,
-        caveat=caveat(trace.changes),
-        style=read("page.css") + read("pictures.css"),
-        script="\n".join(map(read, SCRIPTS)),
-        data=data,
-    )
-
-
-def caveat(changes: list[str]) -> str:
-    if not changes:
-        return ""
-    names = html.escape(", ".join(changes))
-    return f"<p><b>Changed in this model: {names}.</b> The numbers are its own; the equations are not.</p>"
+    sizes = {
+        "n": len(trace["encoder.ids"]),
+        "m": len(trace["decoder.ids"]),
+        "concat": trace["encoder.0.self_attention.concat"].shape[-1],
+    }
+    facts = {"alpha": trace.length_penalty, "changes": trace.changes, "data": page_data(trace)}
+    return render_page(__package__, **trace.config.to_dict() | sizes | facts)
 
 
 def page_data(trace: Observations) -> dict[str, Any]:

@@ -9,7 +9,6 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 from pathlib import PureWindowsPath
 from typing import Any
 from urllib.parse import quote
@@ -25,6 +24,7 @@ from ..documents.files import suffixes_handled
 from ..documents.spans import as_text
 from ..errors import UserError
 from ..inference.text.pipeline import Result
+from ..runtime.pages import render_page
 from .parameters import MOST_BYTES, MOST_CHARACTERS, Parameters, invalid, read_parameters
 from .service import Service
 from .shared_engine import ABANDONED
@@ -40,7 +40,7 @@ def make_app(service: Service, api_key: str | None = None, trained_on: str = "")
     app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["*"], allow_headers=["*"])
     app.add_exception_handler(HTTPException, lambda _, error: _error(error))
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
-    workers, page, languages = Workers(), _page(), _languages(service)
+    workers, page, languages = Workers(), render_page(__package__), _languages(service)
     downloads: dict[str, tuple[str, bytes]] = {}
 
     async def parameters(request: Request) -> Parameters:
@@ -203,13 +203,6 @@ def _languages(service: Service) -> list[dict[str, Any]]:
         }
         for code in codes
     ]
-
-
-def _page() -> str:
-    html, css, js = (
-        files(__package__).joinpath(f"page.{x}").read_text("utf-8") for x in ("html", "css", "js")
-    )
-    return html.replace("/* page.css */", css).replace("/* page.js */", js)
 
 
 def _json(content: Any, status: int = 200, headers: Any = None) -> Response:
