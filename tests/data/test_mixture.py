@@ -4,8 +4,7 @@ import random
 import pytest
 
 from vanilla_transformer.data.cache import scan
-from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.data.mixture import load_mixture
+from vanilla_transformer.data.mixture import load_mixture, with_tag
 from vanilla_transformer.errors import UserError
 
 
@@ -64,7 +63,7 @@ def test_overlap_in_the_first_corpus_is_reported_and_kept_but_not_reversed(tmp_p
     (tmp_path / "text").write_text("hsb 20\n")
     mixture = load_mixture(corpus, "de", "hsb", monolingual=[tmp_path / "text"])
     assert len(mixture.train["de", "hsb"]) == 10 and len(mixture.auxiliary["hsb", "de"]) == 8
-    assert mixture.directions == [("de", "hsb")] and mixture.tagged_languages == ["de"]
+    assert mixture.directions == [("de", "hsb")]
     assert mixture.remarks[0].startswith("2 training pairs")
 
 
@@ -74,11 +73,9 @@ def test_another_spelling_of_a_scored_sentence_is_left_out(tmp_path, spelling):
     assert load_mixture([first, [(f"de {spelling}", "x"), ("a", "b")]], "de", "hsb").parts[1]["left_out"] == 1
 
 
-def test_tags_are_only_for_several_targets_and_text_cannot_pass_for_one(tmp_path):
-    data = [write(tmp_path / x, x, train=[">>de<<", 2], val=[x]) for x in ("hsb", "dsb")]
-    assert load_mixture(data, "hsb, dsb", "de").tagged_languages == []
-    mixture, direction = load_mixture(data, "de", "hsb,dsb"), Direction("de", "dsb")
-    read = next(scan(mixture.as_input(direction, mixture.train[direction])))
+def test_text_cannot_pass_for_a_tag(tmp_path):
+    mixture = load_mixture(write(tmp_path, "dsb", train=[">>de<<", 2], val=[3]), "de", "dsb")
+    read = next(scan(with_tag(mixture.train["de", "dsb"], "dsb")))
     assert read == (">>dsb<< de >> de<<", "dsb >> de<<")
 
 

@@ -101,7 +101,7 @@ def test_evaluating_backwards_finds_the_pairs_that_were_held_out(tmp_path, caplo
         run.translator.evaluate(named, source="de", output=run.output / "config.json")
 
 
-def test_fine_tuning_keeps_the_directions_unless_others_are_given(trilingual, tmp_path):
+def test_fine_tuning_keeps_the_directions_and_prefers_those_that_it_trains(trilingual, tmp_path):
     data, parent = trilingual
     keywords = {"from_model": parent.output, "d_model": 32, "steps": 1, "source": None}
     same = quick_train(data, tmp_path / "same", target=None, **keywords).translator
@@ -110,7 +110,8 @@ def test_fine_tuning_keeps_the_directions_unless_others_are_given(trilingual, tm
     again = quick_train(data, tmp_path / "same", target=None, **keywords).translator
     assert again.directions == same.directions
     one = quick_train(data, tmp_path / "one", target="fr", **keywords | {"source": "en"}).translator
-    assert one.directions == [("en", "fr")]
+    assert one.directions[0] == ("en", "fr") and sorted(one.directions) == sorted(same.directions)
+    assert one.translate([spell(27, "en")]) == [spell(27, "fr")]  # it needs no `target`
 
 
 @pytest.mark.parametrize("kind", ["bpe", "byte-bpe", "word"])

@@ -24,6 +24,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from vanilla_transformer.cli import main
+from vanilla_transformer.data.mixture import load_mixture
 from vanilla_transformer.runtime import checkpoints
 from vanilla_transformer.training.update.gradients import WORTH_SHARING
 from vanilla_transformer.training.update.updates import Updater
@@ -203,6 +204,28 @@ def test_a_folder_of_the_users_own_is_not_touched(corpus, tmp_path, capsys, name
     before = contents(tmp_path)
     assert main(command(corpus, tmp_path)) == 1
     assert "Choose another --output" in capsys.readouterr().err and contents(tmp_path) == before
+
+
+def test_what_the_user_adds_to_an_unfinished_run_survives_it(corpus, stopped):
+    copies = [
+        stopped / "checkpoints" / name for name in ("best.safetensors", "step-000000009-good.safetensors")
+    ]
+    for path in [*copies, stopped / "README.md"]:
+        path.write_text("mine")
+    assert main(command(corpus, stopped, FLAGS)) == main(command(corpus, stopped, FLAGS)) == 0
+    assert sorted((stopped / "checkpoints").iterdir()) == copies
+    assert (stopped / "README.md.1.bak").read_text() == "mine" != (stopped / "README.md").read_text("utf-8")
+
+
+def test_a_run_that_appears_while_the_data_is_read_is_not_overwritten(
+    corpus, uninterrupted, tmp_path, monkeypatch
+):
+    def load_slowly(*args, **kwargs):
+        shutil.copytree(uninterrupted, tmp_path / "run")
+        return load_mixture(*args, **kwargs)
+
+    monkeypatch.setattr("vanilla_transformer.training.api.load_mixture", load_slowly)
+    assert main(command(corpus, tmp_path / "run")) == 1 and same_bytes(tmp_path / "run", uninterrupted)
 
 
 def test_two_commands_cannot_train_in_one_folder(corpus, stopped, tmp_path):

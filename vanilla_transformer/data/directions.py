@@ -49,6 +49,18 @@ def directions_of(config: Any) -> list[Direction]:
     return [Direction(*pair) for pair in pairs]
 
 
+def tagged_targets(config: Any) -> list[str]:
+    """The target languages whose sources start with a tag. By default all, if there are several."""
+    if (listed := getattr(config, "tagged_targets", None)) is not None:
+        return listed
+    return _all_if_several(direction.target for direction in directions_of(config))
+
+
+def _all_if_several(languages: Iterable[str]) -> list[str]:
+    distinct = list(dict.fromkeys(languages))
+    return distinct if len(distinct) > 1 else []
+
+
 def as_trained(directions: Sequence[Direction]) -> tuple[str, str, bool]:
     """The `source`, `target` and `both_directions` with which `train` makes a model of these directions."""
     forward = [each for index, each in enumerate(directions) if each.reverse not in directions[:index]]
@@ -56,23 +68,64 @@ def as_trained(directions: Sequence[Direction]) -> tuple[str, str, bool]:
     return source, target, len(forward) < len(directions)
 
 
-def config_fields(directions: Sequence[Direction]) -> dict[str, Any]:
-    """The inverse of `directions_of`. A model's language is named only if all its directions share it."""
-    sources, targets = (set(side) for side in zip(*directions, strict=True))
+def config_fields(trained: Sequence[Direction], parent: Any = None) -> dict[str, Any]:
+    """What the config of a model that is trained in these directions says of its languages.
+
+    A fine-tuned model also keeps the directions of the config `parent`, each with the tag that it had or
+    with none, so that it reads every source as its parent did. A new target language always gets a tag.
+    """
+    inherited = [direction for direction in directions_of(parent) if direction.target] if parent else []
+    trained = _spelt_as(inherited, trained)
+    directions = list(dict.fromkeys([*trained, *inherited]))
+    targets = list(dict.fromkeys(direction.target for direction in directions))
+    with_tags = usual = _all_if_several(targets)
+    if parent:
+        # A parent that does not name its languages is taken to write the first target.
+        old_targets = {direction.target for direction in inherited} or {targets[0]}
+        without = old_targets - set(tagged_targets(parent))
+        with_tags = [language for language in targets if language not in without]
+    sources, written = (set(side) for side in zip(*trained, strict=True))
     return {
         "source_language": sources.pop() if len(sources) == 1 else None,
-        "target_language": targets.pop() if len(targets) == 1 else None,
+        "target_language": written.pop() if len(written) == 1 else None,
         "directions": [list(direction) for direction in directions] if len(directions) > 1 else None,
+        "tagged_targets": None if with_tags == usual else with_tags,
     }
 
 
+def _spelt_as(known: Sequence[Direction], directions: Sequence[Direction]) -> list[Direction]:
+    """With the codes of `known`, such as `deu` for `de`, for the languages that it has."""
+    codes = list(dict.fromkeys(language for direction in known for language in direction if language))
+    own = list(dict.fromkeys(language for direction in directions for language in direction))
+    spelling = {language: codes[i] for language in own for i in matching(codes, language)[:1]}
+    for language, code in list(spelling.items()):
+        if len(matching(own, code)) > 1 or (code != language and code in own):  # pt-BR and pt-PT stay apart
+            del spelling[language]
+    return [Direction(*(spelling.get(language, language) for language in each)) for each in directions]
+
+
 def choose_direction(config: Any, source: str | None, target: str | None) -> Direction:
-    """The model's one direction that has the languages given."""
-    first, *others = choose_directions(config, source, target)
+    """The model's one direction that has the languages given.
+
+    If several have, a fine-tuned model prefers the languages that it was fine-tuned on.
+    """
+    fitting = choose_directions(config, source, target)
+    first, *others = [each for each in fitting if each in main_directions(config)] or fitting
     if others:
         listed = ", ".join(map(str, directions_of(config)))
         raise UserError(f"Choose a direction with `source` and `target`. The model translates {listed}.")
     return first
+
+
+def main_directions(config: Any) -> list[Direction]:
+    """Those with the config's `source_language` and `target_language`, where it names them."""
+    known = directions_of(config)
+    named = [
+        each
+        for each in known
+        if config.source_language in (None, each.source) and config.target_language in (None, each.target)
+    ]
+    return named or known
 
 
 def choose_directions(config: Any, source: str | None, target: str | None) -> list[Direction]:
@@ -81,9 +134,11 @@ def choose_directions(config: Any, source: str | None, target: str | None) -> li
     if len(known) == 1:
         known = [Direction(known[0].source or source or "", known[0].target or target or "")]
     fitting = known
-    for side, language in enumerate([source, target]):
-        if language:
-            fitting = [fitting[i] for i in matching([direction[side] for direction in fitting], language)]
+    if target:
+        fitting = [fitting[i] for i in matching([direction.target for direction in fitting], target)]
+    if source:  # a direction that names no source takes any
+        named = [fitting[i] for i in matching([direction.source for direction in fitting], source)]
+        fitting = named or [direction for direction in fitting if not direction.source]
     if not fitting:
         asked = " ".join(f"{word} {code}" for word, code in [("from", source), ("to", target)] if code)
         raise UserError(f"The model does not translate {asked}. It translates {', '.join(map(str, known))}.")
@@ -92,10 +147,9 @@ def choose_directions(config: Any, source: str | None, target: str | None) -> li
 
 def model_input(config: Any, text: str, direction: Direction) -> str:
     """A source as the model was trained to read it."""
-    directions = directions_of(config)
-    if needs_tags(directions):
-        return tagged(text, direction.target)
+    if with_tags := tagged_targets(config):
+        return tagged(text, direction.target) if direction.target in with_tags else without_tags(text)
     # A model that has back-translated would obey a source language's tag.
-    for language, _ in directions:
+    for language, _ in directions_of(config):
         text = text.replace(tag(language), without_tags(tag(language)))
     return text

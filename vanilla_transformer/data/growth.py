@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
@@ -15,13 +15,14 @@ LONGEST_WORD = 100  # characters
 
 
 def grow_vocabulary(
-    tokenizer: VanillaTransformerTokenizer, texts: Iterable[str], most: int
+    tokenizer: VanillaTransformerTokenizer, texts: Iterable[str], most: int, known_texts: Iterable[str] = ()
 ) -> VanillaTransformerTokenizer:
-    """Add at most `most` tokens: the words or characters that it lacks, and then further BPE merges."""
+    """Add at most `most` tokens: the words or characters that it lacks, and then further BPE merges.
+
+    No merge is added that would change how `known_texts`, in the model's old languages, are cut up.
+    """
     backend = tokenizer.backend_tokenizer
-    normalised = map(backend.normalizer.normalize_str, texts)
-    pieces = (piece for text in normalised for piece, _ in backend.pre_tokenizer.pre_tokenize_str(text))
-    words = Counter(piece for piece in pieces if len(piece) <= LONGEST_WORD)
+    words = _count_words(backend, texts)
     least_count = max(2, words.total() // WORDS_PER_OCCURRENCE)
     state = json.loads(backend.to_str())
     vocabulary = state["model"]["vocab"] = dict(sorted(backend.get_vocab().items(), key=lambda item: item[1]))
@@ -40,15 +41,24 @@ def grow_vocabulary(
 
     if tokenizer.kind != "word":
         model = Tokenizer.from_str(json.dumps(state)).model
+        known_words = (model.tokenize(word) for word in _count_words(backend, known_texts))
+        kept_apart = {(a.value, b.value) for tokens in known_words for a, b in pairwise(tokens)}
         for left, right in _further_merges(model, words, limit - len(vocabulary), least_count):
-            state["model"]["merges"].append([left, right])
-            vocabulary.setdefault(left + right, len(vocabulary))
+            if (left, right) not in kept_apart and left in vocabulary and right in vocabulary:
+                state["model"]["merges"].append([left, right])
+                vocabulary.setdefault(left + right, len(vocabulary))
     return VanillaTransformerTokenizer(
         tokenizer.kind,
         tokenizer_object=Tokenizer.from_str(json.dumps(state)),
         model_max_length=tokenizer.model_max_length,
         extra_special_tokens=list(map(str, tokenizer.extra_special_tokens)),
     )
+
+
+def _count_words(tokenizer: Tokenizer, texts: Iterable[str]) -> Counter[str]:
+    normalised = map(tokenizer.normalizer.normalize_str, texts)
+    pieces = (piece for text in normalised for piece, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text))
+    return Counter(piece for piece in pieces if len(piece) <= LONGEST_WORD)
 
 
 def _further_merges(

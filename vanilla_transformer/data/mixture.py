@@ -11,7 +11,7 @@ from datasets import Dataset
 from ..errors import UserError
 from .cache import cached, digest, scan
 from .corpus import Corpus, Data, corpora_in, load_corpus
-from .directions import Direction, needs_tags, tagged, without_tags
+from .directions import Direction, tagged, without_tags
 from .holdout import leave_out, overlap, reverse
 from .monolingual import check_language_of_text, language_of_file, read_monolingual
 from .readers.columns import NoPairs
@@ -21,7 +21,7 @@ MOST_LANGUAGES = 50  # on a side
 
 @dataclass
 class Mixture:
-    """The text is as it was read. `as_input` adds the tags."""
+    """The text is as it was read. `with_tag` makes it a model's input."""
 
     corpora: list[Corpus]  # one for each pair of languages
     train: dict[Direction, Dataset] = field(default_factory=dict)  # the model's directions
@@ -59,11 +59,6 @@ class Mixture:
         return [Direction(corpus.source, corpus.target) for corpus in self.corpora]
 
     @property
-    def tagged_languages(self) -> list[str]:
-        directions = [*self.train, *self.auxiliary]
-        return list(dict.fromkeys(direction.target for direction in directions if self._has_tag(direction)))
-
-    @property
     def fingerprint(self) -> str:
         if len(self.train) == 1 and not self.monolingual:
             return self.corpora[0].fingerprint
@@ -80,20 +75,15 @@ class Mixture:
     def unseen(self) -> list[Dataset]:
         return [pairs for corpus in self.corpora for pairs in corpus.scored_splits()]
 
-    def as_input(self, direction: Direction, pairs: Dataset) -> Dataset:
-        """The pairs as the model reads them."""
-        if not self.tagged_languages:
-            return pairs
-        language = direction.target if self._has_tag(direction) else None
 
-        def with_tag(source: str, target: str) -> tuple[str, str]:
-            return tagged(source, language) if language else without_tags(source), without_tags(target)
+def with_tag(pairs: Dataset, language: str | None) -> Dataset:
+    """Start each source with the tag of `language`, if there is one. No other text can pass for a tag."""
 
-        key = ("tagged", pairs._fingerprint, language)
-        return cached(key, lambda _: (with_tag(*pair) for pair in scan(pairs)), self.name)[0]
+    def tag_pair(source: str, target: str) -> tuple[str, str]:
+        return tagged(source, language) if language else without_tags(source), without_tags(target)
 
-    def _has_tag(self, direction: Direction) -> bool:
-        return direction in self.auxiliary or needs_tags(self.train)
+    key = ("tagged", pairs._fingerprint, language)
+    return cached(key, lambda _: (tag_pair(*pair) for pair in scan(pairs)), "The corpus")[0]
 
 
 def load_mixture(

@@ -73,8 +73,14 @@ def has_checkpoint(folder: Path) -> bool:
     return bool(_newest_first(folder))
 
 
+def delete_checkpoints(folder: Path) -> None:
+    for path in [*_newest_first(folder), folder / ".partial"]:
+        path.unlink(missing_ok=True)
+
+
 def _newest_first(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step-*.safetensors"), reverse=True)
+    """A copy under another name, such as `step-000000100-good.safetensors`, is the user's own."""
+    return sorted(folder.glob(f"step-{'[0-9]' * 9}.safetensors"), reverse=True)
 
 
 def _checksum(tensors: dict[str, Tensor], facts: str) -> str:

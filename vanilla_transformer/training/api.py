@@ -13,7 +13,7 @@ import torch
 
 from ..data.cache import scan
 from ..data.corpus import Data
-from ..data.directions import as_trained, directions_of
+from ..data.directions import as_trained, main_directions
 from ..data.mixture import Mixture, load_mixture
 from ..errors import UserError
 from ..inference.evaluation import log_notes
@@ -180,7 +180,7 @@ def _carry_out(request: Request, group: ProcessGroup) -> Run:
     if earlier and earlier.status == "finished":
         record, translator = earlier, reopen(earlier, request, folder, group)
     else:
-        with _claimed(folder, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
+        with _claimed(folder, earlier, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
             record, translator = run_training(mixture, settings, parent, request, folder, earlier, group)
     url = group.on_main(lambda: hub.push(folder.path, repo, private)) if repo else None
     examples = [text for text, _ in islice(scan(mixture.corpora[0].training_splits()[1]), 3)]
@@ -204,7 +204,7 @@ def _languages(request: Request, parent: Trained | None, earlier: RunRecord | No
     """Those asked for. Fine-tuning defaults to the model's directions."""
     source, target, both = "", "", False
     if parent:
-        source, target, both = as_trained(directions_of(parent[0].config))
+        source, target, both = as_trained(main_directions(parent[0].config))
     elif earlier and request.from_model:
         source, target, both = earlier.data.source, earlier.data.target, earlier.data.both_directions
     source, target = request.source or source, request.target or target
@@ -241,8 +241,8 @@ def _describe_call(data: Data, output: str | Path, model_class: type | None, key
 
 
 @contextmanager
-def _claimed(folder: RunFolder, group: ProcessGroup) -> Iterator[None]:
-    group.on_main(folder.claim)
+def _claimed(folder: RunFolder, earlier: RunRecord | None, group: ProcessGroup) -> Iterator[None]:
+    group.on_main(lambda: folder.claim(earlier))
     try:
         yield
     finally:

@@ -79,7 +79,7 @@ def with_back_translations(data: PreparedData, saved: Tensor, settings: SettledS
     for (back, _), pairs in zip(mixture.monolingual, json.loads(saved.numpy().tobytes()), strict=True):
         # A translation may happen to be a sentence that is scored.
         kept, _ = leave_out(cached_by_text(pairs, "The back-translation"), mixture.unseen())
-        parts.append(tokenised(mixture.as_input(back.reverse, kept)))
+        parts.append(tokenised(data.as_input(back.reverse, kept)))
     return BatchSampler(TokenPairs.join(parts), settings.batch_tokens, settings.seed, settings.length_groups)
 
 

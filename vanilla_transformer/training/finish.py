@@ -22,7 +22,7 @@ from ..inference.translator import Translator
 from ..runtime.console import few_warnings
 from ..runtime.files import flush_to_disk
 from ..runtime.processes import ProcessGroup
-from ..sharing.card import write_card
+from ..sharing.card import CURVE, write_card
 from . import back_translation
 from .folder import RunFolder
 from .prepared import PreparedData
@@ -103,6 +103,8 @@ def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:
     """The record is written last: until it says "finished", the same command redoes these steps."""
     model, tokenizer = translator.model, translator.tokenizer
     with folder.writing():
+        if not (folder.path / "config.json").exists():  # or an earlier try wrote these
+            folder.keep_users_files(["README.md", CURVE])
         _ship_own_class(model, folder.path)
         model.config.vocabulary_digest = vocabulary_digest(tokenizer)
         model.save_pretrained(folder.path)

@@ -1,10 +1,11 @@
 """The output folder: whose run it holds, and whether a command may go on with it."""
 
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,10 +14,13 @@ from safetensors import SafetensorError
 from ..data.mixture import Mixture
 from ..data.report import dropped_jsonl
 from ..errors import UserError
+from ..runtime.checkpoints import delete_checkpoints
 from ..runtime.files import write_atomically
 from .presets import choose_settings
 from .record import RunRecord
 from .request import Request
+
+logger = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -65,13 +69,17 @@ class RunFolder:
     def different_run(self, how: str) -> UserError:
         return UserError(f"{self.path} holds a different run: {how}. Choose another `output`.")
 
-    def claim(self) -> None:
+    def claim(self, earlier: RunRecord | None) -> None:
+        """Lock the folder, which must still hold the record `earlier`."""
         with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
         try:
             self._lock.acquire()
         except Timeout:
             raise UserError(f"Another command is training in {self.path} now.") from None
+        if self.earlier_record() != earlier:
+            self.release()
+            raise UserError(f"Another command has just trained in {self.path}. Run this one again.")
 
     def release(self) -> None:
         self._lock.release()
@@ -92,7 +100,17 @@ class RunFolder:
             write_atomically(self.dropped, write)
 
     def clear_checkpoints(self) -> None:
-        shutil.rmtree(self.checkpoints, ignore_errors=True)  # nothing reads them once the run has finished
+        """Delete the run's own checkpoints. Any other file that is kept beside them stays."""
+        with suppress(OSError):
+            delete_checkpoints(self.checkpoints)
+            self.checkpoints.rmdir()
+
+    def keep_users_files(self, names: Iterable[str]) -> None:
+        """Rename any file that was put here while the run trained, and that saving would overwrite."""
+        for path in filter(Path.is_file, map(self.path.joinpath, names)):
+            backups = (path.with_name(f"{path.name}.{number}.bak") for number in count(1))
+            kept = path.rename(next(backup for backup in backups if not backup.exists()))
+            logger.warning("The model needs the name %s, so the file that had it is now %s.", path.name, kept)
 
     @contextmanager
     def writing(self) -> Iterator[None]:

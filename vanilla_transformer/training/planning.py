@@ -47,14 +47,12 @@ def plan(start: Start, data: PreparedData, request: Request, group: ProcessGroup
 
 def _plan_minutes(start: Start, data: PreparedData, request: Request, group: ProcessGroup) -> SettledSettings:
     def updates_that_fit(trial: SettledSettings) -> int:
-        model = start.build(trial, data.mixture, request.attn_implementation)
+        model = start.build(trial, request.attn_implementation)
         check_shortlist(model, trial)
         return _time_updates(Updater(model, trial, group, request.micro_batch_tokens), data)
 
     settings = start.settings
-    if settings.shortlist is None and not has_stock_loss(
-        start.build(settle(settings, 1, 1), data.mixture, None)
-    ):
+    if settings.shortlist is None and not has_stock_loss(start.build(settle(settings, 1, 1), None)):
         settings = replace(settings, shortlist=0.0)
     return settle_for_minutes(settings, len(data.sampler), updates_that_fit)
 

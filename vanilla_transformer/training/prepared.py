@@ -1,18 +1,19 @@
 """A mixture made ready for a run: tokenised, batched, and checked for what would stop the run later."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from datasets import Dataset
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.batches import BatchSampler
-from ..data.directions import Direction
-from ..data.mixture import Mixture
+from ..data.directions import TAG, Direction
+from ..data.mixture import Mixture, with_tag
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
 from ..inference.engine import segment_limit
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .start import Start
+from .start import Start, tag_language
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,18 @@ class PreparedData:
     validation: TokenPairs  # one direction after another
     monolingual: list[TokenPairs]  # for each of the mixture's
     scored: dict[str, dict[Direction, Dataset]]  # the splits to translate at the end
+    as_input: Callable[[Direction, Dataset], Dataset]
 
 
 def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
     tokenizer, settings = start.tokenizer, start.settings
 
+    def as_input(direction: Direction, texts: Dataset) -> Dataset:
+        has_tags = any(map(TAG.fullmatch, tokenizer.get_added_vocab()))
+        return with_tag(texts, tag_language(start.config, direction)) if has_tags else texts
+
     def usable(direction: Direction, texts: Dataset, name: str) -> TokenPairs:
-        pairs = tokenise(mixture.as_input(direction, texts), tokenizer, settings.max_length)
+        pairs = tokenise(as_input(direction, texts), tokenizer, settings.max_length)
         if not len(pairs.usable):
             raise UserError(
                 f"No {name} is left, {direction}: {pairs.skipped['empty']:,} are empty, "
@@ -46,10 +52,10 @@ def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
     limit = segment_limit(VanillaTransformerConfig.from_dict(dict(start.config)))
     for split, directions in scored.items():
         for direction, texts in directions.items():
-            _check_scorable(tokenise(mixture.as_input(direction, texts), tokenizer), split, limit)
+            _check_scorable(tokenise(as_input(direction, texts), tokenizer), split, limit)
     pairs = TokenPairs.join([training, *auxiliary])
     sampler = BatchSampler(pairs, settings.batch_tokens, settings.seed, settings.length_groups)
-    return PreparedData(mixture, tokenizer, training, sampler, validation, monolingual, scored)
+    return PreparedData(mixture, tokenizer, training, sampler, validation, monolingual, scored, as_input)
 
 
 def _check_scorable(pairs: TokenPairs, name: str, limit: int) -> None:

@@ -29,7 +29,8 @@ class DataRecord:
     skipped: dict[str, int]
     corpora: list[dict[str, Any]] = field(default_factory=list)  # each `Part`'s fields, with its direction
     monolingual: list[dict[str, Any]] = field(default_factory=list)  # name, language, lines and left_out
-    directions: list[list[str]] = field(default_factory=list)  # each [source, target]
+    directions: list[list[str]] = field(default_factory=list)  # each [source, target], with the parent's
+    tagged_targets: list[str] | None = None  # those whose sources start with a tag
 
 
 @dataclass(frozen=True, kw_only=True)

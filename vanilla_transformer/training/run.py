@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import asdict, replace
 
 from ..changes import changed_code, changes
+from ..data.directions import directions_of, tagged_targets
 from ..data.mixture import Mixture
 from ..errors import UserError
 from ..inference.translator import Translator
@@ -50,7 +51,7 @@ def run_training(
         group = replace(group, precision="bf16")
     settled = plan(start, data, request, group)
 
-    model = start.build(settled, mixture, request.attn_implementation)
+    model = start.build(settled, request.attn_implementation)
     check_shortlist(model, settled)
     settled = respect_hooks(model, settled, start, request)
     updater = Updater(model, settled, group, request.micro_batch_tokens, data.tokenizer.backend_tokenizer)
@@ -121,7 +122,8 @@ def _new_record(
             skipped=data.training.skipped,
             corpora=mixture.parts,
             monolingual=mixture.files,
-            directions=[list(direction) for direction in mixture.directions],
+            directions=[list(direction) for direction in directions_of(updater.model.config)],
+            tagged_targets=tagged_targets(updater.model.config),
         ),
         requested=request.requested,
         settings=asdict(updater.settings),

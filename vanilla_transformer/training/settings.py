@@ -10,6 +10,7 @@ from ..errors import UserError
 # The least and the greatest value. The greatest only stops a slip of the finger before it costs any work.
 COUNT, WIDTH, DEPTH = (1, 999_999_999), (1, 65_536), (1, 1000)
 RATE, NOT_NEGATIVE, POSITIVE = (0, 0.999), (0, 1_000_000), (1e-30, 1_000_000)
+LONGEST = 4096  # tokens on one side of a pair
 
 LENGTHS = ("steps", "epochs", "minutes")
 # The settings that go into a new model's config, and that a trained model fixes
@@ -56,7 +57,7 @@ class Settings:
     minutes: float | None = setting(None, "train for this long, with the schedule fitted to it", POSITIVE)
     batch_tokens: int = setting(25_000, "source tokens, and target tokens, in one update over all processes")
     length_groups: int = setting(1, "groups of like length that share an update", (1, 64))
-    max_length: int = setting(256, "skip pairs with more tokens than this on a side", (2, 4096))
+    max_length: int = setting(256, "skip pairs with more tokens than this on a side", (2, LONGEST))
     seed: int = setting(0, "seed of the weights, the order of the data and the dropout", (0, 2**32 - 1))
 
     optimizer: str = setting("adam", "Adam throughout, or Muon on the layers' matrices", ("adam", "muon"))

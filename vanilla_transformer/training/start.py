@@ -4,16 +4,18 @@ import copy
 import logging
 from dataclasses import dataclass, replace
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..data.cache import cached, scan
-from ..data.directions import config_fields, tag
+from ..data.directions import Direction, choose_direction, config_fields, directions_of, tag, tagged_targets
 from ..data.mixture import Mixture
 from ..data.tokens import default_vocab_size, learn_vocabulary
 from ..errors import UserError
+from ..inference.engine import default_search
 from ..inference.loading import class_and_config, from_checkpoint, load_model, unique_state
 from ..inference.model_files import ModelFiles
 from ..inference.pytorch.generation import generation_config
@@ -24,7 +26,7 @@ from ..runtime.processes import ProcessGroup
 from ..saving import note_code
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .request import Request
-from .settings import SHAPE, Settings, SettledSettings
+from .settings import LONGEST, SHAPE, Settings, SettledSettings
 from .state import set_weights
 from .transfer import extend_embeddings, extend_tokenizer, new_languages
 
@@ -46,11 +48,10 @@ class Start:
     config: dict[str, Any]
     weights: dict[str, Tensor]  # any that are not here are drawn from the seed
 
-    def build(self, settings: SettledSettings, mixture: Mixture, attention: str | None) -> Model:
+    def build(self, settings: SettledSettings, attention: str | None) -> Model:
         config = self.model_class.config_class.from_dict(
             copy.deepcopy(self.config)
-            | {"dropout": settings.dropout, "label_smoothing": settings.label_smoothing, "use_cache": True}
-            | config_fields(mixture.directions),
+            | {"dropout": settings.dropout, "label_smoothing": settings.label_smoothing, "use_cache": True},
             attn_implementation=attention,
         )
         torch.manual_seed(settings.seed)
@@ -70,17 +71,32 @@ class Start:
 def from_scratch(
     settings: Settings, mixture: Mixture, model_class: type[Model] | None, group: ProcessGroup
 ) -> Start:
-    tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture))
-    return Start(
-        settings, tokenizer, model_class or Model, settings.shape() | {"vocab_size": len(tokenizer)}, {}
-    )
+    languages = config_fields(mixture.directions)
+    tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture, _tags(languages, mixture)))
+    config = settings.shape() | languages | {"vocab_size": len(tokenizer)}
+    return Start(settings, tokenizer, model_class or Model, config, {})
 
 
-def _new_tokenizer(settings: Settings, mixture: Mixture) -> VanillaTransformerTokenizer:
+def tag_language(config: dict[str, Any], direction: Direction) -> str | None:
+    """The language whose tag starts the sources of a direction, if any does."""
+    model = SimpleNamespace(**config)
+    try:
+        target = choose_direction(model, *direction).target
+    except UserError:  # it is learnt only to back-translate
+        target = direction.target
+    has_none = {each.target for each in directions_of(model)} - set(tagged_targets(model))
+    return None if target in has_none else target
+
+
+def _tags(config: dict[str, Any], mixture: Mixture) -> list[str]:
+    languages = (tag_language(config, direction) for direction in [*mixture.train, *mixture.auxiliary])
+    return [tag(language) for language in dict.fromkeys(languages) if language]
+
+
+def _new_tokenizer(settings: Settings, mixture: Mixture, tags: list[str]) -> VanillaTransformerTokenizer:
     parts = [mixture.train[direction] for direction in mixture.forward]
     key = ("joined", [pairs._fingerprint for pairs in parts])
     texts = parts[0] if len(parts) == 1 else cached(key, lambda _: chain(*map(scan, parts)), mixture.name)[0]
-    tags = [tag(language) for language in mixture.tagged_languages]
     size = settings.vocab_size or default_vocab_size(len(texts), spelling=settings.spelling_rate > 0)
     tokenizer = learn_vocabulary(texts, settings.tokenizer, size)
     if tags:
@@ -94,7 +110,9 @@ def from_trained(
     """Fine-tuning keeps the model's shape. Its vocabulary grows only for a new language or a new tag."""
     model, old = trained
     languages, size = new_languages(model, mixture), request.requested.get("vocab_size")
-    tokenizer = group.on_main(lambda: extend_tokenizer(old, mixture, languages, size))
+    directions = config_fields(mixture.directions, model.config)
+    tags = _tags(directions, mixture)
+    tokenizer = group.on_main(lambda: extend_tokenizer(old, mixture, tags, languages, size))
     extend_embeddings(model, old, tokenizer, settings.seed)
     fixed: dict[str, Any] = {name: getattr(model.config, name) for name in (*SHAPE, "vocab_size")}
     fixed["tokenizer"] = tokenizer.kind
@@ -111,12 +129,23 @@ def from_trained(
             logger.warning("The %s does nothing to a trained model.", name.replace("_", " "))
         fixed[name] = 1.0
     fixed |= {name: value for name, value in FINE_TUNING.items() if name not in request.requested}
+    beams, length_penalty = default_search(model)
+    inherited = {"beams": beams, "length_penalty": length_penalty}
+    if old.model_max_length <= LONGEST:  # a tokenizer that has no limit gives a huge number
+        inherited["max_length"] = old.model_max_length
+    settings = replace(settings, **{k: v for k, v in inherited.items() if k not in request.requested})
     rate = settings.learning_rate
     if rate and "learning_rate" not in request.requested:
         rate *= FINE_TUNING_RATE
     max_length = min(settings.max_length, model.config.max_position_embeddings)
     settings = replace(settings, **fixed, max_length=max_length, learning_rate=rate)
-    return Start(settings, tokenizer, request.model_class or type(model), _config(model), unique_state(model))
+    return Start(
+        settings,
+        tokenizer,
+        request.model_class or type(model),
+        _config(model) | directions,
+        unique_state(model),
+    )
 
 
 def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:

@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 
 from ..data.cache import scan
-from ..data.directions import directions_of, tag
+from ..data.directions import directions_of
 from ..data.growth import grow_vocabulary
 from ..data.languages import matching
 from ..data.mixture import Mixture
@@ -28,16 +28,21 @@ def new_languages(model: Model, mixture: Mixture) -> list[str]:
 
 
 def extend_tokenizer(
-    tokenizer: VanillaTransformerTokenizer, mixture: Mixture, languages: list[str], size: int | None
+    tokenizer: VanillaTransformerTokenizer,
+    mixture: Mixture,
+    tags: list[str],
+    languages: list[str],
+    size: int | None,
 ) -> VanillaTransformerTokenizer:
     """With the mixture's tags, and with tokens for `languages` up to `size` in all."""
     grown = copy.deepcopy(tokenizer)
-    if tags := [tag(language) for language in mixture.tagged_languages]:
-        grown.add_tokens(tags)
+    if missing := [tag for tag in tags if tokenizer.backend_tokenizer.token_to_id(tag) is None]:
+        grown.add_tokens(missing)
     pairs = max(map(len, mixture.train.values()))
     most = size - len(grown) if size else default_vocab_size(pairs) // 2
     if languages and most > 0:
-        grown = grow_vocabulary(grown, _texts(mixture, languages), most)
+        known = [x for direction in mixture.directions for x in direction if x not in languages]
+        grown = grow_vocabulary(grown, _texts(mixture, languages), most, _texts(mixture, known))
         logger.info(f"For {', '.join(languages)}, the {len(tokenizer):,} tokens grow to {len(grown):,}.")
     return grown
 
@@ -46,7 +51,7 @@ def extend_tokenizer(
 def extend_embeddings(
     model: Model, old: VanillaTransformerTokenizer, new: VanillaTransformerTokenizer, seed: int
 ) -> None:
-    """A new token starts as the mean of the tokens that it used to be cut into. A tag or a word is drawn."""
+    """A new token starts as the mean of the tokens that it used to be cut into. A tag is drawn at random."""
     if len(new) == len(old):
         return
     model.resize_token_embeddings(max(len(new), model.config.vocab_size), mean_resizing=False)
@@ -57,7 +62,7 @@ def extend_embeddings(
         mean, deviation = table[: len(old)].mean(0), table[: len(old)].std(0)
         for index in range(len(old), len(new)):
             token = new.backend_tokenizer.id_to_token(index)
-            if token in added or new.kind == "word":
+            if token in added:
                 table[index] = mean + deviation * torch.randn(len(mean), generator=random)
             else:
                 parts = [part.id for part in old.backend_tokenizer.model.tokenize(token)]

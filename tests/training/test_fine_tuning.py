@@ -1,0 +1,73 @@
+"""A child starts as its parent, and is never handed back worse."""
+
+from pathlib import Path
+
+import pytest
+from runs import quick_train
+from variants import Gelu
+
+from vanilla_transformer import Translator, train
+from vanilla_transformer.data.directions import Direction, config_fields
+from vanilla_transformer.data.sample import sample_splits
+
+RELEASED = Path(__file__).parents[1] / "released"
+PAIRS = sample_splits()["train"]
+CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопщрстувшжыз")
+TEXTS = [{"en": en, "de": de, "ru": de.lower().translate(CYRILLIC)} for en, de in PAIRS[:40]]
+
+
+def pairs_of(source, target, texts=TEXTS):
+    return [(text[source], text[target]) for text in texts]
+
+
+@pytest.fixture(scope="module")
+def parents(corpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parents")
+    search = {"beams": 2, "length_penalty": 0.3, "max_length": 300}
+    return {
+        "tagged": RELEASED / "ad02aac/finished",
+        "untagged": RELEASED / "7e30015/finished",
+        "monolingual": RELEASED / "ad02aac/monolingual",
+        "subclassed": quick_train(corpus, folder, model_class=Gelu, steps=2, **search).output,
+    }
+
+
+@pytest.mark.parametrize(
+    ("parent", "source", "target", "both"),
+    [
+        ("tagged", "en", "de", False),
+        ("tagged", "deu", "eng", False),
+        ("tagged", "en", "ru", False),
+        ("untagged", "en", "de", True),
+        ("untagged", "ru", "de", False),
+        ("untagged", "en", "ru", True),
+        ("monolingual", "en", "de", False),
+        ("monolingual", "de", "en", False),
+        ("subclassed", "en", "de", True),
+    ],
+)
+def test_a_child_starts_as_its_parent_in_every_direction(parents, tmp_path, parent, source, target, both):
+    languages = {"source": source, "target": target, "both_directions": both}
+    data = pairs_of(source[:2], target[:2])
+    train(data, tmp_path, from_model=parents[parent], steps=1, learning_rate=1e-20, **languages)
+    old, new = Translator.from_pretrained(parents[parent]), Translator.from_pretrained(tmp_path)
+    assert new.tokenizer.model_max_length == old.tokenizer.model_max_length
+    grown = "ru" in (source, target)  # new tokens take a little probability, but are never the likeliest
+    for direction in old.directions:
+        sources = [text for text, _ in pairs_of(*direction, TEXTS[:4])]
+        if grown and direction.source not in (source, target):  # a new token may cover one of its rare pieces
+            sources = [text for text in sources if old.tokenizer.encode(text) == new.tokenizer.encode(text)]
+        search = direction._asdict() | {"beams": 1 if grown else None}
+        before, after = ([best for (best,) in x.n_best(sources, 1, **search)] for x in (old, new))
+        assert [best.text for best in after] == [best.text for best in before]
+        assert grown or [best.score for best in after] == pytest.approx([x.score for x in before], abs=0.1)
+
+
+def test_a_new_target_gets_a_tag_and_an_old_one_keeps_what_it_had():
+    def child(parent, *directions):
+        return type("Config", (), config_fields([Direction(*x.split()) for x in directions], parent))
+
+    first = child(child(None, "en de"), "eng fr")
+    assert (first.directions, first.tagged_targets) == ([["en", "fr"], ["en", "de"]], ["fr"])
+    assert child(first, "de en", "it de").tagged_targets == ["en", "fr"]
+    assert child(child(None, "en pt"), "en pt-BR", "en pt-PT").tagged_targets == ["pt-BR", "pt-PT"]
