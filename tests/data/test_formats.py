@@ -171,8 +171,8 @@ def test_usual_layouts_are_understood(read, name, text, expected):
     "name, text, message",
     [
         ("c.csv", "en,fr\na,b\n", "Found: 'en', 'fr'"),
+        ("c.csv", "English,German notes,Result\na,b,A\n", "Found: 'English', 'German notes', 'Result'"),
         ("c.csv", "es,fr\na,b\n", "Found: 'es', 'fr'"),
-        ("c.csv", "Deutsch,English\nA,a\n", "Found: 'Deutsch', 'English'"),
         ("c.csv", "en-US,en-GB,de\na,b,c\n", "Found: 'en-US', 'en-GB', 'de'.*--source-column"),
         ("c.tsv", "1\tone\teins\n2\ttwo\tzwei\n", "Found: '1', 'one', 'eins'"),
         ("c.csv", "Hello, world;Hallo, Welt\n", "no one separator"),
@@ -191,6 +191,124 @@ def test_usual_layouts_are_understood(read, name, text, expected):
 def test_a_doubtful_file_is_refused_with_the_cause(read, name, text, message):
     with pytest.raises(UserError, match=message):
         read({name: text})
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Deutsch;Englisch ",
+        " German (DE);English (US) ",
+        " German text;English text ",
+        " german_text;english_text\n    ",
+        " Deutscher Satz;Englische Übersetzung ",
+        " Allemand;Anglais ",
+        " Немецкий;Английский ",
+        " 德语;英语 ",
+        " DEUTSCH;ENGLISCH\n    ",
+        " Source (de-DE);Target (en-GB) ",
+        " Text DE;Text EN ",
+        " germanText;englishText ",
+        " Deutsch;English\n    ",
+        " German (Germany);English (United States) ",
+        " Deutsch (Deutschland);Englisch (Vereinigte Staaten)\n    ",
+        " Target: German;Source: English ",
+        " de text;en text ",
+        " German:;English:",
+    ],
+)
+@pytest.mark.parametrize("title", ["", "Our phrases;\n", "Glossary German, English\n"])
+def test_a_header_may_name_its_languages_in_any_language_and_among_other_words(read, header, title):
+    files = {"c.csv": f"{title}{header.strip()}\nHund;dog\nTür;door\n"}
+    assert read(files) == [("dog", "Hund"), ("door", "Tür")]
+    assert read(files, languages=("de", "en")) == read(files, columns=("1", "2"))
+    assert read(files, languages=("de", "en")) == [("Hund", "dog"), ("Tür", "door")]
+
+
+@pytest.mark.parametrize(
+    "header, source, target",
+    [
+        ("Cherokee, English,x", "chr", "en"),
+        ("ᏣᎳᎩ,ᎩᎵᏏ,x", "chr", "en"),
+        ("Obersorbisch,Deutsch,Niedersorbisch", "hsb", "de"),
+        ("hornjoserbšćina,němčina,x", "hsb", "de"),
+        ("Upper Sorbian text,German text,Lower Sorbian text", "hsb", "de"),
+        ("Portuguese (Brazil),English,Portuguese (Portugal)", "pt-BR", "en"),
+        ("English (UK),German,English (US)", "en-GB", "de"),
+        ("Serbian (Latin),English,Serbian (Cyrillic)", "sr-Latn", "en"),
+        ("Chinese (Traditional),English,Chinese (Simplified)", "zh-Hant", "en"),
+        ("中文原文,英文译文,", "zh", "en"),
+        ("English,Deutsch,German notes", "en", "de"),
+    ],
+)
+def test_a_header_is_matched_for_small_languages_and_for_varieties(read, header, source, target):
+    assert read({"c.csv": f"{header}\na,b,c\n"}, languages=(target, source)) == [("b", "a")]
+
+
+SENTENCES = "Ein Hund läuft.;A dog runs.\nSie singt.;She sings.\nWer kommt?;Who comes?\n"
+
+
+@pytest.mark.parametrize(
+    "header, body",
+    [
+        *((header, SENTENCES) for header in ["Vorher;Nachher", "A;B", "Kunde;Agentur;Datum"]),
+        *(
+            (header, "Hund;dog\n")
+            for header in [
+                "Original;Übersetzung ",
+                " Source text;Target text ",
+                " Column1;Column2 ",
+                " Satz A;Satz B\n            ",
+                " Deutsch;Ausland ",
+                " Englisch;Französisch ",
+                " Spanish;French ",
+                " Wort;English ",
+                " Wort (DE);Word\n            ",
+                " English (US);English (UK)",
+            ]
+        ),
+    ],
+)
+def test_a_first_row_that_may_be_a_header_is_shown_with_the_flags_that_settle_it(read, header, body):
+    cells, files = header.strip().split(";"), {"c.csv": f"{header.strip()}\n{body}"}
+    with pytest.raises(UserError, match="may be a header.*--source-column 1 --target-column 2") as error:
+        read(files)
+    assert all(repr(cell) in str(error.value) for cell in cells)
+    rows = [tuple(line.split(";")) for line in body.splitlines()]
+    assert read(files, columns=(cells[1], cells[0])) == [(b, a) for a, b in rows]
+    assert read(files, columns=("1", "2")) == [tuple(cells[:2]), *rows]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "dog;Hund ",
+        " German shepherd;Deutscher Schäferhund ",
+        " I speak English.;Ich spreche Englisch. ",
+        " Germany;Deutschland\n    ",
+        " de facto;faktisch ",
+        " source code;Quellcode ",
+        " French fries;Pommes ",
+        " Save as;Speichern unter ",
+        " Hotel;Hotel ",
+        " Vitamin C;Vitamin C\n    ",
+        " Translate the text.;Übersetze den Text. ",
+        " No;Nein ",
+        " OK;OK",
+    ],
+)
+def test_a_first_row_that_is_a_pair_needs_no_flags(read, first):
+    rows = [first.strip(), "door;Tür", "A dog runs.;Ein Hund läuft.", "English;Englisch", "German;Deutsch"]
+    assert read({"c.csv": "\n".join(rows)}) == [tuple(row.split(";")) for row in rows]
+
+
+@pytest.mark.parametrize("write", [as_aligned, as_tsv, as_csv, as_jsonl])
+def test_a_file_whose_lines_end_in_cr_gives_the_clean_pairs(read, write):
+    files = {name: text.replace("\r\n", "\n").replace("\n", "\r") for name, text in write(PAIRS).items()}
+    assert read(files) == PAIRS
+
+
+def test_a_csv_from_a_mac_may_have_line_feeds_in_its_cells(read):
+    assert read({"c.csv": 'en,de\r"a\nb",A\rc,C\r'}) == [("a\nb", "A"), ("c", "C")]
 
 
 def test_columns_are_chosen_by_name_or_number(read):
@@ -384,7 +502,7 @@ def test_a_tmx_line_break_keeps_words_apart(read, segment, text):
         ("a.tsv", "", "s{n}\tA dog {n}.\tEin Hund {n}."),
         ("a.tsv", "", "http://a.example\thttp://b.example\tA dog {n}.\tEin Hund {n}."),
         ("a.tsv", "", "{n}\tA dog {n}."),
-        ("a.csv", "german_text,english_text\n", "Ein Hund {n}.,A dog {n}."),
+        ("a.csv", "german_id,english_id,a,b\n", "{n},{n},Ein Hund {n}.,A dog {n}."),
         ("a.jsonl", "", '{{"source": "en", "target": "de", "src_text": "A dog.", "tgt_text": "Ein Hund."}}'),
     ],
 )

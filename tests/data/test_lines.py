@@ -9,7 +9,9 @@ from vanilla_transformer.errors import UserError
 from vanilla_transformer.runtime.lines import MAX_LINE, read_lines
 
 
-@pytest.mark.parametrize("raw", [b"a\n\nb\n", b"a\n\nb", b"a\r\n\r\nb\r\n", b"\xef\xbb\xbfa\n\nb\n"])
+@pytest.mark.parametrize(
+    "raw", [b"a\n\nb\n", b"a\r\rb", b"a\n\nb", b"a\r\n\r\nb\r\n", b"\xef\xbb\xbfa\n\nb\n"]
+)
 def test_line_ends_and_byte_order_mark_are_dropped(tmp_path, raw):
     (tmp_path / "text").write_bytes(raw)
     (tmp_path / "text.gz").write_bytes(gzip.compress(raw))
@@ -50,7 +52,6 @@ def test_another_encoding_is_read_only_when_named(tmp_path, encoding):
         ("text", None, "utf-8", "Cannot read .*text: No such file"),
         ("text.gz", b"plain", "utf-8", "Not a gzipped file"),
         ("text.gz", gzip.compress(b"text\n" * 99, mtime=0)[:-9], "utf-8", "ended before"),
-        ("text", b"a\rb\rc\r", "utf-8", "CR alone"),
         ("text", "ab\n".encode("utf-16-le"), "utf-8", "--encoding"),
         ("text", b"a", "utf-99", "not a known text encoding"),
     ],

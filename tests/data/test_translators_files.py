@@ -109,7 +109,7 @@ def test_a_folder_of_splits_may_mix_the_formats(tmp_path):
 def test_a_missing_library_gives_the_pip_command(suffix, module, extra, monkeypatch):
     Path(f"c.{suffix}").write_text("in no cache")
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UserError, match=rf"pip install 'vanilla-transformer\[{extra}\]'"):
+    with pytest.raises(UserError, match=rf'pip install "\.\[{extra}\]"'):
         read(f"c.{suffix}")
 
 
@@ -151,6 +151,23 @@ def test_only_a_lone_sheet_may_have_no_header():
     assert read("c.xlsx", source_column="2", target_column="1")[0] == [(b, a) for a, b in PAIRS]
     with pytest.raises(NoPairs, match="no sheet has a header"):
         read(workbook({"One": PAIRS, "Two": PAIRS}))
+
+
+def test_a_sheets_header_is_matched_or_shown_as_a_tables_is():
+    assert read(workbook({"S": [("German text", "English text"), ("A", "a")]}))[0] == [("a", "A")]
+    assert read(workbook({"S": [("Cherokee", "English"), ("ᎩᏟ", "dog")]}), "chr", "en")[0] == [("ᎩᏟ", "dog")]
+    with pytest.raises(UserError, match="may be a header.*'Original', 'Übersetzung'"):
+        read(workbook({"S": [("Original", "Übersetzung"), ("A", "a")]}))
+
+
+def test_an_over_long_cell_is_refused_and_a_huge_one_is_never_loaded(monkeypatch):
+    rewrite(workbook({"S": [("en", "de"), ("LONG", "A")]}), (b"LONG", b"a" * 1_000_001))
+    with pytest.raises(UserError, match="cell longer than 1,000,000"):
+        read("c.xlsx")
+    rewrite(workbook({"S": [("en", "de"), ("LONG", "A")]}), (b"LONG", b"a" * 12_000_000))
+    monkeypatch.setattr("openpyxl.load_workbook", lambda *_, **__: pytest.fail("loaded"))
+    with pytest.raises(UserError, match="cell longer than 1,000,000"):
+        read("c.xlsx")
 
 
 def test_a_cell_is_read_as_excel_shows_it_or_is_counted():
@@ -262,6 +279,24 @@ def test_xliff_gives_only_finished_units():
         "marked as not to be translated, left out": 1,
         "in other languages, left out": 2,
     }
+
+
+def test_an_xliff_suggestion_is_a_draft_until_it_is_reviewed():
+    drafts = [
+        f'state-qualifier="{x}"' for x in ("leveraged-mt", "mt-suggestion", "fuzzy-match", "tm-suggestion")
+    ]
+    drafts += [
+        'state="translated" state-qualifier="rejected-grammar"',
+        'state="x-draft"',
+        'subState="tool:mt"',
+    ]
+    finished = ['state="final" state-qualifier="leveraged-mt"', 'state-qualifier="exact-match"']
+    units = [f"<trans-unit>{sides('a', 'x', state)}</trans-unit>" for state in drafts]
+    units += [f"<trans-unit>{sides('a', 'A', state)}</trans-unit>" for state in finished]
+    units.append(f'<trans-unit approved="yes">{sides("a", "A", drafts[0])}</trans-unit>')
+    pairs, notes = read(xliff((EN_DE, "".join(units))))
+    assert pairs == [("a", "A")] * 3
+    assert notes["unfinished or awaiting review, left out"] == len(drafts)
 
 
 def test_xliff_2_gives_each_finished_segment():

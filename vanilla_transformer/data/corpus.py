@@ -14,9 +14,8 @@ from ..runtime.lines import printable
 from .cache import digest, scan
 from .cleaning.filters import Cleaning, judge
 from .holdout import extend, hold_out, is_empty, sentence_hash
-from .languages import base_language
+from .languages import base_language, looks_backwards
 from .readers.columns import HEAD, Columns, NoPairs, Quotes
-from .scripts import looks_backwards
 from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_source
 from .splits import declared_split, is_devtest, usual_name
 

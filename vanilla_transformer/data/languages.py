@@ -1,12 +1,21 @@
-"""Which language a code, a column heading or a file suffix stands for."""
+"""Which language a code, a column heading or a file name stands for, and which script it is written in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
+import regex
 from langcodes import Language, tag_is_valid
 from langcodes.registry_parser import parse_registry
 
 CHINESE = {"zh", "yue", "wuu", "lzh"}
+# The script codes that stand for several of Unicode's scripts, or for a style of one.
+UNICODE_SCRIPTS = {
+    "Hans": ["Hani"],
+    "Hant": ["Hani"],
+    "Jpan": ["Hani", "Hira", "Kana"],
+    "Kore": ["Hang", "Hani"],
+    "Aran": ["Arab"],
+}
 
 
 def base_language(code: str | None) -> str:
@@ -33,6 +42,33 @@ def matching(labels: Sequence[str], language: str) -> list[int]:
     """The positions of the labels that name a language: those spelt like it, or else its other names."""
     exact = [i for i, label in enumerate(labels) if _spelling(label) == _spelling(language)]
     return exact or [i for i, label in enumerate(labels) if _agree(_parse(label), _parse(language))]
+
+
+def looks_backwards(pairs: Iterable[tuple[str, str]], source: str, target: str) -> bool:
+    """True if the scripts fit the languages far better when the two sides are swapped."""
+    source_letter, target_letter = _letter(source), _letter(target)
+    if source_letter is None or target_letter is None:
+        return False
+    openings = [(first[:200], second[:200]) for first, second in pairs]
+    firsts = regex.findall(r"\p{L}", "".join(first for first, _ in openings))
+    seconds = regex.findall(r"\p{L}", "".join(second for _, second in openings))
+    if not firsts or not seconds:
+        return False
+    as_given = _share(firsts, source_letter) + _share(seconds, target_letter)
+    swapped = _share(firsts, target_letter) + _share(seconds, source_letter)
+    return swapped > as_given + 0.5
+
+
+def _letter(language: str) -> regex.Pattern[str] | None:
+    script = usual_script(language)
+    try:
+        return regex.compile("|".join(rf"\p{{Script={x}}}" for x in UNICODE_SCRIPTS.get(script, [script])))
+    except regex.error:  # not a language, or not a script that Unicode has
+        return None
+
+
+def _share(letters: list[str], letter: regex.Pattern[str]) -> float:
+    return len(letter.findall("".join(letters))) / len(letters)
 
 
 def _agree(a: Language | None, b: Language | None) -> bool:

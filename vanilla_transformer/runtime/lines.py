@@ -7,7 +7,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, cast
@@ -28,7 +28,8 @@ codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTES, cast(UnicodeDeco
 def read_lines(path: str | Path | None, encoding: str = "utf-8", *, keep_ends: bool = False) -> Iterator[str]:
     """Yield each line of a file, or of standard input if `path` is None, as soon as it arrives.
 
-    Only a line feed ends a line: a lone CR or U+2028 inside one would otherwise misalign a corpus.
+    Only a line feed ends a line: a lone CR or U+2028 inside one would otherwise misalign a corpus. The
+    exception is a file whose lines end in CR, as old Mac programs save it, which is read as if they had LF.
     An error names its line, and comes after all the lines before it.
     """
     name = "standard input" if path is None else path
@@ -48,8 +49,6 @@ def read_lines(path: str | Path | None, encoding: str = "utf-8", *, keep_ends: b
                 raise _wrong_encoding(name, number, encoding)
             if number == 1:
                 raw = raw.removeprefix("\ufeff")
-                if path is not None and raw.count("\r") > 1 and not raw.endswith("\n"):
-                    raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF.")
             if not raw:
                 return
             line = raw.removesuffix("\n").removesuffix("\r")
@@ -94,9 +93,20 @@ def _wrong_encoding(name: str | Path, line: int, encoding: str) -> UserError:
     )
 
 
+def _ends_lines_with_cr(path: str | Path, encoding: str) -> bool:
+    """Whether lone CRs far outnumber line feeds, which such a file may still have inside its cells."""
+    start = ""
+    if Path(path).is_file():  # a pipe can be read only once
+        options = {"encoding": encoding, "errors": "replace", "newline": ""}
+        with suppress(UnicodeError, *READ_ERRORS), open_file(path, "rt", **options) as file:
+            start = file.read(MAX_LINE)
+    return start.count("\r") - start.count("\r\n") > 2 * start.count("\n")
+
+
 def _open_text(path: str | Path | None, encoding: str) -> AbstractContextManager[IO[str]]:
     if path is not None:
-        return open_file(path, "rt", encoding=encoding, errors=MARK_BAD_BYTES, newline="\n")
+        newline = None if _ends_lines_with_cr(path, encoding) else "\n"
+        return open_file(path, "rt", encoding=encoding, errors=MARK_BAD_BYTES, newline=newline)
     if sys.stdin is None:
         raise UserError("Standard input is closed.")
     if isinstance(sys.stdin, io.TextIOWrapper):

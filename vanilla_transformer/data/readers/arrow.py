@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from datasets import Dataset
 
 from ...errors import UserError
 from ...runtime.lines import open_file, reading
 from .columns import Columns
+
+if TYPE_CHECKING:  # it takes a second to import, which a glossary does not need
+    from datasets import Dataset
 
 ROWS = 128  # turned into strings at a time: few, because a cell may be very long
 
@@ -24,7 +27,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[tuple[str, str]]:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from None
 
 
-def read_dataset(dataset: Dataset, columns: Columns, name: str) -> Iterator[tuple[str, str]]:
+def read_dataset(dataset: "Dataset", columns: Columns, name: str) -> Iterator[tuple[str, str]]:
     """The rows that indexing the dataset gives: after any selection, shuffle, format or transform."""
     shown = dataset.format
     if shown["type"] == "custom":

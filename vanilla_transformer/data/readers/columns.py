@@ -8,10 +8,12 @@ from typing import Literal
 
 from ...errors import UserError
 from ..languages import matching
+from .headings import read_heading
 
 Quotes = Literal["literal", "csv"]
 
 HEAD = 50  # rows from which a file's layout is judged
+MAX_HEADINGS = 200  # cells of a row in which names are looked up. Codes are found in any.
 # Language codes that are also common headings: Indonesian's `id`, Norwegian's `no`, Tongan's `to`...
 EVERYDAY_WORDS = {"id", "no", "nr", "sr", "sn", "sl", "si", "ts", "to", "it", "is", "as"}
 IDENTIFIER = re.compile(r"(?=.*(?:[\d_]|://))[!-~]+")  # 17, a-01, menu_open, a URL
@@ -35,13 +37,27 @@ class Columns:
         """The positions of the two sides among the labels, with None for one that is absent."""
         false_friends = self.false_friends(labels)
         usable = ["" if label in false_friends else label for label in labels]
-        sources = _named(labels, self.source_column) if self.source_column else matching(usable, self.source)
-        targets = _named(labels, self.target_column) if self.target_column else matching(usable, self.target)
+        sources = (
+            _named(labels, self.source_column) if self.source_column else self._naming(usable, self.source)
+        )
+        targets = (
+            _named(labels, self.target_column) if self.target_column else self._naming(usable, self.target)
+        )
         if not (sources or targets or self.source_column or self.target_column):
             sources, targets = _by_side(labels)
         if sources and targets and (len(sources) > 1 or len(targets) > 1 or sources == targets):
             raise UserError(self._cannot_tell(labels, where))
         return next(iter(sources), None), next(iter(targets), None)
+
+    def headings(self, labels: Sequence[str], language: str) -> dict[int, tuple[str, ...]]:
+        """The position of each label that names a language, with the label's other words."""
+        read = (read_heading(label, self.source, self.target) for label in labels[:MAX_HEADINGS])
+        found = {i: x.other_words for i, x in enumerate(read) if x and matching([x.code], language)}
+        return found | dict.fromkeys(matching(labels, language), ())
+
+    def _naming(self, labels: Sequence[str], language: str) -> list[int]:
+        """The positions of the labels that name a language and say nothing else."""
+        return matching(labels, language) or [i for i, x in self.headings(labels, language).items() if not x]
 
     def is_doubtful(self, label: str) -> bool:
         """Whether a label would be taken for a language, but may only be an everyday word."""

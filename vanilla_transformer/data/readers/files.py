@@ -58,8 +58,8 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
     if is_file and suffix(path) in SUFFIXES:
         return lone((path,))
     prefix, neighbours = path.name.removesuffix("."), _listing(path.parent)
-    siblings = [file for file in neighbours if _name_parts(file)[0] == prefix]
-    if aligned := _by_language(siblings, source, target):
+    siblings = [file for file in neighbours if prefix in dict(_readings(file))]
+    if aligned := [pair for pair in _by_language(siblings, source, target) if pair.name == prefix]:
         return lone(aligned[0].shards[0])
     if path.is_dir():
         return _folder(path, source, target)
@@ -72,7 +72,7 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
             f"{path} is not in a known format ({', '.join(SUFFIXES)}). For two line-aligned files such as "
             f"corpus.{source} and corpus.{target}, give their common prefix: corpus."
         )
-    if siblings:
+    if siblings := [file for file in siblings if _readings(file)[0][0] == prefix]:
         raise NoPairs(f"Expected {path}.{source} and {path}.{target}, but found {_names(siblings)}.")
     return None
 
@@ -171,18 +171,21 @@ def _remarks(folder: Path, others: list[FileSet], unread: list[Path], lone_sides
 
 
 def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
-    """Line-aligned files such as train.en and train.de."""
-    groups: dict[str, list[Path]] = {}
+    """Line-aligned files such as train.en and train.de, or EN_train and DE_train."""
+    groups: dict[str, dict[Path, str]] = {}
     for file in files:
-        groups.setdefault(_name_parts(file)[0], []).append(file)
-    pairs = []
+        for prefix, language in _readings(file):
+            groups.setdefault(prefix, {}).setdefault(file, language)
+    pairs, paired = [], set[Path]()
     for prefix, group in groups.items():
-        languages = [_name_parts(file)[1] for file in group]
+        names, languages = list(group), list(group.values())
         sources, targets = matching(languages, source), matching(languages, target)
         if sources and targets and sources != targets:
             if len(sources) > 1 or len(targets) > 1:
-                raise UserError(f"Cannot tell which two of these to read: {_names(group)}.")
-            pairs.append(FileSet(prefix, [(group[sources[0]], group[targets[0]])]))
+                raise UserError(f"Cannot tell which two of these to read: {_names(names)}.")
+            if paired.isdisjoint(pair := (names[sources[0]], names[targets[0]])):
+                pairs.append(FileSet(prefix, [pair]))
+                paired.update(pair)
     return pairs
 
 
@@ -217,14 +220,23 @@ def _without(files: list[Path], sets: list[FileSet]) -> list[Path]:
 
 
 def _is_in(file: Path, language: str) -> bool:
-    return bool(matching([_name_parts(file)[1]], language))
+    return bool(matching([code for _, code in _readings(file)], language))
 
 
-def _name_parts(file: Path) -> tuple[str, str]:
-    """`train` and `en`, for train.en, train.en.gz, train.en.txt or train_en.txt."""
+def _readings(file: Path) -> list[tuple[str, str]]:
+    """Each way to read a file's name as a corpus and a language, the usual one first.
+
+    train.en, train.en.gz, train_en.txt, train-en, en.train and EN_train can all be `train` and `en`.
+    """
     name = _plain_name(file)
     prefix, _, language = name.rpartition("." if "." in name else "_")
-    return prefix, language
+    readings = [(prefix, language)]
+    if re.search(r"\.\w{1,4}$", name) and not split_in(Path(name).suffix):  # en.po and de.srt are no corpus
+        return readings
+    if suffix(Path(name)) not in SUFFIXES:
+        cuts = [(name[: x.start()], name[x.end() :]) for x in re.finditer(r"[-_.]", name)]
+        readings += [(rest, first) for first, rest in cuts[:3]] + cuts[-1:]
+    return readings
 
 
 def _plain_name(file: Path) -> str:

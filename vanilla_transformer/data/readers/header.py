@@ -1,59 +1,145 @@
 """Where a table's header is and which two columns hold the pairs, judged from its first rows."""
 
 from pathlib import Path
+from typing import NamedTuple
+
+import regex
 
 from ...errors import UserError
-from ..languages import base_language, matching
-from ..scripts import looks_backwards
-from .columns import Columns, are_ids
+from ..languages import base_language, looks_backwards
+from .columns import Columns, NoPairs, are_ids
+from .headings import is_label, read_heading
+
+Rows = list[list[str]]
+
+# Words that head a column of text in the commonest languages. They never decide which side it is.
+HEADING_WORDS = regex.compile(
+    r"(?i)(?:(?:source|target|src|tgt|trg|original|translat(?:ion|ed)|term|text|sentence|segment|column|input|"
+    r"output|msgid|lang(?:uage)?|quelle?|ziel|übersetzung|begriff|tradu[cçz]\w++|vertaling|перевод|原文|[译譯訳]文|"
+    r"번역)s?[\W_]*+)++"
+)
+COUNTER = regex.compile(r"\d+$|(?<!\p{L})\p{L}$")  # as in Column1 and Text A
 
 
-def find_header(head: list[list[str]], columns: Columns, where: object) -> tuple[int, tuple[int, int]] | None:
-    """The index of the first row that names both languages, and their positions in it."""
+class Layout(NamedTuple):
+    header: int | None  # its index among the rows
+    positions: tuple[int, int]  # of the source and the target
+
+
+def find_header(head: Rows, columns: Columns, where: object) -> Layout | None:
+    """The first row that has a cell for each language, holding its name or code and nothing else."""
     numbers = columns.numbers()
     wanted = Columns(columns.source, columns.target) if numbers else columns
     for index, row in enumerate(head):
-        labels = [row[n] for n in numbers if n < len(row)] if numbers else row
-        source, target = wanted.find(labels, where)
+        source, target = wanted.find(_chosen(row, numbers), where)
         if source is not None and target is not None:
-            return index, numbers or (source, target)
+            return Layout(index, numbers or (source, target))
     return None
 
 
-def without_header(rows: list[list[str]], columns: Columns, path: Path) -> tuple[int, int]:
-    """The first two columns, unless the rows give a reason to doubt them. Each row has two cells or more."""
+def find_wordy_header(head: Rows, columns: Columns) -> Layout | None:
+    """The first row that names each language among other words, as `German text, English text` does."""
+    numbers = columns.numbers()
+    if not numbers and (columns.source_column or columns.target_column):
+        return None
+    for index, row in enumerate(head):
+        positions = _wordy_positions(_chosen(row, numbers), columns)
+        if positions and (numbers or not any(are_ids(_column(head[index + 1 :], i)) for i in positions)):
+            return Layout(index, numbers or positions)
+    return None
+
+
+def without_header(head: Rows, columns: Columns, path: Path) -> Layout:
+    """The first two columns, unless the rows give a reason to doubt them."""
+    rows = [row for row in head if len(row) > 1]
     numbers = columns.numbers()
     if numbers and max(numbers) < max(map(len, rows)):
-        return numbers
-    first = rows[0]
-    source, target = columns.find(first, path)
-    languages = {cell.strip() for cell in first if base_language(cell)}
-    codes = [code for code in languages if len(code) == 2 and not code.istitle()]
-    margin = [row[0].strip() for row in rows[1:]]
-    counts_rows = len(margin) > 2 and margin in (
-        [str(n + start) for n in range(len(margin))] for start in (0, 1, 2)
-    )
-    # As in german_text,english_text
-    crossed = [
-        "_" in cell and " " not in cell and matching(cell.split("_"), language)
-        for cell, language in zip(first, (columns.target, columns.source), strict=False)
-    ]
-    doubts = [
-        columns.source_column or columns.target_column,  # the named columns are not there
-        source not in (None, 0) or target not in (None, 1),  # half a header, in another order
-        (source, target) != (None, None) and len(languages) > 1,  # a header with one other language
-        len(codes) > 1,  # or with two
-        len(first) > 2 and are_ids(margin),  # ids, scores or links come first
-        counts_rows and not are_ids([row[1] for row in rows[1:]]),
-        any(crossed),
-        len(first) > 2 and not any(row[0].strip() for row in rows),  # an empty margin does
-    ]
-    if any(doubts):
+        return Layout(None, numbers)
+    first, *body = [row for row in rows if len(_filled(row)) > 1] or rows
+    if columns.source_column or columns.target_column or _starts_with_margin(rows):
         raise columns.error(first, path)
+    if _may_be_header(first, body, columns):
+        raise NoPairs(
+            f"{path}: the first row may be a header, but cannot be matched to {columns.source} and "
+            f"{columns.target}. Found: {', '.join(repr(cell[:40]) for cell in first[:20])}. If it is a "
+            "header, give the two columns' names with --source-column and --target-column. If it is a pair, "
+            "add --source-column 1 --target-column 2. Or head the columns "
+            f"{columns.source} and {columns.target} in the file."
+        )
     if looks_backwards([(row[0], row[1]) for row in rows], columns.source, columns.target):
         raise UserError(
             f"{path} has no header, and by their scripts its first column is {columns.target} and its second "
             f"{columns.source}. For {columns.source} to {columns.target}, add --source-column 2 "
             "--target-column 1. To read it as it stands, add --source-column 1 --target-column 2."
         )
-    return 0, 1
+    return Layout(None, (0, 1))
+
+
+def _wordy_positions(row: list[str], columns: Columns) -> tuple[int, int] | None:
+    """Among further columns the other words must be the same: `English` is no partner of `German notes`."""
+    sources, targets = (columns.headings(row, language) for language in (columns.source, columns.target))
+    if len(sources) != 1 or len(targets) != 1 or sources.keys() == targets.keys():
+        return None
+    ((source, source_words),), ((target, target_words),) = sources.items(), targets.items()
+    return (source, target) if source_words == target_words or len(_filled(row)) == 2 else None
+
+
+def _starts_with_margin(rows: Rows) -> bool:
+    """Whether the first column holds ids, scores, links, row numbers or nothing, in place of text."""
+    margin = _column(rows[1:], 0)
+    counts = ([str(n + start) for n in range(len(margin))] for start in (0, 1, 2))
+    if len(margin) > 2 and margin in counts and not are_ids(_column(rows[1:], 1)):
+        return True
+    return len(rows[0]) > 2 and (are_ids(margin) or not any(_column(rows, 0)))
+
+
+def _may_be_header(first: list[str], body: Rows, columns: Columns) -> bool:
+    if not all(map(is_label, _filled(first[:2]))):
+        return False
+    return (
+        _names_languages(first, columns) or _has_heading_words(first, body) or _heads_sentences(first, body)
+    )
+
+
+def _names_languages(row: list[str], columns: Columns) -> bool:
+    """Whether a row names one of the two languages, or two others. `English, Englisch` is a pair."""
+    wanted = columns.source, columns.target
+    named = [heading.code if (heading := read_heading(cell, *wanted)) else "" for cell in row[:100]]
+    if named[0] and named[0] == named[1] and row[0].strip() != row[1].strip():
+        return False
+    codes = {cell for cell in _filled(row) if len(cell) == 2 and not cell.istitle() and base_language(cell)}
+    if len(codes) > 1 or len(set(filter(None, named))) > 1:
+        return True
+    # A code among small letters is more likely a word, as in "de facto".
+    cells = [regex.sub(r"\b\p{Ll}{2,3} | \p{Ll}{2,3}\b|\b\p{Lu}\p{Ll}{1,2} ", " ", cell) for cell in row]
+    return any(columns.headings(cells, language) for language in wanted)
+
+
+def _has_heading_words(first: list[str], body: Rows) -> bool:
+    """Whether the cells are like `Original` or `Column1, Column2`, and those below them are not."""
+    stems = [COUNTER.sub("", cell.strip()) for cell in first[:2]]
+    if any(COUNTER.sub("", cell) == stems[0] for cell in _column(body, 0)):
+        return False
+    are_counted = len(stems[0]) > 1 and stems[0] == stems[1] and first[0].strip() != first[1].strip()
+    return are_counted or any(map(HEADING_WORDS.fullmatch, stems))
+
+
+def _heads_sentences(first: list[str], body: Rows) -> bool:
+    """Whether the first row is a few words, above rows that are nearly all sentences."""
+
+    def is_short(row: list[str]) -> bool:
+        return all(is_label(cell) and len(cell.split()) <= 3 for cell in _filled(row[:2]))
+
+    return is_short(first) and len(body) > 1 and sum(map(is_short, body)) <= len(body) / 5
+
+
+def _chosen(row: list[str], numbers: tuple[int, int] | None) -> list[str]:
+    return [row[n] for n in numbers if n < len(row)] if numbers else row
+
+
+def _column(rows: Rows, position: int) -> list[str]:
+    return [row[position].strip() for row in rows if position < len(row)]
+
+
+def _filled(row: list[str]) -> list[str]:
+    return [cell.strip() for cell in row if cell.strip()]

@@ -53,7 +53,7 @@ def read_catalogue(path: Path, encoding: str) -> Any:
     try:
         from translate.storage.pypo import pofile
     except ImportError:
-        raise UserError(f"Reading {path} needs: pip install 'vanilla-transformer[documents]'") from None
+        raise UserError(f'Reading {path} needs: pip install ".[documents]", in the clone.') from None
     # Decoded here, so that a byte-order mark, gzip and a bad byte are treated as in any other file.
     lines = read_lines(path, _declared_encoding(path) if encoding == "utf-8" else encoding)
     content = "".join(f"{line.strip()}\n" for line in lines).encode()

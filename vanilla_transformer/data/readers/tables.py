@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...errors import UserError
 from ...runtime.lines import MAX_LINE, read_lines
 from .columns import HEAD, Columns, NoPairs
-from .header import find_header, without_header
+from .header import Layout, find_header, find_wordy_header, without_header
 from .quotes import is_quoted
 
 SEPARATORS = "\t,;|"
@@ -30,11 +30,10 @@ QUOTED_TSV = Dialect("\t")
 Heads = dict[Dialect, list[list[str]]]  # the first rows, as each dialect would read them
 
 
-class Layout(NamedTuple):
+class Table(NamedTuple):
     dialect: Dialect
     head: list[list[str]]
-    header: int | None  # its index among the rows
-    positions: tuple[int, int]  # of the source and the target
+    layout: Layout
 
 
 class _BadQuotes(UserError):
@@ -47,7 +46,7 @@ def read_table(
     """Yield a table's pairs. A row that lacks a cell gives an empty side."""
     if not any(line.strip() for line in read_lines(path, encoding)):
         return
-    dialect, head, header, (source, target) = _layout(path, columns, encoding, notes, is_csv)
+    dialect, head, (header, (source, target)) = _inspect(path, columns, encoding, notes, is_csv)
     if header:
         notes["rows above the header, left out"] += header
     full_rows = [row for row in head[header or 0 :] if len(row) > 1]
@@ -70,16 +69,16 @@ def read_table(
         yield row[source], row[target]
 
 
-def _layout(path: Path, columns: Columns, encoding: str, notes: Counter[str], is_csv: bool) -> Layout:
+def _inspect(path: Path, columns: Columns, encoding: str, notes: Counter[str], is_csv: bool) -> Table:
     dialects = [Dialect(separator, quotes=columns.quotes != "literal") for separator in SEPARATORS]
     if not is_csv and columns.quotes is None:
         dialects.insert(0, TSV)
     heads = {dialect: _head(path, encoding, dialect) for dialect in dialects}
-    layout = _header(heads, columns, path)
+    table = _by_header(heads, columns, path)
     if is_csv:
-        return layout or _no_header(heads, columns, path)
-    if layout and layout.dialect != TSV:
-        return layout
+        return table or _by_separator(heads, columns, path)
+    if table and table.dialect != TSV:
+        return table
     tabs = dialects[0]
     if (
         columns.quotes is None
@@ -88,7 +87,7 @@ def _layout(path: Path, columns: Columns, encoding: str, notes: Counter[str], is
     ):
         tabs = QUOTED_TSV
     heads = {tabs: heads[tabs]}
-    return _header(heads, columns, path) or _no_header(heads, columns, path)
+    return _by_header(heads, columns, path) or _by_separator(heads, columns, path)
 
 
 def _head(path: Path, encoding: str, dialect: Dialect) -> list[list[str]]:
@@ -124,15 +123,16 @@ def _rows(path: Path, encoding: str, dialect: Dialect) -> Iterator[tuple[int, li
         ) from None
 
 
-def _header(heads: Heads, columns: Columns, path: Path) -> Layout | None:
-    """The layout that the first row naming both languages gives."""
+def _by_header(heads: Heads, columns: Columns, path: Path) -> Table | None:
+    """The table in the first dialect that gives a header naming both languages."""
     for dialect, head in heads.items():
         if found := find_header(head, columns, path):
-            return Layout(dialect, head, *found)
+            return Table(dialect, head, found)
     return None
 
 
-def _no_header(heads: Heads, columns: Columns, path: Path) -> Layout:
+def _by_separator(heads: Heads, columns: Columns, path: Path) -> Table:
+    """The table in the one dialect that divides its rows into columns."""
     dialect = _dividing(heads)
     if dialect is None:
         raise NoPairs(
@@ -140,8 +140,8 @@ def _no_header(heads: Heads, columns: Columns, path: Path) -> Layout:
             f"{'tab' if len(heads) == 1 else 'one separator'} that divides its rows into columns. "
             "Add a header row, or give two line-aligned files by their common prefix."
         )
-    rows = [row for row in heads[dialect] if len(row) > 1]
-    return Layout(dialect, heads[dialect], None, without_header(rows, columns, path))
+    head = heads[dialect]
+    return Table(dialect, head, find_wordy_header(head, columns) or without_header(head, columns, path))
 
 
 def _dividing(heads: Heads) -> Dialect | None:

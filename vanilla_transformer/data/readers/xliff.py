@@ -1,5 +1,6 @@
 """The finished translations of an XLIFF file, version 1.2 or 2."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,11 @@ from .markup import XML_LANG, has_codes, plain_text, read_elements
 
 Segment = tuple[etree._Element | None, etree._Element | None]  # the source and the target
 
-UNFINISHED = ("new", "needs-", "initial")  # how the states of a draft begin
+REVIEWED = ("final", "signed-off", "reviewed")
+# Words that mark a draft in a state, or its qualifier, as in `needs-translation` and `leveraged-mt`.
+DRAFT = re.compile(
+    r"(?i)(?<![a-z])(new|initial|needs|draft|fuzzy|suggest|reject|machine|pre-?translat|[an]?mt(?![a-z]))"
+)
 
 
 def read_xliff(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Iterator[tuple[str, str]]:
@@ -65,11 +70,12 @@ def _language(unit: etree._Element, text: etree._Element | None, side: str) -> s
 
 
 def _is_draft(target: etree._Element) -> bool:
-    if _inherited(target, "approved") == "yes":
+    state, approved = _inherited(target, "state"), _inherited(target, "approved")
+    if approved == "yes" or state in REVIEWED:
         return False
-    if state := _inherited(target, "state"):
-        return state.startswith(UNFINISHED)
-    return _inherited(target, "approved") == "no"  # what a fuzzy PO entry is converted to
+    if DRAFT.search(f"{state} {_inherited(target, 'state-qualifier')} {_inherited(target, 'subState')}"):
+        return True
+    return approved == "no" and not state  # what a fuzzy PO entry is converted to
 
 
 def _inherited(element: etree._Element, attribute: str) -> str:

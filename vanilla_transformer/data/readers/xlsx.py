@@ -7,17 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from typing import IO, Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+import regex
 
 from ...errors import UserError
-from ...runtime.lines import open_file, reading
+from ...runtime.lines import MAX_LINE, open_file, reading
 from ..splits import usual_name
 from .columns import HEAD, Columns, NoPairs
-from .header import find_header, without_header
+from .header import Layout, find_header, find_wordy_header, without_header
 
 ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # how Excel stores a control character, such as CR
 DAMAGE = BadZipFile, LookupError, RuntimeError, SyntaxError, TypeError, ValueError  # openpyxl has no one type
+LAST_CELL_TAG = regex.compile(
+    rb"(?r)<(/?)(?:\w{1,20}:)?(?:c|si)(?:\s[^<>]{0,200}?)?(/?)>"
+)  # si: a shared string
+MAX_CELL_BYTES = 10 * MAX_LINE  # XML may spend ten bytes on a character
 
 
 class Cell(NamedTuple):
@@ -41,18 +47,15 @@ class Sheet(NamedTuple):
                 yield row
 
 
-class Layout(NamedTuple):
-    header: int | None  # its index among the rows
-    positions: tuple[int, int]  # of the source and the target
-
-
 def read_xlsx(path: Path, columns: Columns, notes: Counter[str]) -> Iterator[tuple[str, str]]:
     """The pairs of each sheet whose header names the languages, or of the only sheet."""
     with _open(path) as sheets:
         layouts = _layouts(sheets, columns, path)
         for name, sheet in sheets.items():
             if name in layouts:
-                yield from columns.refuse_ids(_pairs(sheet, layouts[name], notes), f"{path}, sheet {name!r}")
+                yield from columns.refuse_ids(
+                    _pairs(sheet, layouts[name], notes, path), f"{path}, sheet {name!r}"
+                )
             elif count := sum(1 for _ in sheet.rows()):
                 notes[f"rows of the sheet {name!r}, left out"] += count
 
@@ -62,10 +65,11 @@ def _open(path: Path) -> Iterator[dict[str, Sheet]]:
     try:
         from openpyxl import load_workbook
     except ImportError:
-        raise UserError(f"Reading {path} needs: pip install 'vanilla-transformer[xlsx]'") from None
+        raise UserError(f'Reading {path} needs: pip install ".[xlsx]", in the clone.') from None
     try:
         with reading(path), open_file(path, "rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of features that saving would lose
+            _refuse_huge_cells(file, path)
             books = [load_workbook(file, read_only=True, data_only=only) for only in (True, False)]
             yield {sheet.title: Sheet(sheet, books[1][sheet.title]) for sheet in books[0].worksheets}
     except UserError:
@@ -74,6 +78,26 @@ def _open(path: Path) -> Iterator[dict[str, Sheet]]:
         raise UserError(
             f"{path} is not a readable Excel workbook ({error}). Save it as .xlsx, with no password."
         ) from None
+
+
+def _refuse_huge_cells(file: IO[bytes], path: Path) -> None:
+    """Measure the cells in a stream, since openpyxl reads a cell whole before its length can be known."""
+    with ZipFile(file) as archive:
+        for name in archive.namelist():
+            if not name.lower().endswith(".xml"):
+                continue
+            with archive.open(name) as part:
+                size, is_open, overlap = 0, False, b""
+                while block := part.read(1 << 20):
+                    if tag := LAST_CELL_TAG.search(overlap + block):
+                        size, is_open = 0, not (tag[1] or tag[2])
+                    size, overlap = size + len(block), block[-256:]
+                    if is_open and size > MAX_CELL_BYTES:
+                        raise _too_long(path)
+
+
+def _too_long(path: Path) -> UserError:
+    return UserError(f"{path} has a cell longer than {MAX_LINE:,} characters, the limit.")
 
 
 def _layouts(sheets: dict[str, Sheet], columns: Columns, path: Path) -> dict[str, Layout]:
@@ -85,30 +109,33 @@ def _layouts(sheets: dict[str, Sheet], columns: Columns, path: Path) -> dict[str
         and (head := [[cell.text for cell in row] for row in islice(sheet.rows(), HEAD)])
     }
     layouts = {
-        name: Layout(*found)
+        name: found
         for name, head in heads.items()
-        if (found := find_header(head, columns, f"{path}, sheet {name!r}"))
+        if (
+            found := find_header(head, columns, f"{path}, sheet {name!r}") or find_wordy_header(head, columns)
+        )
     }
     if layouts or not heads:
         # A sheet named `test` must not be trained on with the others.
         training = {name: x for name, x in layouts.items() if usual_name(name) not in ("validation", "test")}
         return training or layouts
     (name, head), *others = heads.items()
-    rows = [row for row in head if len(row) > 1]
-    if others or not rows:
+    if others or max(map(len, head)) < 2:
         raise NoPairs(
             f"{path}: no sheet has a header that names {columns.source_column or columns.source} and "
             f"{columns.target_column or columns.target}. Add one to each sheet of pairs, or choose with "
             f"--source-column and --target-column. {name!r} begins: {', '.join(head[0]):.200}"
         )
-    return {name: Layout(None, without_header(rows, columns, path))}
+    return {name: without_header(head, columns, path)}
 
 
-def _pairs(sheet: Sheet, layout: Layout, notes: Counter[str]) -> Iterator[tuple[str, str]]:
+def _pairs(sheet: Sheet, layout: Layout, notes: Counter[str], path: Path) -> Iterator[tuple[str, str]]:
     if layout.header:
         notes["rows above the header, left out"] += layout.header
     for row in islice(sheet.rows(), 0 if layout.header is None else layout.header + 1, None):
         source, target = (row[i] if i < len(row) else Cell("") for i in layout.positions)
+        if max(len(source.text), len(target.text)) > MAX_LINE:
+            raise _too_long(path)
         if fault := source.fault or target.fault:
             notes[f"rows with {fault} in place of text, left out"] += 1
         else:
