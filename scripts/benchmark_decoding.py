@@ -26,7 +26,8 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.inference.metrics import score
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
-from vanilla_transformer.sharing.export import export, to_marian
+from vanilla_transformer.sharing.export import export
+from vanilla_transformer.sharing.marian import to_marian
 
 Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
 OURS, MARIAN = "Translator", "Marian `generate()`"

@@ -1,11 +1,14 @@
 import itertools
+import random
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
+from vanilla_transformer.inference.engine import Phrase
 from vanilla_transformer.inference.pytorch.decoders import CachedDecoder, PlainDecoder
+from vanilla_transformer.inference.pytorch.likelihood import forward_pairs
 from vanilla_transformer.inference.pytorch.search import beam_search, fill_gaps, search_with, top_k
 from vanilla_transformer.inference.pytorch.tree_decoder import TreeDecoder, row_mover
 
@@ -113,6 +116,89 @@ def test_a_model_that_never_ends_stops_at_each_sentences_own_limit(fields, lengt
     model = random_model(0, **fields)
     model.generation_config.suppress_tokens = [END]
     assert [len(best.tokens) for (best,) in beam_search(model, [[4, END], [5] * 8 + [END]])] == lengths
+
+
+def places(tokens, phrase):
+    """Where each occurrence of it ends."""
+    ends = range(1, len(tokens) + 1)
+    return [end for end in ends for each in phrase.spellings if tuple(tokens[:end][-len(each) :]) == each]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_constrained_search_finds_the_best_translation_with_the_phrases(seed):
+    model, source = random_model(seed, vocab_size=8), [4, 5, END]
+    model.generation_config.suppress_tokens = [0, 1, 2]
+    first, second = Phrase(((4, 5),), not_before=frozenset({7})), Phrase(((6,),), after=0)
+    allowed = []
+    for length in (3, 4, 5):
+        outputs = [
+            [*start, END]
+            for start in itertools.product([4, 5, 6, 7], repeat=length)
+            if len(a := places(start, first)) == len(b := places(start, second)) == 1
+            and a < b
+            and start[a[0]] != 7
+        ]
+        allowed += zip(scores(model, source, outputs, 0.6), outputs, strict=True)
+    ((best,),) = beam_search(model, [source], 400, extra_length=3, required=[[first, second]])
+    assert best.tokens == max(allowed)[1] and best.score == pytest.approx(max(allowed)[0])
+
+
+@pytest.mark.parametrize("beams", [1, 4])
+def test_each_phrase_appears_as_often_as_it_is_listed_alone_and_in_a_batch(beams):
+    model, choose = random_model(0, vocab_size=60), random.Random(beams)
+    sources, required = [], []
+    for count in (0, 1, 1, 2, 3, 12):
+        unused = iter(choose.sample(range(4, 60), 56))
+        spellings = [tuple(itertools.islice(unused, choose.randint(1, 2))) for _ in range(2 * count)]
+        phrases = [Phrase(tuple(spellings[2 * i : 2 * i + 2])) for i in range(count)]
+        required.append(phrases + phrases[:1] * (count == 2))
+        sources.append([*choose.choices(range(4, 60), k=2 + 3 * count), END])
+    together = beam_search(model, sources, beams, extra_length=4, required=required)
+    for source, phrases, (best,) in zip(sources, required, together, strict=True):
+        assert all(len(places(best.tokens, each)) == phrases.count(each) for each in phrases)
+        assert [best.score] == pytest.approx(scores(model, source, [best.tokens], 0.6))
+        if phrases:
+            assert (
+                beam_search(model, [source], beams, extra_length=4, required=[phrases])[0][0].tokens
+                == best.tokens
+            )
+
+
+def test_a_phrase_that_cannot_be_written_leaves_a_translation_without_it():
+    model, source = random_model(0), [4, 5, END]
+    model.generation_config.suppress_tokens = [0, 1, 2, 5]
+    model.lm_head = torch.nn.Linear(16, 6).double()
+    model.lm_head.bias.data[END] = 50
+    assert beam_search(model, [source], required=[[Phrase(((5,),))]]) == beam_search(model, [source])
+
+
+class Dictation:
+    """A guide that makes each sentence say its own target, and keeps the states that it is shown."""
+
+    def __init__(self, targets):
+        self.active, self.targets, self.states = [*range(len(targets))], targets, [[] for _ in targets]
+
+    def adjust(self, log_probs, states, tokens):
+        forced = torch.full_like(log_probs, -torch.inf)
+        for row, i in enumerate(self.active):
+            forced[row, :, self.targets[i][tokens.shape[-1]]] = 0
+            self.states[i].append(states[row, 0].clone())
+        return forced
+
+    def keep(self, order):
+        self.active = [self.active[row] for row in order]
+
+
+@pytest.mark.parametrize(("beams", "changed"), [(2, False), (40, False), (2, True)])
+def test_a_guide_sees_the_last_layer_and_sets_the_distribution(beams, changed):
+    model, sources = random_model(0, vocab_size=9), [[4, END], [5, 6, 7, END], [8, END]]
+    if changed:
+        model.lm_head.register_forward_hook(lambda *_: None)
+    guide = Dictation(targets := [[7, END], [4, 4, 8, 5, END], [6, 5, END]])
+    assert [best.tokens for (best,) in beam_search(model, sources, beams, guide=guide)] == targets
+    expected = forward_pairs(model, sources, targets, output_hidden_states=True)[0].decoder_hidden_states[-1]
+    for seen, states in zip(guide.states, expected, strict=True):
+        torch.testing.assert_close(torch.stack(seen), states[: len(seen)])
 
 
 @pytest.mark.parametrize("size", [10, 1024, 1087, 6000])

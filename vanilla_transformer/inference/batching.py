@@ -1,7 +1,7 @@
 """Working through many sentences, in batches of like length."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 from ..changes import changes
@@ -19,9 +19,14 @@ def default_batch_size(model: Any) -> int:
 
 
 def in_batches(
-    model: Any, work: Callable[[list[int]], Sequence[R]], lengths: Sequence[int], size: int
+    model: Any,
+    work: Callable[[list[int]], Sequence[R]],
+    lengths: Sequence[int],
+    size: int,
+    beams: Sequence[int] = (),
+    groups: Sequence[Hashable] = (),
 ) -> list[R]:
-    """One result for each length. `work` gets batches of their indices, the longest first."""
+    """One result for each length. `work` gets the batches of indices that `length_batches` makes."""
     if not lengths:
         return []
     stock = len(lengths) == 1 or not changes(model)  # a lone sentence is one batch either way
@@ -32,7 +37,7 @@ def in_batches(
     is_small = in_parallel and model.config.d_model <= SMALL_WIDTH
     if is_small and len(lengths) >= 2 * FEW:
         size = min(size, math.ceil(len(lengths) / 2))
-    batches = length_batches(lengths, size)
+    batches = length_batches(lengths, size, beams, groups)
     order = [i for batch in batches for i in batch]
     workers = min(len(batches), WORKERS) if in_parallel else 1
     with side_by_side(workers, one_thread_each=is_small and len(lengths) < FEW) as each:

@@ -12,12 +12,13 @@ from ..errors import UserError
 from .engine import (
     DAMAGED,
     EXTRA_LENGTH,
+    Example,
     Hypothesis,
     Ids,
+    Phrase,
     decode,
     length_batches,
     length_penalty,
-    search_batch_size,
 )
 from .exported_model import ExportConfig, ExportedModel
 
@@ -48,7 +49,15 @@ class CTranslate2Engine:
     def decode(self, ids: list[int]) -> str:
         return decode(self.model.tokenizer, ids)
 
-    def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
+    def search(
+        self,
+        sources: Ids,
+        beams: int,
+        alpha: float,
+        n_best: int,
+        required: Sequence[Sequence[Phrase]] = (),
+        examples: Sequence[Sequence[Example]] = (),
+    ) -> list[list[Hypothesis]]:
         """CTranslate2 finds some translations, which are then ranked as in the paper."""
         wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
         limits = [min(len(source) + EXTRA_LENGTH, self.config.max_position_embeddings) for source in sources]
@@ -70,7 +79,7 @@ class CTranslate2Engine:
             )
 
         found: list[list[Hypothesis]] = [[] for _ in sources]
-        size = search_batch_size(self.batch_size, beams)
+        size = self.batch_size * 4 // max(4, beams)
         for i, result in self._in_batches(start, [*map(len, sources)], size, covered):
             bias = self.config.lexicon_bias if covered[i] else 0.0
             found[i] = self._ranked(result, limits[i], alpha, bias)[:n_best]

@@ -1,8 +1,8 @@
 """What translating needs from whatever runs the network. Nothing here imports PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
@@ -10,7 +10,7 @@ from tokenizers import Encoding, Tokenizer
 from ..errors import UserError
 
 BEAMS, ALPHA = 4, 0.6  # the paper's
-EXTRA_LENGTH = 50  # a translation has at most this many tokens more than its source
+EXTRA_LENGTH = 50  # by default, a translation has at most this many tokens more than its source
 USUAL_LENGTH = 24  # tokens; a batch of longer sentences holds fewer
 DAMAGED = "The model's scores are not finite numbers: its weights are damaged."
 MAX_SEGMENT = 4096  # tokens in a segment that is taken whole; attention's memory grows with the square
@@ -26,6 +26,23 @@ class Hypothesis:
     def rank(self, end: int) -> tuple[bool, float]:
         """A key that sorts the best first. One that was cut off at the length limit ranks last."""
         return self.tokens[-1] != end, -self.score
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """Tokens that a translation must hold exactly once. A phrase that is listed twice must appear twice."""
+
+    spellings: tuple[tuple[int, ...], ...]  # any one of these will do, such as " 8" or "8"
+    after: int | None = None  # the index of another of the sentence's phrases, which must come earlier
+    not_before: frozenset[int] = frozenset()  # tokens that may not follow it, because they would join it
+
+
+class Example(NamedTuple):
+    """An approved translation of a sentence that is like the one being translated."""
+
+    source: Sequence[int]  # both end in the end token
+    target: Sequence[int]
+    similarity: float  # of the two sources, from 0 to 1
 
 
 class Engine(Protocol):
@@ -47,8 +64,20 @@ class Engine(Protocol):
     def decode(self, ids: list[int]) -> str:
         """A translation's text, on one line."""
 
-    def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
-        """The best translations of each source, best first."""
+    def search(
+        self,
+        sources: Ids,
+        beams: int,
+        alpha: float,
+        n_best: int,
+        required: Sequence[Sequence[Phrase]] = (),
+        examples: Sequence[Sequence[Example]] = (),
+    ) -> list[list[Hypothesis]]:
+        """The best translations of each source, best first.
+
+        `required` and `examples` are empty, or have a list for each source. Examples come best first, and
+        guide the search. If no translation with the required phrases is found, one without them is returned.
+        """
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
         """Each target's, given its source."""
@@ -72,19 +101,24 @@ def default_search(model: Any) -> tuple[int, float]:
     return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
 
 
-def search_batch_size(size: int, beams: int) -> int:
-    """More beams than usual make a batch of fewer sentences."""
-    return size * BEAMS // max(beams, BEAMS)
+def length_batches(
+    lengths: Sequence[int], size: int, beams: Sequence[int] = (), groups: Sequence[Hashable] = ()
+) -> list[list[int]]:
+    """The indices, in batches of like length, the longest first.
 
-
-def length_batches(lengths: Sequence[int], size: int) -> list[list[int]]:
-    """The indices, in batches of like length, the longest first."""
-    order, batches = sorted(range(len(lengths)), key=lambda i: -lengths[i]), []
-    start = 0
-    while start < len(order):
-        count = max(1, min(size, size * USUAL_LENGTH // lengths[order[start]]))
-        batches.append(order[start : start + count])
-        start += count
+    A batch has `size` sentences, or fewer if they are long or have more `beams` than usual. Sentences share
+    a batch only if their `beams` and their `groups` are equal.
+    """
+    alike: dict[tuple[int, Hashable], list[int]] = {}
+    for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        alike.setdefault((beams[i] if beams else BEAMS, groups[i] if groups else None), []).append(i)
+    batches = []
+    for (width, _), order in alike.items():
+        most, start = size * BEAMS // max(width, BEAMS), 0
+        while start < len(order):
+            count = max(1, min(most, most * USUAL_LENGTH // lengths[order[start]]))
+            batches.append(order[start : start + count])
+            start += count
     return batches
 
 
@@ -96,6 +130,12 @@ def decode(tokenizer: Tokenizer, ids: list[int]) -> str:
 def length_penalty(length: int, alpha: float) -> float:
     """From Wu et al. 2016. The length counts the end token."""
     return ((5 + length) / 6) ** alpha
+
+
+def length_limit(config: Any, source_length: int, extra_length: int) -> int:
+    """The most tokens in a translation."""
+    limit = source_length + extra_length
+    return min(limit, config.max_position_embeddings) if config.position_encoding == "learned" else limit
 
 
 def segment_limit(config: Any) -> int:

@@ -11,6 +11,8 @@ from ...modeling_vanilla_transformer import CACHE
 
 
 class Decoder(Protocol):
+    states: Tensor  # the last layer's output, from which the latest logits came: [batch, beams, d_model]
+
     def logits(self, tokens: Tensor) -> Tensor:
         """From tokens [batch, beams, length], the next one's logits [batch, beams, vocabulary]."""
 
@@ -24,20 +26,23 @@ class Decoder(Protocol):
 class PlainDecoder:
     """The model's whole `forward` on all the tokens so far, as in training. It is right for any model."""
 
-    def __init__(self, model: Any, ids: Tensor, mask: Tensor) -> None:
-        self.model, self.ids, self.mask = model, ids, mask.long()
+    def __init__(self, model: Any, ids: Tensor, mask: Tensor, gives_states: bool = False) -> None:
+        self.model, self.ids, self.mask, self.gives_states = model, ids, mask.long(), gives_states
 
     def logits(self, tokens: Tensor) -> Tensor:
         batch, beams, _ = tokens.shape
         ids, mask = (rows.repeat_interleave(beams, dim=0) for rows in (self.ids, self.mask))
-        output = self.model(input_ids=ids, attention_mask=mask, **self.decoder_inputs(tokens))
+        inputs = self.decoder_inputs(tokens) | ({"output_hidden_states": True} if self.gives_states else {})
+        output = self.model(input_ids=ids, attention_mask=mask, **inputs)
+        if self.gives_states:
+            self.states = output.decoder_hidden_states[-1][:, -1].unflatten(0, (batch, beams))
         return output.logits[:, -1].unflatten(0, (batch, beams)).contiguous()
 
     def decoder_inputs(self, tokens: Tensor) -> dict[str, Any]:
         return {"decoder_input_ids": tokens.flatten(0, 1), "use_cache": False}
 
     def follow(self, parents: Tensor) -> None:
-        """The tokens say it all."""
+        """There is no cache to reorder."""
 
     def keep(self, order: list[int]) -> None:
         self.ids, self.mask = self.ids[order], self.mask[order]
@@ -46,8 +51,8 @@ class PlainDecoder:
 class CachedDecoder(PlainDecoder):
     """`forward` as `generate()` calls it: the encoder runs once, and each beam has a row of the cache."""
 
-    def __init__(self, model: Any, ids: Tensor, mask: Tensor) -> None:
-        super().__init__(model, ids, mask)
+    def __init__(self, model: Any, ids: Tensor, mask: Tensor, gives_states: bool = False) -> None:
+        super().__init__(model, ids, mask, gives_states)
         self.memory = model.get_encoder()(input_ids=ids, attention_mask=self.mask)[0]
         self.cache, self.beams = EncoderDecoderCache(DynamicCache(), DynamicCache()), 1
 

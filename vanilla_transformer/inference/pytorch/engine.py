@@ -1,6 +1,6 @@
 """The engine that runs a model in PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,7 +9,8 @@ from tokenizers import Encoding
 
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..batching import in_batches
-from ..engine import Hypothesis, Ids, decode, search_batch_size
+from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode
+from .constraints import search_width
 from .likelihood import cross_attention, log_probabilities
 from .search import beam_search
 
@@ -21,6 +22,7 @@ class TorchEngine:
     model: Any
     tokenizer: VanillaTransformerTokenizer
     batch_size: int
+    extra_length: int = EXTRA_LENGTH
 
     @property
     def config(self) -> Any:
@@ -39,13 +41,25 @@ class TorchEngine:
     def decode(self, ids: list[int]) -> str:
         return decode(self.tokenizer.backend_tokenizer, ids)
 
-    def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
-        return in_batches(
-            self.model,
-            lambda batch: beam_search(self.model, [sources[i] for i in batch], beams, alpha, n_best),
-            [len(source) for source in sources],
-            search_batch_size(self.batch_size, beams),
-        )
+    def search(
+        self,
+        sources: Ids,
+        beams: int,
+        alpha: float,
+        n_best: int,
+        required: Sequence[Sequence[Phrase]] = (),
+        examples: Sequence[Sequence[Example]] = (),
+    ) -> list[list[Hypothesis]]:
+        required, examples = (each or [()] * len(sources) for each in (required, examples))
+
+        def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
+            these, phrases = [sources[i] for i in batch], [required[i] for i in batch]
+            guide = None
+            return beam_search(self.model, these, beams, alpha, n_best, self.extra_length, phrases, guide)
+
+        widths = [search_width(phrases, beams) for phrases in required]
+        groups = [(bool(phrases), bool(like)) for phrases, like in zip(required, examples, strict=True)]
+        return in_batches(self.model, search_batch, [*map(len, sources)], self.batch_size, widths, groups)
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
         return self._for_pairs(log_probabilities, sources, targets)

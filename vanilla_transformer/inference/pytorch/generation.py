@@ -13,7 +13,8 @@ def generation_config(
     alpha: float,
     max_length: int,
 ) -> GenerationConfig:
-    tags = sorted(index for token, index in tokenizer.get_added_vocab().items() if TAG.fullmatch(token))
+    tags = sorted(index for token, index in tokenizer.get_vocab().items() if TAG.fullmatch(token))
+    special = [tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.bos_token_id]
     return GenerationConfig(
         num_beams=beams,
         length_penalty=alpha if beams > 1 else None,
@@ -21,7 +22,7 @@ def generation_config(
         early_stopping=True if beams > 1 and alpha > 1 else None,
         min_length=2,  # the start token and one more, so that no translation is empty
         max_length=max_length,
-        suppress_tokens=[tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.bos_token_id, *tags],
+        suppress_tokens=[index for index in special if index is not None] + tags,
         pad_token_id=config.pad_token_id,
         bos_token_id=config.bos_token_id,
         eos_token_id=config.eos_token_id,

@@ -18,7 +18,7 @@ def log_probabilities(
     model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
 ) -> list[float]:
     """Each target's log-probability, given its source."""
-    output, labels = _forward(model, sources, targets)
+    output, labels = forward_pairs(model, sources, targets)
     losses = F.cross_entropy(output.logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
     return (-losses.view_as(labels).sum(dim=1)).tolist()
 
@@ -31,7 +31,7 @@ def cross_attention(
 
     It is the mean of the heads. The lowest third of the layers is left out: it looks at what came before.
     """
-    output, _ = _forward(model, sources, targets, output_attentions=True)
+    output, _ = forward_pairs(model, sources, targets, output_attentions=True)
     layers = getattr(output, "cross_attentions", None)
     if not layers:  # a changed model need not give them
         return [np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)]
@@ -40,9 +40,10 @@ def cross_attention(
     return [each[: len(t), : len(s)] for each, s, t in zip(weights, sources, targets, strict=True)]
 
 
-def _forward(
+def forward_pairs(
     model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]], **options: Any
 ) -> tuple[Any, Tensor]:
+    """The model's output, and the targets as labels [batch, length]. `options` go to `forward`."""
     ids, mask = padded(sources, model.config.pad_token_id or 0, model.device)
     labels, _ = padded(targets, IGNORED, model.device)
     inputs = {"input_ids": ids, "attention_mask": mask.long()}

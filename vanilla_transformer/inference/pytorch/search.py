@@ -3,7 +3,8 @@
 import bisect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,7 +12,18 @@ from torch import Tensor
 from ...changes import changes
 from ...errors import UserError
 from ...runtime.devices import attention_kernels
-from ..engine import ALPHA, BEAMS, DAMAGED, EXTRA_LENGTH, Hypothesis, length_penalty
+from ..engine import (
+    ALPHA,
+    BEAMS,
+    DAMAGED,
+    EXTRA_LENGTH,
+    Hypothesis,
+    Ids,
+    Phrase,
+    length_limit,
+    length_penalty,
+)
+from .constraints import Allocation, constrained_continuations, search_width
 from .decoders import CachedDecoder, Decoder, PlainDecoder
 from .likelihood import log_probabilities, padded
 from .tree_decoder import TreeDecoder
@@ -21,39 +33,60 @@ TREE_BEAMS = 32  # the most for `TreeDecoder`, whose cost grows with their squar
 Observer = Callable[[Tensor, Tensor, Tensor], None]
 
 
+class Guide(Protocol):
+    """Changes the distribution of the next token, for one batch of sentences."""
+
+    def adjust(self, log_probs: Tensor, states: Tensor, tokens: Tensor) -> Tensor:
+        """New log-probabilities [batch, beams, vocabulary]. It may overwrite the model's, and return them.
+
+        `states` are the last layer's [batch, beams, d_model], and `tokens` those so far [batch, beams, step].
+        """
+
+    def keep(self, order: list[int]) -> None:
+        """Only these sentences of the batch go on, in this order."""
+
+
 def beam_search(
     model: Any,
-    sources: Sequence[Sequence[int]],
+    sources: Ids,
     beams: int = BEAMS,
     alpha: float = ALPHA,
     n_best: int = 1,
     extra_length: int = EXTRA_LENGTH,
+    required: Sequence[Sequence[Phrase]] = (),
+    guide: Guide | None = None,
 ) -> list[list[Hypothesis]]:
     """The best `n_best` translations of each source, best first. One beam is greedy search.
 
     A changed model is searched through its own `forward`. Not every change can work from a cache, so the
     results are checked against a whole pass, and if they differ the search is done again without one.
     """
-    settings = (beams, alpha, n_best, extra_length)
+
+    def search(make_decoder: Callable[[Any, Tensor, Tensor], Decoder]) -> list[list[Hypothesis]]:
+        return search_with(make_decoder, model, sources, beams, alpha, n_best, extra_length, required, guide)
+
     if not changes(model):
-        fits_tree = beams <= TREE_BEAMS and not model.training  # it has no dropout
-        return search_with(TreeDecoder if fits_tree else CachedDecoder, model, sources, *settings)
-    if model.generation_config.use_cache is not False:
-        found = search_with(CachedDecoder, model, sources, *settings)
+        width = max((search_width(phrases, beams) for phrases in required), default=beams)
+        fits_tree = width <= TREE_BEAMS and not model.training  # it has no dropout
+        return search(TreeDecoder if fits_tree else partial(CachedDecoder, gives_states=bool(guide)))
+    if model.generation_config.use_cache is not False and not guide:  # guided scores cannot be checked
+        found = search(CachedDecoder)
         if _agree_with_whole_pass(model, sources, [best for best, *_ in found], alpha):
             return found
-    return search_with(PlainDecoder, model, sources, *settings)
+    return search(partial(PlainDecoder, gives_states=bool(guide)))
 
 
 @torch.inference_mode()
 def search_with(
     make_decoder: Callable[[Any, Tensor, Tensor], Decoder],
     model: Any,
-    sources: Sequence[Sequence[int]],
+    sources: Ids,
     beams: int,
     alpha: float,
     n_best: int = 1,
     extra_length: int = EXTRA_LENGTH,
+    required: Sequence[Sequence[Phrase]] = (),
+    guide: Guide | None = None,
     observe: Observer | None = None,
 ) -> list[list[Hypothesis]]:
     """Each step keeps the `beams` likeliest continuations, and sets aside those that end.
@@ -62,10 +95,10 @@ def search_with(
     [batch, beams] (-inf for a beam that has ended) and the next token's [batch, beams, vocabulary].
     """
     config, device, end = model.config, model.device, model.config.eos_token_id
-    longest = config.max_position_embeddings if config.position_encoding == "learned" else math.inf
-    limits = [int(min(len(source) + extra_length, longest)) for source in sources]
+    limits = [length_limit(config, len(source), extra_length) for source in sources]
     results = [Finished(end, limit, beams, alpha, n_best) for limit in limits]
     banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
+    allocations = [Allocation(phrases, beams, end) for phrases in required] if any(required) else []
 
     active, limit = results, torch.tensor(limits, device=device)[:, None]
     tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
@@ -75,25 +108,35 @@ def search_with(
         for length in range(1, max(limits) + 1):
             logits = decoder.logits(tokens)  # [batch, beams, vocabulary]
             logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-            log_probs = torch.log_softmax(logits, -1, out=logits).index_fill_(-1, banned, -math.inf)
+            log_probs = torch.log_softmax(logits, -1, out=logits)
+            if guide:
+                log_probs = guide.adjust(log_probs, decoder.states, tokens[:, :, 1:])
+            log_probs.index_fill_(-1, banned, -math.inf)
             if length == 1:
                 log_probs[..., end] = -math.inf  # saying nothing is no translation
             if observe:
                 observe(tokens[:, :, 1:], totals, log_probs)
 
-            totals, parents, chosen = best_continuations(totals, log_probs, beams)
+            if allocations:
+                likeliest = top_k(log_probs, min(max(beams, 2), log_probs.shape[-1]))
+                totals, parents, chosen = constrained_continuations(allocations, totals, log_probs, likeliest)
+            else:
+                totals, parents, chosen = best_continuations(totals, log_probs, beams)
             inherited = tokens.gather(1, parents[..., None].expand(-1, -1, length))
             tokens = torch.cat([inherited, chosen[..., None]], dim=-1)
             decoder.follow(parents)
 
             ended = (chosen == end) | (limit == length)
             if ended.any():
-                row, beam = (ended & totals.isfinite()).nonzero(as_tuple=True)
-                outputs, sums = tokens[row, beam, 1:].tolist(), totals[row, beam].tolist()
-                for index, output, total in zip(row.tolist(), outputs, sums, strict=True):
-                    active[index].add(output, total)
+                rows, columns = (ended & totals.isfinite()).nonzero(as_tuple=True)
+                found_now = (rows, columns, tokens[rows, columns, 1:], totals[rows, columns])
+                for row, beam, output, total in zip(*(each.tolist() for each in found_now), strict=True):
+                    if not allocations or allocations[row].is_complete(allocations[row].progress[beam]):
+                        active[row].add(output, total)
                 totals = totals.masked_fill(ended, -math.inf)
 
+            for found, allocation in zip(active, allocations, strict=False):
+                found.given_up = allocation.given_up
             best_open = totals.amax(dim=1).tolist()
             going_on = [i for i, found in enumerate(active) if found.can_be_overtaken(best_open[i], length)]
             if not going_on:
@@ -101,15 +144,23 @@ def search_with(
             if len(going_on) < len(active):
                 order = fill_gaps(going_on)
                 decoder.keep(order)
-                kept = torch.tensor(order, device=device)
-                active, tokens, totals, limit = (
+                if guide:
+                    guide.keep(order)
+                active, allocations = (
                     [active[i] for i in order],
-                    tokens[kept],
-                    totals[kept],
-                    limit[kept],
+                    allocations and [allocations[i] for i in order],
                 )
-    if not all(found.hypotheses for found in results):
-        raise UserError(DAMAGED)
+                kept = torch.tensor(order, device=device)
+                tokens, totals, limit = tokens[kept], totals[kept], limit[kept]
+
+    if failed := [i for i, found in enumerate(results) if not found.hypotheses]:
+        if not any(required):
+            raise UserError(DAMAGED)
+        free = search_with(
+            make_decoder, model, [sources[i] for i in failed], beams, alpha, n_best, extra_length
+        )
+        for i, hypotheses in zip(failed, free, strict=True):
+            results[i].hypotheses = hypotheses
     return [found.hypotheses[:n_best] for found in results]
 
 
@@ -119,6 +170,7 @@ class Finished:
     def __init__(self, end: int, limit: int, beams: int, alpha: float, n_best: int) -> None:
         self.end, self.limit, self.beams, self.alpha, self.n_best = end, limit, beams, alpha, n_best
         self.hypotheses: list[Hypothesis] = []
+        self.given_up = 0  # translations that ended without their required phrases
 
     def add(self, tokens: list[int], log_probability: float) -> None:
         new = Hypothesis(tokens, log_probability / length_penalty(len(tokens), self.alpha))
@@ -127,7 +179,8 @@ class Finished:
     def can_be_overtaken(self, log_probability: float, length: int) -> bool:
         """By an open beam: at any length, or, once `beams` translations have ended, by ending next."""
         count = len(self.hypotheses)
-        hope = log_probability / length_penalty(self.limit if count < self.beams else length + 1, self.alpha)
+        longest = self.limit if count + self.given_up < self.beams else length + 1
+        hope = log_probability / length_penalty(longest, self.alpha)
         return hope > (self.hypotheses[self.n_best - 1].score if count >= self.n_best else -math.inf)
 
 

@@ -48,6 +48,7 @@ class TreeDecoder:
             attention = fused
         for layer in self.layers:
             x = layer.step(x, *masks, attention)
+        self.states = x
         return self.projection(x)
 
     def follow(self, parents: Tensor) -> None:
