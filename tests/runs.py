@@ -15,15 +15,14 @@ from safetensors.torch import load_file
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration, train
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
-from vanilla_transformer.training.budget import settle
-from vanilla_transformer.training.presets import choose_settings
+from vanilla_transformer.training.presets import choose_settings, resolve
 
 SHAPE = "--preset tiny --d-model 16 --d-ff 32 --encoder-layers 1 --decoder-layers 1 --num-heads 2 --beams 1"
 
 
 def small_model(preset="tiny", vocab_size=50, **requested):
     """A seeded model, and the settings of a ten-update run of it."""
-    settings = settle(choose_settings(preset, requested), 10, 10)
+    settings = resolve(choose_settings(preset, requested), 10, 10)
     torch.manual_seed(0)
     config = VanillaTransformerConfig(**settings.shape(), vocab_size=vocab_size, dropout=settings.dropout)
     return VanillaTransformerForConditionalGeneration(config), settings

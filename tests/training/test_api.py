@@ -26,8 +26,8 @@ from vanilla_transformer.cli.arguments import build_parser
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import Interrupted, UserError
 from vanilla_transformer.training import finish
+from vanilla_transformer.training.loop.validation import Validator
 from vanilla_transformer.training.settings import Settings
-from vanilla_transformer.training.validation import Validator
 
 PAIRS = sample_splits()["train"]
 

@@ -19,8 +19,8 @@ from vanilla_transformer.inference.evaluation import languages_to_score, load_te
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.sharing.export import export
 from vanilla_transformer.training import back_translation
+from vanilla_transformer.training.loop.validation import Validator
 from vanilla_transformer.training.update.updates import Updater
-from vanilla_transformer.training.validation import Validator
 
 CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопщрстувшжыз")
 NUMBERS = {

@@ -222,7 +222,7 @@ def test_a_strong_length_penalty_makes_generate_stop_early(corpus, tmp_path, pen
 )
 def test_what_cannot_work_is_refused_before_the_data_is_read(tmp_path, monkeypatch, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vanilla_transformer.training.trackers.get_available_trackers", list)
+    monkeypatch.setattr("vanilla_transformer.training.loop.monitor.get_available_trackers", list)
     (tmp_path / "deep.json").write_text("[" * 100_000)
     (tmp_path / "deep.toml").write_text("dropout = " + "[" * 100_000)
     (tmp_path / "table.toml").write_text("[dropout" + ".a" * 2000 + "]")
@@ -242,7 +242,7 @@ def test_several_settings_files_are_all_used(corpus, tmp_path):
 def test_a_tracking_service_gets_the_runs_name(corpus, tmp_path, monkeypatch):
     wandb = Mock()
     monkeypatch.setitem(sys.modules, "wandb", wandb)
-    monkeypatch.setattr("vanilla_transformer.training.trackers.get_available_trackers", lambda: ["wandb"])
+    monkeypatch.setattr("vanilla_transformer.training.loop.monitor.get_available_trackers", lambda: ["wandb"])
     assert main(command(corpus, tmp_path / "en-de", "--tracker wandb", "--steps 1")) == 0
     assert wandb.init.call_args.kwargs["project"] == "en-de"
     assert "validation_bleu" in wandb.init().log.call_args.args[0] and wandb.init().finish.called

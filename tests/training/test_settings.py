@@ -6,8 +6,13 @@ import torch
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.training.budget import planned_steps, settle, settle_for_minutes
-from vanilla_transformer.training.presets import PRESETS, choose_settings
+from vanilla_transformer.training.presets import (
+    PRESETS,
+    choose_settings,
+    planned_steps,
+    resolve,
+    resolve_for_minutes,
+)
 from vanilla_transformer.training.request import read_settings
 from vanilla_transformer.training.schedules import learning_rate
 
@@ -17,39 +22,39 @@ from vanilla_transformer.training.schedules import learning_rate
     [("base", 63_045_632, 0.1, 100_000, 5), ("big", 214_171_648, 0.3, 300_000, 20)],
 )
 def test_base_and_big_are_the_papers(name, parameters, dropout, steps, average):
-    settled = settle(PRESETS[name], planned_steps(PRESETS[name], 4_500_000, 5000), 5000)
+    resolved = resolve(PRESETS[name], planned_steps(PRESETS[name], 4_500_000, 5000), 5000)
     with torch.device("meta"):
         model = VanillaTransformerForConditionalGeneration(
-            VanillaTransformerConfig(**settled.shape(), vocab_size=settled.vocab_size)
+            VanillaTransformerConfig(**resolved.shape(), vocab_size=resolved.vocab_size)
         )
     assert model.num_parameters() == parameters
-    assert (settled.dropout, settled.steps, settled.average) == (dropout, steps, average)
-    assert (settled.batch_tokens, settled.label_smoothing, settled.beams, settled.length_penalty) == (
+    assert (resolved.dropout, resolved.steps, resolved.average) == (dropout, steps, average)
+    assert (resolved.batch_tokens, resolved.label_smoothing, resolved.beams, resolved.length_penalty) == (
         25_000,
         0.1,
         4,
         0.6,
     )
-    assert (settled.optimizer, settled.adam_beta1, settled.adam_beta2, settled.adam_epsilon) == (
+    assert (resolved.optimizer, resolved.adam_beta1, resolved.adam_beta2, resolved.adam_epsilon) == (
         "adam",
         0.9,
         0.98,
         1e-9,
     )
-    assert settled.weight_decay == settled.clip_norm == settled.consistency == settled.shortlist == 0
-    assert settled.length_groups == settled.embedding_factor == 1
-    assert (settled.logit_factor, settled.bias_rate, settled.spelling_rate) == (1, 1, 0)
+    assert resolved.weight_decay == resolved.clip_norm == resolved.consistency == resolved.shortlist == 0
+    assert resolved.length_groups == resolved.embedding_factor == 1
+    assert (resolved.logit_factor, resolved.bias_rate, resolved.spelling_rate) == (1, 1, 0)
     for step in (1, 100, 4000, 4001, 100_000):
-        equation_3 = settled.d_model**-0.5 * min(step**-0.5, step * 4000**-1.5)
-        assert learning_rate(settled, step, step / steps) == pytest.approx(equation_3)
+        equation_3 = resolved.d_model**-0.5 * min(step**-0.5, step * 4000**-1.5)
+        assert learning_rate(resolved, step, step / steps) == pytest.approx(equation_3)
 
 
 def test_the_linear_schedule_rises_and_then_falls_to_nothing():
-    settled = settle(PRESETS["small"], 1000, 100)
-    rates = [learning_rate(settled, step + 1, step / 1000) for step in range(1000)]
-    peak = rates.index(settled.learning_rate)
+    resolved = resolve(PRESETS["small"], 1000, 100)
+    rates = [learning_rate(resolved, step + 1, step / 1000) for step in range(1000)]
+    peak = rates.index(resolved.learning_rate)
     assert rates[:peak] == sorted(rates[:peak]) and rates[peak:] == sorted(rates[peak:], reverse=True)
-    assert 0 < rates[-1] < settled.learning_rate / 100
+    assert 0 < rates[-1] < resolved.learning_rate / 100
 
 
 def test_the_default_length_follows_the_corpus():
@@ -59,17 +64,17 @@ def test_the_default_length_follows_the_corpus():
 
 
 def test_regularisation_follows_the_epochs_unless_it_is_given():
-    brief, long = (settle(PRESETS["small"], 100 * epochs, 100) for epochs in (2, 100))
+    brief, long = (resolve(PRESETS["small"], 100 * epochs, 100) for epochs in (2, 100))
     assert brief.dropout < long.dropout and brief.consistency == 0 < long.consistency
     assert (brief.weight_decay, long.weight_decay) == (0.2, 0.1)
-    given = settle(
+    given = resolve(
         choose_settings("small", {"dropout": 0.0, "consistency": 0.0, "weight_decay": 0.0}), 10_000, 100
     )
     assert given.dropout == given.consistency == given.weight_decay == 0
 
 
 def test_a_larger_corpus_gets_less_dropout():
-    dropouts = [settle(PRESETS["small"], 20 * updates, updates).dropout for updates in (200, 500, 5000)]
+    dropouts = [resolve(PRESETS["small"], 20 * updates, updates).dropout for updates in (200, 500, 5000)]
     assert dropouts == [0.2, 0.15, 0.1]
 
 
@@ -91,18 +96,18 @@ def test_a_larger_corpus_gets_less_dropout():
 def test_a_budget_decides_shortlist_consistency_and_dropout(preset, settings, epochs, chosen):
     asked = choose_settings(preset, settings)
     if asked.minutes:
-        settled = settle_for_minutes(asked, 100, lambda trial: epochs * (125 if trial.shortlist else 100))
+        resolved = resolve_for_minutes(asked, 100, lambda trial: epochs * (125 if trial.shortlist else 100))
     else:
-        settled = settle(asked, asked.steps, 100)
-    assert (settled.shortlist, settled.consistency, settled.dropout) == chosen
+        resolved = resolve(asked, asked.steps, 100)
+    assert (resolved.shortlist, resolved.consistency, resolved.dropout) == chosen
 
 
 def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path):
     record = json.loads((Path(__file__).parents[1] / "released/earliest/run/run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 12}))
-    settled = choose_settings("small", read_settings(tmp_path / "run.json"))
-    assert (settled.shortlist, settled.length_groups, settled.embedding_factor) == (0, 1, 1)
-    assert (settled.logit_factor, settled.bias_rate, settled.spelling_rate) == (1, 1, 0)
+    resolved = choose_settings("small", read_settings(tmp_path / "run.json"))
+    assert (resolved.shortlist, resolved.length_groups, resolved.embedding_factor) == (0, 1, 1)
+    assert (resolved.logit_factor, resolved.bias_rate, resolved.spelling_rate) == (1, 1, 0)
 
 
 @pytest.mark.parametrize(

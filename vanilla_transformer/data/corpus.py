@@ -13,7 +13,7 @@ from ..errors import UserError
 from ..runtime.lines import printable
 from .cache import digest, scan
 from .cleaning.filters import Cleaning, judge
-from .holdout import extend, hold_out, is_empty, sentence_hash
+from .holdout import hold_out, is_empty, leave_out, sentence_hash
 from .languages import base_language, looks_backwards
 from .readers.columns import HEAD, Columns, NoPairs, Quotes
 from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_source
@@ -210,11 +210,12 @@ def _join(first: Corpus, added: list[Corpus]) -> Corpus:
         remarks.append(f"{len(splits['validation']):,} pairs of {first.name} are held out for validation.")
     own = [splits.pop("train")] if "train" in splits else []
     more = [corpus.split("train")[1] for corpus in added]
-    train, left_out = extend(own, more, [*splits.values(), *_other_scored_splits(first)], name)
+    unseen = [*splits.values(), *_other_scored_splits(first)]
+    train, left_out = leave_out(own + more, unseen, exempt=sum(map(len, own)))
 
     parts = [Part(first.name, first.hub_id, sum(map(len, own)))]
     train_notes = dict(first.notes.get("train", {}))
-    for corpus, pairs, count in zip(added, more, left_out, strict=True):
+    for corpus, pairs, count in zip(added, more, left_out[len(own) :], strict=True):
         parts.append(Part(corpus.name, corpus.hub_id, len(pairs) - count, count))
         train_notes |= {f"{corpus.name}, {what}": n for what, n in corpus.notes["train"].items()}
         remarks += corpus.remarks

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import accumulate, compress
+from itertools import accumulate, chain, compress
 
 import numpy as np
 import xxhash
@@ -28,7 +28,7 @@ def sentence_hash(sentence: str) -> int:
 
 
 def _leak_hash(sentence: str) -> int:
-    """`sentence_hash` draws the hold-outs of released runs, so it cannot be made to ignore more."""
+    """Also ignores Unicode form. `sentence_hash` cannot: that would change released runs' validation sets."""
     return sentence_hash(unicodedata.normalize("NFKC", sentence).casefold())
 
 
@@ -48,46 +48,28 @@ def hold_out(pairs: Dataset, name: str) -> tuple[Dataset, Dataset]:
     return part(False), part(True)
 
 
-def extend(
-    train: list[Dataset], added: list[Dataset], unseen: list[Dataset], name: str
+def leave_out(
+    datasets: Sequence[Dataset], unseen: list[Dataset], sizes: Sequence[int] = (), exempt: int = 0
 ) -> tuple[Dataset, list[int]]:
-    """All of `train`, then the added pairs that have no sentence of `unseen` on either side.
+    """Join `datasets`, without the pairs that have a sentence of `unseen` on either side.
 
-    Also returns how many pairs of each added dataset were left out.
+    Nothing else removes scored sentences from training data. The first `exempt` pairs all stay. Also returns
+    how many were left out of each stretch of `sizes` pairs, which by default are the datasets.
     """
+    ends = list(accumulate(sizes or map(len, datasets)))
+    if len(datasets) == 1 and not unseen:
+        return datasets[0], [0] * len(ends)
 
     def read(left_out: Counter[str]) -> Iterator[tuple[str, str]]:
         leaks = _leak_test(unseen)
-        for pairs in train:
-            yield from scan(pairs)
-        for index, pairs in enumerate(added):
-            for pair in scan(pairs):
-                if leaks(pair):
-                    left_out[str(index)] += 1
-                else:
-                    yield pair
-
-    key = [[pairs._fingerprint for pairs in group] for group in (train, added, unseen)]
-    extended, left_out = cached(("extend", key), read, name)
-    return extended, [left_out.get(str(index), 0) for index in range(len(added))]
-
-
-def leave_out(pairs: Dataset, unseen: list[Dataset], sizes: Sequence[int] = ()) -> tuple[Dataset, list[int]]:
-    """The pairs that have no sentence of `unseen`, and how many had one in each stretch of `sizes` pairs."""
-    ends = list(accumulate(sizes or [len(pairs)]))
-    if not unseen:
-        return pairs, [0] * len(ends)
-
-    def read(left_out: Counter[str]) -> Iterator[tuple[str, str]]:
-        leaks = _leak_test(unseen)
-        for row, pair in enumerate(scan(pairs)):
-            if leaks(pair):
+        for row, pair in enumerate(chain(*map(scan, datasets))):
+            if row >= exempt and leaks(pair):
                 left_out[str(bisect_right(ends, row))] += 1
             else:
                 yield pair
 
-    key = ("leave out", pairs._fingerprint, [other._fingerprint for other in unseen], ends)
-    kept, left_out = cached(key, read, "The corpus")
+    fingerprints = [[pairs._fingerprint for pairs in group] for group in (datasets, unseen)]
+    kept, left_out = cached(("leave out", fingerprints, ends, exempt), read, "The corpus")
     return kept, [left_out.get(str(index), 0) for index in range(len(ends))]
 
 

@@ -10,11 +10,12 @@ from datasets import Dataset
 
 from ..errors import UserError
 from .cache import cached, digest, scan
-from .corpus import Corpus, Data, corpora_in, load_corpus
+from .corpus import Corpus, load_corpus
 from .directions import Direction, tagged, without_tags
 from .holdout import leave_out, overlap, reverse
 from .monolingual import check_language_of_text, language_of_file, read_monolingual
 from .readers.columns import NoPairs
+from .sources import Data, corpora_in
 
 MOST_LANGUAGES = 50  # on a side
 
@@ -29,7 +30,7 @@ class Mixture:
     auxiliary: dict[Direction, Dataset] = field(default_factory=dict)
     # For each direction to back-translate in, a file's lines, each paired with itself
     monolingual: list[tuple[Direction, Dataset]] = field(default_factory=list)
-    parts: list[dict[str, Any]] = field(default_factory=list)  # each corpus's `Part`, in each direction
+    parts: list[dict[str, Any]] = field(default_factory=list)  # `Corpus.parts`, for each direction
     files: list[dict[str, Any]] = field(default_factory=list)  # the counts of each monolingual file
     remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
 
@@ -73,6 +74,7 @@ class Mixture:
         return {d: found[d] if d in found else reverse(found[d.reverse]) for d in self.directions}
 
     def unseen(self) -> list[Dataset]:
+        """Every validation and test set, which training must not see."""
         return [pairs for corpus in self.corpora for pairs in corpus.scored_splits()]
 
 
@@ -111,7 +113,7 @@ def load_mixture(
 def load_language_pairs(
     data: Data, source: str | None, target: str | None, **reading: Any
 ) -> list[tuple[Corpus, bool]]:
-    """For each pair of languages, the corpora that have it, joined, and whether the first of all does."""
+    """For each pair of languages: the corpora that have it, joined, and whether they include the first."""
     sources, targets = _listed(source, "source"), _listed(target, "target")
     if len(sources) == len(targets) == 1:
         return [(load_corpus(data, sources[0], targets[0], **reading), True)]
@@ -155,18 +157,18 @@ def _listed(languages: str | None, keyword: str) -> list[Any]:
 
 
 def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool = False) -> None:
-    """The corpus that `leads` keeps what overlaps its own splits, so that published scores compare."""
-    direction, pairs, parts = (
-        Direction(corpus.source, corpus.target),
-        corpus.training_splits()[0],
-        corpus.parts,
-    )
+    """Add a corpus's training pairs, less those that hold a scored sentence.
+
+    The first corpus `leads`: it keeps any overlap with its own splits, so that published scores compare.
+    """
+    direction = Direction(corpus.source, corpus.target)
+    pairs, parts = corpus.training_splits()[0], corpus.parts
     unseen = mixture.unseen()
     if leads:
         unseen = [x for other in mixture.corpora if other is not corpus for x in other.scored_splits()]
     if backward:
         direction, pairs = direction.reverse, reverse(pairs)
-    mixture.train[direction], left_out = leave_out(pairs, unseen, [part.pairs for part in parts])
+    mixture.train[direction], left_out = leave_out([pairs], unseen, [part.pairs for part in parts])
     if leads and (count := overlap(mixture.train[direction], corpus.scored_splits())):
         mixture.remarks.append(
             f"{count:,} training pairs of {parts[0].name} hold one of its own validation or test sentences. "
@@ -184,7 +186,7 @@ def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool
 
 def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
     language = language_of_file(path, mixture.directions, {direction.target for direction in mixture.forward})
-    lines, (left_out,) = leave_out(read_monolingual(path, encoding), mixture.unseen())
+    lines, (left_out,) = leave_out([read_monolingual(path, encoding)], mixture.unseen())
     mixture.remarks.append(
         f"{path} is read as {language}. Left out {left_out:,} lines that are validation or test sentences."
     )
@@ -197,4 +199,4 @@ def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
             check_language_of_text(lines, mixture.train[direction], direction, path)
             mixture.monolingual.append((back, lines))
             if back not in mixture.train:
-                mixture.auxiliary[back] = leave_out(reverse(mixture.train[direction]), mixture.unseen())[0]
+                mixture.auxiliary[back] = leave_out([reverse(mixture.train[direction])], mixture.unseen())[0]

@@ -1,9 +1,9 @@
-"""`train`, and the run that it returns."""
+"""`train`: request → corpus → tokens → plan → model → updates → scores → card."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
+from ..changes import changes
 from ..data.cache import scan
-from ..data.corpus import Data
-from ..data.directions import as_trained, main_directions
 from ..data.mixture import Mixture, load_mixture
+from ..data.sources import Data
 from ..errors import UserError
 from ..inference.evaluation import log_notes
 from ..inference.metrics import check_language
@@ -25,13 +25,21 @@ from ..runtime.console import no_progress_bars, showing_messages
 from ..runtime.devices import out_of_memory_advice
 from ..runtime.processes import ProcessGroup, asked_precision, join_process_group
 from ..sharing import hub
-from .folder import RunFolder
+from .fine_tuning import from_parent
+from .finish import finish, reopen
+from .folder import RunFolder, begin_record
+from .loop.loop import Loop
+from .loop.monitor import Monitor, check_trackers, open_trackers
+from .loop.state import TrainingState, restore, share_checkpoint
+from .plan import Plan, make_plan
+from .prepared import prepare_data
 from .presets import choose_settings
 from .record import RunRecord
 from .request import Request, SettingsSource, requested_settings
-from .run import reopen, run_training
-from .start import Trained, check_model_fits, share_model
-from .trackers import check_trackers
+from .settings import Settings
+from .start import Trained, check_model_fits, from_own_checkpoint, from_scratch, share_model
+from .update.logit_factor import scale_logits
+from .update.updates import Updater
 
 logger = logging.getLogger(__name__)
 
@@ -114,8 +122,6 @@ def train(
     for name, path in {"output": output, "from_model": from_model or ""}.items():
         if not isinstance(path, str | PathLike):
             raise UserError(f"`{name}` must be a path, not an object of type {type(path).__name__}.")
-    if private and not push_to_hub:
-        raise UserError("`private` goes with `push_to_hub`.")
     reading: dict[str, Any] = {"source_column": source_column, "target_column": target_column}
     reading |= {"config": data_config, "encoding": encoding, "quotes": quotes, "clean": bool(clean)}
     source, target = (x if x is None or isinstance(x, str) else ",".join(x) for x in (source, target))
@@ -127,11 +133,6 @@ def train(
         _own_random_state(group),
         torch.enable_grad(),
     ):
-        requested = group.on_main(lambda: requested_settings(settings, overrides, bool(from_model)))
-        parent = Path(from_model).expanduser().as_posix() if from_model else None
-        keywords = {"source": source, "target": target, "preset": preset, "from_model": parent} | requested
-        methods = {"both_directions": both_directions, "monolingual": list(map(str, files)), "clean": clean}
-        keywords |= {name: value for name, value in methods.items() if value}
         request = Request(
             data=data,
             source=source,
@@ -141,8 +142,8 @@ def train(
             reading=reading,
             output=Path(output).expanduser(),
             preset=preset,
-            requested=requested,
-            from_model=parent,
+            requested=group.on_main(lambda: requested_settings(settings, overrides, bool(from_model))),
+            from_model=Path(from_model).expanduser().as_posix() if from_model else None,
             model_class=model_class,
             on_validation=on_validation,
             attn_implementation=attn_implementation,
@@ -154,73 +155,111 @@ def train(
             license=license,
             push_to_hub=push_to_hub,
             private=private,
-            command=command or _describe_call(data, output, model_class, keywords),
+            command=command,
         )
-        return _carry_out(request, group)
-
-
-def _carry_out(request: Request, group: ProcessGroup) -> Run:
-    """Refuse whatever can be refused, cheapest first. Then start, resume or leave alone the run."""
-    settings, folder = choose_settings(request.preset, request.requested), RunFolder(request.output)
-    repo, private = request.push_to_hub, request.private
-    group.on_each(lambda: check_model_fits(settings, group.device))
-    group.on_main(lambda: check_trackers(request.trackers))
-    earlier = group.on_main(folder.earlier_record)
-    if repo:
-        group.on_main(lambda: hub.check_access(repo, private, request.license))
-    parent = _parent(request, folder, earlier, group)
-    languages = _languages(request, parent, earlier)
-    mixture = group.on_each(
-        lambda: load_mixture(request.data, monolingual=request.monolingual, **languages, **request.reading)
-    )
-    _check_mixture(mixture, request.test, group)
-    if earlier:
-        folder.check_same_run(earlier, request, mixture)
-
-    if earlier and earlier.status == "finished":
-        record, translator = earlier, reopen(earlier, request, folder, group)
-    else:
-        with _claimed(folder, earlier, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
-            record, translator = run_training(mixture, settings, parent, request, folder, earlier, group)
-    url = group.on_main(lambda: hub.push(folder.path, repo, private)) if repo else None
+        chosen, folder = choose_settings(preset, request.requested), RunFolder(request.output)
+        earlier = _check_request(request, chosen, folder, group)
+        parent = _load_parent(request, folder, earlier, group)
+        mixture = _load_corpus(request, parent, earlier, group)
+        if earlier:
+            folder.check_same_run(earlier, request, mixture)
+        if earlier and earlier.status == "finished":
+            record, translator = earlier, reopen(earlier, request, folder, group)
+        else:
+            with folder.locked(earlier, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
+                record, translator = _run(request, chosen, mixture, parent, folder, earlier, group)
+        url = group.on_main(lambda: hub.push(folder.path, push_to_hub, private)) if push_to_hub else None
     examples = [text for text, _ in islice(scan(mixture.corpora[0].training_splits()[1]), 3)]
     return Run(folder.path, record.scores, record.to_json(), translator, examples, group.is_main, url)
 
 
-def _parent(
+def _run(
+    request: Request,
+    settings: Settings,
+    mixture: Mixture,
+    parent: Trained | None,
+    folder: RunFolder,
+    earlier: RunRecord | None,
+    group: ProcessGroup,
+) -> tuple[RunRecord, Translator]:
+    """Start or resume a run, from the text of its corpus to its saved model."""
+    # Tokens
+    if checkpoint := share_checkpoint(folder.checkpoints, group):
+        start = from_own_checkpoint(checkpoint, request)
+    elif parent:
+        start = from_parent(settings, parent, mixture, request, group)
+    else:
+        start = from_scratch(settings, mixture, request.model_class, group)
+    data = group.on_each(lambda: prepare_data(mixture, start, request.test))
+
+    # Plan
+    plan = make_plan(start, data, request, group)
+    group = replace(group, precision=plan.precision)
+
+    # Model
+    model = start.build(plan.settings, plan.attn_implementation)
+    updater = Updater(model, plan.settings, group, plan.micro_batch_tokens, data.tokenizer.backend_tokenizer)
+    # Processes sum their gradients in another order the first time. Doing that now keeps a resume exact.
+    updater.rehearse(data.sampler.at(0)[:1])
+    if checkpoint:
+        state = restore(checkpoint, updater)
+    else:
+        scale_logits(model, plan.settings.logit_factor, data.sampler.at(0)[0])
+        state = TrainingState()
+    del checkpoint  # it is three times the model's size
+
+    # Updates
+    record = begin_record(request, data, updater, state.is_over(plan.settings), earlier)
+    group.on_main(lambda: folder.write_record(record))
+    if record.data.clean:
+        group.on_main(lambda: folder.write_dropped(mixture))
+    _announce(record, plan, state, changes(model))
+    tracker_names, progress = request.trackers if group.is_main else [], state.progress(plan.settings)
+    with (
+        open_trackers(tracker_names, folder.path, record.settings) as trackers,
+        closing(Monitor(group, folder, trackers, state.metrics_size, progress)) as monitor,
+    ):
+        Loop(plan, updater, state, data, monitor, request.on_validation).run()
+
+    # Scores and card
+    data.tokenizer.model_max_length = plan.settings.max_length
+    translator = Translator(model, data.tokenizer)
+    return finish(translator, state, data, record, folder, group), translator
+
+
+def _check_request(
+    request: Request, settings: Settings, folder: RunFolder, group: ProcessGroup
+) -> RunRecord | None:
+    """Refuse what cannot work before any data is read. Returns the record that the folder holds, if any."""
+    group.on_each(lambda: check_model_fits(settings, group.device))
+    group.on_main(lambda: check_trackers(request.trackers))
+    earlier = group.on_main(folder.earlier_record)
+    if repo := request.push_to_hub:
+        group.on_main(lambda: hub.check_access(repo, request.private, request.license))
+    return earlier
+
+
+def _load_parent(
     request: Request, folder: RunFolder, earlier: RunRecord | None, group: ProcessGroup
 ) -> Trained | None:
-    """The model to fine-tune, unless the run is past needing it."""
-    if not request.from_model:
+    """The model to fine-tune. A run that has finished or has a checkpoint no longer needs it."""
+    if not request.from_model or (earlier and earlier.status == "finished"):
         return None
-    if earlier and (
-        earlier.status == "finished" or group.on_main(lambda: has_checkpoint(folder.checkpoints))
-    ):
+    if group.on_main(lambda: has_checkpoint(folder.checkpoints)):
         return None
     return share_model(request.from_model, request.model_class, group)
 
 
-def _languages(request: Request, parent: Trained | None, earlier: RunRecord | None) -> dict[str, Any]:
-    """Those asked for. Fine-tuning defaults to the model's directions."""
-    source, target, both = "", "", False
-    if parent:
-        source, target, both = as_trained(main_directions(parent[0].config))
-    elif earlier and request.from_model:
-        source, target, both = earlier.data.source, earlier.data.target, earlier.data.both_directions
-    source, target = request.source or source, request.target or target
-    if source and source == target and not (request.source and request.target):
-        raise UserError(f"The model would translate {source} to {source}. Give both `source` and `target`.")
-    return {
-        "source": source or None,
-        "target": target or None,
-        "both_directions": request.both_directions or (both and not (request.source or request.target)),
-    }
-
-
-def _check_mixture(mixture: Mixture, test: bool, group: ProcessGroup) -> None:
+def _load_corpus(
+    request: Request, parent: Trained | None, earlier: RunRecord | None, group: ProcessGroup
+) -> Mixture:
+    languages = request.languages(parent[0].config if parent else None, earlier)
+    mixture = group.on_each(
+        lambda: load_mixture(request.data, monolingual=request.monolingual, **languages, **request.reading)
+    )
     for corpus in mixture.corpora:
         log_notes(corpus)
-        if test and "test" not in corpus.splits:
+        if request.test and "test" not in corpus.splits:
             raise UserError(
                 f"`test` was given, but {corpus.name} has no test split beside its training pairs."
             )
@@ -230,25 +269,27 @@ def _check_mixture(mixture: Mixture, test: bool, group: ProcessGroup) -> None:
         check_language(direction.target)
     if len(set(group.gather(lambda: mixture.fingerprint))) > 1:
         raise UserError(f"{mixture.name} is not the same text on every machine.")
+    return mixture
 
 
-def _describe_call(data: Data, output: str | Path, model_class: type | None, keywords: dict[str, Any]) -> str:
-    arguments = [repr(str(data)) if isinstance(data, str | Path) else "data", repr(str(output))]
-    arguments += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
-    if isinstance(model_class, type):
-        arguments.append(f"model_class={model_class.__name__}")
-    return f"train({', '.join(arguments)})"
-
-
-@contextmanager
-def _claimed(folder: RunFolder, earlier: RunRecord | None, group: ProcessGroup) -> Iterator[None]:
-    group.on_main(lambda: folder.claim(earlier))
-    try:
-        yield
-    finally:
-        folder.release()
+def _announce(record: RunRecord, plan: Plan, state: TrainingState, changed: list[str]) -> None:
+    if state.step:
+        logger.info(f"Resuming after update {state.step:,}.")
+    skipped = record.data.skipped
+    machine = record.hardware + ("" if record.precision == "no" else f" in {record.precision}")
+    logger.info(
+        f"Training {record.parameters:,} parameters on {record.data.pairs:,} pairs, with {machine}. "
+        f"Skipped {skipped['empty']:,} empty pairs and {skipped['too_long']:,} too long."
+    )
+    if plan.seconds_per_update:
+        logger.info(f"An update takes about {plan.seconds_per_update:.2g} seconds.")
+    if changed:
+        logger.info(
+            f"The model is not stock ({', '.join(changed[:5])}), so fast paths that would skip a change step "
+            "aside. Compare it with a baseline at equal steps or epochs, not minutes."
+        )
 
 
 def _own_random_state(group: ProcessGroup) -> Any:
-    """A run seeds PyTorch, which must not make the caller's next random numbers the same each time."""
+    """Restore PyTorch's random state afterwards, so that the run's seed does not fix the caller's numbers."""
     return torch.random.fork_rng([group.device] if group.device.type == "cuda" else [], device_type="cuda")

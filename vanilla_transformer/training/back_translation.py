@@ -18,9 +18,9 @@ from ..data.batches import BatchSampler
 from ..data.cache import cached_by_text
 from ..data.holdout import leave_out
 from ..data.tokens import TokenPairs, tokenise
+from .loop.validation import Validator
 from .prepared import PreparedData
-from .settings import SettledSettings
-from .validation import Validator
+from .settings import ResolvedSettings
 
 logger = logging.getLogger(__name__)
 STARTS_AT = 0.5  # of the run
@@ -33,7 +33,7 @@ CHUNK = 1_000  # lines for each process, between looks at the clock
 def back_translate(
     data: PreparedData,
     validator: Validator,
-    settings: SettledSettings,
+    settings: ResolvedSettings,
     step: int,
     stopped: Callable[[], bool],
 ) -> Tensor | None:
@@ -69,7 +69,7 @@ def back_translate(
     return torch.frombuffer(bytearray(json.dumps(pairs, ensure_ascii=False).encode()), dtype=torch.uint8)
 
 
-def with_back_translations(data: PreparedData, saved: Tensor, settings: SettledSettings) -> BatchSampler:
+def with_back_translations(data: PreparedData, saved: Tensor, settings: ResolvedSettings) -> BatchSampler:
     """The batches of the run's second half: the model's own directions, and the new pairs."""
     mixture, tokenised = (
         data.mixture,
@@ -78,7 +78,7 @@ def with_back_translations(data: PreparedData, saved: Tensor, settings: SettledS
     parts = [data.training]
     for (back, _), pairs in zip(mixture.monolingual, json.loads(saved.numpy().tobytes()), strict=True):
         # A translation may happen to be a sentence that is scored.
-        kept, _ = leave_out(cached_by_text(pairs, "The back-translation"), mixture.unseen())
+        kept, _ = leave_out([cached_by_text(pairs, "The back-translation")], mixture.unseen())
         parts.append(tokenised(data.as_input(back.reverse, kept)))
     return BatchSampler(TokenPairs.join(parts), settings.batch_tokens, settings.seed, settings.length_groups)
 

@@ -11,10 +11,11 @@ from typing import Any
 
 from datasets import Dataset
 
-from ..changes import is_ours
+from ..changes import differing_code, is_ours
 from ..configuration_vanilla_transformer import copy_code
 from ..data.cache import scan
 from ..data.directions import Direction
+from ..errors import UserError
 from ..inference.evaluation import translate_whole
 from ..inference.metrics import score
 from ..inference.model_files import vocabulary_digest
@@ -25,9 +26,11 @@ from ..runtime.processes import ProcessGroup
 from ..sharing.card import CURVE, write_card
 from . import back_translation
 from .folder import RunFolder
+from .loop.state import TrainingState, copy_weights, set_weights
 from .prepared import PreparedData
 from .record import RunRecord
-from .state import TrainingState, copy_weights, set_weights
+from .request import Request
+from .start import share_model
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +50,7 @@ def finish(
     set_weights(translator.model, state.average())
     saved_step, validation = state.step, score_split("validation")
     if state.best_weights and state.best_step < state.step:
-        # BLEU often goes on rising after the loss has turned, so it has the last word.
+        # BLEU often goes on rising after the loss has turned, so BLEU decides between the two.
         last_weights, last_bleu = copy_weights(translator.model), validation["bleu"]
         set_weights(translator.model, state.best_weights)
         earlier = score_split("validation")
@@ -78,6 +81,20 @@ def finish(
     return record
 
 
+def reopen(record: RunRecord, request: Request, folder: RunFolder, group: ProcessGroup) -> Translator:
+    """Open the model of a run that has already finished, and leave its files as they are."""
+    if request.license not in (None, record.license):
+        raise UserError(f"`license` changes no finished run. State it in {folder.path}/README.md.")
+    model, tokenizer = share_model(str(folder.path), request.model_class, group)
+    if edited := differing_code(record.changed_code, model):
+        raise folder.different_run(f"the code of {', '.join(edited)} has changed")
+    logger.info("%s holds this run, finished.", folder.path)
+    if request.test and "test" not in record.scores:
+        logger.warning("A finished run gains no test score: use `evaluate`.")
+    group.on_main(folder.clear_checkpoints)
+    return Translator(model.to(group.device), tokenizer)
+
+
 def _score(
     translator: Translator, pairs: Dataset, direction: Direction, group: ProcessGroup
 ) -> dict[str, Any]:
@@ -88,7 +105,7 @@ def _score(
 
 
 def _combined(scores: dict[Direction, dict[str, Any]]) -> dict[str, Any]:
-    """Of several directions, the mean, with each one's own under "directions"."""
+    """The scores of the one direction, or the mean of several with each one's own under "directions"."""
     each = list(scores.values())
     if len(each) == 1:
         return each[0]
@@ -108,7 +125,7 @@ def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:
         _ship_own_class(model, folder.path)
         model.config.vocabulary_digest = vocabulary_digest(tokenizer)
         model.save_pretrained(folder.path)
-        del model.config.vocabulary_digest  # it is this folder's, and no later one's
+        del model.config.vocabulary_digest  # a later save may go with another tokenizer
         tokenizer.save_pretrained(folder.path)
         for weights in folder.path.glob("model*.safetensors"):  # safetensors makes them private
             shutil.copymode(folder.path / "config.json", weights)

@@ -1,24 +1,29 @@
-"""The output folder: whose run it holds, and whether a command may go on with it."""
+"""The output folder: the record of the run that it holds, and whether a command may resume that run."""
 
 import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
+from ..changes import changed_code
+from ..data.directions import directions_of, tagged_targets
 from ..data.mixture import Mixture
 from ..data.report import dropped_jsonl
 from ..errors import UserError
 from ..runtime.checkpoints import delete_checkpoints
 from ..runtime.files import write_atomically
+from ..runtime.processes import ProcessGroup
+from .prepared import PreparedData
 from .presets import choose_settings
-from .record import RunRecord
+from .record import DataRecord, RunRecord, hardware, versions
 from .request import Request
+from .update.updates import Updater
 
 logger = logging.getLogger(__name__)
 
@@ -69,8 +74,16 @@ class RunFolder:
     def different_run(self, how: str) -> UserError:
         return UserError(f"{self.path} holds a different run: {how}. Choose another `output`.")
 
-    def claim(self, earlier: RunRecord | None) -> None:
-        """Lock the folder, which must still hold the record `earlier`."""
+    @contextmanager
+    def locked(self, earlier: RunRecord | None, group: ProcessGroup) -> Iterator[None]:
+        """Keep other commands out of the folder, which must still hold the record `earlier`."""
+        try:
+            group.on_main(lambda: self._acquire(earlier))
+            yield
+        finally:
+            self._lock.release()
+
+    def _acquire(self, earlier: RunRecord | None) -> None:
         with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -78,11 +91,7 @@ class RunFolder:
         except Timeout:
             raise UserError(f"Another command is training in {self.path} now.") from None
         if self.earlier_record() != earlier:
-            self.release()
             raise UserError(f"Another command has just trained in {self.path}. Run this one again.")
-
-    def release(self) -> None:
-        self._lock.release()
 
     def write_record(self, record: RunRecord) -> None:
         text = json.dumps(record.to_json(), indent=2) + "\n"
@@ -90,7 +99,7 @@ class RunFolder:
             write_atomically(self._record, lambda partial: partial.write_text(text, encoding="utf-8"))
 
     def write_dropped(self, mixture: Mixture) -> None:
-        """The pairs that cleaning dropped, for the user to read."""
+        """List the pairs that cleaning dropped, for the user to read."""
 
         def write(partial: Path) -> None:
             with partial.open("w", encoding="utf-8", newline="\n") as file:
@@ -114,6 +123,7 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Report a failure to write, such as a full disk, as a `UserError`."""
         try:
             yield
         except (OSError, SafetensorError) as error:
@@ -121,3 +131,44 @@ class RunFolder:
                 f"Cannot write to {self.path}: {error}. Earlier checkpoints are kept: "
                 "make room, and run the same command again."
             ) from error
+
+
+def begin_record(
+    request: Request, data: PreparedData, updater: Updater, is_over: bool, earlier: RunRecord | None
+) -> RunRecord:
+    """The record of a run that starts or resumes. `finish` adds its length and its scores."""
+    mixture, group = data.mixture, updater.group
+    if earlier and is_over:  # keep the hardware and versions that did the training
+        return replace(earlier, license=request.license or earlier.license)
+    return RunRecord(
+        command=request.command or request.as_call(),
+        preset=request.preset,
+        from_model=request.from_model,
+        model_class=request.class_name,
+        changed_code=changed_code(updater.model),
+        license=request.license or (earlier.license if earlier else None),
+        data=DataRecord(
+            name=mixture.name,
+            hub_id=mixture.corpora[0].hub_id,
+            config=request.reading["config"],
+            source=mixture.source,
+            target=mixture.target,
+            both_directions=mixture.both_directions,
+            clean=request.reading["clean"],
+            fingerprint=mixture.fingerprint,
+            pairs=len(data.training.usable),
+            validation_pairs=sum(map(len, data.scored["validation"].values())),
+            skipped=data.training.skipped,
+            corpora=mixture.parts,
+            monolingual=mixture.files,
+            directions=[list(direction) for direction in directions_of(updater.model.config)],
+            tagged_targets=tagged_targets(updater.model.config),
+        ),
+        requested=request.requested,
+        settings=asdict(updater.settings),
+        parameters=updater.model.num_parameters(),
+        processes=group.size,
+        hardware=hardware(group),
+        precision=group.precision,
+        versions=versions(),
+    )

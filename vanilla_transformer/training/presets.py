@@ -1,11 +1,19 @@
-"""The presets, and a user's settings laid over one."""
+"""The presets, a user's settings laid over one, and the rules for the settings that a preset leaves open."""
 
 import difflib
-from dataclasses import replace
+import math
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any
 
 from ..errors import UserError
-from .settings import LENGTHS, TYPES, Settings
+from .settings import LENGTHS, TYPES, ResolvedSettings, Settings
+
+MANY_EPOCHS = 25  # from here on, regularisation pays more than speed
+FEW_EPOCHS = 5  # up to here, dropout only slows a run
+SMALL_CORPUS = 500_000  # tokens a side: about Multi30k, on which the rule for dropout was fitted
+SHORTLIST = 0.15  # share of the vocabulary, in a run that is short of time
+LIGHT_DROPOUT = 0.05
 
 SMALL = Settings(
     d_model=128,
@@ -76,3 +84,67 @@ def choose_settings(preset: str, requested: dict[str, Any]) -> Settings:
     settings = replace(PRESETS[preset], **(cleared | requested))
     settings.check_shape()
     return settings
+
+
+def resolve(settings: Settings, steps: int, updates_per_epoch: int) -> ResolvedSettings:
+    """Fill in the open settings for a run of `steps` updates. The more epochs, the more regularisation."""
+    epochs = steps / updates_per_epoch
+    warmup = settings.warmup or max(1, min(200, steps // 10))
+    consistency = settings.consistency
+    if consistency is None:
+        consistency = 2.0 if epochs >= MANY_EPOCHS else 0.0
+    # From the paper's 0.3 for a model that is large for its corpus, down to its usual 0.1
+    most_dropout = max(0.1, 0.3 * min(1, SMALL_CORPUS / (updates_per_epoch * settings.batch_tokens)))
+    # A shortlist makes updates cheaper, which helps only a timed run that is still short of updates.
+    pressed_for_time = settings.minutes and epochs < MANY_EPOCHS and not consistency
+    defaults = {
+        "warmup": warmup,
+        "learning_rate": (settings.d_model * warmup) ** -0.5,  # the peak of the paper's equation 3
+        "weight_decay": round(min(0.2, max(0.1, 450 / steps)), 2),  # a short run needs more in each
+        "consistency": consistency,
+        "shortlist": SHORTLIST if pressed_for_time else 0.0,
+        "dropout": round(min(most_dropout, _dropout(epochs, consistency)), 2),
+    }
+    values: dict[str, Any] = {
+        name: defaults.get(name) if value is None else value for name, value in asdict(settings).items()
+    }
+    values.update(steps=None if settings.minutes else steps, epochs=None)
+    return ResolvedSettings(**values)
+
+
+def _dropout(epochs: float, consistency: float) -> float:
+    """Dropout rises by 0.1 each time the epochs double. With a consistency loss, less is needed."""
+    if consistency:
+        return max(0.1, 0.1 * math.log2(epochs / 16))
+    return max(LIGHT_DROPOUT, 0.1 * math.log2(epochs / FEW_EPOCHS)) if epochs > FEW_EPOCHS else 0.0
+
+
+def planned_steps(settings: Settings, pairs: int, updates_per_epoch: int) -> int:
+    """The length of a run that has no `minutes`. Larger corpora need fewer passes."""
+    epochs = settings.epochs or min(20.0, max(5.0, 20 * (50_000 / pairs) ** 0.5))
+    return settings.steps or math.ceil(epochs * updates_per_epoch)
+
+
+def trial_settings(settings: Settings) -> ResolvedSettings:
+    """Settings to time an update with. A method that changes its cost is off, unless it is already chosen."""
+    costly: dict[str, Any] = {
+        name: getattr(settings, name) or 0.0 for name in ("consistency", "shortlist", "dropout")
+    }
+    return resolve(replace(settings, **costly), 1, 1)
+
+
+def resolve_for_minutes(
+    settings: Settings, updates_per_epoch: int, updates_that_fit: Callable[[ResolvedSettings], int]
+) -> ResolvedSettings:
+    """`resolve` for a timed run. Consistency and a shortlist change how many updates fit, so come first."""
+    steps = updates_that_fit(trial_settings(settings))
+    if settings.consistency is None:
+        with_two_passes = resolve(settings, math.ceil(steps / 2), updates_per_epoch)
+        if with_two_passes.consistency:
+            return with_two_passes
+        settings = replace(settings, consistency=0.0)
+    if settings.shortlist is None:
+        settings = replace(settings, shortlist=resolve(settings, steps, updates_per_epoch).shortlist)
+        if settings.shortlist:
+            steps = updates_that_fit(trial_settings(settings))
+    return resolve(settings, steps, updates_per_epoch)

@@ -27,7 +27,7 @@ class DataRecord:
     pairs: int  # those trained on
     validation_pairs: int
     skipped: dict[str, int]
-    corpora: list[dict[str, Any]] = field(default_factory=list)  # each `Part`'s fields, with its direction
+    corpora: list[dict[str, Any]] = field(default_factory=list)  # `Mixture.parts`
     monolingual: list[dict[str, Any]] = field(default_factory=list)  # name, language, lines and left_out
     directions: list[list[str]] = field(default_factory=list)  # each [source, target], with the parent's
     tagged_targets: list[str] | None = None  # those whose sources start with a tag
@@ -45,7 +45,7 @@ class RunRecord:
     license: str | None
     data: DataRecord
     requested: dict[str, Any]
-    settings: dict[str, Any]  # all of them, settled
+    settings: dict[str, Any]  # all of them, resolved
     parameters: int
     processes: int
     hardware: str

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from ..data.directions import as_trained, main_directions
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.files import check_utf8
@@ -47,9 +48,11 @@ class Request:
     license: str | None
     push_to_hub: str | None
     private: bool
-    command: str
+    command: str | None
 
     def __post_init__(self) -> None:
+        if self.private and not self.push_to_hub:
+            raise UserError("`private` goes with `push_to_hub`.")
         for name in ("save_every", "micro_batch_tokens"):
             if getattr(self, name) is not None:
                 check_value(name, getattr(self, name), int, COUNT)
@@ -67,11 +70,42 @@ class Request:
             if not isinstance(path, str | Path):
                 raise UserError(f"`monolingual` takes the path of a text file, not a {type(path).__name__}.")
             check_utf8(str(path), "`monolingual`")
-        check_utf8(self.command, "The command")
+        check_utf8(self.command or self.as_call(), "The command")
 
     @property
     def class_name(self) -> str | None:
         return None if self.model_class in (None, Model) else getattr(self.model_class, "__name__", None)
+
+    def languages(self, parent_config: Any, earlier: RunRecord | None) -> dict[str, Any]:
+        """The `source`, `target` and `both_directions` to train. Fine-tuning defaults to the parent's."""
+        source, target, both = "", "", False
+        if parent_config:
+            source, target, both = as_trained(main_directions(parent_config))
+        elif earlier and self.from_model:
+            source, target, both = earlier.data.source, earlier.data.target, earlier.data.both_directions
+        source, target = self.source or source, self.target or target
+        if source and source == target and not (self.source and self.target):
+            raise UserError(
+                f"The model would translate {source} to {source}. Give both `source` and `target`."
+            )
+        return {
+            "source": source or None,
+            "target": target or None,
+            "both_directions": self.both_directions or (both and not (self.source or self.target)),
+        }
+
+    def as_call(self) -> str:
+        """The call of `train` that asks for this, for the card."""
+        keywords = {name: getattr(self, name) for name in ("source", "target", "preset", "from_model")}
+        methods = {"both_directions": self.both_directions, "monolingual": list(map(str, self.monolingual))}
+        methods["clean"] = self.reading["clean"]
+        keywords |= self.requested | {name: value for name, value in methods.items() if value}
+        data = repr(str(self.data)) if isinstance(self.data, str | Path) else "data"
+        arguments = [data, repr(str(self.output))]
+        arguments += [f"{name}={value!r}" for name, value in keywords.items() if value is not None]
+        if self.model_class:
+            arguments.append(f"model_class={self.model_class.__name__}")
+        return f"train({', '.join(arguments)})"
 
 
 def requested_settings(

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from ..errors import UserError
 
-# The least and the greatest value. The greatest only stops a slip of the finger before it costs any work.
+# The least and the greatest value. The greatest is there only to catch a typing mistake early.
 COUNT, WIDTH, DEPTH = (1, 999_999_999), (1, 65_536), (1, 1000)
 RATE, NOT_NEGATIVE, POSITIVE = (0, 0.999), (0, 1_000_000), (1e-30, 1_000_000)
 LONGEST = 4096  # tokens on one side of a pair
@@ -28,13 +28,13 @@ SHAPE = (
 
 
 def setting(default: Any, about: str, allowed: tuple[Any, ...] = COUNT) -> Any:
-    """`allowed` is the choices, or the least and greatest number."""
+    """A field of `Settings`. `about` is its flag's help, and `allowed` its choices or its range."""
     return field(default=default, metadata={"about": about, "allowed": allowed})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The defaults are the paper's base model. `budget.py` works out the settings that are None."""
+    """The defaults are the paper's base model. `presets.resolve` fills in the settings that are None."""
 
     d_model: int = setting(512, "width of the model", WIDTH)
     d_ff: int = setting(2048, "inner width of the feed-forward networks", WIDTH)
@@ -99,15 +99,15 @@ class Settings:
             raise UserError(re.sub(rf"\b({'|'.join(SHAPE)})\b", r"`\1`", str(error))) from None
 
     def shape(self) -> dict[str, Any]:
-        """A new model's config, but for its vocabulary and its regularisation."""
+        """The config fields of a new model, except its vocabulary, languages, dropout and smoothing."""
         return {name: getattr(self, name) for name in SHAPE} | {
             "max_position_embeddings": max(1024, self.max_length)
         }
 
 
 @dataclass(frozen=True, kw_only=True)
-class SettledSettings(Settings):
-    """With nothing left to work out, and a length in `steps` or `minutes`. Only these reach a model."""
+class ResolvedSettings(Settings):
+    """With every open setting filled in, and a length in `steps` or `minutes`. Only these reach a model."""
 
     learning_rate: float
     warmup: int
@@ -131,3 +131,6 @@ def check_value(name: str, value: Any, kind: type, allowed: tuple[Any, ...]) -> 
     if not least <= value <= greatest:
         limits = "positive and at most" if allowed == POSITIVE else f"from {least} to"
         raise UserError(f"`{name}` must be {limits} {greatest:,}, not {value}.")
+
+
+SettledSettings = ResolvedSettings  # to be deleted

@@ -1,8 +1,7 @@
-"""Where a run starts from: fresh weights, a trained model, or a checkpoint."""
+"""What a run starts from: its tokenizer, its config and any trained weights. See also `fine_tuning.py`."""
 
 import copy
-import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +14,6 @@ from ..data.directions import Direction, choose_direction, config_fields, direct
 from ..data.mixture import Mixture
 from ..data.tokens import default_vocab_size, learn_vocabulary
 from ..errors import UserError
-from ..inference.engine import default_search
 from ..inference.loading import class_and_config, from_checkpoint, load_model, unique_state
 from ..inference.model_files import ModelFiles
 from ..inference.pytorch.generation import generation_config
@@ -25,30 +23,25 @@ from ..runtime.devices import memory_bytes
 from ..runtime.processes import ProcessGroup
 from ..saving import note_code
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .loop.state import set_weights
 from .request import Request
-from .settings import LONGEST, SHAPE, Settings, SettledSettings
-from .state import set_weights
-from .transfer import extend_embeddings, extend_tokenizer, new_languages
-
-logger = logging.getLogger(__name__)
-FINE_TUNING_RATE = 0.4  # of the preset's
-FIRST_SCALES = ("embedding_factor", "logit_factor")
-FINE_TUNING = {"bias_rate": 1.0, "spelling_rate": 0.0}  # a preset's have been measured on new models only
+from .settings import ResolvedSettings, Settings
 
 Trained = tuple[Model, VanillaTransformerTokenizer]
 
 
 @dataclass(frozen=True)
 class Start:
-    """All that is known of a run's model before its settings are settled."""
+    """All that is known of a run's model before its settings are resolved."""
 
-    settings: Settings
+    settings: Settings  # some may still be open
     tokenizer: VanillaTransformerTokenizer
     model_class: Any
     config: dict[str, Any]
     weights: dict[str, Tensor]  # any that are not here are drawn from the seed
 
-    def build(self, settings: SettledSettings, attention: str | None) -> Model:
+    def build(self, settings: ResolvedSettings, attention: str | None) -> Model:
+        """A new model on the CPU. The same settings always give the same weights."""
         config = self.model_class.config_class.from_dict(
             copy.deepcopy(self.config)
             | {"dropout": settings.dropout, "label_smoothing": settings.label_smoothing, "use_cache": True},
@@ -72,7 +65,7 @@ def from_scratch(
     settings: Settings, mixture: Mixture, model_class: type[Model] | None, group: ProcessGroup
 ) -> Start:
     languages = config_fields(mixture.directions)
-    tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture, _tags(languages, mixture)))
+    tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture, needed_tags(languages, mixture)))
     config = settings.shape() | languages | {"vocab_size": len(tokenizer)}
     return Start(settings, tokenizer, model_class or Model, config, {})
 
@@ -88,7 +81,7 @@ def tag_language(config: dict[str, Any], direction: Direction) -> str | None:
     return None if target in has_none else target
 
 
-def _tags(config: dict[str, Any], mixture: Mixture) -> list[str]:
+def needed_tags(config: dict[str, Any], mixture: Mixture) -> list[str]:
     languages = (tag_language(config, direction) for direction in [*mixture.train, *mixture.auxiliary])
     return [tag(language) for language in dict.fromkeys(languages) if language]
 
@@ -104,58 +97,16 @@ def _new_tokenizer(settings: Settings, mixture: Mixture, tags: list[str]) -> Van
     return tokenizer
 
 
-def from_trained(
-    settings: Settings, trained: Trained, mixture: Mixture, request: Request, group: ProcessGroup
-) -> Start:
-    """Fine-tuning keeps the model's shape. Its vocabulary grows only for a new language or a new tag."""
-    model, old = trained
-    languages, size = new_languages(model, mixture), request.requested.get("vocab_size")
-    directions = config_fields(mixture.directions, model.config)
-    tags = _tags(directions, mixture)
-    tokenizer = group.on_main(lambda: extend_tokenizer(old, mixture, tags, languages, size))
-    extend_embeddings(model, old, tokenizer, settings.seed)
-    fixed: dict[str, Any] = {name: getattr(model.config, name) for name in (*SHAPE, "vocab_size")}
-    fixed["tokenizer"] = tokenizer.kind
-    requested = dict(request.requested)
-    if size and size >= len(old) and (languages or len(tokenizer) > len(old)):
-        del requested["vocab_size"]  # it was the most to grow to
-    for name, value in fixed.items():
-        if requested.get(name) not in (None, value):
-            raise UserError(
-                f"`{name}` cannot be changed with `from_model`: {request.from_model} has {value}."
-            )
-    for name in FIRST_SCALES:
-        if request.requested.get(name, 1) != 1:  # no error, so that a run's settings can be reused
-            logger.warning("The %s does nothing to a trained model.", name.replace("_", " "))
-        fixed[name] = 1.0
-    fixed |= {name: value for name, value in FINE_TUNING.items() if name not in request.requested}
-    beams, length_penalty = default_search(model)
-    inherited = {"beams": beams, "length_penalty": length_penalty}
-    if old.model_max_length <= LONGEST:  # a tokenizer that has no limit gives a huge number
-        inherited["max_length"] = old.model_max_length
-    settings = replace(settings, **{k: v for k, v in inherited.items() if k not in request.requested})
-    rate = settings.learning_rate
-    if rate and "learning_rate" not in request.requested:
-        rate *= FINE_TUNING_RATE
-    max_length = min(settings.max_length, model.config.max_position_embeddings)
-    settings = replace(settings, **fixed, max_length=max_length, learning_rate=rate)
+def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:
+    """Resume a run. Its weights are restored later, with the optimiser's state."""
+    model, tokenizer = from_checkpoint(checkpoint, request.output, request.model_class)
     return Start(
-        settings,
-        tokenizer,
-        request.model_class or type(model),
-        _config(model) | directions,
-        unique_state(model),
+        ResolvedSettings(**checkpoint.facts["settings"]), tokenizer, type(model), config_of(model), {}
     )
 
 
-def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:
-    """The weights are restored later, with the optimiser's state."""
-    model, tokenizer = from_checkpoint(checkpoint, request.output, request.model_class)
-    return Start(SettledSettings(**checkpoint.facts["settings"]), tokenizer, type(model), _config(model), {})
-
-
 def share_model(name: str, preferred: type[Model] | None, group: ProcessGroup) -> Trained:
-    """A saved model in every process, though only the main one may be able to read it."""
+    """Load a saved model in the main process and send it to the others, which may not see its folder."""
     loaded: list[Model] = []
 
     def load() -> tuple[dict[str, Any], Any, VanillaTransformerTokenizer]:
@@ -192,7 +143,7 @@ def check_model_fits(settings: Settings, device: torch.device) -> None:
 
 
 def _check_can_be_saved(model: Any) -> None:
-    """Transformers saves a weight that has two names only if the class declares it."""
+    """Refuse shared weights that the class does not declare: Transformers could not save them."""
     declared, first_names = model.all_tied_weights_keys, dict[int, str]()
     shared = {
         name: first
@@ -207,6 +158,6 @@ def _check_can_be_saved(model: Any) -> None:
         )
 
 
-def _config(model: Model) -> dict[str, Any]:
-    """Without what belongs to the class that saved it."""
+def config_of(model: Model) -> dict[str, Any]:
+    """A model's config as a dict, without the fields that name the class that saved it."""
     return {k: v for k, v in model.config.to_dict().items() if k not in ("auto_map", "model_type")}

@@ -1,14 +1,19 @@
-"""A run's metrics: the progress line, metrics.jsonl and the trackers."""
+"""A run's metrics: the progress line, metrics.jsonl and Accelerate's trackers, such as TensorBoard."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
+from accelerate import PartialState
+from accelerate.tracking import LOGGER_TYPE_TO_CLASS, GeneralTracker, get_available_trackers
 from tqdm import tqdm
 
-from ..runtime.console import StandardError
-from ..runtime.processes import ProcessGroup
-from .folder import RunFolder
+from ...errors import UserError
+from ...runtime.console import StandardError
+from ...runtime.processes import ProcessGroup
+from ..folder import RunFolder
 
 SHOWN = {
     "loss": "loss {:.3f}",
@@ -32,7 +37,7 @@ class Monitor:
         metrics_size: int,
         progress: float,
     ) -> None:
-        """Metrics past `metrics_size` bytes belong to updates that were lost, and will be made again."""
+        """metrics.jsonl is cut to `metrics_size` bytes: later rows are of updates that will be made again."""
         self.group, self.folder, self.trackers = group, folder, trackers
         self.latest: dict[str, float] = {}
         self.size = group.on_main(lambda: self._keep_whole_rows(metrics_size))
@@ -62,7 +67,7 @@ class Monitor:
         self.line.close()
 
     def _keep_whole_rows(self, size: int) -> int:
-        """A power cut can leave half a line."""
+        """Cut the file to its last whole line within `size` bytes. A power cut can leave half a line."""
         with self.folder.writing(), self.folder.metrics.open("ab+") as file:
             file.seek(0)
             file.truncate(end := file.read(size).rfind(b"\n") + 1)
@@ -74,3 +79,34 @@ class Monitor:
         with self.folder.writing(), self.folder.metrics.open("ab") as file:
             file.write(json.dumps({"step": step, **metrics}).encode() + b"\n")
             return file.tell()
+
+
+def check_trackers(names: Sequence[str]) -> None:
+    installed = [str(tracker) for tracker in get_available_trackers()]
+    for name in names:
+        if name not in LOGGER_TYPE_TO_CLASS:
+            raise UserError(f"`tracker` must be one of {', '.join(LOGGER_TYPE_TO_CLASS)}, not {name!r}.")
+        if name not in installed:
+            raise UserError(f"The tracker {name} is not installed: pip install {name}")
+
+
+@contextmanager
+def open_trackers(
+    names: Sequence[str], folder: Path, settings: dict[str, Any]
+) -> Iterator[list[GeneralTracker]]:
+    """Start each tracker. Its files go in the run's `logs`, or its project is named after the run."""
+    with ExitStack() as leaving:
+        trackers = []
+        for name in dict.fromkeys(names):
+            PartialState()  # Accelerate's logger raises an error unless this exists
+            kind: Any = LOGGER_TYPE_TO_CLASS[name]
+            tracker = (
+                kind("logs", str(folder)) if kind.requires_logging_directory else kind(folder.resolve().name)
+            )
+            tracker.start()
+            leaving.callback(tracker.finish)
+            tracker.store_init_configuration(
+                {key: value for key, value in settings.items() if value is not None}
+            )
+            trackers.append(tracker)
+        yield trackers

@@ -8,18 +8,18 @@ from statistics import fmean
 import numpy as np
 from torch import nn
 
-from ..data.batches import BatchSampler
-from ..inference.batching import default_batch_size, in_batches
-from ..inference.engine import decode
-from ..inference.metrics import score
-from ..inference.pytorch.search import beam_search
-from .prepared import PreparedData
-from .schedules import VALIDATIONS
-from .update.gradients import Gradients
+from ...data.batches import BatchSampler
+from ...inference.batching import default_batch_size, in_batches
+from ...inference.engine import decode
+from ...inference.metrics import score
+from ...inference.pytorch.search import beam_search
+from ..prepared import PreparedData
+from ..schedules import VALIDATIONS
+from ..update.gradients import Gradients
 
 SMALLEST_SAMPLE, LARGEST_SAMPLE = 10, 500
-# Sentences translated for each pair trained on. One costs about as much as a pair does, and up to four times
-# that while the model cannot yet end a sentence, so this keeps the cost within 3% of a run.
+# Validation translates this many sentences for each pair trained on. Translating one costs about as much as
+# training on one, or four times that while the model cannot yet end a sentence, so under 3% of a run.
 SAMPLE_SHARE = 0.01
 EXTRA_LENGTH = 20  # tokens; fewer than the real search allows, since only a model that rambles needs more
 
@@ -64,7 +64,7 @@ class Validator:
         return self.group.sum(loss) / int(pairs.lengths[pairs.usable, 1].sum())
 
     def translate(self, sources: Sequence[np.ndarray]) -> list[str]:
-        """By greedy search, which is the cheapest, and shared among the processes."""
+        """Translate by greedy search, which is the cheapest. The processes share the work."""
         with _evaluating(self.gradients.loss):
             return self.group.share_out(self._search, [ids.tolist() for ids in sources])
 

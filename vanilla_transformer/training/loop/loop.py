@@ -8,20 +8,18 @@ from typing import NoReturn
 import numpy as np
 import torch
 
-from ..data.batches import BatchSampler, target_tokens
-from ..errors import Interrupted, UserError
-from ..runtime.checkpoints import save_checkpoint
-from ..runtime.signals import stop_requests
-from .back_translation import STARTS_AT, back_translate, with_back_translations
-from .checkpoints import make_checkpoint
-from .folder import RunFolder
+from ...data.batches import BatchSampler, target_tokens
+from ...errors import Interrupted, UserError
+from ...runtime.checkpoints import save_checkpoint
+from ...runtime.signals import stop_requests
+from ..back_translation import STARTS_AT, back_translate, with_back_translations
+from ..plan import Plan
+from ..prepared import PreparedData
+from ..schedules import learning_rate, snapshot_is_due, validation_is_due
+from ..update.shortlists import Shortlists
+from ..update.updates import Updater
 from .monitor import Monitor
-from .prepared import PreparedData
-from .request import Request
-from .schedules import learning_rate, snapshot_is_due, validation_is_due
-from .state import TrainingState
-from .update.shortlists import Shortlists
-from .update.updates import Updater
+from .state import TrainingState, make_checkpoint
 from .validation import Validator
 
 LOG_EVERY = 20  # updates; reading the loss is the only time that the host waits for a GPU
@@ -30,22 +28,23 @@ SAVE_SECONDS = 300
 
 class Loop:
     def __init__(
-        self, updater: Updater, state: TrainingState, data: PreparedData, request: Request, monitor: Monitor
+        self,
+        plan: Plan,
+        updater: Updater,
+        state: TrainingState,
+        data: PreparedData,
+        monitor: Monitor,
+        on_validation: Callable[[dict[str, float]], object] | None,
     ) -> None:
-        self.updater, self.state, self.data, self.request, self.monitor = (
-            updater,
-            state,
-            data,
-            request,
-            monitor,
-        )
-        self.model, self.settings, self.group = updater.model, updater.settings, updater.group
-        self.folder: RunFolder = monitor.folder
+        self.plan, self.updater, self.state, self.data = plan, updater, state, data
+        self.monitor, self.on_validation = monitor, on_validation
+        self.settings, self.model, self.group = plan.settings, updater.model, updater.group
+        self.folder = monitor.folder
         self.shortlists = Shortlists(data.sampler.pairs, self.model, self.settings)
         self.sampler = self.current_sampler()
         self.validator = Validator(updater.gradients, data, self.settings.batch_tokens)
         self.saved_at = self.logged_at = state.seconds
-        # Since the last row of metrics
+        # The summed loss and the target tokens since the last row of metrics
         self.loss, self.tokens = torch.zeros((), device=self.group.device), 0
 
     def run(self) -> None:
@@ -87,7 +86,7 @@ class Loop:
         return rate
 
     def back_translate(self, stopped: Callable[[], bool]) -> None:
-        """A stop gives it up, and the run that resumes makes it again."""
+        """Back-translate the monolingual text. If interrupted, a resumed run starts that again."""
         pairs = back_translate(self.data, self.validator, self.settings, self.state.step, stopped)
         if pairs is None:
             self.save_and_stop()
@@ -118,25 +117,25 @@ class Loop:
         )
 
     def validate(self) -> None:
-        state, callback = self.state, self.request.on_validation
+        state, callback = self.state, self.on_validation
         if not state.sample_size:
             state.sample_size = self.validator.sample_size(state.step / state.progress(self.settings))
         if not math.isfinite(loss := self.validator.loss()):
             raise self.diverged()
         metrics = self.when() | {"validation_loss": loss} | self.validator.scores(state.sample_size)
         self.monitor.log(state.step, metrics)
-        if self.settings.average == 1:  # an average is saved as it is, as in the paper
+        if self.settings.average == 1:  # with averaging, the last snapshots' mean is always saved
             state.keep_if_best(self.model, metrics["validation_loss"])
 
         def wants_to_stop() -> bool:
             answer = callback({"step": state.step} | metrics) if callback else None
-            return isinstance(answer, bool | np.bool_) and bool(answer)  # not the count that `write` returns
+            return isinstance(answer, bool | np.bool_) and bool(answer)  # `file.write`'s count is no request
 
         state.stopped = self.group.on_main(wants_to_stop) and state.progress(self.settings) < 1
 
     def checkpoint_is_due(self) -> bool:
-        if self.request.save_every:
-            return self.state.step % self.request.save_every == 0
+        if self.plan.save_every:
+            return self.state.step % self.plan.save_every == 0
         return self.state.seconds > self.saved_at + SAVE_SECONDS
 
     def save(self) -> None:
