@@ -145,8 +145,17 @@ class VanillaTransformerConfig(PreTrainedConfig):
 
 
 def copy_code(file: Path, folder: Path) -> None:
-    """Copy a module, and all that it imports as `from .module import name`."""
+    """Copy a module, and all that it imports as `from .module import name`.
+
+    It replaces the code of a model that was saved in the folder, but nobody's own file of the same name.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    if file.parent.resolve() != folder.resolve():
-        for path in {file, *map(Path, get_relative_import_files(file))}:
-            shutil.copyfile(path, folder / path.name)
+    if file.parent.resolve() == folder.resolve():
+        return
+    copies = {folder / path.name: path for path in (file, *map(Path, get_relative_import_files(file)))}
+    if not all((folder / name).is_file() for name in ("config.json", f"{MODELING}.py")):
+        for copy, path in copies.items():
+            if copy.exists() and copy.read_bytes() != path.read_bytes():
+                raise FileExistsError(f"Saving the model's code would replace {copy}. Choose another folder.")
+    for copy, path in copies.items():
+        shutil.copyfile(path, copy)

@@ -17,6 +17,7 @@ REPO = r"([\w.-]+/[\w.-]+)"
 class Repository:
     private: bool = False
     files: dict[str, bytes] = field(default_factory=dict)
+    earlier: dict[str, "Repository"] = field(default_factory=dict)  # by commit or tag
 
     @property
     def sha(self):
@@ -29,7 +30,7 @@ class StandInHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos: dict[str, Repository] = {}
         self.blobs: dict[str, bytes] = {}
-        self.refuse_commits = False
+        self.refuse_commits = self.needs_base_model_id = False
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -54,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             (rf"/api/models/{REPO}/commit/main", self.commit, True),
             (rf"/api/models/{REPO}(?:/revision/\w+)?", self.describe, False),
             (rf"/api/models/{REPO}/tree/\w+", self.list_files, False),
-            (rf"/{REPO}/resolve/\w+/(.+)", self.download, False),
+            (rf"/{REPO}/resolve/(\w+)/(.+)", self.download, False),
         ]:
             if match := re.fullmatch(pattern, path):
                 self.name, self.repo = match[1], self.server.repos.get(match[1])
@@ -90,11 +91,13 @@ class Handler(BaseHTTPRequestHandler):
     def validate(self, card):
         if re.search(r"(?m)^license: (?!mit$)", card):
             return self.reply({"errors": [{"message": '"license" must be one of [mit]'}]}, 400)
+        if self.server.needs_base_model_id and re.search(r"(?m)^base_model: [^/\n]*$", card):
+            return self.reply({"errors": [{"message": '"base_model" is not valid'}]}, 400)
         self.reply({})
 
     def preupload(self):
         paths = [file["path"] for file in json.loads(self.body)["files"]]
-        modes = {path: "lfs" if path.endswith(".safetensors") else "regular" for path in paths}
+        modes = {path: "lfs" if path.endswith((".safetensors", ".bin")) else "regular" for path in paths}
         self.reply({"files": [{"path": p, "uploadMode": modes[p], "shouldIgnore": False} for p in paths]})
 
     def offer_uploads(self):
@@ -106,12 +109,15 @@ class Handler(BaseHTTPRequestHandler):
     def commit(self):
         if self.server.refuse_commits:
             return self.reply({"error": "Storage is full"}, 400)
+        self.repo.earlier[self.repo.sha] = Repository(files=dict(self.repo.files))
         for line in map(json.loads, self.body.splitlines()):
             value = line["value"]
             if line["key"] == "file":
                 self.repo.files[value["path"]] = base64.b64decode(value["content"])
             elif line["key"] == "lfsFile":
                 self.repo.files[value["path"]] = self.server.blobs[value["oid"]]
+            elif line["key"] == "deletedFile":
+                del self.repo.files[value["path"]]
         sha = self.repo.sha
         self.reply({"commitUrl": f"{self.server.url}/{self.name}/commit/{sha}", "commitOid": sha})
 
@@ -124,7 +130,11 @@ class Handler(BaseHTTPRequestHandler):
         files = self.repo.files.items()
         self.reply([{"type": "file", "path": p, "size": len(data), "oid": digest(data)} for p, data in files])
 
-    def download(self, name):
+    def download(self, revision, name):
+        if revision not in ("main", self.repo.sha):
+            if revision not in self.repo.earlier:
+                return self.reply({"error": "No such revision"}, 404, {"X-Error-Code": "RevisionNotFound"})
+            self.repo = self.repo.earlier[revision]
         headers = {"X-Repo-Commit": self.repo.sha}
         if name not in self.repo.files:
             return self.reply({"error": "Not found"}, 404, headers | {"X-Error-Code": "EntryNotFound"})

@@ -1,11 +1,17 @@
 import re
+import shlex
+from pathlib import Path
 
 import pytest
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
+from sharing.stand_in_hub import Repository
 
 from vanilla_transformer import Translator
+from vanilla_transformer.inference.provenance import lineage
 from vanilla_transformer.sharing.card import write_card
+
+SORBIAN = Path(__file__).parents[2] / "model_cards/sorbian"
 
 
 def card_for(folder, record):
@@ -41,11 +47,64 @@ def test_scores_on_the_sample_are_called_synthetic(tmp_path, record):
     assert re.findall(r"(?m)^\| (\w+) \(synthetic\)", card.text) == ["validation", "test"]
 
 
-def test_only_a_hub_id_becomes_the_base_model(tmp_path, record, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs/first").mkdir(parents=True)
-    assert card_for(tmp_path, record | {"from": "owner/model"}).data.base_model == "owner/model"
-    assert card_for(tmp_path, record | {"from": "runs/first"}).data.base_model is None
+@pytest.mark.parametrize(
+    "path",
+    ["/home/ann/secret/corpus", "secret/corpus", "../secret/corpus/", "~ann/it's a secret/corpus"]
+    + [r"C:\Users\ann\secret\corpus", r"\\secret-host\ann\corpus", "/Volumes/secret disk/ü/corpus"],
+)
+def test_no_local_path_is_on_the_card(tmp_path, record, path):
+    record["data"] |= {"name": path, "hub_id": None}
+    record["data"]["monolingual"] = [{"name": f"{path}/text.de", "language": "de", "lines": 1}]
+    shell = shlex.join(["vanilla-transformer", "train", "--data", path, f"--settings={path}/recipe.toml"])
+    for command in (shell, f"train({path!r}, {path + '/out'!r}, source='en')"):
+        card = card_for(tmp_path, record | {"command": command, "from": path + "/a/b", "back_translated": 1})
+        assert not re.search(rf"secret|\bann\b|{re.escape(str(tmp_path.parent))}", card.content)
+        assert "Corpus: `corpus`" in card.text and "`text.de`" in card.text
+
+
+def test_a_home_folder_does_not_name_its_user(tmp_path, record):
+    record["data"] |= {"name": "/home/annabel/", "hub_id": None}
+    assert "annabel" not in card_for(tmp_path, record).content
+
+
+def test_the_sides_of_a_corpus_are_not_languages(tmp_path, record):
+    record["data"] |= {"source": "src", "target": "tgt"}
+    assert "language" not in card_for(tmp_path, record).data.to_dict()
+
+
+def test_terms_and_credit_pass_through_generations(tmp_path, record):
+    parent = SORBIAN
+    for name, license in [("child", "mit"), ("grandchild", None), ("great", None)]:
+        (folder := tmp_path / name).mkdir()
+        card = card_for(
+            folder, record | {"from": str(parent), "lineage": lineage(parent), "license": license}
+        )
+        assert card.data.base_model == parent.name and card.data.license == "mit"
+        assert card.text.count("**for research only**") == card.text.count("Fraser 2020") == 1
+        parent = folder
+    with (parent / "README.md").open("a") as file:
+        file.write("\n## Notes\n\nIt is fast.\n\nNot for commercial use.\n\n## Citation\n\n```\n# Ann\n```\n")
+    found = lineage(parent)
+    assert [each["name"] for each in found] == ["great", "grandchild", "child", "sorbian"]
+    assert [each["terms"] for each in found[:3]] == ["Not for commercial use.\n```\n# Ann\n```", None, None]
+    assert found[1]["datasets"] == ["owner/corpus"]
+
+
+def test_a_card_that_names_only_its_parent_is_followed(hub, tmp_path, record):
+    hub.repos["lab/first"] = Repository(
+        files={"README.md": b"---\nlicense: cc-by-4.0\nbase_model: a/gone\n---\n"}
+    )
+    hub.repos["lab/second"] = Repository(files={"README.md": b"---\r\nbase_model: [lab/first]\r\n---\r\nHi"})
+    card = card_for(tmp_path, record | {"from": "lab/second"})
+    assert (card.data.base_model, card.data.license) == ("lab/second", "cc-by-4.0")
+    assert [each["hub_id"] for each in card.data.lineage] == ["lab/second", "lab/first", "a/gone"]
+
+
+def test_the_parents_scores_stand_beside_the_childs(tmp_path, record):
+    before = {"validation": {"bleu": 12.3, "chrf": 45.6}}
+    text = card_for(tmp_path, record | {"parent_scores": before, "kept_parent": True}).text
+    assert "| validation | 1,014 | 31.23 | 55.50 | 12.30 | 45.60 |\n| test |" in text
+    assert "the parent's weights" in text
 
 
 def test_the_curve_is_shown_if_anything_was_logged(tmp_path, record):
@@ -66,7 +125,8 @@ def test_the_users_text_stays_text(tmp_path, record):
     assert odd in [token.content.strip() for token in MarkdownIt().parse(card.text) if token.type == "fence"]
 
 
-def test_the_usage_snippet_runs_as_written(save_model, record, tmp_path, capsys):
+def test_the_usage_snippet_runs_as_written(save_model, record, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     folder = save_model().rename(tmp_path / "it's a 'model' ü")
     snippets = re.findall(r"```python\n(.*?)```", card_for(folder, record).text, re.DOTALL)
     exec(snippets[0], {})

@@ -86,7 +86,7 @@ def test_existing_files_are_never_overwritten(save_model):
 
 def test_a_missing_extra_says_what_to_install(save_model, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ctranslate2.specs", None)
-    with pytest.raises(UserError, match=r"vanilla-transformer\[ctranslate2\]"):
+    with pytest.raises(UserError, match=r"pip install ..\[ctranslate2\]"):
         export(str(save_model()), "ctranslate2", tmp_path / "out")
 
 

@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -161,6 +163,10 @@ def test_push_keeps_a_subclass_and_its_file(hub, tmp_path):
     assert json.loads(files["config.json"])["auto_map"]["AutoModelForSeq2SeqLM"] == "variants.Gelu"
     assert b"class GeluFeedForward" in files["variants.py"]
     assert type(Translator.from_pretrained("user/name").model) is Gelu
+    with (run.output / "variants.py").open("a") as file:
+        file.write('DATA = "/home/ann/corpus"\n')
+    with pytest.raises(UserError, match="variants.py .* /home/ann/corpus"):
+        push(run.output, "user/name", private=False)
 
 
 def test_saving_with_push_to_hub_ships_the_code(hub, save_model, tmp_path):
@@ -173,3 +179,73 @@ def test_a_damaged_model_is_not_pushed(hub, save_model):
     with pytest.raises(UserError, match="generation_config.json"):
         push(folder, "user/name", private=False)
     assert not hub.repos
+
+
+def test_no_local_path_is_uploaded_from_a_released_run_or_an_edited_one(hub, tmp_path):
+    folder = shutil.copytree(
+        Path(__file__).parents[1] / "released/ad02aac/finished", tmp_path / "secret/model"
+    )
+    for name in ("run.json", "README.md"):
+        text = (folder / name).read_text("utf-8").replace("ad02aac/", "a-secret/")
+        (folder / name).write_text(text.replace("--data corpus", "--data '/mnt/top secret/corpus'"), "utf-8")
+    kept = "See https://example.org/home/x, [this](/docs/hub/x), POST /translate, </s> and de/en."
+    with (folder / "README.md").open("a") as file:
+        file.write(f"\nMade in /home/secret/work and D:\\secret\\work. {kept}\n")
+    for name in ("config.json", "tokenizer_config.json", "generation_config.json"):
+        settings = json.loads((folder / name).read_text()) | {"made_from": str(tmp_path / "secret/parent")}
+        (folder / name).write_text(json.dumps(settings))
+    push(folder, "user/name", private=False)
+    files = hub.repos["user/name"].files
+    assert [name for name, content in files.items() if b"secret" in content] == []
+    assert kept.encode() in files["README.md"] and b"--output finished" in files["README.md"]
+    assert Translator.from_pretrained("user/name").directions == [("en", "de"), ("de", "en")]
+
+
+def test_a_local_parent_is_the_base_model_unless_the_hub_refuses_its_name(hub, save_model, record):
+    write_card(folder := save_model(), record | {"from": "/home/ann/parent"})
+    for hub.needs_base_model_id in (False, True):
+        push(folder, "user/name", private=False)
+        card = hub.repos["user/name"].files["README.md"]
+        assert (b"base_model: parent" in card) != hub.needs_base_model_id and b"### `parent`" in card
+
+
+def test_pushing_again_keeps_peoples_work_and_no_stale_weights(hub, save_model, record, tmp_path):
+    write_card(folder := save_model(), record)
+    push(folder, "user/name", private=False)
+    write_card(folder, record | {"steps": 1})
+    push(folder, "user/name", private=False)
+    files = hub.repos["user/name"].files
+    assert set(files) == MODEL_FILES
+    files |= {"README.md": (edited := files["README.md"] + b"My notes"), "notes.txt": b"More"}
+    load_model(folder)[0].save_pretrained(folder, max_shard_size="20KB")
+    (folder / "model.safetensors").unlink(missing_ok=True)
+    push(folder, "user/name", private=False)
+    assert edited in files.values() and "notes.txt" in files and "model.safetensors" not in files
+
+
+def test_another_kind_of_model_is_not_replaced(hub, save_model):
+    hub.repos["user/name"] = Repository(files={"config.json": b'{"model_type": "bert"}'})
+    for attempt in (lambda: push(save_model(), "user/name", False), lambda: check_access("user/name", False)):
+        with pytest.raises(UserError, match="holds a model of type bert"):
+            attempt()
+    assert list(hub.repos["user/name"].files) == ["config.json"]
+
+
+def test_a_revision_pins_a_model(hub, save_model):
+    push(save_model(), "user/name", private=False)
+    first = hub.repos["user/name"].sha
+    push(folder := save_model(d_ff=8), "user/name", private=False)
+    assert [load_model("user/name", revision=x)[0].config.d_ff for x in (first, "main")] == [24, 8]
+    with pytest.raises(UserError, match="(?i)revision not found"):
+        load_model("user/name", revision="v9")
+    with pytest.raises(UserError, match="`revision` is for a model on the Hub"):
+        load_model(folder, revision=first)
+
+
+def test_a_downloaded_model_opens_offline(hub, save_model, monkeypatch):
+    push(save_model(), "user/name", private=False)
+    load_model("user/name")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_model("user/name")[0].config.d_ff == 24
+    with pytest.raises(UserError, match="the Hub did not supply it"):
+        load_model("user/other")

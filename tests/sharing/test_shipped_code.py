@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import update_model_cards
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer
 
 import vanilla_transformer as vt
@@ -84,3 +85,19 @@ def test_a_config_cannot_point_the_loader_at_a_pickle(save_model, monkeypatch):
     (folder / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr(torch, "load", lambda *args, **kwargs: pytest.fail("a pickle was read"))
     assert len(vt.Translator.from_pretrained(folder).translate(["The man"])) == 1
+
+
+def test_saving_replaces_a_saved_models_code_but_nobodys_own(save_model, tmp_path):
+    model = vt.VanillaTransformerForConditionalGeneration.from_pretrained(folder := save_model())
+    for place in (folder, tmp_path):
+        (place / "layers.py").write_text("mine")
+    with pytest.raises(FileExistsError, match="layers.py"):
+        model.save_pretrained(tmp_path)
+    model.save_pretrained(folder)
+    assert (tmp_path / "layers.py").read_text() == "mine" != (folder / "layers.py").read_text("utf-8")
+
+
+@pytest.mark.parametrize("folder", update_model_cards.FOLDERS, ids=lambda folder: folder.name)
+def test_a_released_folder_has_todays_code(folder):
+    for name, content in update_model_cards.files_for(folder).items():
+        assert (folder / name).read_bytes() == content, "Run: python scripts/update_model_cards.py"

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 sys.modules["vanilla_transformer"] = None  # importing it now fails
 
@@ -34,3 +35,9 @@ for auto, name in [
     getattr(transformers, auto).from_pretrained("tuned", trust_remote_code=True).save_pretrained(name)
     again = getattr(transformers, auto).from_pretrained(name, trust_remote_code=True)
     assert type(again).__name__ == f"VanillaTransformer{name}"
+
+released = Path(__file__).parents[2] / "model_cards/multi30k-en-de"
+tokenizer = transformers.AutoTokenizer.from_pretrained(released, trust_remote_code=True)
+model = transformers.AutoModelForSeq2SeqLM.from_pretrained(released, trust_remote_code=True)
+output = model.generate(**tokenizer("Two dogs are playing in the snow.", return_tensors="pt"))
+assert tokenizer.decode(output[0], skip_special_tokens=True) == "Zwei Hunde spielen im Schnee."

@@ -13,11 +13,16 @@ from tokenizers import Tokenizer
 from ..data.directions import TAG
 from ..errors import UserError
 from .engine import ALPHA, BEAMS
+from .model_files import ModelFiles
 from .reading import read_json, reading
 
 logger = logging.getLogger(__name__)
 SECTION = "vanilla_transformer"  # of CTranslate2's config.json
-INSTALL = "pip install 'vanilla-transformer[ctranslate2]'"
+FILES = (
+    *("config.json", "model.bin", "shared_vocabulary.json", "vmap.txt"),
+    *("tokenizer.json", "tokenizer_config.json", "source.spm", "target.spm"),
+)
+INSTALL = 'pip install ".[ctranslate2]", in the clone of this package'
 
 
 @dataclass
@@ -33,16 +38,32 @@ class ExportConfig:
     length_penalty: float = ALPHA
     max_position_embeddings: int = 1024  # rows in the table of positions
     trained_on: str = ""
-    beyond_lexicon: list[int] = field(default_factory=list)  # source tokens that it has not seen enough of
+    beyond_lexicon: list[int] = field(default_factory=list)  # source tokens too rare for the lexicon
     lexicon_lines: int = 0  # in vmap.txt
-    lexicon_bias: float = 0.0  # how much a token's log-probability rises, on average, among so few rivals
+    lexicon_bias: float = 0.0  # how much the lexicon raises a token's log-probability, on average
 
     eos_token_id = 3
-    position_encoding = "learned"  # as good as: sinusoids are exported as a table too
+    # An export stores its positions as a table, so it has a maximum length, like learned positions.
+    position_encoding = "learned"
 
 
-def is_export(name: str | Path) -> bool:
-    return os.path.isfile(Path(name, "model.bin")) and not os.path.isfile(Path(name, "model.safetensors"))
+def is_export(name: str | Path, **hub_options: Any) -> bool:
+    """Whether a folder or a Hub id holds a CTranslate2 model."""
+    files = ModelFiles(name, hub_options)
+    if files.is_local and files.find("model.bin"):
+        return not files.find("model.safetensors")
+    settings = files.json("config.json") or {}
+    return "decoder_start_token" in settings and "model_type" not in settings
+
+
+def find_export(name: str | Path, **hub_options: Any) -> Path | None:
+    """An export's folder, downloaded if it is on the Hub. None for any other model."""
+    if not is_export(name, **hub_options):
+        return None
+    files = ModelFiles(name, hub_options)
+    for file in FILES:
+        files.find(file)
+    return files.require("model.bin").parent
 
 
 def read_export_config(folder: str | Path) -> ExportConfig | None:
@@ -71,7 +92,7 @@ def spelt_for_lexicon(tokens: list[str]) -> list[str]:
 
 
 class ExportedModel:
-    """It stands where a PyTorch model would, as `Translator.model`."""
+    """An opened export, which takes a PyTorch model's place as `Translator.model`."""
 
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         self.folder, self.device = Path(folder).absolute(), device
@@ -92,7 +113,7 @@ class ExportedModel:
 
     @property
     def network(self) -> Any:
-        """A `ctranslate2.Translator`. A forked process needs its own, having none of its parent's threads."""
+        """A `ctranslate2.Translator`. A forked process opens its own, as threads do not survive a fork."""
         if os.getpid() not in self._networks:
             self._networks[os.getpid()] = self._open_network()
         return self._networks[os.getpid()]
@@ -147,7 +168,7 @@ class ExportedModel:
 
 
 def _cores() -> int:
-    """As many as PyTorch would use."""
+    """The number of cores that PyTorch would use."""
     if (chosen := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         return max(1, int(chosen))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

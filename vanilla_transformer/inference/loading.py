@@ -19,7 +19,8 @@ from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
 from ..runtime.console import no_progress_bars
 from ..saving import OtherCodeError, check_code, saved_class
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .exported_model import ExportConfig, is_export, needs_pytorch, read_export_config
+from .exported_model import ExportConfig, find_export, is_export, needs_pytorch, read_export_config
+from .model_checks import check_generation_config, check_weights, load_tokenizer
 from .model_files import ModelFiles
 from .pytorch.generation import generation_config
 
@@ -39,7 +40,7 @@ def load_model(
     It opens as `model_class`, or else as the class that saved it. If several imported classes have that one's
     name, it is the one that `preferred_class` is or inherits from.
     """
-    if is_export(name):
+    if is_export(name, **options):
         raise needs_pytorch(name, "this")
     files = ModelFiles(name, options)
     if checkpoint := _latest_checkpoint(Path(name)):
@@ -53,22 +54,24 @@ def load_model(
 
     settings = _read_settings(files)
     model_class, config = class_and_config(files, settings, model_class, preferred_class)
-    files.check_weights(model_class, config)
-    files.check_generation_config(config)
-    tokenizer = files.tokenizer(config, settings.get("vocabulary_digest"))
+    check_weights(files, model_class, config)
+    check_generation_config(files, config)
+    tokenizer = load_tokenizer(files, config, settings.get("vocabulary_digest"))
     with files.reading("model.safetensors"), _refusing_other_code(), no_progress_bars():
-        model = model_class.from_pretrained(name, dtype=dtype, use_safetensors=True, **options)
+        model = model_class.from_pretrained(
+            name, dtype=dtype, use_safetensors=True, **options | files.options
+        )
     return model, tokenizer
 
 
-def target_language(name: str | Path, source: str | None = None) -> str | None:
+def target_language(name: str | Path, source: str | None = None, revision: str | None = None) -> str | None:
     """The language that a model writes from `source`, without opening its weights if it is finished."""
-    if is_export(name):
-        settings = vars(read_export_config(name) or ExportConfig())
+    if folder := find_export(name, revision=revision):
+        settings = vars(read_export_config(folder) or ExportConfig())
     elif checkpoint := _latest_checkpoint(Path(name)):
         settings = checkpoint.facts["config"]
     else:
-        settings = _read_settings(ModelFiles(name, {}))
+        settings = _read_settings(ModelFiles(name, {"revision": revision}))
     config = SimpleNamespace(**vars(ExportConfig()) | settings)  # with defaults for what an older one lacks
     return choose_direction(config, source, None).target if config.directions else config.target_language
 
@@ -123,7 +126,7 @@ def _read_settings(files: ModelFiles) -> dict[str, Any]:
         )
     if files.find("run.json"):
         raise UserError(f"The run in {files.name} has no config.json, and has not saved a checkpoint yet.")
-    if not Path(files.name).exists():
+    if not files.is_local:
         raise UserError(f"The model {files.name} is not a folder here, and the Hub supplied no config.json.")
     raise UserError(f"{files.name} is not a model's folder: it has no config.json.")
 
@@ -136,8 +139,6 @@ def class_and_config(
 ) -> tuple[Any, Any]:
     """The class that was given, or else the one that saved the model, and its config."""
     name, kind = files.name, settings.get("model_type")
-    if kind is None and "decoder_start_token" in settings:
-        raise UserError(f"{name} is a CTranslate2 export. It opens from a folder here, with its model.bin.")
     if kind != VanillaTransformerConfig.model_type and not settings.get("changed_code") and not model_class:
         raise UserError(f"By its config.json, {name} is a model of type {kind}, not vanilla_transformer.")
     if not settings.get("is_encoder_decoder", True):

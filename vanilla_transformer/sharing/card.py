@@ -1,54 +1,123 @@
-"""A trained model's card, written from the record of its run."""
+"""The card of a trained model, written from the record of its run, and the card of an export."""
 
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
-from ..data.directions import Direction, needs_tags, tag, tagged
+from ..data.directions import Direction, directions_of, tag, tagged, tagged_targets
 from ..data.languages import base_language
+from ..inference.provenance import is_on_hub, lineage_if_found, short_name
 from .curve import draw_curve
+from .local_paths import LocalPaths
 
-TEMPLATE = Path(__file__).with_name("card.jinja")
 CURVE = "training_curve.png"
 # The Hub's name for each metric, ours, and the record's keys for its value and its signature
 METRICS = [("sacrebleu", "BLEU", "bleu", "signature"), ("chrf", "chrF", "chrf", "chrf_signature")]
+UNNAMED = ("src", "tgt", "trg")  # sides of a corpus, though src and trg are also languages' codes
 
 
 def write_card(folder: Path, record: dict[str, Any]) -> None:
     """Write `README.md`, and the training curve from `metrics.jsonl`. `record` is `run.json`'s content."""
-    data = record["data"]
-    synthetic = data["name"] == "sample"
-    directions = _directions(data)
+    synthetic = record["data"]["name"] == "sample"
+    if record["from"] and not record.get("lineage"):  # release 0.2 started this run
+        record = record | {"lineage": lineage_if_found(record["from"], is_on_hub(record["from"]))}
+    record = LocalPaths(record).shorten(record)
+    data, lineage = record["data"], record.get("lineage") or []
+    directions = [Direction(*pair) for pair in data.get("directions") or [(data["source"], data["target"])]]
+    tags = tagged_targets(SimpleNamespace(directions=directions, tagged_targets=data.get("tagged_targets")))
     first = directions[0]
     example = "The man sees the ball." if base_language(first.source) == "en" else "Your sentence goes here."
-    card = ModelCard.from_template(
-        _metadata(folder.resolve().name, record, synthetic),
-        template_str=TEMPLATE.read_text(encoding="utf-8"),
+    has_curve = draw_curve(folder / "metrics.jsonl", folder / CURVE, record.get("saved_step"))
+    hub_ids = [corpus["hub_id"] for corpus in data.get("corpora") or [data]]
+    metadata = _metadata(
+        directions,
+        lineage,
+        record["license"],
+        model_name=_name(folder),
+        library_name="transformers",
+        datasets=list(dict.fromkeys(filter(None, hub_ids))) or None,
+        metrics=[metric for metric, *_ in METRICS],
+        eval_results=_results(record, synthetic) or None,
+    )
+    _write(
+        folder,
+        "card.jinja",
+        metadata,
+        lineage,
+        model_id=_literal(_name(folder)),
+        directions=directions,
+        tags=list(map(tag, tags)),
         run=record,
         data=data,
         synthetic=synthetic,
-        curve=CURVE
-        if draw_curve(folder / "metrics.jsonl", folder / CURVE, record.get("saved_step"))
-        else None,
-        model_id=_literal(folder.as_posix()),
-        directions=directions,
-        tags=list(dict.fromkeys(tag(each.target) for each in directions)) if needs_tags(directions) else [],
+        curve=CURVE if has_curve else None,
         example=example,
-        model_input=tagged(example, first.target) if needs_tags(directions) else example,
-        literal=_literal,
-        code=_code_span,
-        block=_code_block,
+        model_input=tagged(example, first.target) if first.target in tags else example,
     )
+
+
+def write_export_card(
+    folder: Path,
+    output: Path,
+    config: Any,
+    lineage: list[dict[str, Any]],
+    runtime: str,
+    quantization: str | None,
+) -> None:
+    """Write `README.md` in `folder`, the draft of `output`. `lineage` starts with the exported model."""
+    lineage, directions = LocalPaths({}).shorten(lineage), directions_of(config)
+    library = {"marian": "transformers", "onnx": "transformers.js"}.get(runtime, runtime)
+    _write(
+        folder,
+        "export_card.jinja",
+        _metadata(directions, lineage, None, library_name=library),
+        lineage,
+        model_id=_literal(_name(output)),
+        directions=directions,
+        tags=list(map(tag, tagged_targets(config))),
+        runtime=runtime,
+        quantization=quantization,
+    )
+
+
+def _write(
+    folder: Path, template: str, metadata: ModelCardData, lineage: list[dict[str, Any]], **facts: Any
+) -> None:
+    parts = [template, "lineage.jinja"] if lineage else [template]
+    text = "\n".join(Path(__file__).with_name(part).read_text(encoding="utf-8") for part in parts)
+    helpers: dict[str, Any] = {"literal": _literal, "code": _code_span, "block": _code_block}
+    card = ModelCard.from_template(metadata, template_str=text, lineage=lineage, **helpers, **facts)
     card.save(folder / "README.md")
 
 
-def _metadata(name: str, record: dict[str, Any], synthetic: bool) -> ModelCardData:
-    """The Hub refuses a card whose languages, datasets or base model are not real ids."""
-    data, parent = record["data"], record["from"] or ""
-    results = [
+def _metadata(
+    directions: list[Direction], lineage: list[dict[str, Any]], license: str | None, **fields: Any
+) -> ModelCardData:
+    """`lineage` is a field of our own, from which a descendant's card is written."""
+    codes = dict.fromkeys(base_language(code) for pair in directions for code in pair if code not in UNNAMED)
+
+    def nearest(key: str) -> Any:
+        return next((model[key] for model in lineage if model[key]), None)
+
+    return ModelCardData(
+        pipeline_tag="translation",
+        tags=["vanilla_transformer"],
+        language=[code for code in codes if re.fullmatch("[a-z]{2,3}", code)]
+        or None,  # the Hub takes no others
+        license=license or nearest("license"),
+        base_model=nearest("hub_id") or nearest("name"),
+        lineage=[{key: value for key, value in model.items() if value} for model in lineage] or None,
+        **fields,
+    )
+
+
+def _results(record: dict[str, Any], synthetic: bool) -> list[EvalResult]:
+    data = record["data"]
+    return [
         EvalResult(
             task_type="translation",
             dataset_type=data["hub_id"] or ("synthetic" if synthetic else "custom"),
@@ -64,29 +133,14 @@ def _metadata(name: str, record: dict[str, Any], synthetic: bool) -> ModelCardDa
         for direction, scores in combined.get("directions", {"": combined}).items()
         for metric, title, value, signature in METRICS
     ]
-    languages = dict.fromkeys(base_language(code) for direction in _directions(data) for code in direction)
-    hub_ids = [part["hub_id"] for part in data.get("corpora") or [data]]
-    parent_is_on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", parent) and not Path(parent).exists()
-    return ModelCardData(
-        model_name=name,
-        library_name="transformers",
-        pipeline_tag="translation",
-        tags=["vanilla_transformer"],
-        language=[code for code in languages if re.fullmatch("[a-z]{2,3}", code)] or None,
-        license=record["license"],
-        datasets=list(dict.fromkeys(filter(None, hub_ids))) or None,
-        base_model=parent if parent_is_on_hub else None,
-        metrics=[metric for metric, *_ in METRICS],
-        eval_results=results or None,
-    )
 
 
-def _directions(data: dict[str, Any]) -> list[Direction]:
-    return [Direction(*pair) for pair in data.get("directions") or [(data["source"], data["target"])]]
+def _name(folder: Path) -> str:
+    return short_name(str(folder.resolve()))
 
 
 def _literal(text: str) -> str:
-    """A string in Python."""
+    """The text as a Python string literal."""
     return json.dumps(text, ensure_ascii=False)
 
 
@@ -98,7 +152,7 @@ def _code_span(value: object) -> str:
 
 
 def _code_block(language: str, caller: Any) -> str:
-    """The same for the body of a Jinja `call` block."""
+    """Markdown that shows the body of a Jinja `call` block literally."""
     text = caller().strip()
     return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
 

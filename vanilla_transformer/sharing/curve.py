@@ -34,7 +34,7 @@ def draw_curve(metrics: Path, picture: Path, saved_step: int | None) -> bool:
 
 
 def read_series(metrics: Path) -> dict[str, dict[int, float]]:
-    """Each metric's values by update. A row that a power cut or an editor has spoilt is passed over."""
+    """Each metric's values by update. Damaged rows are skipped."""
     series: dict[str, dict[int, float]] = {}
     for line in metrics.read_bytes().splitlines() if metrics.is_file() else []:
         with suppress(ValueError, TypeError, KeyError, AttributeError):

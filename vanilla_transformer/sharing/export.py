@@ -13,15 +13,14 @@ from ..changes import changes
 from ..errors import UserError
 from ..inference.exported_model import is_export, needs_pytorch
 from ..inference.loading import load_model
-from ..inference.provenance import trained_on
+from ..inference.provenance import lineage, trained_on
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.console import no_progress_bars
 from ..runtime.files import check_utf8, new_folder
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .card import write_export_card
 from .ctranslate2 import save_ctranslate2
-from .marian import save_marian, to_marian
-
-__all__ = ["export", "to_marian"]
+from .marian import save_marian
 
 
 def export(
@@ -30,6 +29,7 @@ def export(
     output: str | Path,
     quantization: str | None = None,
     *,
+    revision: str | None = None,
     lexicon: Any = None,
     **reading: Any,
 ) -> None:
@@ -45,12 +45,12 @@ def export(
         raise UserError("Only the ctranslate2 export can be quantised.")
     if lexicon is not None and to != "ctranslate2":
         raise UserError("Only the ctranslate2 export can have a `lexicon`.")
-    if is_export(model):
+    if is_export(model, revision=revision):
         raise needs_pytorch(model, "exporting")
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UserError(f"{output} already exists. Export to a new or empty folder.")
     check_utf8(str(output), "`output`")
-    network, tokenizer = load_model(model)
+    network, tokenizer = load_model(model, revision=revision)
     network.requires_grad_(False)
     learnt = corpora = None
     if lexicon is not None:
@@ -63,8 +63,9 @@ def export(
         if to == "marian":
             save_marian(network, draft)
         else:
-            save_ctranslate2(network, tokenizer, draft, quantization, learnt, trained_on(model))
+            save_ctranslate2(network, tokenizer, draft, quantization, learnt, trained_on(model, revision))
         _save_tokenizer(tokenizer, draft)
+        write_export_card(draft, output, network.config, lineage(model, revision), to, quantization)
         if corpora:
             check_lexicon(draft, corpora.validation)
 

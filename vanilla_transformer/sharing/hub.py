@@ -1,77 +1,139 @@
-"""Uploading a model's folder to the Hugging Face Hub."""
+"""Uploading a model or an export to the Hugging Face Hub."""
 
+import hashlib
+import json
+import logging
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from huggingface_hub import CommitOperationAdd, HfApi, ModelCardData, get_session, get_token
+import yaml
+from huggingface_hub import (
+    CommitOperationAdd,
+    CommitOperationDelete,
+    HfApi,
+    ModelCardData,
+    get_session,
+    get_token,
+)
+from huggingface_hub.errors import BadRequestError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from ..changes import STOCK
 from ..configuration_vanilla_transformer import MODELING, VanillaTransformerConfig, copy_code
 from ..errors import UserError
-from ..inference.exported_model import is_export, needs_pytorch
+from ..inference import exported_model
+from ..inference.loading import load_model
+from ..inference.model_checks import check_generation_config, check_weights, load_tokenizer
 from ..inference.model_files import ModelFiles
+from ..inference.provenance import HUB_ID, read_card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from .card import CURVE
+from .local_paths import LocalPaths, first_absolute_path
 
-WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
-COMPANIONS = ("model.safetensors.index.json", "generation_config.json", "training_curve.png")
+logger = logging.getLogger(__name__)
+OURS = VanillaTransformerConfig.model_type
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
+SETTINGS = ("config.json", "generation_config.json")
+TOKENIZER = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "source.spm", "target.spm")
+# Only these are uploaded, with the card and the code: a folder may also hold checkpoints, logs and data.
+FILES = {
+    OURS: (*WEIGHTS, *SETTINGS, *TOKENIZER),
+    "marian": (*WEIGHTS, *SETTINGS, *TOKENIZER),
+    "onnx": ("onnx/*.onnx", "onnx/*.onnx_data", *SETTINGS, *TOKENIZER),
+    "ctranslate2": exported_model.FILES,
+}
+
+Uploads = dict[str, Path | bytes]  # by name in the repository
 
 
 def check_access(repo: str, private: bool, license: str | None = None) -> None:
-    """Find now whatever would stop `push` later. This creates the repository, empty, if it is new."""
-    _open_repository(repo, private)
+    """Find now whatever would stop `push` of a trained model later. A new repository is created, empty."""
+    repo = _open_repository(repo, private)
+    _existing_files(repo, OURS)
     if license is not None:
         with _hub_errors(f"The Hub does not accept the licence {license!r}"):
-            card = {"content": f"---\n{ModelCardData(license=license)}\n---\n", "repoType": "model"}
-            url = f"{HfApi().endpoint}/api/validate-yaml"
-            hf_raise_for_status(get_session().post(url, json=card, headers=build_hf_headers()))
+            _validate(ModelCardData(license=license))
 
 
 def push(folder: Path, repo: str, private: bool) -> str:
-    """Upload the model in one commit and return its URL. The folder is only read.
-
-    Files go by an allow-list, since the folder may also hold optimiser state, logs and the user's data.
-    """
+    """Upload a model or an export in one commit, without local paths, and return its URL."""
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{folder} is not a model's folder: it has no config.json.")
+    files = ModelFiles(folder, {})
+    names = [path.relative_to(folder).as_posix() for path in [*folder.glob("*"), *folder.glob("onnx/*")]]
+    kind, paths = _kind(files, names), _local_paths(files)
+    if kind not in FILES:
+        raise UserError(f"{folder} is a model of type {kind}, not vanilla_transformer or one of its exports.")
     with TemporaryDirectory() as staging:
-        files = _model_files(folder, Path(staging))
+        found = {name: folder / name for name in names if name == CURVE or _belongs(name, kind)}
+        if kind == OURS:
+            _stage_code_and_settings(files, Path(staging))
+            found |= {path.name: path for path in Path(staging).iterdir() if path.is_file()}
+        else:
+            _check_export(files, kind)
+        uploads: Uploads = {name: _without_paths(path, paths) for name, path in found.items()}
         repo = _open_repository(repo, private)
+        existing = _existing_files(repo, kind)
         with _hub_errors(f"The upload to {repo} failed. The model is safe in {folder}; try again"):
-            uploads = [CommitOperationAdd(file.name, file) for file in files]
-            if (card := folder / "README.md").is_file():
-                usage = f'model_id = "{repo}"'.encode()  # the card's snippets name the folder until now
-                text = re.sub(rb"(?m)^model_id = [^\r\n]*", usage, card.read_bytes())
-                uploads.append(CommitOperationAdd(card.name, text))
-            HfApi().create_commit(repo, uploads, commit_message="Upload model")
+            if files.find("README.md"):
+                uploads |= _cards(_public_card(files, repo, paths), repo, existing)
+            # A file left from the model that was there before could be loaded in place of a new one.
+            stale = [name for name in existing if name not in uploads and _belongs(name, kind)]
+            additions = [CommitOperationAdd(name, content) for name, content in uploads.items()]
+            deletions = [CommitOperationDelete(name) for name in stale]
+            HfApi().create_commit(repo, [*additions, *deletions], commit_message="Upload model")
     return f"{HfApi().endpoint}/{repo}"
 
 
-def _model_files(folder: Path, staging: Path) -> list[Path]:
-    """A stock model gets this package's code, whatever the folder holds. A changed one keeps its own."""
-    if is_export(folder):
-        raise needs_pytorch(folder, "pushing")
-    weights = [file for pattern in WEIGHTS for file in folder.glob(pattern)]
-    if not weights or not (folder / "config.json").is_file():
-        raise UserError(f"{folder} is not a model's folder: it needs config.json and model.safetensors.")
-    files = ModelFiles(folder, {})
+def _kind(files: ModelFiles, names: list[str]) -> str:
+    """A key of `FILES`, or another library's type of model."""
     settings = files.json("config.json") or {}
-    changed, kind = settings.get("changed_code") or {}, settings.get("model_type")
-    if kind != VanillaTransformerConfig.model_type and not changed:
-        raise UserError(f"{folder} is a model of type {kind}, not vanilla_transformer.")
+    if "model_type" not in settings:
+        return "ctranslate2" if "model.bin" in names else "unknown"
+    has_weights = any(name.endswith((".safetensors", ".bin")) for name in names)
+    if not has_weights and any(name.endswith(".onnx") for name in names):
+        return "onnx"
+    return OURS if settings.get("changed_code") else str(settings["model_type"])
+
+
+def _belongs(name: str, kind: str) -> bool:
+    return any(fnmatch(name, pattern) for pattern in FILES[kind])
+
+
+def _check_export(files: ModelFiles, kind: str) -> None:
+    """Open it, so that a damaged one is not published."""
+    if kind == "ctranslate2":
+        exported_model.ExportedModel(files.name)
+    elif kind == "marian":
+        _require_weights(files)
+        load_model(files.name)
+
+
+def _require_weights(files: ModelFiles) -> None:
+    if not files.find("model.safetensors.index.json"):
+        files.require("model.safetensors")
+
+
+def _stage_code_and_settings(files: ModelFiles, staging: Path) -> None:
+    """A stock model gets this package's code, whatever the folder holds. A changed one keeps its own."""
+    _require_weights(files)
+    folder, settings = Path(files.name), files.json("config.json") or {}
+    changed = settings.get("changed_code") or {}
     with files.reading("config.json"):
         config = VanillaTransformerConfig.from_dict(dict(settings))
         modules = {reference.partition(".")[0] for reference in settings.get("auto_map", {}).values()}
     if config.architectures == [Model.__name__] and not changed:
-        files.check_weights(Model, config)
-        files.check_generation_config(config)
-    files.tokenizer(config, settings.get("vocabulary_digest")).save_pretrained(staging)
+        check_weights(files, Model, config)
+        check_generation_config(files, config)
+    load_tokenizer(files, config, settings.get("vocabulary_digest")).save_pretrained(staging)
 
-    own = [
-        module for module in modules if module.isidentifier() and not module.endswith("_vanilla_transformer")
-    ]
+    own = [name for name in modules if name.isidentifier() and not name.endswith("_vanilla_transformer")]
     own_files = [file for module in own if (file := files.find(f"{module}.py"))]
     if "vocabulary_digest" in settings:
         config.vocabulary_digest = settings["vocabulary_digest"]
@@ -82,8 +144,86 @@ def _model_files(folder: Path, staging: Path) -> list[Path]:
         copy_code(file, staging)
     if own_files or changed:
         shutil.copyfile(folder / "config.json", staging / "config.json")
-    companions = [folder / name for name in COMPANIONS if (folder / name).is_file()]
-    return [*weights, *companions, *filter(Path.is_file, staging.iterdir())]
+
+
+def _local_paths(files: ModelFiles) -> LocalPaths:
+    """The folder's own path, and those in its run's record, which a card of release 0.2 quotes."""
+    own = [str(Path(files.name).absolute()), str(Path(files.name).resolve())]
+    with suppress(UserError, TypeError, AttributeError):  # a damaged record, which is not uploaded
+        record = files.json("run.json") or {}
+        if "lineage" not in record and (parent := read_card(files).metadata.get("base_model")):
+            record["lineage"] = [{"hub_id": parent}] if HUB_ID.fullmatch(parent) else []
+        return LocalPaths(record, own)
+    return LocalPaths({}, own)
+
+
+def _without_paths(file: Path, paths: LocalPaths) -> Path | bytes:
+    """Settings are rewritten. Code cannot be, so a path in it is refused."""
+    if file.suffix == ".py" and (path := first_absolute_path(file.read_text("utf-8", errors="replace"))):
+        raise UserError(
+            f"{file.name} is uploaded with the model, and would publish the local path {path}. "
+            "Remove that from the copy in the model's folder, and push again."
+        )
+    if file.name.endswith("config.json"):
+        settings = json.loads(file.read_bytes())
+        if (public := paths.shorten(settings)) != settings:
+            return f"{json.dumps(public, indent=2)}\n".encode()
+    return file
+
+
+def _public_card(files: ModelFiles, repo: str, paths: LocalPaths) -> str:
+    """The folder's card, without local paths, and with the repository's id in its snippets."""
+    metadata, text = map(paths.shorten, read_card(files))
+    text = re.sub(r"(?m)^model_id = .*", f'model_id = "{repo}"', text)
+    parent = metadata.get("base_model")
+    if isinstance(parent, str) and not HUB_ID.fullmatch(parent) and not _is_accepted(base_model=parent):
+        del metadata["base_model"]  # a local folder's name, which the card's text still gives
+    header = yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)
+    return f"---\n{header}---\n{text}" if metadata else text
+
+
+def _cards(card: str, repo: str, existing: list[str]) -> Uploads:
+    """The new card and, under another name, the repository's card if someone has written in it there."""
+    uploads: Uploads = {"README.md": _signed(card).encode()}
+    if "README.md" in existing:
+        old = ModelFiles(repo, {}).require("README.md").read_bytes()
+        text = old.decode(errors="replace")
+        if text not in (card, _signed(text.rpartition("\n<!-- push ")[0])):
+            name = f"README-{_digest(text)}.md"
+            uploads[name] = old
+            logger.warning("The card in %s may have been edited there, so it is kept as %s.", repo, name)
+    return uploads
+
+
+def _signed(card: str) -> str:
+    """With a last line by which a later push can tell whether it was edited."""
+    return f"{card}\n<!-- push {_digest(card)} -->\n"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def _validate(metadata: ModelCardData) -> None:
+    card = {"content": f"---\n{metadata}\n---\n", "repoType": "model"}
+    url = f"{HfApi().endpoint}/api/validate-yaml"
+    hf_raise_for_status(get_session().post(url, json=card, headers=build_hf_headers()))
+
+
+def _is_accepted(**metadata: Any) -> bool:
+    with suppress(BadRequestError):
+        _validate(ModelCardData(**metadata))
+        return True
+    return False
+
+
+def _existing_files(repo: str, kind: str) -> list[str]:
+    """The repository's files. Refuse one that holds another kind of model, which its users would lose."""
+    with _hub_errors(f"Cannot upload to {repo}"):
+        names = [file.rfilename for file in HfApi().model_info(repo).siblings or []]
+    if "config.json" in names and (held := _kind(ModelFiles(repo, {}), names)) != kind:
+        raise UserError(f"{repo} holds a model of type {held}, and this one is {kind}. Choose another name.")
+    return names
 
 
 def _open_repository(repo: str, private: bool) -> str:
