@@ -17,8 +17,8 @@ TERMS_HEADING = re.compile(
     r"(?i)\b(terms|licen[cs]|credit|cit(e|ation|ing)|acknowledg|attribution|copyright)"
 )
 TERMS = re.compile(
-    r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research|\bCC[- ]?(BY|0)"
-    r"|\bcredit\b|attribution|developed by|redistribut"
+    r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research"
+    r"|\bCC[- ]?(BY|0)|\bcredit\b|attribution|developed by|redistribut"
 )
 STATED_LICENCE = re.compile(r"Its licence is `.*`\.|Its author has not stated a licence\.")  # on ours
 MOST_GENERATIONS = 20  # that are looked up, for cards that do not list their ancestors
