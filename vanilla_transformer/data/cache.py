@@ -5,6 +5,7 @@ The cache is only a saving: a file that is missing or differs from its checksum 
 
 import json
 import os
+import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -63,6 +64,21 @@ def write_once(key: object, name: str, write: Callable[[Path], Facts | None]) ->
                 if facts is None:
                     facts = _write_with_checksum(path, write)
     return path, facts
+
+
+def write_folder_once(key: object, write: Callable[[Path], None]) -> Path:
+    """The intact folder for a key. `write` fills an empty one, and only one process calls it."""
+    with _cache_folder() as cache:
+        folder = cache / digest(key) / "files"
+        if _facts_if_intact(folder) is None:
+            folder.parent.mkdir(exist_ok=True)
+            with FileLock(folder.with_name("lock")):
+                if _facts_if_intact(folder) is None:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    folder.mkdir()
+                    write(folder)
+                    _write_checksum(folder, {})
+    return folder
 
 
 def cached(key: object, read: Reader, name: str) -> tuple[datasets.Dataset, dict[str, int]]:
@@ -139,6 +155,8 @@ def _sidecar(path: Path) -> Path:
 
 def _checksum(path: Path, facts: Facts) -> str:
     """It covers the folder's name, which is the key, so another key's files do not pass."""
+    if path.is_dir():  # its hidden files are locks
+        return digest([path.parent.name, [file_hash(file) for file in sorted(path.glob("[!.]*"))]])
     return digest([path.parent.name, file_hash(path), facts])
 
 
@@ -153,9 +171,13 @@ def _facts_if_intact(path: Path) -> Facts | None:
 def _write_with_checksum(path: Path, write: Callable[[Path], Facts | None]) -> Facts:
     facts: Facts = {}
     write_atomically(path, lambda draft: facts.update(write(draft) or {}))
+    _write_checksum(path, facts)
+    return facts
+
+
+def _write_checksum(path: Path, facts: Facts) -> None:
     record = json.dumps([_checksum(path, facts), facts])
     write_atomically(_sidecar(path), lambda draft: draft.write_text(record))
-    return facts
 
 
 def _open(path: Path, fingerprint: str) -> datasets.Dataset:

@@ -24,6 +24,10 @@ __all__ = ["Corpus", "Data", "Part", "corpora_in", "is_empty", "load_corpus", "s
 MUCH_DROPPED = 1 / 3  # of a corpus, by cleaning
 
 
+class EmptyCorpus(UserError):
+    """The data can be read, but holds no pairs."""
+
+
 @dataclass(frozen=True)
 class Part:
     """What one corpus gives to training."""
@@ -186,7 +190,7 @@ def _read(found: Source, columns: Columns) -> Corpus:
             unused.update(notes)
             corpus.remarks.append(f"The {name} split of {found.name} holds no pairs ({_counts(notes)}).")
     if not corpus.split_names:
-        raise UserError(f"{found.name} holds no sentence pairs{f' ({_counts(unused)})' if unused else ''}.")
+        raise EmptyCorpus(f"{found.name} holds no sentence pairs{f' ({_counts(unused)})' if unused else ''}.")
     if corpus.splits and not (columns.source_column or columns.target_column):
         head = islice(scan(next(iter(corpus.splits.values()))), HEAD)
         if looks_backwards(head, columns.source, columns.target):

@@ -1,0 +1,114 @@
+"""Exact matches: the same text, or the same apart from its numbers and protected spans."""
+
+import unicodedata
+
+import regex
+
+from ...documents.segments import merged
+from ...documents.sentences import split_line
+from ...documents.spans import Kind, Pieces, Span, as_text, protect
+
+FIGURE = regex.compile(r"\d+(?:[.,'’\s]\d+)*")  # a number without its sign, currency or unit
+LINE_BREAK = regex.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
+LENGTH_TOLERANCE = 1.6  # by which a sentence's share of its paragraph may differ between the two languages
+
+Replacements = dict[int, Pieces]  # by the place in the target of the piece that they replace
+
+
+def normalised(text: str) -> str:
+    """Equal for texts that differ only in spacing, or in how a character is encoded."""
+    return " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
+
+
+def pattern(pieces: Pieces) -> str:
+    """The normalised text, with only its role in the place of each span."""
+    return normalised("".join(piece if isinstance(piece, str) else _role(piece) for piece in pieces))
+
+
+def reuse(query: Pieces, source: str, target: str) -> Pieces | None:
+    """The approved target, with the query's spans in place of the stored source's.
+
+    None if that cannot be done for certain, as when a number that differs was translated as a word.
+    """
+    stored, approved = protect([source.strip()]), protect([target.strip()])
+    if pattern(stored) != pattern(query) or len(_spans(stored)) != len(_spans(query)):
+        return None
+    counterparts: dict[str, list[Span]] = {}  # the query's spans, by the text of the stored ones
+    for old, new in zip(_spans(stored), _spans(query), strict=True):
+        counterparts.setdefault(old.text, []).append(new)
+    is_same = all(span.text == text for text, spans in counterparts.items() for span in spans)
+    replacements: Replacements = {}
+    for text, spans in counterparts.items():
+        if any(span.text != text or span.is_markup or LINE_BREAK.search(text) for span in spans):
+            found = _replacements(text, spans, approved, list(counterparts))
+            if not found:
+                return None
+            replacements |= found
+    if not replacements:  # `protect` drops soft hyphens, which are part of what was approved
+        return [LINE_BREAK.sub(" ", target.strip())]
+    result: Pieces = []
+    for place, piece in enumerate(approved):
+        result += replacements.get(place) or [LINE_BREAK.sub(" ", as_text([piece]))]
+    return merged(result) if is_same or _positional(result) == _positional(query) else None
+
+
+def sentence_pairs(source: str, target: str, languages: tuple[str, str]) -> list[tuple[str, str]]:
+    """The sentences of an entry that has several, if their count, lengths and figures agree."""
+    sources = _sentences(source, languages[0])
+    targets = _sentences(target, languages[1]) if len(sources) > 1 else []
+    if len(sources) != len(targets):
+        return []
+    for first, second in zip(sources, targets, strict=True):
+        ratio = (len(first) / len(source)) / (len(second) / len(target))
+        if max(ratio, 1 / ratio) > LENGTH_TOLERANCE or sorted(_digits(first)) != sorted(_digits(second)):
+            return []
+    return list(zip(sources, targets, strict=True))
+
+
+def _replacements(text: str, spans: list[Span], approved: Pieces, stored: list[str]) -> Replacements | None:
+    """Where the target has a stored span, and what goes there. `stored` has the texts of all such spans."""
+    if len({span.text for span in spans}) > 1:  # nothing says which of them goes where
+        return None
+    found = {place: piece for place, piece in enumerate(approved) if isinstance(piece, Span)}
+    places = [place for place, piece in found.items() if piece.text == text]
+    if len(places) == len(spans):
+        return {place: [span] for place, span in zip(places, spans, strict=True)}
+    # A number may be written in the target's way: $1,500 as 1.500 $. Then only its figure is replaced.
+    new, figure = spans[0], FIGURE.search(spans[0].text)
+    if new.kind is not Kind.NUMBER or not figure or FIGURE.sub("", new.text, 1) != FIGURE.sub("", text, 1):
+        return None
+    places = [
+        x for x, piece in found.items() if piece.kind is Kind.NUMBER and _digits(piece.text) == _digits(text)
+    ]
+    if len(places) != len(spans) or sum(_digits(other) == _digits(text) for other in stored) > 1:
+        return None
+    around = {place: FIGURE.split(found[place].text, 1) for place in places}
+    return {place: [before, Span(figure[0], Kind.NUMBER), after] for place, (before, after) in around.items()}
+
+
+def _role(span: Span) -> str:
+    if not _counts(span):
+        return " "
+    return "\0word\0" if span.is_word else f"\0{span.kind.name}\0"
+
+
+def _counts(span: Span) -> bool:
+    """A tab is only spacing, but a line break has its place in the translation."""
+    return bool(span.text.strip() or LINE_BREAK.search(span.text))
+
+
+def _spans(pieces: Pieces) -> list[Span]:
+    return [piece for piece in pieces if isinstance(piece, Span) and _counts(piece)]
+
+
+def _positional(pieces: Pieces) -> list[str]:
+    """The placeholders that a program fills in by their order, such as `%s`."""
+    return [span.text for span in _spans(protect([as_text(pieces)])) if span.is_positional]
+
+
+def _digits(text: str) -> list[str]:
+    return ["".join(filter(str.isdigit, figure)) for figure in FIGURE.findall(text)]
+
+
+def _sentences(text: str, language: str) -> list[str]:
+    return [x.strip() for line in LINE_BREAK.split(text) for x in split_line(line, language) if x.strip()]

@@ -1,0 +1,93 @@
+"""The entries of a memory in one direction, in a tantivy index on disk or in RAM."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import regex
+import tantivy
+import xxhash
+from tantivy import Occur, Query
+
+from ...data.directions import Direction
+from ...documents.spans import Pieces, as_text, protect
+from .exact import normalised, pattern, sentence_pairs
+from .match import UNSPACED, words_of
+
+VERSION = 1  # raise it when the same pairs would be indexed otherwise
+STEM = 6  # the letters of a word that are indexed, so that its inflected forms match
+MAX_TERMS = 64  # of a query
+MAX_EXACT = 32  # entries with one key that are tried
+WRITER_BYTES = 100_000_000
+IS_UNSPACED = regex.compile(f"[{UNSPACED}]")
+
+
+class Entry(NamedTuple):
+    row: int  # the number of the pair that it comes from. A higher one is newer.
+    source: str
+    target: str
+
+
+class Index:
+    """Queries are built from terms and never parsed, so no text can act as query syntax."""
+
+    def __init__(self, direction: Direction, folder: Path | None = None) -> None:
+        schema = tantivy.SchemaBuilder()
+        schema.add_unsigned_field("row", stored=True, indexed=True, fast=True)
+        schema.add_unsigned_field("keys", indexed=True)
+        schema.add_text_field("terms", tokenizer_name="whitespace", index_option="freq")
+        schema.add_bytes_field("pair", stored=True)
+        self.direction, self.folder, self.schema = direction, folder, schema.build()
+        self.index = tantivy.Index(self.schema, folder and str(folder))
+        self.index.config_reader(reload_policy="manual")
+
+    def update(self, added: Iterable[Entry], removed_rows: Iterable[int] = ()) -> None:
+        """A pair of paragraphs is also indexed sentence by sentence."""
+        writer = self.index.writer(WRITER_BYTES, num_threads=1)
+        for row, *pair in added:
+            for source, target in [pair, *sentence_pairs(pair[0], pair[1], self.direction)]:
+                document = tantivy.Document()
+                document.add_unsigned("row", row)
+                for key in set(_keys(protect([source.strip()]))):
+                    document.add_unsigned("keys", key)
+                document.add_text("terms", " ".join(terms_of(words_of(source))))
+                document.add_bytes("pair", source.encode() + b"\xff" + target.encode())  # never in UTF-8
+                writer.add_document(document)
+        for row in removed_rows:
+            writer.delete_documents_by_query(Query.term_query(self.schema, "row", row))
+        writer.commit()
+        writer.wait_merging_threads()
+        self.index.reload()
+
+    def same(self, pieces: Pieces, *, but_for_spans: bool = False) -> list[Entry]:
+        """The entries whose source is this text, or is so apart from its spans. The newest come first."""
+        query = Query.term_query(self.schema, "keys", _keys(pieces)[but_for_spans])
+        return self._search(query, MAX_EXACT, order_by_field="row")
+
+    def similar(self, words: list[str], count: int) -> list[Entry]:
+        """The entries that share the most and the rarest words with a text, by BM25."""
+        terms = list(dict.fromkeys(terms_of(words)))[:MAX_TERMS]
+        clauses = [(Occur.Should, Query.term_query(self.schema, "terms", term, "freq")) for term in terms]
+        return self._search(Query.boolean_query(clauses), count)
+
+    def _search(self, query: Query, limit: int, order_by_field: str | None = None) -> list[Entry]:
+        searcher = self.index.searcher()
+        hits = searcher.search(query, limit, count=False, order_by_field=order_by_field).hits
+        documents = [searcher.doc(address) for _, address in hits]
+        return [Entry(x["row"][0], *map(bytes.decode, x["pair"][0].split(b"\xff"))) for x in documents]
+
+
+def terms_of(words: list[str]) -> list[str]:
+    """The stems of the words. In a script with no spaces, two neighbouring characters stand for a word."""
+    stems = [word[:STEM] for word in words if word[0].isalnum()]
+    if not IS_UNSPACED.search("".join(stems)):
+        return stems
+    return stems + [a + b for a, b in pairwise(stems) if IS_UNSPACED.match(a) and IS_UNSPACED.match(b)]
+
+
+def _keys(pieces: Pieces) -> list[int]:
+    """Hashes of a text, and of its pattern."""
+    return [
+        xxhash.xxh3_64_intdigest(key.encode()) >> 1 for key in (normalised(as_text(pieces)), pattern(pieces))
+    ]
