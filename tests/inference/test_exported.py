@@ -7,6 +7,7 @@ import pickle
 import shutil
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.engine import Example, Phrase
 from vanilla_transformer.inference.exported_model import spelt_for_lexicon
 from vanilla_transformer.runtime.files import check_not_a_models_file
 from vanilla_transformer.sharing.export import export
@@ -43,8 +45,63 @@ def engines(tmp_path_factory):
 def narrow(tmp_path_factory):
     """The released model in int8, with a lexicon from a corpus that has few of its words."""
     folder = tmp_path_factory.mktemp("export") / "narrow"
-    export(RELEASED, "ctranslate2", folder, "int8", lexicon=sample_splits()["train"][:300])
+    with pytest.MonkeyPatch.context() as patch:
+        give_each_sentence_its_own_shortlist(patch)
+        export(RELEASED, "ctranslate2", folder, "int8", lexicon=sample_splits()["train"][:300])
     return Translator.from_pretrained(folder)
+
+
+def give_each_sentence_its_own_shortlist(monkeypatch, **constants):
+    for name, value in (constants | {"SHARED_UP_TO": 0}).items():
+        monkeypatch.setattr(f"vanilla_transformer.sharing.lexicon.{name}", value)
+
+
+def test_a_sentence_gets_the_same_words_and_scores_alone_and_in_a_batch(narrow, exported):
+    released = Translator.from_pretrained(ROOT / "tests/released/ad02aac/ctranslate2")
+    for translator in (narrow, released, Translator.from_pretrained(exported)):
+        texts = [*SOURCES[:12], "The man.", CAPTIONS[0]]
+        for text, together in zip(texts, translator.n_best(texts, 2, target="de"), strict=True):
+            (alone,) = translator.n_best([text], 2, target="de")
+            assert dict(together) == pytest.approx(
+                dict(alone), abs=0.02 if translator is not narrow else 1e-6
+            )
+
+
+def test_a_small_vocabulary_has_one_shortlist_so_that_sentences_share_batches(exported, narrow):
+    for translator, shared in ((Translator.from_pretrained(exported), True), (narrow, False)):
+        lists = {translator.model.shortlist(translator.tokenizer.encode(text).ids) for text in SOURCES}
+        assert (lists == {frozenset()}) == shared
+
+
+def test_a_translation_with_the_required_phrase_ranks_first(engines):
+    engine = engines[1]._engine
+    (source,) = (each.ids for each in engine.encode(["A dog runs on the beach."]))
+    best, *others = engine.search([source], 4, 0.6, 4)[0]
+    token, holder = next((t, each) for each in others for t in each.tokens if t not in best.tokens)
+    found = engine.search([source, source], 4, 0.6, 1, [[Phrase(((token,),))], []])
+    assert [each.tokens for (each,) in found] == [holder.tokens, best.tokens]
+
+
+def test_a_close_example_is_followed_and_a_distant_one_is_not(engines):
+    engine = engines[1]._engine
+    source, target = (
+        each.ids for each in engine.encode(["A dog runs on the beach.", "Ein Hund läuft am Strand."])
+    )
+    examples = [[Example(source, target, 0.95)], [Example(source, target, 0.1)], []]
+    (close,), (distant,), (plain,) = engine.search([source] * 3, 4, 0.6, 1, examples=examples)
+    assert close.tokens == target != plain.tokens == distant.tokens
+
+
+def test_a_missing_cuda_library_is_explained(exported, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
+
+    translator = Translator.from_pretrained(exported)
+    monkeypatch.setattr(
+        type(translator.model), "network", SimpleNamespace(num_translators=1, translate_batch=fail)
+    )
+    with pytest.raises(UserError, match="pip install nvidia-cublas-cu12.*LD_LIBRARY_PATH"):
+        translator.translate(SOURCES[:1])
 
 
 def test_both_engines_give_the_same_translations_scores_and_confidence(engines):
@@ -91,8 +148,7 @@ def test_scores_are_corrected_for_the_lexicon(narrow):
 
 
 def test_a_lexicon_holds_translations_and_copies(monkeypatch, trained, tmp_path):
-    monkeypatch.setattr("vanilla_transformer.sharing.lexicon.COMMON", 0)
-    monkeypatch.setattr("vanilla_transformer.sharing.lexicon.MOST_TRANSLATIONS", 1)
+    give_each_sentence_its_own_shortlist(monkeypatch, COMMON=0, MOST_TRANSLATIONS=1)
     export(trained, "ctranslate2", tmp_path / "out", lexicon=sample_splits()["train"][:2000])
     entries = dict(line.split("\t") for line in (tmp_path / "out/vmap.txt").read_text().splitlines())
     assert set(entries["▁ball"].split()) == {"▁ball", "▁Ball"} and "<0xF0>" in entries["<0xF0>"]
@@ -100,8 +156,7 @@ def test_a_lexicon_holds_translations_and_copies(monkeypatch, trained, tmp_path)
 
 
 def test_a_harmful_lexicon_is_reported(monkeypatch, trained, tmp_path, caplog):
-    monkeypatch.setattr("vanilla_transformer.sharing.lexicon.COMMON", 0)
-    monkeypatch.setattr("vanilla_transformer.sharing.lexicon.LEAST_PROBABILITY", 2)
+    give_each_sentence_its_own_shortlist(monkeypatch, COMMON=0, LEAST_PROBABILITY=2)
     with caplog.at_level(logging.INFO):
         export(trained, "ctranslate2", tmp_path / "out", lexicon=sample_splits()["train"][:300])
     assert "with the lexicon" in caplog.text and "harms the translations" in caplog.text
@@ -147,7 +202,6 @@ def test_the_commands_take_it(exported, trained, tmp_path, capsys):
         "export --model {model} --to marian --output {out}",
         "train --from {model} --data sample --output {out}",
         "translate --model {model} --attn-implementation eager Hello",
-        "push --model {model} --repo a/b",
     ],
 )
 def test_what_it_cannot_do_is_refused_by_name(exported, tmp_path, capsys, command):

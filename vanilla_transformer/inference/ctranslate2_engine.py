@@ -1,9 +1,10 @@
 """The engine that runs an exported model in CTranslate2. Nothing here imports PyTorch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tokenizers import Encoding
@@ -18,18 +19,30 @@ from .engine import (
     Phrase,
     decode,
     length_batches,
+    length_limit,
     length_penalty,
 )
 from .exported_model import ExportConfig, ExportedModel
 
-# A lexicon allows a batch what any of its sentences needs, so smaller batches score fewer tokens.
-BATCH_SIZE, BATCH_SIZE_WITH_LEXICON = 32, 12
+BATCH_SIZE = BATCH_SIZE_WITH_LEXICON = 32
+# An example that is at least so similar gets this share of each step's probability, while it is followed.
+LEAST_SIMILARITY, PREFIX_BIAS = 0.7, 0.2
+MISSING_CUDA_LIBRARY = re.compile(r"(?i)library (?:lib)?cublas\S*?(\d+)(?:\.dll)? is not found")
+
+
+class Task(NamedTuple):
+    """One sentence to search."""
+
+    source: Sequence[int]
+    prefix: Sequence[int] = ()  # how the translation should begin
+    bias: float = 0.0  # how strongly the search leans to the prefix; with 0, the prefix is forced
 
 
 @dataclass(frozen=True)
 class CTranslate2Engine:
     model: ExportedModel
     batch_size: int
+    extra_length: int = EXTRA_LENGTH
 
     @property
     def config(self) -> ExportConfig:
@@ -58,43 +71,30 @@ class CTranslate2Engine:
         required: Sequence[Sequence[Phrase]] = (),
         examples: Sequence[Sequence[Example]] = (),
     ) -> list[list[Hypothesis]]:
-        """CTranslate2 finds some translations, which are then ranked as in the paper."""
-        wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
-        limits = [min(len(source) + EXTRA_LENGTH, self.config.max_position_embeddings) for source in sources]
-        covered = [self.model.lexicon_covers(source) for source in sources]
+        """CTranslate2 finds some translations, which are then ranked as in the paper.
 
-        def start(batch: list[int]) -> list[Any]:
-            return self.model.network.translate_batch(
-                self._spelt(sources, batch),
-                beam_size=beams,
-                patience=wanted / beams,
-                num_hypotheses=wanted,
-                length_penalty=1,  # the scores are means
-                max_decoding_length=limits[batch[0]],
-                use_vmap=covered[batch[0]],
-                return_scores=True,
-                return_end_token=True,
-                max_input_length=0,
-                asynchronous=True,
-            )
-
-        found: list[list[Hypothesis]] = [[] for _ in sources]
-        size = self.batch_size * 4 // max(4, beams)
-        for i, result in self._in_batches(start, [*map(len, sources)], size, covered):
-            bias = self.config.lexicon_bias if covered[i] else 0.0
-            found[i] = self._ranked(result, limits[i], alpha, bias)[:n_best]
-        return found
+        Its search takes no constraints, so translations that happen to hold the required phrases rank first.
+        """
+        tasks = [Task(source) for source in sources]
+        for i, like in enumerate(examples):
+            if like and like[0].similarity >= LEAST_SIMILARITY:
+                tasks[i] = Task(sources[i], like[0].target[:-1], PREFIX_BIAS)
+        found = self._search(tasks, beams, alpha)
+        for hypotheses, phrases in zip(found, required, strict=False):
+            if phrases:
+                hypotheses.sort(key=lambda each: (self._is_cut_off(each), not _holds(each.tokens, phrases)))
+        return [hypotheses[:n_best] for hypotheses in found]
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
         def start(batch: list[int]) -> list[Any]:
             pairs = self._spelt(sources, batch), self._without_end(targets, batch)
             return self.model.network.score_batch(*pairs, max_input_length=0, asynchronous=True)
 
-        results = dict(self._in_batches(start, [*map(len, targets)], self.batch_size))
+        results = dict(self._in_batches(start, [*map(len, targets)]))
         return [sum(results[i].log_probs) for i in range(len(targets))]
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
-        """The last layer's. CTranslate2 cannot force a target with a lexicon."""
+        """The last layer's."""
 
         def start(batch: list[int]) -> list[Any]:
             return self.model.network.translate_batch(
@@ -112,44 +112,79 @@ class CTranslate2Engine:
         weights = [
             np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)
         ]
-        for i, result in self._in_batches(start, [*map(len, targets)], self.batch_size):
+        for i, result in self._in_batches(start, [*map(len, targets)]):
             for row, looked in zip(weights[i], result.attention[0], strict=False):
                 row[: len(looked)] = looked
         return weights
+
+    def _search(self, tasks: list[Task], beams: int, alpha: float) -> list[list[Hypothesis]]:
+        """No sentence's result depends on the others.
+
+        CTranslate2 gives a whole batch one length limit, and allows each sentence the tokens that the lexicon
+        has for any of them. So sentences share a batch only if their shortlists are the same, and one that
+        outgrows its own limit is searched again alone.
+        """
+        wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
+        sources, prefixes = [task.source for task in tasks], [task.prefix for task in tasks]
+        limits = [length_limit(self.config, len(source), self.extra_length) for source in sources]
+        shortlists = [self.model.shortlist(source) for source in sources]
+
+        def start(batch: list[int]) -> list[Any]:
+            return self.model.network.translate_batch(
+                self._spelt(sources, batch),
+                self._spelt(prefixes, batch) if prefixes[batch[0]] else None,
+                prefix_bias_beta=tasks[batch[0]].bias,
+                beam_size=beams,
+                patience=wanted / beams,
+                num_hypotheses=wanted,
+                length_penalty=1,  # the scores are means
+                max_decoding_length=limits[batch[0]],
+                use_vmap=shortlists[batch[0]] is not None,
+                return_scores=True,
+                return_end_token=True,
+                max_input_length=0,
+                asynchronous=True,
+            )
+
+        # A prefix adds its own tokens to a shortlist.
+        groups = [
+            (shortlist, task.bias, bool(task.prefix) if shortlist is None else frozenset(task.prefix))
+            for task, shortlist in zip(tasks, shortlists, strict=True)
+        ]
+        found: list[list[Hypothesis]] = [[] for _ in tasks]
+        for i, result in self._in_batches(start, [*map(len, sources)], [beams] * len(tasks), groups):
+            if max(map(len, result.hypotheses)) > limits[i]:
+                result = start([i])[0].result()
+            found[i] = self._ranked(result, alpha, 0.0 if shortlists[i] is None else self.config.lexicon_bias)
+        return found
 
     def _in_batches(
         self,
         start: Callable[[list[int]], list[Any]],
         lengths: list[int],
-        size: int,
-        kinds: Sequence[bool] = (),
+        beams: Sequence[int] = (),
+        groups: Sequence[Hashable] = (),
     ) -> Iterator[tuple[int, Any]]:
-        """Each index with its result. Later batches run meanwhile. No batch mixes `kinds`."""
-        cores = self.model.network.num_translators
-        size = min(size, math.ceil(len(lengths) / cores))  # a batch for each
-        groups: dict[bool, list[int]] = {}
-        for i in range(len(lengths)):
-            groups.setdefault(kinds[i] if kinds else False, []).append(i)
-        batches = [
-            [group[i] for i in batch]
-            for group in groups.values()
-            for batch in length_batches([lengths[i] for i in group], size)
-        ]
-        for batch, futures in [(batch, start(batch)) for batch in batches]:
-            try:
+        """Each index with its result. `start` queues a batch, and later batches run while one is read."""
+        for_each_core = math.ceil(len(lengths) / self.model.network.num_translators)
+        batches = length_batches(lengths, min(self.batch_size, for_each_core), beams, groups)
+        try:
+            for batch, futures in [(batch, start(batch)) for batch in batches]:
                 yield from zip(batch, [future.result() for future in futures], strict=True)
-            except RuntimeError as error:
-                raise UserError(f"CTranslate2 cannot run {self.model.folder}: {error}") from error
+        except RuntimeError as error:
+            raise UserError(f"CTranslate2 cannot run {self.model.folder}: {error}{_remedy(error)}") from error
 
-    def _ranked(self, result: Any, limit: int, alpha: float, bias: float) -> list[Hypothesis]:
-        """A translation that is cut off at the sentence's own limit ranks last."""
+    def _ranked(self, result: Any, alpha: float, bias: float) -> list[Hypothesis]:
         end, ids, found = self.config.eos_token_id, self.model.ids, []
         for spelt, mean in zip(result.hypotheses, result.scores, strict=True):
             if math.isnan(mean):
                 raise UserError(DAMAGED)
-            tokens = [ids[token] for token in spelt[:limit]] or [end]
+            tokens = [ids[token] for token in spelt] or [end]
             found.append(Hypothesis(tokens, (mean - bias) * len(tokens) / length_penalty(len(tokens), alpha)))
         return sorted(found, key=lambda each: each.rank(end))
+
+    def _is_cut_off(self, found: Hypothesis) -> bool:
+        return found.tokens[-1] != self.config.eos_token_id
 
     def _spelt(self, rows: Ids, batch: list[int]) -> list[list[str]]:
         tokens = self.model.tokens
@@ -158,3 +193,33 @@ class CTranslate2Engine:
     def _without_end(self, targets: Ids, batch: list[int]) -> list[list[str]]:
         """CTranslate2 adds the end token itself."""
         return [tokens[:-1] for tokens in self._spelt(targets, batch)]
+
+
+def _holds(tokens: list[int], phrases: Sequence[Phrase]) -> bool:
+    """Whether each phrase is there as often as it is listed, in its order, with nothing joined to it."""
+    places: list[int] = []
+    for index, phrase in enumerate(phrases):
+        ends = sorted(
+            {
+                start + len(spelling)
+                for spelling in phrase.spellings
+                for start, token in enumerate(tokens[: -len(spelling)])
+                if token == spelling[0] and tuple(tokens[start : start + len(spelling)]) == spelling
+            }
+        )
+        same = [i for i, other in enumerate(phrases) if other.spellings == phrase.spellings]
+        if len(ends) != len(same) or any(tokens[end] in phrase.not_before for end in ends):
+            return False
+        places.append(ends[same.index(index)])
+    return all(each.after is None or places[each.after] < places[i] for i, each in enumerate(phrases))
+
+
+def _remedy(error: RuntimeError) -> str:
+    """CTranslate2's wheels are built for one release of CUDA, and PyTorch may have brought another."""
+    if not (missing := MISSING_CUDA_LIBRARY.search(str(error))):
+        return ""
+    return (
+        f". It needs the cuBLAS of CUDA {missing[1]}, whichever CUDA PyTorch has. Run `pip install "
+        f"nvidia-cublas-cu{missing[1]}`, and add the folder that holds that library, in "
+        "site-packages/nvidia/cublas, to LD_LIBRARY_PATH (on Windows, PATH). Or run the export on the CPU."
+    )

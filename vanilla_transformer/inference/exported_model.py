@@ -99,15 +99,14 @@ class ExportedModel:
         self.config = self.generation_config = read_export_config(self.folder) or self._default_config()
         self._beyond_lexicon = frozenset(self.config.beyond_lexicon)
         self.has_lexicon = (self.folder / "vmap.txt").is_file()
-        with reading(folder, "vmap.txt"):
-            if (
-                self.has_lexicon
-                and (self.folder / "vmap.txt").read_bytes().count(b"\n") < self.config.lexicon_lines
-            ):
-                raise ValueError("it is cut short")
         with reading(folder, "shared_vocabulary.json"):
             self.tokens: list[str] = read_json(self.folder / "shared_vocabulary.json", list)
             self.ids = {token: index for index, token in enumerate(self.tokens)}
+        with reading(folder, "vmap.txt"):
+            *lines, _ = (self.folder / "vmap.txt").read_bytes().split(b"\n") if self.has_lexicon else [b""]
+            if self.has_lexicon and len(lines) < self.config.lexicon_lines:
+                raise ValueError("it is cut short")
+            self._in_lexicon = {self.ids.get(line.partition(b"\t")[0].decode()) for line in lines}
         self.tokenizer, self.trained_length = self._read_tokenizer()
         self._networks = {os.getpid(): self._open_network()}
 
@@ -118,8 +117,11 @@ class ExportedModel:
             self._networks[os.getpid()] = self._open_network()
         return self._networks[os.getpid()]
 
-    def lexicon_covers(self, source: Sequence[int]) -> bool:
-        return self.has_lexicon and self._beyond_lexicon.isdisjoint(source)
+    def shortlist(self, source: Sequence[int]) -> frozenset[int] | None:
+        """The source's tokens that decide which tokens its translation may use. None if it may use any."""
+        if not self.has_lexicon or not self._beyond_lexicon.isdisjoint(source):
+            return None
+        return frozenset(token for token in source if token in self._in_lexicon)
 
     def __reduce__(self) -> tuple:
         return ExportedModel, (self.folder, self.device)

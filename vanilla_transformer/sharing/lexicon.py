@@ -1,5 +1,11 @@
-"""A lexical shortlist: which target tokens each source token can lead to, by IBM Model 1."""
+"""A lexicon, which gives each sentence a shortlist: the only target tokens that its search scores.
 
+Sentences can share a batch only if they have the same shortlist, and a batch is faster. So there are two
+kinds. If scoring a language's tokens is cheap beside the decoder's layers, all sentences share one list: the
+tokens of the target language. Otherwise each has its own: the likely translations of its tokens.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -10,13 +16,14 @@ from datasets import Dataset
 from tokenizers import Tokenizer
 
 from ..data.cache import scan
-from ..data.directions import Direction, directions_of, model_input, needs_tags, tag
+from ..data.directions import Direction, model_input
 
 MOST_PAIRS = 200_000  # of a direction; a larger corpus is sampled evenly
 MOST_TOKENS = 100  # of a sentence; longer pairs cost much and say little
 PAIRS_AT_ONCE = 2000
 ITERATIONS = 4
-COMMON = 200  # the commonest target tokens are always allowed
+COMMON = 1000  # the commonest target tokens are on every sentence's own list
+SHARED_UP_TO = 2  # a shared list's rows of the output layer, as a multiple of the weights that a step uses
 LEAST_PROBABILITY = 0.002  # of a target token, given a source token
 MOST_TRANSLATIONS = 50  # for a source token
 LEAST_SEEN = 2  # a source token that the corpus has less often is beyond the lexicon
@@ -38,21 +45,26 @@ class Lexicon:
 
 
 def learn_lexicon(corpora: dict[Direction, Dataset], tokenizer: Tokenizer, config: Any) -> Lexicon:
-    """Every token may also lead to itself, so that names, numbers and glossary terms can be copied."""
     size = tokenizer.get_vocab_size()
-    allowed: dict[int | None, set[int]] = {None: set()} | _copies(tokenizer.get_vocab())
-    seen = np.zeros(size, np.int64)
-    for direction, corpus in corpora.items():
-        pairs = _encode(corpus, tokenizer, config, direction)
-        sources, targets = (
-            np.bincount([token for pair in pairs for token in pair[side]], minlength=size) for side in (0, 1)
-        )
-        seen += sources
-        always = tokenizer.token_to_id(tag(direction.target)) if needs_tags(directions_of(config)) else None
-        allowed[always].update(np.argsort(-targets, kind="stable")[:COMMON].tolist())
-        for source, likely in _likely_translations(pairs, size):
+    encoded = {way: _encode(corpus, tokenizer, config, way) for way, corpus in corpora.items()}
+    counts = {way: _counts(pairs, 1, size) for way, pairs in encoded.items()}
+    step = config.decoder_layers * (6 * config.d_model + 2 * config.d_ff)  # weights, in rows of d_model
+    is_shared = max(map(np.count_nonzero, counts.values())) <= SHARED_UP_TO * step
+
+    # A token may also lead to itself, so that names, numbers and glossary terms can be copied.
+    allowed = defaultdict(set, {None: set()} | ({} if is_shared else _copies(tokenizer.get_vocab())))
+    for direction, pairs in encoded.items():
+        commonest = np.argsort(-counts[direction], kind="stable")[: np.count_nonzero(counts[direction])]
+        its_tag = tokenizer.token_to_id(model_input(config, "", direction).strip())  # None if it has no tag
+        allowed[its_tag].update(commonest[: None if is_shared else COMMON].tolist())
+        for source, likely in () if is_shared else _likely_translations(pairs, size):
             allowed[source].update(likely)
-    return Lexicon(allowed, np.flatnonzero(seen < LEAST_SEEN).tolist())
+    seen = sum(_counts(pairs, 0, size) for pairs in encoded.values())
+    return Lexicon(dict(allowed), np.flatnonzero(seen < LEAST_SEEN).tolist())
+
+
+def _counts(pairs: list[Pair], side: int, size: int) -> np.ndarray:
+    return np.bincount([token for pair in pairs for token in pair[side]], minlength=size)
 
 
 def _copies(vocabulary: dict[str, int]) -> dict[int | None, set[int]]:

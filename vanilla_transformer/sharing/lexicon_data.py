@@ -77,7 +77,9 @@ def check_lexicon(folder: Path, validation: dict[Direction, Dataset]) -> None:
 
 def _bias(engine: CTranslate2Engine, texts: list[str]) -> float:
     """With fewer tokens to choose from, the model seems surer, which would hide doubtful lines."""
-    sources = [x.ids for x in engine.encode(texts) if len(x) > 2 and engine.model.lexicon_covers(x.ids)]
+    sources = [
+        x.ids for x in engine.encode(texts) if len(x) > 2 and engine.model.shortlist(x.ids) is not None
+    ]
     found = [best for (best,) in engine.search(sources, beams=1, alpha=0, n_best=1)]
     exact = engine.log_probabilities(sources, [best.tokens for best in found])
     gains = [(best.score - total) / len(best.tokens) for best, total in zip(found, exact, strict=True)]
