@@ -1,10 +1,12 @@
 """One vocabulary for both languages, on the `tokenizers` library."""
 
+import copy
 import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from tokenizers import (
@@ -20,7 +22,10 @@ from tokenizers import (
 )
 from transformers import TokenizersBackend
 
+from .sentencepiece_backend import FILES, SentencePieceBackend, for_targets
+
 KINDS = ("bpe", "byte-bpe", "word")
+SENTENCEPIECE = "sentencepiece"  # the kind that comes with an OPUS-MT model, and is not learnt here
 SPECIAL_TOKENS = {"pad_token": "<pad>", "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 # A word, a number or one other character, with the space before it. No token spans two of these, so none
@@ -36,22 +41,43 @@ class VanillaTransformerTokenizer(TokenizersBackend):
 
     Args:
         kind: "bpe" (characters, and bytes for those it never saw), "byte-bpe" (bytes throughout) or
-            "word" (whole words, and `<unk>` for those it never saw).
+            "word" (whole words, and `<unk>` for those it never saw). One that was opened with an OPUS-MT
+            model is of the kind "sentencepiece", and gives the ids that `MarianTokenizer` does.
 
     A new tokenizer has no words yet: `train_new_from_iterator` returns one that has.
     """
 
     model_input_names = ["input_ids", "attention_mask"]
     _auto_class = "AutoTokenizer"  # saving copies this file
+    vocab_files_names = TokenizersBackend.vocab_files_names | {"source_spm": FILES[0], "target_spm": FILES[1]}
 
     def __init__(self, kind: str = "bpe", **kwargs: Any) -> None:
-        if kind not in KINDS:
+        sides = [kwargs.pop(name, None) for name in ("source_spm", "target_spm")]
+        defaults = {**SPECIAL_TOKENS, "split_special_tokens": True, "clean_up_tokenization_spaces": False}
+        if kind == SENTENCEPIECE:
+            defaults |= {"bos_token": None, "split_special_tokens": False}
+            if kwargs.get("tokenizer_object") is None:
+                kwargs["tokenizer_object"] = _open_sentencepiece(kwargs.pop("tokenizer_file", None), sides)
+        elif kind not in KINDS:
             raise ValueError(f"The tokenizer's kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-        if kwargs.get("tokenizer_object") is None and kwargs.get("tokenizer_file") is None:
+        elif kwargs.get("tokenizer_object") is None and kwargs.get("tokenizer_file") is None:
             kwargs["tokenizer_object"] = _learn(_pipeline(kind), kind, [], 2**10, [*SPECIAL_TOKENS.values()])
         self.kind = kind
-        defaults = {**SPECIAL_TOKENS, "split_special_tokens": True, "clean_up_tokenization_spaces": False}
         super().__init__(kind=kind, **(defaults | kwargs))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # `text_target` switches the backend for a moment, which other threads must not see.
+        own = copy.copy(self) if self.kind == SENTENCEPIECE else self
+        return TokenizersBackend.__call__(own, *args, **kwargs)
+
+    def _switch_to_target_mode(self) -> None:
+        self._tokenizer = for_targets(self._tokenizer)
+
+    def _save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        saved = super()._save_pretrained(save_directory, *args, **kwargs)
+        if self.kind == SENTENCEPIECE:
+            return (*saved, *self.backend_tokenizer.save_sides(save_directory))
+        return saved
 
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:
@@ -75,6 +101,8 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         decoded as a word is, with a space before it. Other keywords, such as `min_frequency`, go to the
         `tokenizers` trainer.
         """
+        if self.kind == SENTENCEPIECE:
+            raise ValueError(f"Only a tokenizer of the kinds {', '.join(KINDS)} can be trained.")
         texts = [text for item in text_iterator for text in ([item] if isinstance(item, str) else item)]
         extra = [*map(str, self.extra_special_tokens), *(new_special_tokens or [])]
         special = [*SPECIAL_TOKENS.values(), *extra]
@@ -87,7 +115,8 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         """An added token is found wherever it stands, and the spaces around it are kept."""
         backend = self.backend_tokenizer
         known = {token.content for token in backend.get_added_tokens_decoder().values()}
-        if all(str(token) in known for token in new_tokens):  # loading adds the saved ones again
+        is_loading = all(str(token) in known for token in new_tokens)  # that adds the saved ones again
+        if is_loading or self.kind == SENTENCEPIECE:
             return super()._add_tokens(new_tokens, special_tokens)
         _move_first_space(backend)
         new_tokens = [_found_after_normalising(token, backend, special_tokens) for token in new_tokens]
@@ -102,6 +131,12 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         if isinstance(token_ids, list):  # Trainer pads labels and predictions with -100
             token_ids = [token for token in token_ids if token != -100]
         return super()._decode(token_ids, *args, **kwargs)
+
+
+def _open_sentencepiece(tokenizer_file: str | None, sides: list[Any]) -> SentencePieceBackend:
+    if tokenizer_file is None or None in sides:
+        raise OSError(f"A SentencePiece tokenizer needs tokenizer.json, {' and '.join(FILES)}.")
+    return SentencePieceBackend(Tokenizer.from_file(tokenizer_file), [Path(x).read_bytes() for x in sides])
 
 
 def _pipeline(kind: str, placeholders: Sequence[str] = ()) -> Tokenizer:
@@ -140,7 +175,7 @@ def _move_first_space(tokenizer: Tokenizer) -> None:
 
 
 def _found_after_normalising(token: str | AddedToken, tokenizer: Tokenizer, special: bool) -> AddedToken:
-    """A token that is found first cuts the text in two, and the part before it loses its last space."""
+    """Match the token after normalising. Matched before, it would lose the space in front of it."""
     token = AddedToken(token, special=special) if isinstance(token, str) else token
     if tokenizer.normalizer is None or tokenizer.normalizer.normalize_str(token.content) != token.content:
         return token  # such as a line break, which normalising removes

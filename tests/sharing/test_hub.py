@@ -32,6 +32,7 @@ MODEL_FILES = {
     "changes.py",
     "dropout.py",
     "saving.py",
+    "sentencepiece_backend.py",
 }
 
 

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-sys.modules["vanilla_transformer"] = None  # importing it now fails
+sys.modules["vanilla_transformer"] = sys.modules["sentencepiece"] = None  # importing them now fails
 
 import torch  # noqa: E402
 import transformers  # noqa: E402

@@ -12,6 +12,8 @@ from tokenizers import Tokenizer
 
 from ..data.directions import TAG
 from ..errors import UserError
+from ..sentencepiece_backend import FILES as SENTENCEPIECE_FILES
+from ..sentencepiece_backend import SentencePieceBackend
 from .engine import ALPHA, BEAMS
 from .model_files import ModelFiles
 from .reading import read_json, reading
@@ -20,7 +22,7 @@ logger = logging.getLogger(__name__)
 SECTION = "vanilla_transformer"  # of CTranslate2's config.json
 FILES = (
     *("config.json", "model.bin", "shared_vocabulary.json", "vmap.txt"),
-    *("tokenizer.json", "tokenizer_config.json", "source.spm", "target.spm"),
+    *("tokenizer.json", "tokenizer_config.json", "vocab.json", *SENTENCEPIECE_FILES),
 )
 INSTALL = 'pip install ".[ctranslate2]", in the clone of this package'
 
@@ -84,9 +86,12 @@ def needs_pytorch(name: str | Path, what: str) -> UserError:
 
 def spelt_for_lexicon(tokens: list[str]) -> list[str]:
     """`vmap.txt` is split at white space, so an export with a lexicon writes a token's space as ▁."""
+    has_spaces = any(" " in token for token in tokens)  # OPUS-MT's tokens are spelt with ▁ already
     spelt = [token.replace(" ", "▁") for token in tokens]
     return [
-        f"<token{index}>" if "▁" in token or len(new.split()) != 1 or new != new.strip() else new
+        f"<token{index}>"
+        if (has_spaces and "▁" in token) or len(new.split()) != 1 or new != new.strip()
+        else new
         for index, (token, new) in enumerate(zip(tokens, spelt, strict=True))
     ]
 
@@ -139,7 +144,11 @@ class ExportedModel:
             settings = read_json(self.folder / "tokenizer_config.json")
             trained_length = int(settings["model_max_length"])
         with reading(self.folder, "tokenizer.json"):
-            tokenizer = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+            tokenizer: Any = Tokenizer.from_file(str(self.folder / "tokenizer.json"))
+        if settings.get("tokenizer_class") == "MarianTokenizer":
+            with reading(self.folder, " or ".join(SENTENCEPIECE_FILES)):
+                sides = [(self.folder / name).read_bytes() for name in SENTENCEPIECE_FILES]
+                tokenizer = SentencePieceBackend(tokenizer, sides)
         tokenizer.no_padding()
         tokenizer.no_truncation()
         tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))

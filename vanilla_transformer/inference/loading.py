@@ -1,4 +1,4 @@
-"""Opening a translation model, from a folder, the Hub or an unfinished run. No file is run or unpickled."""
+"""Opening a translation model, from a folder, the Hub or an unfinished run. No file of it is run."""
 
 import json
 import logging
@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from tokenizers import Tokenizer
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.directions import choose_direction
@@ -18,8 +17,10 @@ from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGener
 from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
 from ..runtime.console import no_progress_bars
 from ..saving import OtherCodeError, check_code, saved_class
+from ..sentencepiece_backend import backend_from_str
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .exported_model import ExportConfig, find_export, is_export, needs_pytorch, read_export_config
+from .marian import languages, load_marian
 from .model_checks import check_generation_config, check_weights, load_tokenizer
 from .model_files import ModelFiles
 from .pytorch.generation import generation_config
@@ -53,6 +54,10 @@ def load_model(
         return model.to(dtype).eval(), tokenizer
 
     settings = _read_settings(files)
+    if settings.get("model_type") == "marian":
+        with no_progress_bars():
+            model, tokenizer = load_marian(files, model_class or Model, options.get("attn_implementation"))
+        return model.to(dtype), tokenizer
     model_class, config = class_and_config(files, settings, model_class, preferred_class)
     check_weights(files, model_class, config)
     check_generation_config(files, config)
@@ -71,7 +76,8 @@ def target_language(name: str | Path, source: str | None = None, revision: str |
     elif checkpoint := _latest_checkpoint(Path(name)):
         settings = checkpoint.facts["config"]
     else:
-        settings = _read_settings(ModelFiles(name, {"revision": revision}))
+        settings = _read_settings(files := ModelFiles(name, {"revision": revision}))
+        settings = languages(files) if settings.get("model_type") == "marian" else settings
     config = SimpleNamespace(**vars(ExportConfig()) | settings)  # with defaults for what an older one lacks
     return choose_direction(config, source, None).target if config.directions else config.target_language
 
@@ -82,7 +88,7 @@ def from_checkpoint(
     facts, settings = checkpoint.facts, checkpoint.facts["settings"]
     tokenizer = VanillaTransformerTokenizer(
         settings["tokenizer"],
-        tokenizer_object=Tokenizer.from_str(facts["tokenizer"]),
+        tokenizer_object=backend_from_str(facts["tokenizer"]),
         model_max_length=settings["max_length"],
     )
     model_class, config = class_and_config(ModelFiles(run, {}), facts["config"], model_class)
@@ -140,7 +146,9 @@ def class_and_config(
     """The class that was given, or else the one that saved the model, and its config."""
     name, kind = files.name, settings.get("model_type")
     if kind != VanillaTransformerConfig.model_type and not settings.get("changed_code") and not model_class:
-        raise UserError(f"By its config.json, {name} is a model of type {kind}, not vanilla_transformer.")
+        raise UserError(
+            f"By its config.json, {name} is a model of type {kind}, not vanilla_transformer or marian."
+        )
     if not settings.get("is_encoder_decoder", True):
         raise UserError(f"{name} is an encoder alone, so it cannot translate.")
     with files.reading("config.json"), _refusing_other_code():

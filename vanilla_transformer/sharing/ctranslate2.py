@@ -53,7 +53,7 @@ def save_ctranslate2(
     spec.save(str(folder))
     if quantization is None:
         _check(model, tokens, folder)
-    else:  # its rounding could hide a real difference
+    else:  # check an exact copy, as rounding could hide a real difference
         with TemporaryDirectory(dir=folder) as exact:
             _to_ctranslate2(model, tokens, None).save(exact)
             _check(model, tokens, Path(exact))
@@ -81,7 +81,7 @@ def _check(model: Model, tokens: list[str], folder: Path) -> None:
 def _to_ctranslate2(model: Model, tokens: list[str], quantization: str | None) -> Any:
     """CTranslate2's own converters refuse unknown classes, so fill in its description of a Transformer."""
     try:
-        from ctranslate2.specs import TransformerSpec, model_spec
+        from ctranslate2.specs import Activation, TransformerSpec, model_spec
     except ImportError as error:
         raise UserError(f"This export needs: {INSTALL}") from error
     if quantization is not None and quantization not in model_spec.ACCEPTED_MODEL_TYPES:
@@ -91,8 +91,9 @@ def _to_ctranslate2(model: Model, tokens: list[str], quantization: str | None) -
     model, config = deepcopy(model), model.config  # quantising rescales the arrays in place
 
     depths = (config.encoder_layers, config.decoder_layers)
+    activation = Activation.SWISH if config.activation == "swish" else Activation.RELU
     spec = TransformerSpec.from_config(
-        depths, config.num_heads, pre_norm=False, alignment_heads=config.num_heads
+        depths, config.num_heads, pre_norm=False, activation=activation, alignment_heads=config.num_heads
     )
     positions = torch.arange(_positions(config))
     for target, stack in [(spec.encoder, model.model.encoder), (spec.decoder, model.model.decoder)]:
@@ -102,8 +103,9 @@ def _to_ctranslate2(model: Model, tokens: list[str], quantization: str | None) -
     spec.encoder.embeddings[0].weight = model.model.encoder.embed_tokens.weight.numpy()
     spec.decoder.embeddings.weight = model.model.decoder.embed_tokens.weight.numpy()
     spec.decoder.projection.weight = model.lm_head.weight.numpy()
-    # The format has no list of banned tokens, so a bias bans them. It must be finite in float16.
-    spec.decoder.projection.bias = np.zeros(config.vocab_size, np.float32)
+    bias = model.lm_head.bias
+    spec.decoder.projection.bias = np.zeros(config.vocab_size, np.float32) if bias is None else bias.numpy()
+    # The format has no list of banned tokens, so the bias bans them. It must be finite in float16.
     spec.decoder.projection.bias[model.generation_config.suppress_tokens or []] = -1e4
 
     spec.register_source_vocabulary(tokens)
@@ -130,7 +132,10 @@ def _fill_layer(spec: Any, layer: Any) -> None:
 def _fill_attention(spec: Any, attention: Any, groups: list[str]) -> None:
     """CTranslate2 stacks the projections that read the same input."""
     for target, group in zip(spec.linear, groups, strict=True):
-        target.weight = np.concatenate([getattr(attention, f"w_{part}").weight.numpy() for part in group])
+        linears = [getattr(attention, f"w_{part}") for part in group]
+        target.weight = np.concatenate([linear.weight.numpy() for linear in linears])
+        if attention.config.attention_bias:
+            target.bias = np.concatenate([linear.bias.numpy() for linear in linears])
 
 
 def _fill_norm(spec: Any, norm: nn.LayerNorm) -> None:

@@ -1,4 +1,4 @@
-"""Whether another runtime can be, and is, the same network as a model."""
+"""Checking that an export computes what the model does."""
 
 from collections.abc import Callable
 
@@ -30,7 +30,8 @@ def check_same_network(
 ) -> None:
     """`exported` takes a source and a target, each [1, length], and gives each token's log-probability."""
     generator, config = torch.Generator().manual_seed(0), model.config
-    words = torch.tensor([token for token in range(4, config.vocab_size) if token not in banned])
+    not_words = {config.pad_token_id, config.bos_token_id, config.eos_token_id, *banned}
+    words = torch.tensor([token for token in range(config.vocab_size) if token not in not_words])
     for length in PROBE_LENGTHS:
         shape = (2, 1, min(length, config.max_position_embeddings - 1))
         source, target = words[torch.randint(len(words), shape, generator=generator)]

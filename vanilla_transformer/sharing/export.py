@@ -17,7 +17,7 @@ from ..inference.provenance import lineage, trained_on
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.console import no_progress_bars
 from ..runtime.files import check_utf8, new_folder
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
 from .card import write_export_card
 from .ctranslate2 import save_ctranslate2
 from .marian import save_marian
@@ -64,7 +64,10 @@ def export(
             save_marian(network, draft)
         else:
             save_ctranslate2(network, tokenizer, draft, quantization, learnt, trained_on(model, revision))
-        _save_tokenizer(tokenizer, draft)
+        if tokenizer.kind == SENTENCEPIECE:
+            _save_marian_tokenizer(tokenizer, network.config, draft)
+        else:
+            _save_tokenizer(tokenizer, draft)
         write_export_card(draft, output, network.config, lineage(model, revision), to, quantization)
         if corpora:
             check_lexicon(draft, corpora.validation)
@@ -82,6 +85,21 @@ def _reporting(model: Model, output: Path) -> Iterator[None]:
                 f"The export cannot express this model's {', '.join(changed)}: {error}"
             ) from error
         raise
+
+
+def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, folder: Path) -> None:
+    """As OPUS-MT does, for `MarianTokenizer`. `tokenizer.json` is for runtimes that lack SentencePiece."""
+    backend = tokenizer.backend_tokenizer
+    backend.no_padding()
+    backend.no_truncation()
+    backend.save_sides(folder)
+    (folder / "tokenizer.json").write_text(backend.imitation.to_str(), encoding="utf-8")
+    settings = {"tokenizer_class": "MarianTokenizer", "model_max_length": tokenizer.model_max_length}
+    settings |= {"source_lang": config.source_language, "target_lang": config.target_language}
+    vocabulary = dict(sorted(tokenizer.get_vocab().items(), key=lambda item: item[1]))
+    files = {"tokenizer_config.json": settings | tokenizer.special_tokens_map, "vocab.json": vocabulary}
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def _save_tokenizer(tokenizer: VanillaTransformerTokenizer, folder: Path) -> None:
