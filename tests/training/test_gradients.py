@@ -7,8 +7,9 @@ from runs import small_model
 
 from vanilla_transformer.dropout import Dropout
 from vanilla_transformer.runtime.processes import ProcessGroup
-from vanilla_transformer.training.update.gradients import WORTH_SHARING, Gradients
+from vanilla_transformer.training.update.gradients import WORTH_SHARING
 from vanilla_transformer.training.update.shortlists import Shortlist
+from vanilla_transformer.training.update.updates import Updater
 
 RANDOM = np.random.default_rng(0)
 PAIRS = [tuple(RANDOM.integers(4, 50, RANDOM.integers(5, 12)) for _ in "st") for _ in range(150)]
@@ -20,7 +21,7 @@ def make_gradients():
 
     def make(micro_batch_tokens=600, **requested):
         model, settings = small_model(d_model=16, d_ff=32, **requested)
-        return Gradients(model, settings.consistency, ProcessGroup(torch.device("cpu")), micro_batch_tokens)
+        return Updater(model, settings, ProcessGroup(torch.device("cpu")), micro_batch_tokens).gradients
 
     return make
 

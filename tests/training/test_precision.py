@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
 from runs import metric, quick_train, same_bytes, small_model
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime import processes
-from vanilla_transformer.training.update.gradients import Gradients
 from vanilla_transformer.training.update.loss import Loss
 from vanilla_transformer.training.update.shortlists import Shortlist
 from vanilla_transformer.training.update.updates import Updater
@@ -55,6 +55,14 @@ def watch_updates(patch, stop_after=None):
 @pytest.fixture(autouse=True)
 def fp16_on_the_cpu(monkeypatch):
     """`train` refuses it for being slow, but GradScaler works there. Only the last update is validated."""
+    real = Accelerator.__init__
+
+    def with_a_scaler(self, **options):
+        real(self, **options)
+        if self.mixed_precision == "fp16":
+            self.native_amp, self.scaler = True, torch.amp.GradScaler("cpu")
+
+    monkeypatch.setattr(Accelerator, "__init__", with_a_scaler)
     monkeypatch.setattr(processes, "check_precision", lambda *_: None)
     monkeypatch.setattr("vanilla_transformer.training.schedules.VALIDATIONS", 1)
 
@@ -130,13 +138,13 @@ def test_the_chunked_loss_equals_the_plain_one_under_autocast(dtype, consistency
 @pytest.mark.parametrize("shortlist", [None, Shortlist(torch.arange(3, 50), torch.linspace(1, 3, 47))])
 @pytest.mark.parametrize("pairs", [3, 40])  # 40 are shared between two threads
 def test_bf16_on_a_cpu_gives_the_gradients_of_float32_to_its_rounding(pairs, shortlist):
-    model, _ = small_model(vocab_size=50, dropout=0.0)
+    model, settings = small_model(vocab_size=50, dropout=0.0)
     batch = [tuple(pair) for pair in np.random.default_rng(0).integers(4, 50, (pairs, 2, 25))]
 
     def gradients(precision):
         model.zero_grad()
         group = processes.ProcessGroup(torch.device("cpu"), precision=precision)
-        Gradients(model, 0.0, group, None).accumulate(batch, shortlist)
+        Updater(model, settings, group).gradients.accumulate(batch, shortlist)
         return torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
     exact, narrow = gradients("no"), gradients("bf16")

@@ -33,6 +33,11 @@ def check_precision(precision: str, device: torch.device) -> None:
         raise UserError("fp16 needs a GPU. On a CPU, leave out `precision`.")
 
 
+def current_device(device: torch.device) -> AbstractContextManager:
+    """Make it the one that seeds, streams and graphs apply to, where a machine has several GPUs."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
 def attention_kernels(device: torch.device) -> AbstractContextManager:
     """The choice is the whole process's, so it is left alone on a CPU, where threads work side by side."""
     return sdpa_kernel(ATTENTION_KERNELS) if device.type == "cuda" else nullcontext()

@@ -1,32 +1,25 @@
-"""The processes that a launcher started, and how they agree with each other.
-
-Accelerate connects and places them. No `Accelerator` is made: all of a process's share one state, so ours
-would change the user's, or fix the precision of every later one.
-"""
+"""The processes that a launcher started, how each computes, and how they agree with each other."""
 
 import atexit
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from accelerate import PartialState
-from accelerate.utils import get_int_from_env, parse_flag_from_env
+from accelerate import Accelerator, PartialState
+from accelerate.utils import TorchDynamoPlugin, parse_flag_from_env
 from torch import Tensor, distributed
 
 from ..errors import UserError
 from .devices import check_precision, choose_device
+from .launcher import adopt_mpi_variables, check_launcher, chosen_in_launcher, is_launched
 
 T = TypeVar("T")
 R = TypeVar("R")
 PREPARATION = timedelta(hours=6)  # how long the others wait while one process prepares a corpus
-WORLD_SIZES = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "WORLD_SIZE"]
-SHARDING = {"FSDP": "ACCELERATE_USE_FSDP", "DeepSpeed": "ACCELERATE_USE_DEEPSPEED"}
-SHARDING["Megatron-LM"] = "ACCELERATE_USE_MEGATRON_LM"
 
 
 @dataclass(frozen=True)
@@ -42,6 +35,19 @@ class ProcessGroup:
     rank: int = 0
     size: int = 1
     hosts: Any = None  # the gloo group
+    compile: bool | None = None  # None leaves it to the length of the run
+    accelerator: Accelerator | None = None  # the user's own
+
+    def compile_options(self) -> dict[str, Any]:
+        """The keywords of `torch.compile`: the accelerator's or the launcher's, for shapes that vary."""
+        plugin = self.accelerator.state.dynamo_plugin if self.accelerator else TorchDynamoPlugin()
+        options = plugin.to_dict()
+        del options["use_regional_compilation"]  # a stock model's layers are always compiled one at a time
+        return options | {
+            "backend": "inductor" if options["backend"] == "no" else options["backend"],
+            "mode": None if options["mode"] == "default" else options["mode"],
+            "dynamic": options["dynamic"] is not False,
+        }
 
     @property
     def is_main(self) -> bool:
@@ -117,33 +123,73 @@ def _result(outcome: Any) -> Any:
     return outcome
 
 
-def asked_precision(given: str | None) -> str | None:
-    """The caller's, or else the launcher's."""
-    return os.environ.get("ACCELERATE_MIXED_PRECISION") if given is None else given
+def asked_precision(given: str | None, accelerator: Accelerator | None = None) -> str | None:
+    """The caller's, or else the accelerator's or the launcher's. None if nobody chose one."""
+    if accelerator and given not in (None, accelerator.mixed_precision):
+        raise UserError(f"`precision` is {given}, but the accelerator's is {accelerator.mixed_precision}.")
+    if accelerator:
+        return accelerator.mixed_precision
+    return given or chosen_in_launcher("mixed_precision", "ACCELERATE_MIXED_PRECISION")
+
+
+def _asked_to_compile(given: bool | None, accelerator: Accelerator | None) -> bool | None:
+    if given is not None:
+        return given
+    if accelerator:
+        return True if accelerator.state.dynamo_plugin.backend.value != "NO" else None
+    backend = chosen_in_launcher("dynamo_backend", "ACCELERATE_DYNAMO_BACKEND")
+    return None if backend is None else backend != "no"
+
+
+def _asked_device(given: str | torch.device | None, accelerator: Accelerator | None) -> torch.device:
+    """The caller's, or else the accelerator's or the launcher's, or else a GPU if there is one."""
+    if accelerator:
+        wanted, its = choose_device(given or accelerator.device), accelerator.device
+        if wanted.type != its.type or wanted.index not in (None, its.index or 0):
+            raise UserError(f"`device` is {given}, but the accelerator's is {its}.")
+        return its
+    if parse_flag_from_env("ACCELERATE_USE_CPU"):
+        if given and choose_device(given).type != "cpu":
+            raise UserError(f"`device` is {given}, but the launcher's use_cpu is set.")
+        return torch.device("cpu")
+    return choose_device(given)
+
+
+def _check_accelerator(accelerator: Accelerator) -> None:
+    kind = accelerator.distributed_type.value
+    if accelerator.parallelism_config or not (kind == "NO" or kind.startswith("MULTI_")):
+        name = "a parallelism_config" if accelerator.parallelism_config else kind
+        raise UserError(f"The accelerator is set up for {name}, but each process here holds the whole model.")
 
 
 @contextmanager
 def join_process_group(
-    precision: str | None = None, device: str | torch.device | None = None
+    precision: str | None = None,
+    device: str | torch.device | None = None,
+    compile: bool | None = None,
+    accelerator: Accelerator | None = None,
 ) -> Iterator[ProcessGroup]:
     """Join the processes that a launcher started, if any, on GPUs if there are some and `device` allows."""
-    chosen = choose_device("cpu" if parse_flag_from_env("ACCELERATE_USE_CPU") else device)
-    precision = asked_precision(precision)
+    check_launcher()
+    if accelerator:
+        _check_accelerator(accelerator)
+    chosen, precision = _asked_device(device, accelerator), asked_precision(precision, accelerator)
     if precision is None:
         has_bf16 = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "bf16" if has_bf16 else "no"
     check_precision(precision, chosen)
-    for name, variable in SHARDING.items():
-        if parse_flag_from_env(variable):
-            raise UserError(
-                f"The launcher is set up for {name}, but each process here holds the whole model. Launch "
-                "with `accelerate launch --multi_gpu` and a config without it, or with `torchrun`."
-            )
-    if "LOCAL_RANK" not in os.environ and get_int_from_env(WORLD_SIZES, 1) == 1:
-        yield ProcessGroup(chosen, precision)
+    compile = _asked_to_compile(compile, accelerator)
+    alone = ProcessGroup(chosen, precision, compile=compile, accelerator=accelerator)
+    if not is_launched():
+        yield alone
         return
+    if accelerator and accelerator.distributed_type.value == "NO":
+        raise UserError(
+            "A launcher started this process, but the accelerator has not joined the others. On a CPU, make "
+            "it with Accelerator(cpu=True)."
+        )
 
-    group = _connect(chosen, precision)
+    group = _connect(alone)
     # After a failure no group is destroyed: under NCCL that waits for the others, which wait for us.
     atexit.unregister(_disconnect)
     try:
@@ -159,8 +205,9 @@ def join_process_group(
     atexit.register(_disconnect)  # the default group stays until then, for the next call and for the user
 
 
-def _connect(device: torch.device, precision: str) -> ProcessGroup:
-    on_cpu = device.type == "cpu"
+def _connect(alone: ProcessGroup) -> ProcessGroup:
+    on_cpu = alone.device.type == "cpu"
+    adopt_mpi_variables()
     try:
         state = PartialState(cpu=on_cpu, backend="gloo" if on_cpu else None)
         hosts = distributed.new_group(backend="gloo", timeout=PREPARATION)
@@ -169,9 +216,8 @@ def _connect(device: torch.device, precision: str) -> ProcessGroup:
             f"The processes cannot connect: {_one_line(error)} Check the launcher's address and port, and "
             "set GLOO_SOCKET_IFNAME (and NCCL_SOCKET_IFNAME, for GPUs) to a network interface that all share."
         ) from error
-    return ProcessGroup(
-        device if on_cpu else state.device, precision, state.process_index, state.num_processes, hosts
-    )
+    device = alone.device if on_cpu else state.device
+    return replace(alone, device=device, rank=state.process_index, size=state.num_processes, hosts=hosts)
 
 
 def _disconnect() -> None:

@@ -1,5 +1,9 @@
 """The loss that training follows: that of the model's `forward`, or a faster way to the stock one."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,7 +13,10 @@ from ...data.batches import Batch
 from ...errors import UserError
 from ...modeling_vanilla_transformer import IGNORED
 from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from .cpu_bfloat16 import ROWS
+from ...runtime.devices import attention_kernels
+from .compiling import compiled
+from .cpu_bfloat16 import ROWS, Bfloat16Products
+from .packing import Boundaries, PackedBatch, packed_attention
 from .projected_loss import ProjectedLoss
 from .shortlists import Shortlist
 
@@ -32,27 +39,77 @@ class Loss(nn.Module):
 
     With `consistency`, each pair goes through twice, under different dropout. The loss is the two passes'
     mean, and its gradient, though not its value, also draws each towards the other's prediction.
-    `dtype` is that of mixed precision.
+    `dtype` is that of mixed precision. `compile_options` are the keywords of `torch.compile`, if any.
+
+    There are three ways to it. `plain` runs any model. `projected` saves memory where the output projection
+    is the stock one. `packed` skips all padding, for a model that is stock throughout.
     """
 
-    def __init__(self, model: Model, consistency: float, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self,
+        model: Model,
+        consistency: float,
+        dtype: torch.dtype = torch.float32,
+        compile_options: dict[str, Any] | None = None,
+    ) -> None:
         super().__init__()
         self.model, self.consistency, self.dtype = model, consistency, dtype
         self.stock_model, self.stock_loss = not changes(model), has_stock_loss(model)
+        self.can_pack = self.stock_model and model.config._attn_implementation == "sdpa"
+        # Layers of one class share their compiled code. The model itself stays as it is, for the search.
+        self._call: Callable[..., Any] = _call
+        self._smoothed_loss: Callable[..., Tensor] = _smoothed_loss
+        if compile_options is not None:
+            self._call, self._smoothed_loss = (compiled(f, compile_options) for f in (_call, _smoothed_loss))
 
-    def forward(self, batch: Batch, shortlist: Shortlist | None = None) -> Tensor:
+    def forward(self, batch: Batch | PackedBatch, shortlist: Shortlist | None = None) -> Tensor:
         consistency = self.consistency if self.training else 0.0
-        if self.stock_loss:
-            return self.projected(batch, consistency, shortlist)
-        assert shortlist is None
-        return self.plain(batch, consistency)
+        with self._kernels():
+            if isinstance(batch, PackedBatch):
+                return self.packed(batch, consistency)
+            if self.stock_loss:
+                return self.projected(batch, consistency, shortlist)
+            assert shortlist is None
+            return self.plain(batch, consistency)
+
+    @contextmanager
+    def _kernels(self) -> Iterator[None]:
+        device = self.model.device
+        if (device.type, self.dtype) == ("cpu", torch.bfloat16) and self._call is _call:
+            with torch.autocast("cpu", enabled=False), Bfloat16Products():
+                yield
+        else:
+            with attention_kernels(device):
+                yield
+
+    def _run(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        """Validation is too short to pay for compiling."""
+        return (self._call if self.training else _call)(module, *args, **kwargs)
+
+    def packed(self, batch: PackedBatch, consistency: float) -> Tensor:
+        (source, target, labels), longest = batch.unpack(), batch.shape.longest
+        encoder, decoder = self.model.model.encoder, self.model.model.decoder
+        memory, x = (
+            self._run(stack.positional_encoding, stack.embed_tokens(side.ids[None]), side.positions.clone())
+            for stack, side in ((encoder, source), (decoder, target))
+        )
+        with packed_attention(self.model.config):
+            for layer in encoder.layers:
+                memory = self._run(layer, memory, Boundaries(source.starts, source.starts, longest))
+            masks = [Boundaries(target.starts, side.starts, longest) for side in (target, source)]
+            for layer in decoder.layers:
+                x = self._run(layer, x, memory, *masks)
+        return self._smoothed_loss(
+            self.model.lm_head, x, labels, self.model.config.label_smoothing, consistency
+        )
 
     def plain(self, batch: Batch, consistency: float) -> Tensor:
         """Call the model as Trainer does. Its loss is a mean over the target tokens."""
         labels = torch.full_like(batch.shifted, IGNORED)
         labels.view(-1)[batch.real] = batch.labels
         passes = 2 if consistency else 1
-        output = self.model(
+        output = self._run(
+            self.model,
             input_ids=batch.source.repeat(passes, 1),
             attention_mask=batch.source_mask.long().repeat(passes, 1),
             labels=labels.repeat(passes, 1),
@@ -64,7 +121,7 @@ class Loss(nn.Module):
         log_p = _real_tokens(output.logits, batch, passes).float().log_softmax(-1)
         if not self.training:
             return F.nll_loss(log_p[0], batch.labels, reduction="sum")
-        pull = consistency * F.kl_div(log_p, log_p.flip(0).detach().exp(), reduction="sum") / passes
+        pull = consistency * _disagreement(log_p).sum() / passes
         return output.loss * len(batch.labels) + pull - pull.detach()
 
     def projected(self, batch: Batch, consistency: float, shortlist: Shortlist | None) -> Tensor:
@@ -72,7 +129,8 @@ class Loss(nn.Module):
         # Transformers looks into a mask of two dimensions, which waits for a GPU. A user's code expects one.
         mask = batch.source_mask.repeat(passes, 1)
         # Targets need no padding mask: their padding comes last, where the look-ahead mask hides it.
-        x = self.model.model(
+        x = self._run(
+            self.model.model,
             input_ids=batch.source.repeat(passes, 1),
             attention_mask=mask[:, None, None, :] if self.stock_model else mask.long(),
             decoder_input_ids=batch.shifted.repeat(passes, 1),
@@ -92,6 +150,30 @@ class Loss(nn.Module):
         dtype = x.dtype if self.dtype == torch.float32 else self.dtype
         with torch.autocast(device, enabled=False):
             return ProjectedLoss.apply(x, weight, stands_for, labels, smoothing, consistency, dtype, learning)
+
+
+def _call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    return module(*args, **kwargs)
+
+
+def _smoothed_loss(
+    lm_head: nn.Module, x: Tensor, labels: Tensor, smoothing: float, consistency: float
+) -> Tensor:
+    """Of a packed batch. `x` is [1, passes · tokens, d_model]."""
+    passes = 2 if consistency else 1
+    logits = lm_head(x[0])
+    log_p = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    right = log_p.gather(1, labels.clamp(min=0)[:, None])[:, 0]
+    losses = (smoothing - 1) * right - smoothing * log_p.mean(-1)
+    if consistency:
+        pull = consistency * _disagreement(log_p.unflatten(0, (passes, -1))).flatten()
+        losses = losses + (pull - pull.detach())
+    return losses.masked_fill(labels == IGNORED, 0).sum() / passes
+
+
+def _disagreement(log_p: Tensor) -> Tensor:
+    """From [2, tokens, vocabulary] to [2, tokens]. Its gradient is that of KL(other pass ‖ this pass)."""
+    return -(log_p.flip(0).detach().exp() * log_p).sum(-1)
 
 
 def _real_tokens(x: Tensor, batch: Batch, passes: int) -> Tensor:

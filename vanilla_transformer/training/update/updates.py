@@ -1,6 +1,7 @@
 """One update of a model's weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,10 +10,14 @@ from torch import Tensor
 
 from ...data.tokens import Pair
 from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ...runtime.accelerator import prepare
+from ...runtime.devices import PRECISIONS, current_device
 from ...runtime.processes import ProcessGroup
 from ..optimizers import make_optimizer
 from ..settings import SettledSettings
+from .compiling import compiling_pays
 from .gradients import Gradients
+from .loss import Loss
 from .shortlists import Shortlist
 from .spelling import Spelling
 
@@ -28,12 +33,18 @@ class Updater:
         micro_batch_tokens: int | None = None,
         tokenizer: Tokenizer | None = None,  # without it, `spelling_rate` does nothing
     ) -> None:
-        self.model, self.settings, self.group = model, settings, group
-        self.gradients = Gradients(model, settings.consistency, group, micro_batch_tokens)
-        self.spelling = None
+        if group.compile is None:
+            group = replace(group, compile=compiling_pays(model, settings, group.device))
+        self.model, self.settings, self.group = model.to(group.device), settings, group
+        self.weights, self.spelling = list(model.parameters()), None
         if tokenizer and settings.spelling_rate:
             self.spelling = Spelling(tokenizer, model.get_input_embeddings().get_parameter("weight"))
-        self.optimizer = make_optimizer(model, settings, group.precision, self.spelling)
+        options = group.compile_options() if group.compile else None
+        loss = Loss(model, settings.consistency, PRECISIONS[group.precision], options).train()
+        optimizer = make_optimizer(model, settings, group.precision, self.spelling)
+        prepared = prepare(loss, optimizer, group, may_skip_weights=not loss.stock_model)
+        self.accelerator, self.optimizer = prepared.accelerator, prepared.optimizer
+        self.gradients = Gradients(loss, prepared, group, micro_batch_tokens)
 
     def optimised(self) -> dict[str, Tensor]:
         """By name, all that the optimiser may keep a state for."""
@@ -44,17 +55,16 @@ class Updater:
         self, pairs: Sequence[Pair], step: int, rate: float, shortlist: Shortlist | None = None
     ) -> Tensor:
         """Learn from the pairs of a whole update. Returns this process's part of their summed loss."""
-        self._seed(step)
-        loss, scaler = self.gradients.accumulate(pairs, shortlist), self.gradients.scaler
+        with current_device(self.group.device):
+            self._seed(step)
+            loss = self.gradients.accumulate(pairs, shortlist)
         if self.settings.clip_norm:
-            scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_norm)
+            self.accelerator.clip_grad_norm_(self.weights, self.settings.clip_norm)
         if self.spelling:
             self.spelling.take_gradient()
         for group in self.optimizer.param_groups:
             group["lr"] = group["rate"] * rate
-        scaler.step(self.optimizer)  # in fp16, it skips an update whose gradient overflowed
-        scaler.update()
+        self.optimizer.step()
         if self.spelling:
             self.spelling.move_embeddings()
         self.optimizer.zero_grad()
@@ -62,11 +72,12 @@ class Updater:
 
     def rehearse(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> None:
         """Work out a gradient, and throw it away."""
-        self.gradients.accumulate(pairs, shortlist).item()
+        with current_device(self.group.device):
+            self.gradients.accumulate(pairs, shortlist).item()
         self.optimizer.zero_grad()
 
     def weights_are_finite(self) -> bool:
-        return bool(torch.stack([weight.isfinite().all() for weight in self.model.parameters()]).all())
+        return bool(torch.stack([weight.isfinite().all() for weight in self.weights]).all())
 
     def _seed(self, step: int) -> None:
         """Seeding each update leaves no generator state to save, whatever the number of processes."""
