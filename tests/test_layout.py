@@ -17,7 +17,7 @@ TIERS = [
     ["documents"],
     ["data"],
     ["model", "runtime"],
-    ["errors", "version"],
+    ["errors"],
 ]
 TIER = {part: number for number, parts in enumerate(TIERS) for part in parts}
 

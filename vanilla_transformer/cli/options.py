@@ -29,6 +29,7 @@ def flag(keyword: str) -> str:
 
 def add_model(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--model", action=Once, required=required, help="a folder or a Hub id")
+    parser.add_argument("--revision", metavar="REV", help="the branch, tag or commit of a model on the Hub")
 
 
 def add_data(parser: ArgumentParser, required: bool = True) -> None:
