@@ -20,8 +20,7 @@ from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, 
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.runtime.processes import ProcessGroup, join_process_group
 from vanilla_transformer.sharing.marian import to_marian
-from vanilla_transformer.training.budget import settle
-from vanilla_transformer.training.presets import SMALL
+from vanilla_transformer.training.presets import SMALL, resolve
 from vanilla_transformer.training.settings import SHAPE, Settings
 from vanilla_transformer.training.update.updates import Updater
 
@@ -65,7 +64,7 @@ def contenders(settings: Settings, group: ProcessGroup) -> tuple[Step, Step, Ste
     )
     model = VanillaTransformerForConditionalGeneration(config)
     public, marian = (through_forward(m, group.device) for m in (copy.deepcopy(model), to_marian(model)))
-    updater = Updater(model, settle(settings, 1, 1), group)
+    updater = Updater(model, resolve(settings, 1, 1), group)
     return lambda pairs: updater.update(pairs, 1, RATE), public, marian
 
 

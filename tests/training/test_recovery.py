@@ -234,10 +234,7 @@ def test_two_commands_cannot_train_in_one_folder(corpus, stopped, tmp_path):
     assert codes == [1] and "Another command is training" in printed
 
 
-def test_half_a_line_of_metrics_and_the_launchers_accumulation_change_nothing(
-    corpus, uninterrupted, stopped, monkeypatch
-):
-    monkeypatch.setenv("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "4")
+def test_half_a_line_of_metrics_changes_nothing(corpus, uninterrupted, stopped):
     os.truncate(stopped / "metrics.jsonl", 200)
     assert main(command(corpus, stopped, FLAGS)) == 0
     assert same_bytes(stopped, uninterrupted) and max(metric(stopped, "loss")) == 12

@@ -58,6 +58,11 @@ def add_clean(parser: ArgumentParser) -> None:
     parser.add_argument("--clean", action="store_true", help=about)
 
 
+def add_memory(parser: ArgumentParser) -> None:
+    about = "approved translations, to reuse and to learn from, in any form that --data takes; repeatable"
+    parser.add_argument("--memory", action="append", metavar="DATA", help=about)
+
+
 def add_direction(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("direction, for a model that has several").add_argument
     add("--source", action=Once, metavar="LANGUAGE", help="code of the language to read")
@@ -98,8 +103,10 @@ def load_translator(args: Namespace, model: str, device: Any) -> "Translator":
     from ..inference.exported_model import is_export
     from ..inference.translator import Translator
 
-    device = args.device if is_export(model) else device  # it takes a GPU only when told to
+    revision = args.revision if model == args.model else None  # not a baseline's
+    device = args.device if is_export(model, revision=revision) else device  # it takes a GPU only if told to
     options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
+    options["revision"] = revision
     return Translator.from_pretrained(model, device=device, **options)
 
 

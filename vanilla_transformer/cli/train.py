@@ -1,7 +1,7 @@
 """Train a model. The same command again resumes it."""
 
 import logging
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import fields
 from pathlib import Path
 
@@ -48,6 +48,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=["no", "bf16", "fp16"],
         help="mixed precision (default: bf16 on a GPU that has it, or with --minutes on such a CPU)",
     )
+    about = "compile the update with torch.compile (default: in a long run of the stock model on a GPU)"
+    add("--compile", action=BooleanOptionalAction, help=about)
     add_device(parser)
     add_attention(parser)
     add("--tracker", action="append", metavar="NAME", help="also log to this, such as tensorboard or wandb")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import Accelerator
 
 from ..changes import changes
 from ..data.cache import scan
@@ -88,6 +89,8 @@ def train(
     quotes: str | None = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
+    compile: bool | None = None,
+    accelerator: Accelerator | None = None,
     attn_implementation: str | None = None,
     micro_batch_tokens: int | None = None,
     save_every: int | None = None,
@@ -112,6 +115,8 @@ def train(
         model_class: A subclass to train in the stock model's place.
         on_validation: Gets each validation's row of `metrics.jsonl`, in the main process. If it returns
             True, the run ends there, and is scored and saved.
+        accelerator: Your own, to make the updates. Its device, precision and dynamo backend are used, and its
+            trackers get the metrics.
         command: How the card says the model was trained. By default, this call.
         overrides: Any field of `training.settings.Settings`, such as `minutes`, `dropout` or `d_model`.
 
@@ -129,7 +134,7 @@ def train(
     with (
         showing_messages(),
         no_progress_bars(),
-        join_process_group(precision, device) as group,
+        join_process_group(precision, device, compile, accelerator) as group,
         _own_random_state(group),
         torch.enable_grad(),
     ):
@@ -147,7 +152,7 @@ def train(
             model_class=model_class,
             on_validation=on_validation,
             attn_implementation=attn_implementation,
-            precision=asked_precision(precision),
+            precision=asked_precision(precision, accelerator),
             save_every=save_every,
             micro_batch_tokens=micro_batch_tokens,
             test=test,
@@ -200,7 +205,10 @@ def _run(
     model = start.build(plan.settings, plan.attn_implementation)
     updater = Updater(model, plan.settings, group, plan.micro_batch_tokens, data.tokenizer.backend_tokenizer)
     # Processes sum their gradients in another order the first time. Doing that now keeps a resume exact.
-    updater.rehearse(data.sampler.at(0)[:1])
+    # Compiled code is tuned to its first batch, so it gets a whole one.
+    if updater.group.compile:
+        logger.info("Compiling the update, which may take a minute.")
+    updater.rehearse(data.sampler.at(0)[: None if updater.group.compile else 1])
     if checkpoint:
         state = restore(checkpoint, updater)
     else:

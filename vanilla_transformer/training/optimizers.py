@@ -9,17 +9,16 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from ..errors import UserError
-from .budget import settle
-from .presets import choose_settings
+from .presets import choose_settings, resolve
 from .schedules import learning_rate
-from .settings import SettledSettings
+from .settings import ResolvedSettings
 from .update.spelling import Spelling
 
 MOMENTUM = 0.95
 
 
 def make_optimizer(
-    model: nn.Module, settings: SettledSettings, precision: str = "no", spelling: Spelling | None = None
+    model: nn.Module, settings: ResolvedSettings, precision: str = "no", spelling: Spelling | None = None
 ) -> torch.optim.Optimizer:
     """Muon, if chosen, takes the layers' matrices. A group's "rate" is its multiple of the learning rate."""
     matrices, tables, vectors = [], [], []
@@ -62,11 +61,11 @@ def optimizer_and_schedule(
     chosen = choose_settings(preset, usual | settings)
     if chosen.spelling_rate:
         raise UserError("`spelling_rate` works only in `train`.")
-    settled = settle(chosen, steps, updates_per_epoch=steps)  # the epochs decide only the model's dropout
-    optimizer = make_optimizer(model, settled)
+    resolved = resolve(chosen, steps, updates_per_epoch=steps)  # the epochs decide only the model's dropout
+    optimizer = make_optimizer(model, resolved)
 
     def share_of_peak(done: int) -> float:
-        return learning_rate(settled, done + 1, min(done / steps, 1)) / settled.learning_rate
+        return learning_rate(resolved, done + 1, min(done / steps, 1)) / resolved.learning_rate
 
     return optimizer, LambdaLR(optimizer, share_of_peak)
 

@@ -131,6 +131,3 @@ def check_value(name: str, value: Any, kind: type, allowed: tuple[Any, ...]) -> 
     if not least <= value <= greatest:
         limits = "positive and at most" if allowed == POSITIVE else f"from {least} to"
         raise UserError(f"`{name}` must be {limits} {greatest:,}, not {value}.")
-
-
-SettledSettings = ResolvedSettings  # to be deleted

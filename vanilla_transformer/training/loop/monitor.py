@@ -74,6 +74,8 @@ class Monitor:
             return end
 
     def _write(self, step: int, metrics: dict[str, float]) -> int:
+        if self.group.accelerator:
+            self.group.accelerator.log(metrics, step=step)
         for tracker in self.trackers:
             tracker.log(metrics, step=step)
         with self.folder.writing(), self.folder.metrics.open("ab") as file:

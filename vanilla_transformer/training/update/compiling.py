@@ -42,7 +42,7 @@ def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[
             except exc.BackendCompilerFailed as error:
                 cause = str(error).strip().partition("\n")[0]
                 raise UserError(
-                    f"The update cannot be compiled here: {cause}. Turn `compile` off."
+                    f"The update cannot be compiled here: {cause}. Give --no-compile, or compile=False."
                 ) from error
 
     return call

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from ...data.batches import to_device
 from ...data.tokens import Pair, TokenPairs
-from ..settings import SettledSettings
+from ..settings import ResolvedSettings
 
 SAMPLED_UNTIL = 0.85  # of the run. The logarithm of a sampled sum is biased, which the rest puts right.
 
@@ -28,7 +28,7 @@ class Shortlists:
     model must also learn not to write the source language's tokens.
     """
 
-    def __init__(self, corpus: TokenPairs, model: PreTrainedModel, settings: SettledSettings) -> None:
+    def __init__(self, corpus: TokenPairs, model: PreTrainedModel, settings: ResolvedSettings) -> None:
         self.seed, self.device, self.chances = settings.seed, model.device, None
         if settings.shortlist:
             roots = np.sqrt(corpus.target_counts(model.config.vocab_size) + 1)

@@ -14,7 +14,7 @@ from ...runtime.accelerator import prepare
 from ...runtime.devices import PRECISIONS, current_device
 from ...runtime.processes import ProcessGroup
 from ..optimizers import make_optimizer
-from ..settings import SettledSettings
+from ..settings import ResolvedSettings
 from .compiling import compiling_pays
 from .gradients import Gradients
 from .loss import Loss
@@ -28,7 +28,7 @@ class Updater:
     def __init__(
         self,
         model: Model,
-        settings: SettledSettings,
+        settings: ResolvedSettings,
         group: ProcessGroup,
         micro_batch_tokens: int | None = None,
         tokenizer: Tokenizer | None = None,  # without it, `spelling_rate` does nothing
