@@ -15,7 +15,8 @@ import datasets
 from timing import peak_megabytes
 
 from vanilla_transformer.data.cache import scan
-from vanilla_transformer.data.corpus import is_empty, load_corpus, sentence_hash
+from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.holdout import is_empty, sentence_hash
 from vanilla_transformer.runtime.lines import read_lines
 
 Pair = tuple[str, str]

@@ -13,7 +13,8 @@ import torch
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from vanilla_transformer import Translator
-from vanilla_transformer.data.corpus import is_empty, load_corpus
+from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.holdout import is_empty
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.inference.metrics import score

@@ -9,7 +9,8 @@ import pytest
 from datasets import Dataset, DatasetDict
 
 from vanilla_transformer.data.cache import scan
-from vanilla_transformer.data.corpus import Part, load_corpus, sentence_hash
+from vanilla_transformer.data.corpus import Subcorpus, load_corpus
+from vanilla_transformer.data.holdout import sentence_hash
 from vanilla_transformer.data.report import describe, jsonl
 from vanilla_transformer.errors import UserError
 
@@ -46,7 +47,7 @@ def test_the_same_pairs_are_the_same_corpus_wherever_they_come_from():
         corpus = load_corpus(data, "en", "de")
         assert corpus.fingerprint == expected.fingerprint
         assert list(scan(corpus.training_splits()[1])) == list(scan(expected.training_splits()[1]))
-        assert corpus.parts == [Part(corpus.name, None, 57, 0)]
+        assert corpus.parts == [Subcorpus(corpus.name, None, 57, 0)]
         assert corpus.name in ("c.tsv", "list of 60 pairs", "Dataset of 60 rows", "DatasetDict of 60 rows")
 
 

@@ -1,6 +1,6 @@
 """Pairs kept as memory-mapped Arrow files, so that a corpus is parsed once and never held in memory.
 
-The cache is only a saving: a file that is missing or differs from its checksum is made again.
+Nothing is kept only here: a file that is missing or differs from its checksum is made again.
 """
 
 import json
@@ -154,7 +154,7 @@ def _sidecar(path: Path) -> Path:
 
 
 def _checksum(path: Path, facts: Facts) -> str:
-    """It covers the folder's name, which is the key, so another key's files do not pass."""
+    """The checksum includes the key, as the folder's name, so files copied from another key fail it."""
     if path.is_dir():  # its hidden files are locks
         return digest([path.parent.name, [file_hash(file) for file in sorted(path.glob("[!.]*"))]])
     return digest([path.parent.name, file_hash(path), facts])

@@ -13,13 +13,11 @@ from ..errors import UserError
 from ..runtime.lines import printable
 from .cache import digest, scan
 from .cleaning.filters import Cleaning, judge
-from .holdout import hold_out, is_empty, leave_out, sentence_hash
+from .holdout import hold_out, leave_out
 from .languages import base_language, looks_backwards
 from .readers.columns import HEAD, Columns, NoPairs, Quotes
 from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_source
 from .splits import declared_split, is_devtest, usual_name
-
-__all__ = ["Corpus", "Data", "Part", "corpora_in", "is_empty", "load_corpus", "sentence_hash"]
 
 MUCH_DROPPED = 1 / 3  # of a corpus, by cleaning
 
@@ -29,8 +27,8 @@ class EmptyCorpus(UserError):
 
 
 @dataclass(frozen=True)
-class Part:
-    """What one corpus gives to training."""
+class Subcorpus:
+    """One of the corpora that the training pairs come from, and how many pairs it gives."""
 
     name: str
     hub_id: str | None
@@ -46,14 +44,14 @@ class Corpus:
     name: str
     source: str
     target: str
-    splits: dict[str, Dataset]  # those that it has of train, validation and test
+    splits: dict[str, Dataset]  # train, validation and test, where it has them
     hub_id: str | None = None
-    notes: dict[str, dict[str, int]] = field(default_factory=dict)  # what else each split's files held
+    notes: dict[str, dict[str, int]] = field(default_factory=dict)  # by split: counts of what was not read
     declared_split: str | None = None  # what the name of a lone file, such as test.tsv, says it is
     remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
-    aliases: dict[str, str] = field(default_factory=dict)  # such as devtest, where that is the test split
+    aliases: dict[str, str] = field(default_factory=dict)  # own names, such as devtest for test
     other_splits: dict[str, Callable[[], Split]] = field(default_factory=dict)  # read only when named
-    joined: list[Part] = field(default_factory=list)  # its parts, if it is made of several corpora
+    joined: list[Subcorpus] = field(default_factory=list)  # its parts, if it is made of several corpora
     cleaning: Cleaning | None = None  # if the train split is what cleaning kept
 
     @property
@@ -62,14 +60,16 @@ class Corpus:
         return digest([pairs._fingerprint for name, pairs in self.splits.items() if name != "test"])
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[Subcorpus]:
         """Each corpus that the training pairs come from."""
         if self.joined:
             return self.joined
         pairs = 0
         with suppress(UserError):  # it may be a corpus for scoring only
             pairs = len(self.training_splits()[0])
-        return [Part(self.name, self.hub_id, pairs, dropped=self.cleaning.counts() if self.cleaning else {})]
+        return [
+            Subcorpus(self.name, self.hub_id, pairs, dropped=self.cleaning.counts() if self.cleaning else {})
+        ]
 
     @property
     def split_names(self) -> list[str]:
@@ -178,7 +178,7 @@ def _read(found: Source, columns: Columns) -> Corpus:
         try:
             pairs, notes = found.readers[name]()
         except UserError as error:
-            # Training can do without a test set whose references are withheld, or without a stand-in.
+            # Training needs no test set, so one that lacks its references, or a broken devtest, is skipped.
             dispensable = split == "test" and (isinstance(error, NoPairs) or is_devtest(name))
             if not (dispensable and corpus.splits):
                 raise
@@ -217,10 +217,10 @@ def _join(first: Corpus, added: list[Corpus]) -> Corpus:
     unseen = [*splits.values(), *_other_scored_splits(first)]
     train, left_out = leave_out(own + more, unseen, exempt=sum(map(len, own)))
 
-    parts = [Part(first.name, first.hub_id, sum(map(len, own)))]
+    parts = [Subcorpus(first.name, first.hub_id, sum(map(len, own)))]
     train_notes = dict(first.notes.get("train", {}))
     for corpus, pairs, count in zip(added, more, left_out[len(own) :], strict=True):
-        parts.append(Part(corpus.name, corpus.hub_id, len(pairs) - count, count))
+        parts.append(Subcorpus(corpus.name, corpus.hub_id, len(pairs) - count, count))
         train_notes |= {f"{corpus.name}, {what}": n for what, n in corpus.notes["train"].items()}
         remarks += corpus.remarks
         if corpus.declared_split in ("validation", "test"):
@@ -253,7 +253,7 @@ def _clean(corpus: Corpus) -> Corpus:
     _, train = corpus.split("train")
     cleaning = judge(train)
     parts, remarks, start = [], list(corpus.remarks), 0
-    for part in corpus.joined or [Part(corpus.name, corpus.hub_id, len(train))]:
+    for part in corpus.joined or [Subcorpus(corpus.name, corpus.hub_id, len(train))]:
         counts = cleaning.counts(slice(start, start + part.pairs))
         start += part.pairs
         dropped = sum(counts.values())

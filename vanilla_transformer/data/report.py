@@ -34,7 +34,7 @@ def describe(corpus: Corpus, split: str | None = None, max_length: int = 256) ->
     except UserError as error:
         train = next(iter((corpus.splits or shown).values()))
         lines.append(f"Not for training: {error}")
-    tokenizer = learn_vocabulary(train, size=default_vocab_size(len(train), spelling=True))  # small's
+    tokenizer = learn_vocabulary(train, size=default_vocab_size(len(train), spelling=True))
     lines.append(f"Tokens are counted with a BPE vocabulary of {len(tokenizer):,}, learnt from this corpus.")
     for name, pairs in shown.items():
         tokens = tokenise(pairs, tokenizer, max_length)

@@ -1,4 +1,4 @@
-"""Where a corpus comes from: the sample, files, the Hub or memory. Each offers its splits, yet unread."""
+"""Where a corpus comes from: the sample, files, the Hub or memory. Splits are read on demand."""
 
 import os
 import re
@@ -35,9 +35,11 @@ class NotFound(UserError):
 
 @dataclass
 class Source:
+    """A corpus that has been found, and is not yet read."""
+
     name: str
     readers: dict[str, Callable[[], Split]]  # every split, by its own name
-    roles: dict[str, str]  # the own names of those that serve as train, validation and test
+    roles: dict[str, str]  # for train, validation and test, the name of the split that serves as it
     hub_id: str | None = None
     declared_split: str | None = None
     remarks: list[str] = field(default_factory=list)

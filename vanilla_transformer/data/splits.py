@@ -27,7 +27,7 @@ def usual_name(split: str) -> str:
 
 
 def choose_split(split: str, names: Collection[str]) -> str | None:
-    """The one name that is a corpus's `train`, `validation` or `test`. `devtest` is a test set's stand-in."""
+    """The one name that is a corpus's `train`, `validation` or `test`. `devtest` may serve as test."""
     if split in names:
         return split
     found = [name for name in names if split_in(name) == split]

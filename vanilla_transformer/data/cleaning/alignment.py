@@ -1,9 +1,10 @@
-"""How well two sentences explain each other's words: IBM Model 2, trained in both directions at once.
+"""Word alignment by IBM Model 2, for cleaning and for an export's lexicon.
 
-A link counts as far as the two directions agree on it (Liang, Taskar and Klein 2006).
+It is trained in both directions at once, and a link between two tokens counts as far as the directions
+agree on it (Liang, Taskar and Klein 2006).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +15,30 @@ MAX_CHARACTERS = 600
 VOCABULARY_SENTENCES = 20_000
 BATCH = 128  # pairs
 ITERATIONS = 4
+MAX_CELLS = 33_554_393  # a prime. In a larger table, unrelated pairs of tokens share a cell.
+LEAST_POSTERIOR = 0.02  # of a link that counts towards a token's translations
 SMOOTHING = 4.0  # occurrences of each token that are taken to explain nothing
 UNALIGNED = 0.2  # the chance that a token translates none of the other side
 DIAGONAL = 0.25  # the lower, the more a token prefers a link to the same place in the other sentence
 
 
 class Side(NamedTuple):
+    """The source or the target sentences of a corpus, as tokens."""
+
     ids: np.ndarray  # [sentences, MAX_TOKENS], padded with 0
     lengths: np.ndarray  # [sentences]
     characters: np.ndarray  # [sentences]
     frequency: np.ndarray  # [vocabulary], each token's share of the text
+
+    @classmethod
+    def from_ids(cls, rows: Iterable[Sequence[int]], characters: np.ndarray, vocabulary: int) -> "Side":
+        ids = np.zeros((len(characters), MAX_TOKENS), np.min_scalar_type(vocabulary))
+        lengths = np.zeros(len(characters), np.int32)
+        for row, tokens in enumerate(rows):
+            lengths[row] = min(len(tokens), MAX_TOKENS) or 1
+            ids[row, : len(tokens)] = tokens[:MAX_TOKENS]
+        counts = 1 + np.bincount(ids[_present(lengths, MAX_TOKENS)], minlength=vocabulary)
+        return cls(ids, lengths, characters, (counts / counts.sum()).astype(np.float32))
 
     def take(self, rows: np.ndarray) -> "Side":
         lengths = self.lengths[rows]
@@ -46,39 +61,52 @@ def subwords(texts: list[str]) -> Side:
     size = min(int(300 + 16 * len(texts) ** 0.5), 4_000)
     trainer = trainers.BpeTrainer(vocab_size=size, show_progress=False)
     tokenizer.train_from_iterator(openings[:: len(texts) // VOCABULARY_SENTENCES + 1], trainer)
-    ids, lengths = np.zeros((len(texts), MAX_TOKENS), np.int16), np.zeros(len(texts), np.int32)
-    for start in range(0, len(texts), BATCH):
-        for row, encoding in enumerate(tokenizer.encode_batch_fast(openings[start : start + BATCH]), start):
-            tokens = encoding.ids[:MAX_TOKENS] or [0]
-            ids[row, : len(tokens)], lengths[row] = tokens, len(tokens)
-    counts = 1 + np.bincount(ids[_present(lengths, MAX_TOKENS)], minlength=size)
-    characters = np.array([len(text) for text in texts])
-    return Side(ids, lengths, characters, (counts / counts.sum()).astype(np.float32))
+    batches = (openings[start : start + BATCH] for start in range(0, len(texts), BATCH))
+    rows = (encoding.ids for batch in batches for encoding in tokenizer.encode_batch_fast(batch))
+    return Side.from_ids(rows, np.array([len(text) for text in texts]), size)
 
 
-class Lexicon:
-    """How often each source token is linked to each target token."""
+def translation_probabilities(
+    pairs: Sequence[tuple[Sequence[int], Sequence[int]]], vocabulary: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Source ids in ascending order, target ids, and p(target | source), for the tokens that are linked."""
+    source, target = (
+        Side.from_ids(side, np.ones(len(pairs)), vocabulary) for side in zip(*pairs, strict=True)
+    )
+    aligner, codes, weights = Aligner(source, target), [], []
+    for _, sources, targets in _batches(source, target):
+        forward, _ = aligner.posteriors(sources, targets)
+        likely = forward >= LEAST_POSTERIOR
+        codes.append(_codes(sources, targets)[likely])
+        weights.append(forward[likely])
+    distinct, places = np.unique(np.concatenate(codes), return_inverse=True)
+    counts = np.bincount(places, np.concatenate(weights))
+    source_ids, target_ids = np.divmod(distinct, vocabulary)
+    return source_ids, target_ids, counts / np.bincount(source_ids, counts)[source_ids]
 
-    def __init__(self, links: np.ndarray) -> None:
-        self.links = links  # [source vocabulary, target vocabulary]
-        self.by_source, self.by_target = links.sum(axis=1), links.sum(axis=0)
 
-    @classmethod
-    def learn(cls, source: Side, target: Side) -> "Lexicon":
-        lexicon = cls(np.zeros((len(source.frequency), len(target.frequency)), np.float32))
+class Aligner:
+    """Learns how often each source token is linked to each target token, by expectation maximisation."""
+
+    def __init__(self, source: Side, target: Side) -> None:
+        sizes = len(source.frequency), len(target.frequency)
+        shapes = min(sizes[0] * sizes[1], MAX_CELLS), *sizes
+        self.links, self.by_source, self.by_target = (np.zeros(shape, np.float32) for shape in shapes)
         for _ in range(ITERATIONS):
-            lexicon = cls(lexicon.expected_links(source, target))
-        return lexicon
+            links, by_source, by_target = (np.zeros(shape, np.float32) for shape in shapes)
+            for _, sources, targets in _batches(source, target):
+                agreed = np.multiply(*self.posteriors(sources, targets))
+                np.add.at(links, self._cells(sources, targets).ravel(), agreed.ravel())
+                by_source += np.bincount(sources.ids.ravel(), agreed.sum(axis=2).ravel(), sizes[0])
+                by_target += np.bincount(targets.ids.ravel(), agreed.sum(axis=1).ravel(), sizes[1])
+            self.links, self.by_source, self.by_target = links, by_source, by_target
 
-    def expected_links(self, source: Side, target: Side) -> np.ndarray:
-        """One step of expectation maximisation."""
-        links = np.zeros(self.links.size, np.float32)
-        for _, sources, targets in _batches(source, target):
-            forward, backward = self._weights(sources, targets)
-            forward /= UNALIGNED + forward.sum(axis=1, keepdims=True)
-            backward /= UNALIGNED + backward.sum(axis=2, keepdims=True)
-            np.add.at(links, self._cells(sources, targets).ravel(), (forward * backward).ravel())
-        return links.reshape(self.links.shape)
+    def posteriors(self, source: Side, target: Side) -> tuple[np.ndarray, np.ndarray]:
+        """[pairs, source, target]: the chance of each link, for a target token and for a source token."""
+        forward, backward = self._weights(source, target)
+        forward /= UNALIGNED + forward.sum(axis=1, keepdims=True)
+        backward /= UNALIGNED + backward.sum(axis=2, keepdims=True)
+        return forward, backward
 
     def scores(self, source: Side, target: Side) -> np.ndarray:
         """[pairs, 2]: the log of how much likelier each side is, given the other. Unknown words add 0."""
@@ -90,7 +118,8 @@ class Lexicon:
         return scores
 
     def _cells(self, source: Side, target: Side) -> np.ndarray:
-        return source.ids[:, :, None].astype(np.intp) * self.links.shape[1] + target.ids[:, None, :]
+        codes = _codes(source, target)
+        return codes % MAX_CELLS if len(self.links) == MAX_CELLS else codes
 
     def _weights(self, source: Side, target: Side) -> tuple[np.ndarray, np.ndarray]:
         """[pairs, source, target]: p(link) p(token | linked token) / p(token), in each direction."""
@@ -102,6 +131,11 @@ class Lexicon:
         forward *= near * ((1 - UNALIGNED) / (near.sum(axis=1, keepdims=True) + 1e-9))
         backward *= near * ((1 - UNALIGNED) / (near.sum(axis=2, keepdims=True) + 1e-9))
         return forward, backward
+
+
+def _codes(source: Side, target: Side) -> np.ndarray:
+    """[pairs, source, target]: one number for each pair of tokens."""
+    return source.ids[:, :, None].astype(np.intp) * len(target.frequency) + target.ids[:, None, :]
 
 
 def _log_ratio(explained: np.ndarray, side: Side) -> np.ndarray:

@@ -21,8 +21,8 @@ REASONS = ("duplicate", "copy", "language", "misaligned")
 DUPLICATE, COPY, LANGUAGE, MISALIGNED = range(len(REASONS))
 KEPT = -1
 ALL = slice(None)
-MIN_PAIRS = 200  # fewer teach too little
-BLOCK_PAIRS = 100_000  # a larger corpus is dealt into blocks that are judged apart, to bound memory
+MIN_PAIRS = 200  # from which the models of spelling and alignment can be learnt
+BLOCK_PAIRS = 100_000  # a larger corpus is divided into blocks that are judged apart, to bound memory
 BLOCK_CHARACTERS = 30_000_000
 NOTABLE = 0.03  # the share of pairs that may be kept in doubt, without a remark
 ROW = [("hash", np.uint64), ("characters", np.int32), ("empty", bool), ("copy", bool), ("terms", bool)]
@@ -60,7 +60,7 @@ class Cleaning:
 
 
 def judge(pairs: Dataset) -> Cleaning:
-    """Empty pairs are kept: training skips and counts them."""
+    """Decide which pairs to drop. Empty pairs are kept: training skips and counts them."""
 
     def write(path: Path) -> Facts:
         reasons, remarks = _judge(pairs)

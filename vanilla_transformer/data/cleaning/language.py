@@ -10,20 +10,20 @@ import regex
 
 from .words import own_words
 
-LETTERS = 256  # the commonest ones are told apart
-SMOOTHING = 20.0  # occurrences of each letter after which any letter may follow
+LETTERS = 256  # the commonest letters are told apart, and the rest count as one
+SMOOTHING = 20.0  # added to each letter's count, and shared among the letters that may follow it
 SEEDS = 0.02  # the share of a side from which a cluster grows
 ITERATIONS = 8
-CLUSTERS = 3  # of third languages, on each side
-MARGIN = 0.2  # for each letter, by which a sentence must prefer a cluster
-EVIDENCE = 5.0  # beyond that margin, which spares a short sentence
+CLUSTERS = 3  # the most third languages that are looked for on each side
+MARGIN = 0.2  # by which a cluster must explain each letter of a sentence better than the rest does
+EVIDENCE = 5.0  # needed in all, beyond that margin, so that short sentences are kept
 MISFIT = 0.12  # for each letter of a cluster; see `_is_a_language`
-SURPRISE = 1.3  # times the entropy of the rest
+SURPRISE = 1.3  # how many times the rest's entropy a foreign cluster must have
 
 IDEOGRAPH = regex.compile(r"\p{Han}")
 
 
-class Spelling:
+class Bigrams:
     """One side's sentences, as their letters' bigrams. Sets of sentences are boolean masks."""
 
     def __init__(self, letters: np.ndarray, sizes: np.ndarray) -> None:
@@ -58,11 +58,11 @@ class Spelling:
 
 def in_another_language(sources: list[str], targets: list[str]) -> np.ndarray:
     """Mark the pairs with a side in the other side's language, or in a third."""
-    source, target = _spellings(sources, targets)
+    source, target = _as_bigrams(sources, targets)
     return _foreign(source, target) | _foreign(target, source)
 
 
-def _foreign(side: Spelling, other: Spelling) -> np.ndarray:
+def _foreign(side: Bigrams, other: Bigrams) -> np.ndarray:
     like_other = side.score(other.model(other.has_words) - side.model(side.has_words))
     foreign = side.has_words & (like_other > MARGIN * side.sizes + EVIDENCE)
     foreign |= _grow(like_other > 0, side, side.has_words)
@@ -75,7 +75,7 @@ def _foreign(side: Spelling, other: Spelling) -> np.ndarray:
     return foreign
 
 
-def _least_likely(side: Spelling, among: np.ndarray) -> np.ndarray:
+def _least_likely(side: Bigrams, among: np.ndarray) -> np.ndarray:
     if not among.any():
         return among
     scores = side.score(side.model(among))
@@ -83,7 +83,7 @@ def _least_likely(side: Spelling, among: np.ndarray) -> np.ndarray:
     return surprise > np.quantile(surprise[among], 1 - SEEDS)
 
 
-def _grow(seeds: np.ndarray, side: Spelling, among: np.ndarray) -> np.ndarray:
+def _grow(seeds: np.ndarray, side: Bigrams, among: np.ndarray) -> np.ndarray:
     """The sentences that are clearly spelt like the seeds, if they make a language, or else none."""
     cluster = seeds & among
     for _ in range(ITERATIONS):
@@ -94,10 +94,11 @@ def _grow(seeds: np.ndarray, side: Spelling, among: np.ndarray) -> np.ndarray:
     return cluster & (preference > EVIDENCE) & _is_a_language(side, cluster, among & ~cluster)
 
 
-def _is_a_language(side: Spelling, cluster: np.ndarray, rest: np.ndarray) -> bool:
-    """The rest's bigrams predict another subject better than its own letter frequencies do.
+def _is_a_language(side: Bigrams, cluster: np.ndarray, rest: np.ndarray) -> bool:
+    """Whether a cluster is in another language than the rest, and not only on another subject.
 
-    They predict another language worse.
+    The rest's bigrams predict another subject better than the cluster's own letter frequencies do, and
+    another language worse.
     """
     if not (cluster.any() and rest.any()):
         return False
@@ -108,7 +109,7 @@ def _is_a_language(side: Spelling, cluster: np.ndarray, rest: np.ndarray) -> boo
     return by_rest > by_frequencies + MISFIT and by_rest > SURPRISE * side.entropy(scores, rest)
 
 
-def _spellings(sources: list[str], targets: list[str]) -> list[Spelling]:
+def _as_bigrams(sources: list[str], targets: list[str]) -> list[Bigrams]:
     """Both sides, over one alphabet. Ideographs tell the subject more than the language, so all are one."""
     sides = list(zip(*map(own_words, sources, targets), strict=True))
     texts = (IDEOGRAPH.sub("字", " ".join(side) + " ") for side in sides)
@@ -117,4 +118,4 @@ def _spellings(sources: list[str], targets: list[str]) -> list[Spelling]:
     numbers = np.zeros(len(counts), np.uint8)
     numbers[np.argsort(-counts, kind="stable")[: LETTERS - 1]] = np.arange(1, LETTERS)
     sizes = [np.array([len(sentence) + 1 for sentence in side]) for side in sides]
-    return [Spelling(numbers[side], size) for side, size in zip(points, sizes, strict=True)]
+    return [Bigrams(numbers[side], size) for side, size in zip(points, sizes, strict=True)]

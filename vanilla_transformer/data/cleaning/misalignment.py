@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .alignment import Lexicon, Side, subwords
+from .alignment import Aligner, Side, subwords
 
 MAX_FOLDS = 6
-FOLD_BUDGET = 60_000  # pairs, divided by the corpus's size for the folds beyond two
+FOLD_BUDGET = 60_000  # a corpus of n pairs gets 2 + FOLD_BUDGET // n folds
 WORTH = 4  # good pairs that may be lost to drop one more bad pair
-MAX_LOSS = 0.012  # the good pairs that may be lost so, as a share of all
-MAX_BAD = 0.5  # if more of the pairs look bad, they taught too little to be judged
+MAX_LOSS = 0.012  # the largest share of all pairs that may be good and still be dropped
+MAX_BAD = 0.5  # if a larger share looks bad, the aligner has not learnt enough to judge
 
 
 class Verdict(NamedTuple):
@@ -36,7 +36,7 @@ def misaligned(sources: list[str], targets: list[str]) -> Verdict:
 def _measure(source: Side, target: Side) -> np.ndarray:
     """[3, pairs, features]: of each pair, of its source with another target, and with a side cut short.
 
-    A lexicon explains any pair that it was learnt from, so each fold is scored by the other folds' lexicon.
+    An aligner explains any pair that it was learnt from, so each fold is scored by the other folds' aligner.
     """
     random = np.random.RandomState(0)  # unlike a `Generator`, it is the same in every release of numpy
     ratio = float(np.median(target.characters / source.characters))
@@ -44,18 +44,18 @@ def _measure(source: Side, target: Side) -> np.ndarray:
     folds = []
     for rows in np.array_split(order, min(2 + FOLD_BUDGET // len(order), MAX_FOLDS)):
         others = np.setdiff1d(order, rows)
-        lexicon = Lexicon.learn(source.take(others), target.take(others))
+        aligner = Aligner(source.take(others), target.take(others))
         sources, targets = source.take(rows), target.take(rows)
         shuffled = sources, target.take(np.roll(rows, 1))
         shares, on_source = random.uniform(0.3, 0.6, len(rows)), random.rand(len(rows)) < 0.5
         cut = sources.cut(np.where(on_source, shares, 1)), targets.cut(np.where(on_source, 1, shares))
-        folds.append([_features(lexicon, *sides, ratio) for sides in [(sources, targets), shuffled, cut]])
+        folds.append([_features(aligner, *sides, ratio) for sides in [(sources, targets), shuffled, cut]])
     return np.concatenate(folds, axis=1)[:, np.argsort(order)]
 
 
-def _features(lexicon: Lexicon, source: Side, target: Side, ratio: float) -> np.ndarray:
+def _features(aligner: Aligner, source: Side, target: Side, ratio: float) -> np.ndarray:
     size = np.sqrt(source.lengths + target.lengths)
-    alignment = np.sort(lexicon.scores(source, target), axis=1) / size[:, None]
+    alignment = np.sort(aligner.scores(source, target), axis=1) / size[:, None]
     expected, actual = ratio * source.characters, target.characters
     difference = np.abs(actual - expected) / np.sqrt(actual + expected)  # as in Gale and Church 1993
     proportion = np.abs(np.log(actual / expected))

@@ -1,4 +1,4 @@
-"""What a pair's words show by themselves, with no model."""
+"""Tests on a pair's words that need no model: copies, short terms, and words that both sides share."""
 
 import unicodedata
 
@@ -7,7 +7,7 @@ import regex
 MAX_CHARACTERS = 300  # of a sentence
 COPIED = 0.8  # the share of a copy's letters that are in shared words, at least
 TERM_WORDS = 2
-TERM_BYTES = 32  # which tell a term from a sentence where there are no spaces
+TERM_BYTES = 32  # the most in a term, which matters for scripts with no spaces
 
 # Where there are no spaces, a name in Latin letters is still a word.
 WORD = regex.compile(r"(?V1)[\p{Latin}\p{M}]+|[\p{L}\p{M}--\p{Latin}]+")

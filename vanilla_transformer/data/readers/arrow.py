@@ -1,5 +1,6 @@
 """Pairs from Arrow tables: Parquet files, and datasets from the Hub or in memory."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 
 from ...errors import UserError
 from ...runtime.lines import open_file, reading
-from .columns import Columns
+from .columns import Columns, Pairs
 
 if TYPE_CHECKING:  # it takes a second to import, which a glossary does not need
     from datasets import Dataset
@@ -18,7 +19,7 @@ if TYPE_CHECKING:  # it takes a second to import, which a glossary does not need
 ROWS = 128  # turned into strings at a time: few, because a cell may be very long
 
 
-def read_parquet(path: Path, columns: Columns) -> Iterator[tuple[str, str]]:
+def read_parquet(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
     try:
         with reading(path), open_file(path, "rb") as file:
             batches = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False).iter_batches(ROWS)
@@ -60,7 +61,7 @@ def _read_tables(tables: Iterable[pa.Table], columns: Columns, where: object) ->
 
 
 def _without_ids(table: pa.Table, columns: Columns) -> pa.Table:
-    """OPUS has a column `id` beside `translation`, whose field `id` is Indonesian."""
+    """Drop a column `id` that stands beside `translation`, as in OPUS: only the field `id` is Indonesian."""
     structs = [field for field in table.schema if pa.types.is_struct(field.type)]
     if any(columns.holds_languages(field.name, field.type.names) for field in structs):
         return table.drop_columns(list(filter(columns.is_doubtful, table.column_names)))

@@ -10,6 +10,7 @@ from ...errors import UserError
 from ..languages import matching
 from .headings import read_heading
 
+Pairs = Iterator[tuple[str, str]]
 Quotes = Literal["literal", "csv"]
 
 HEAD = 50  # rows from which a file's layout is judged
@@ -66,7 +67,7 @@ class Columns:
         return bool(matching([label], self.source) or matching([label], self.target))
 
     def false_friends(self, labels: Iterable[str]) -> set[str]:
-        """The doubtful labels that have a surer rival: `id` beside `indonesian`, or beside `target`."""
+        """The everyday words among the labels that name no language here, as `id` beside `indonesian`."""
         labels = list(labels)
         doubtful = set(filter(self.is_doubtful, labels))
         if not doubtful:
@@ -75,7 +76,7 @@ class Columns:
         names_a_language = matching(others, self.source) or matching(others, self.target)
         if not names_a_language and all(_by_side(others)):
             return doubtful
-        whole_names = [label for label in others if not re.search("[-_]", label)]  # it-CH is no rival of `it`
+        whole_names = [label for label in others if not re.search("[-_]", label)]  # `it` stays beside it-CH
         return {label for label in doubtful if matching(whole_names, label)}
 
     def holds_languages(self, column: str, fields: Sequence[str]) -> bool:
@@ -103,7 +104,7 @@ class Columns:
         return next(((s, t) for s, t in [(0, 1), (1, 0)] if s in sources and t in targets), None)
 
     def direction(self, order: tuple[int, int]) -> str:
-        """A file's own direction, as `order` reads it."""
+        """The direction in which a file is written, given the positions that `order` returned."""
         languages = self.source, self.target
         return f"{languages[order[0]]} to {languages[order[1]]}"
 
@@ -119,8 +120,8 @@ class Columns:
     def error(self, labels: Iterable[str], where: object) -> NoPairs:
         return NoPairs(self._cannot_tell(labels, where))
 
-    def refuse_ids(self, pairs: Iterator[tuple[str, str]], where: object) -> Iterator[tuple[str, str]]:
-        """Pass pairs on, unless a column that was found by a doubtful name holds ids in place of text."""
+    def refuse_ids(self, pairs: Pairs, where: object) -> Pairs:
+        """Yield the pairs, unless their first rows show a column of ids or language codes."""
         head = list(islice(pairs, HEAD))
         sources, targets = [source for source, _ in head], [target for _, target in head]
         if len(head) > 1 and len(set(head)) == 1 and matching(sources[:1], self.source):

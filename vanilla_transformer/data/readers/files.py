@@ -37,7 +37,9 @@ class FileSet:
 
 @dataclass
 class Found:
-    roles: dict[str, FileSet]  # those that it has of train, validation and test
+    """The files that one DATA argument stands for."""
+
+    roles: dict[str, FileSet]  # by split: train, validation and test, where there is one
     others: list[FileSet] = field(default_factory=list)
     declared_split: str | None = None
     remarks: list[str] = field(default_factory=list)

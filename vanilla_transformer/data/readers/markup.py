@@ -18,7 +18,7 @@ BREAK_TYPE = re.compile(r"(?i)(x-|xlf:)?(lb|pb|cb|br|tab|nbsp|(line|page|column)
 BREAK_CODE = re.compile(
     r"(?i)</?(\w+:)?(br|cr|hr|p|div|li|td|tab|line-break)[\s/>]|\\(line|par|tab|[nrt])\b|&nbsp;|\A\s+\Z"
 )
-BREAK = "\0"  # XML cannot hold it
+BREAK = "\0"  # marks such a code in the text. No XML text can hold it.
 
 
 def read_elements(path: Path, encoding: str, kind: str, *names: str) -> Iterator[etree._Element]:
@@ -60,7 +60,7 @@ def _pieces(element: etree._Element, path: Path) -> Iterator[str]:
     yield element.text or ""
     for child in element:
         if child.tag in (etree.Comment, etree.PI) or child.get("mtype") == "x-sdl-deleted":
-            pass  # the last is a tracked deletion
+            pass  # a comment, an instruction or a tracked deletion
         elif (name := etree.QName(child).localname) == "cp":
             yield _character(child, path)
         elif name not in CODES:

@@ -4,7 +4,6 @@ import codecs
 import gettext
 import re
 from collections import Counter
-from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,13 @@ from typing import Any
 from ...errors import UserError
 from ...runtime.lines import open_file, read_lines, reading
 from ..languages import matching
-from .columns import Columns
+from .columns import Columns, Pairs
 
 CHARSET = re.compile(rb'(?m)^(\s*(?:msgstr\s*)?"[^#]*?Content-Type:[^\n]*?charset=\s*)([\w.:-]+)')
 MANY = 5  # a count that takes the ordinary plural, where 2 may take a dual and 3 a paucal
 
 
-def read_po(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Iterator[tuple[str, str]]:
+def read_po(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
     """One pair for each entry, and a second for its plural. A context (`msgctxt`) is not part of the text."""
     catalogue = read_catalogue(path, encoding)
     header = catalogue.parseheader()
@@ -29,7 +28,7 @@ def read_po(path: Path, columns: Columns, encoding: str, notes: Counter[str]) ->
         raise columns.other_languages([languages], path)
     forms = _plural_forms(header.get("Plural-Forms", ""), path)
     for entry in catalogue.units:
-        if entry.isheader() or not entry.msgid:  # the second is a comment with no entry
+        if entry.isheader() or not entry.msgid:  # an entry with no msgid is only a comment
             continue
         notes["PO entries"] += 1
         if entry.isobsolete():
@@ -92,7 +91,7 @@ def _plural_forms(rule: str, path: Path) -> tuple[int, int]:
 
 
 def has_rare_escape(entry: Any) -> bool:
-    r"""Such as \a or \303, which the library would read as "a" and "303"."""
+    r"""Whether it has an escape such as \a or \303, which the library would read as "a" and "303"."""
     translations = entry.msgstr.values() if isinstance(entry.msgstr, dict) else [entry.msgstr]
     quoted = "".join(chain(entry.msgid, entry.msgid_plural, *translations))
     return any(letter not in 'nrt"\\' for letter in re.findall(r"\\(.)", quoted))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...errors import UserError
 from ...runtime.lines import MAX_LINE, read_lines
-from .columns import HEAD, Columns, NoPairs
+from .columns import HEAD, Columns, NoPairs, Pairs
 from .header import Layout, find_header, find_wordy_header, without_header
 from .quotes import is_quoted
 
@@ -40,9 +40,15 @@ class _BadQuotes(UserError):
     pass
 
 
-def read_table(
-    path: Path, columns: Columns, encoding: str, notes: Counter[str], *, is_csv: bool
-) -> Iterator[tuple[str, str]]:
+def read_csv(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
+    return columns.refuse_ids(_read_table(path, columns, encoding, notes, is_csv=True), path)
+
+
+def read_tsv(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
+    return columns.refuse_ids(_read_table(path, columns, encoding, notes, is_csv=False), path)
+
+
+def _read_table(path: Path, columns: Columns, encoding: str, notes: Counter[str], *, is_csv: bool) -> Pairs:
     """Yield a table's pairs. A row that lacks a cell gives an empty side."""
     if not any(line.strip() for line in read_lines(path, encoding)):
         return
@@ -93,7 +99,7 @@ def _inspect(path: Path, columns: Columns, encoding: str, notes: Counter[str], i
 def _head(path: Path, encoding: str, dialect: Dialect) -> list[list[str]]:
     """The first rows, with each cell cut short."""
     head = []
-    with suppress(_BadQuotes):  # likely the wrong dialect; the right one meets the fault again when read
+    with suppress(_BadQuotes):  # likely the wrong dialect. If not, reading the file reports the fault.
         for _, row in islice(_rows(path, encoding, dialect), HEAD):
             head.append([cell[:1_000] for cell in row[:10_000]])
     return head

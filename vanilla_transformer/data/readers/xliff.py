@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from lxml import etree
 
-from .columns import Columns
+from .columns import Columns, Pairs
 from .markup import XML_LANG, has_codes, plain_text, read_elements
 
 Segment = tuple[etree._Element | None, etree._Element | None]  # the source and the target
@@ -19,7 +18,7 @@ DRAFT = re.compile(
 )
 
 
-def read_xliff(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Iterator[tuple[str, str]]:
+def read_xliff(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
     """One pair for each segment. A file may hold several pairs of languages, in either direction."""
     others: dict[tuple[str, str], None] = {}
     found = False

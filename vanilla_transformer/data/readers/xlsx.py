@@ -15,11 +15,18 @@ import regex
 from ...errors import UserError
 from ...runtime.lines import MAX_LINE, open_file, reading
 from ..splits import usual_name
-from .columns import HEAD, Columns, NoPairs
+from .columns import HEAD, Columns, NoPairs, Pairs
 from .header import Layout, find_header, find_wordy_header, without_header
 
 ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # how Excel stores a control character, such as CR
-DAMAGE = BadZipFile, LookupError, RuntimeError, SyntaxError, TypeError, ValueError  # openpyxl has no one type
+DAMAGE = (
+    BadZipFile,
+    LookupError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)  # openpyxl raises any of these
 LAST_CELL_TAG = regex.compile(
     rb"(?r)<(/?)(?:\w{1,20}:)?(?:c|si)(?:\s[^<>]{0,200}?)?(/?)>"
 )  # si: a shared string
@@ -47,7 +54,7 @@ class Sheet(NamedTuple):
                 yield row
 
 
-def read_xlsx(path: Path, columns: Columns, notes: Counter[str]) -> Iterator[tuple[str, str]]:
+def read_xlsx(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
     """The pairs of each sheet whose header names the languages, or of the only sheet."""
     with _open(path) as sheets:
         layouts = _layouts(sheets, columns, path)

@@ -39,7 +39,7 @@ class Index:
         schema.add_text_field("terms", tokenizer_name="whitespace", index_option="freq")
         schema.add_bytes_field("pair", stored=True)
         self.direction, self.folder, self.schema = direction, folder, schema.build()
-        self.index = tantivy.Index(self.schema, folder and str(folder))
+        self.index = tantivy.Index(self.schema, str(folder) if folder else None)
         self.index.config_reader(reload_policy="manual")
 
     def update(self, added: Iterable[Entry], removed_rows: Iterable[int] = ()) -> None:

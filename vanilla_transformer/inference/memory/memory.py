@@ -3,11 +3,10 @@
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import tantivy
 
 from ...data.directions import Direction
 from ...data.languages import matching
@@ -240,7 +239,7 @@ def _cached_index(name: str, pairs: "Dataset", direction: Direction, backward: b
         Index(direction, folder).update(entries())
 
     # The keys of exact matches depend on what counts as a span.
-    code = index_format.VERSION, tantivy.__version__, file_hash(Path(spans.__file__))
+    code = index_format.VERSION, version("tantivy"), file_hash(Path(spans.__file__))
     return Index(
         direction, write_folder_once(("memory", code, pairs._fingerprint, direction, backward), write)
     )
