@@ -15,8 +15,7 @@ from ..errors import UserError
 from ..sentencepiece_backend import FILES as SENTENCEPIECE_FILES
 from ..sentencepiece_backend import SentencePieceBackend
 from .engine import ALPHA, BEAMS
-from .model_files import ModelFiles
-from .reading import read_json, reading
+from .model_files import ModelFiles, read_json, reading
 
 logger = logging.getLogger(__name__)
 SECTION = "vanilla_transformer"  # of CTranslate2's config.json

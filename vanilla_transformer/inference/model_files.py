@@ -1,8 +1,9 @@
-"""Finding a model's files, in a folder or on the Hub. Nothing here imports PyTorch or Transformers."""
+"""Finding and reading a model's files, in a folder or on the Hub, without PyTorch or Transformers."""
 
 import json
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import xxhash
 
 from ..errors import UserError
 from ..runtime.files import check_utf8
-from .reading import brief, read_json, reading
 
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 
@@ -66,6 +66,28 @@ class ModelFiles:
         commit = next((folder for folder in path.parents if folder.parent.name == "snapshots"), None)
         self.options |= {"revision": commit.name} if commit else {}
         return path
+
+
+@contextmanager
+def reading(model: str | Path, file: str) -> Iterator[None]:
+    """Turn any failure into a message that names the file."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # `tokenizers` raises plain `Exception`
+        raise UserError(f"{file} in {model} cannot be read: {brief(error)}") from error
+
+
+def read_json(path: Path, kind: type = dict) -> Any:
+    content = json.loads(path.read_text(encoding="utf-8"))
+    if not isinstance(content, kind):
+        raise ValueError(f"it must hold one JSON {'object' if kind is dict else 'list'}")
+    return content
+
+
+def brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__
 
 
 def vocabulary_digest(tokenizer: Any) -> str:

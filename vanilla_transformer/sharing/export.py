@@ -113,7 +113,7 @@ def _save_tokenizer(tokenizer: VanillaTransformerTokenizer, folder: Path) -> Non
     )
     try:
         stock.save_pretrained(folder)
-    except Exception as error:  # `tokenizers` raises this very class for a full disk
+    except Exception as error:  # `tokenizers` raises plain `Exception` for a full disk
         raise OSError(str(error)) from error
     path = folder / "tokenizer_config.json"
     config = json.loads(path.read_bytes()) | {"tokenizer_class": "PreTrainedTokenizerFast"}
