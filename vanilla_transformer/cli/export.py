@@ -29,5 +29,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..sharing.export import export
 
-    export(args.model, args.to, args.output, args.quantization, revision=args.revision, lexicon=args.lexicon, **reading_options(args))
+    export(
+        args.model,
+        args.to,
+        args.output,
+        args.quantization,
+        revision=args.revision,
+        lexicon=args.lexicon,
+        **reading_options(args),
+    )
     logger.info("The model is in %s.", args.output)
