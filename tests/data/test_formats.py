@@ -181,7 +181,7 @@ def test_usual_layouts_are_understood(read, name, text, expected):
         ("c.tsv", "en\tde\na\tA\nYes\tsir\tJawohl\n", "line 3: 3 cells in a table of 2"),
         ("c.csv", 'en,de\n"open,A\nb,B\n', "line 2: not valid CSV"),
         ("c.jsonl", '{"source": "web", "de": "A", "fr": "a"}', "Found: 'source', 'de', 'fr'"),
-        ("c.jsonl", '{"en": "a", "de": "A"}\n{"en": "b",', "line 2: not JSON Lines"),
+        ("c.jsonl", '{"en": "a", "de": "A"}\n{"en": "b",\n', "line 2: not JSON Lines"),
         ("c.jsonl", '{"en": ["a"], "de": "A"}', "line 1: found a list"),
         ("c.parquet", "en,de\n", "not a readable Parquet file"),
         ("c.tmx", "<tmx><body>", "not well-formed"),
@@ -238,6 +238,7 @@ def test_a_header_may_name_its_languages_in_any_language_and_among_other_words(r
         ("Chinese (Traditional),English,Chinese (Simplified)", "zh-Hant", "en"),
         ("中文原文,英文译文,", "zh", "en"),
         ("English,Deutsch,German notes", "en", "de"),
+        ("English,German translation,Notes", "en", "de"),
     ],
 )
 def test_a_header_is_matched_for_small_languages_and_for_varieties(read, header, source, target):
@@ -309,6 +310,14 @@ def test_a_file_whose_lines_end_in_cr_gives_the_clean_pairs(read, write):
 
 def test_a_csv_from_a_mac_may_have_line_feeds_in_its_cells(read):
     assert read({"c.csv": 'en,de\r"a\nb",A\rc,C\r'}) == [("a\nb", "A"), ("c", "C")]
+
+
+def test_json_lines_that_were_cut_within_their_last_line_give_the_lines_before_it(read):
+    whole, last = b'{"en": "a", "de": "A"}\n', '{"en": "door", "de": "Tür"}'.encode()
+    for size in range(1, len(last)):
+        notes = Counter()
+        assert read({"c.jsonl": whole + last[:size]}, notes=notes) == [("a", "A")]
+        assert notes == {"an unfinished last line, left out": 1}
 
 
 def test_columns_are_chosen_by_name_or_number(read):

@@ -94,6 +94,14 @@ def test_the_newest_entry_wins_in_both_directions_until_it_is_taken_back():
         memory.prepare(Direction("en", "fr"))
 
 
+def test_the_dates_of_a_tmx_file_say_which_entry_is_newest():
+    unit = '<tu {}><tuv xml:lang="en"><seg>dog</seg></tuv><tuv xml:lang="de"><seg>{}</seg></tuv></tu>'.format
+    units = unit('creationdate="20010101T000000Z" changedate="20240101T000000Z"', "Hund")
+    units += unit('creationdate="20200101T000000Z"', "Köter") + unit("", "Töle")
+    Path("m.tmx").write_text(f"<tmx><body>{units}</body></tmx>", encoding="utf-8")
+    assert approved(Memory("m.tmx", source="en", target="de"), "dog") == "Hund"
+
+
 def test_the_very_same_text_wins_over_a_newer_one_with_other_numbers():
     memory = memory_of(("Page 1", "Titelseite"), ("Page 2", "Seite 2"), ("Page 3", "Seite drei"))
     assert [approved(memory, f"Page {n}") for n in (1, 3, 9)] == ["Titelseite", "Seite drei", "Seite 9"]

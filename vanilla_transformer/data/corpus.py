@@ -163,12 +163,12 @@ def load_corpus(
         raise
     if config is not None and not any(found.hub_id or found.name == "sample" for found in sources):
         raise UserError(f"--data-config is for Hub datasets, but {sources[0].name} is on this machine.")
-    first, *added = (_read(found, columns) for found in sources)
+    first, *added = (read_source(found, columns) for found in sources)
     corpus = _join(first, added) if added else first
     return _clean(corpus) if clean else corpus
 
 
-def _read(found: Source, columns: Columns) -> Corpus:
+def read_source(found: Source, columns: Columns) -> Corpus:
     """Read the train, validation and test splits."""
     corpus = Corpus(found.name, columns.source, columns.target, {}, found.hub_id)
     corpus.declared_split, corpus.remarks = found.declared_split, list(found.remarks)

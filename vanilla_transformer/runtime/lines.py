@@ -25,12 +25,15 @@ MARK_BAD_BYTES = "vanilla_transformer.mark"
 codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTES, cast(UnicodeDecodeError, error).end))
 
 
-def read_lines(path: str | Path | None, encoding: str = "utf-8", *, keep_ends: bool = False) -> Iterator[str]:
+def read_lines(
+    path: str | Path | None, encoding: str = "utf-8", *, keep_ends: bool = False, may_be_cut: bool = False
+) -> Iterator[str]:
     """Yield each line of a file, or of standard input if `path` is None, as soon as it arrives.
 
     Only a line feed ends a line: a lone CR or U+2028 inside one would otherwise misalign a corpus. The
     exception is a file whose lines end in CR, as old Mac programs save it, which is read as if they had LF.
-    An error names its line, and comes after all the lines before it.
+    An error names its line, and comes after all the lines before it. If the file `may_be_cut` short, half a
+    character at its very end is no error.
     """
     name = "standard input" if path is None else path
     try:
@@ -45,6 +48,7 @@ def read_lines(path: str | Path | None, encoding: str = "utf-8", *, keep_ends: b
                 raise _wrong_encoding(name, number, encoding) from None
             except READ_ERRORS as error:
                 raise _unreadable(f"{name}, line {number}", error) from None
+            raw = raw.rstrip(BAD_BYTES) if may_be_cut else raw
             if BAD_BYTES in raw or (number == 1 and "\0" in raw):
                 raise _wrong_encoding(name, number, encoding)
             if number == 1:

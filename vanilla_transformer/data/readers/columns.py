@@ -33,6 +33,7 @@ class Columns:
     source_column: str | None = None
     target_column: str | None = None
     quotes: Quotes | None = None
+    oldest_first: bool = False  # sort the pairs of a file that dates them
 
     def find(self, labels: Sequence[str], where: object) -> tuple[int | None, int | None]:
         """The positions of the two sides among the labels, with None for one that is absent."""

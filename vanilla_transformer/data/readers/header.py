@@ -76,12 +76,15 @@ def without_header(head: Rows, columns: Columns, path: Path) -> Layout:
 
 
 def _wordy_positions(row: list[str], columns: Columns) -> tuple[int, int] | None:
-    """Among further columns the other words must be the same: `English` is no partner of `German notes`."""
+    """Among further columns, the headings may differ only in words like `text`, and not in `notes`."""
     sources, targets = (columns.headings(row, language) for language in (columns.source, columns.target))
     if len(sources) != 1 or len(targets) != 1 or sources.keys() == targets.keys():
         return None
     ((source, source_words),), ((target, target_words),) = sources.items(), targets.items()
-    return (source, target) if source_words == target_words or len(_filled(row)) == 2 else None
+    differing = set(source_words) ^ set(target_words)
+    return (
+        (source, target) if all(map(HEADING_WORDS.fullmatch, differing)) or len(_filled(row)) == 2 else None
+    )
 
 
 def _starts_with_margin(rows: Rows) -> bool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...data.directions import Direction
 from ...data.languages import matching
+from ...data.readers.columns import Columns, NoPairs
 from ...documents import spans
 from ...documents.segments import merged
 from ...documents.spans import Pieces, as_text, protect
@@ -34,13 +35,14 @@ class Memory:
     """Approved translations between two languages, for `memory=`. It serves both directions.
 
     `data` is anything that `train` takes, or a list of such, of which each `train` split is used. A later
-    entry is newer than an earlier one, and the newest wins. `reading` may hold `source_column`,
+    entry is newer than an earlier one, unless a TMX file dates them, and the newest wins.
+    `reading` may hold `source_column`,
     `target_column`, `encoding`, `quotes` and `config`. Threads may share a memory.
     """
 
     def __init__(self, data: "Data" = (), *, source: str, target: str, **reading: Any) -> None:
         self.direction = Direction(source, target)
-        self._corpora = _load(data, self.direction, reading)
+        self._corpora = _load(data, self.direction, **reading)
         self._added: dict[int, tuple[str, str]] = {}  # by row
         self._removed: set[tuple[int, int]] = set()  # the number of a corpus, and a row of it
         self._rows = count()
@@ -162,7 +164,6 @@ def open_memories(data: "Data", directions: Sequence[Direction], **reading: Any)
 
     Each corpus needs the languages of only one direction.
     """
-    from ...data.readers.columns import NoPairs
     from ...data.sources import corpora_in
 
     items = [] if _is_nothing(data) else corpora_in(data)
@@ -176,7 +177,7 @@ def open_memories(data: "Data", directions: Sequence[Direction], **reading: Any)
         memory = memories[direction] = Memory(source=direction.source, target=direction.target)
         for number, item in enumerate(items):
             try:
-                corpora = _load([item], direction, reading)
+                corpora = _load([item], direction, **reading)
             except NoPairs as error:
                 refusals[number].append(error)
                 continue
@@ -198,19 +199,20 @@ def _is_nothing(data: "Data") -> bool:
     return isinstance(data, list | tuple) and not data
 
 
-def _load(data: "Data", direction: Direction, reading: dict[str, Any]) -> list[tuple[str, "Dataset"]]:
+def _load(
+    data: "Data", direction: Direction, config: str | None = None, encoding: str = "utf-8", **layout: Any
+) -> list[tuple[str, "Dataset"]]:
     """The name and the pairs of each corpus. An empty one is no fault: corrections start as an empty file."""
     if _is_nothing(data):
         return []
-    from ...data.corpus import EmptyCorpus, load_corpus  # it imports `datasets`, which takes a second
-    from ...data.sources import corpora_in
+    from ...data.corpus import EmptyCorpus, read_source  # it imports `datasets`, which takes a second
+    from ...data.sources import corpora_in, open_source
 
     corpora = []
+    columns = Columns(direction.source or "source", direction.target or "target", **layout, oldest_first=True)
     for item in corpora_in(data):
         try:
-            corpus = load_corpus(
-                [item], direction.source or "source", direction.target or "target", **reading
-            )
+            corpus = read_source(open_source(item, columns, config, encoding), columns)
         except EmptyCorpus as error:
             logger.warning("%s", error)
             continue
