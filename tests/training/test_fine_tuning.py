@@ -3,12 +3,15 @@
 from pathlib import Path
 
 import pytest
+from opus import save_opus
 from runs import quick_train
+from transformers import MarianTokenizer
 from variants import Gelu
 
 from vanilla_transformer import Translator, train
 from vanilla_transformer.data.directions import Direction, config_fields
 from vanilla_transformer.data.sample import sample_splits
+from vanilla_transformer.training.update.updates import Updater
 
 RELEASED = Path(__file__).parents[1] / "released"
 PAIRS = sample_splits()["train"]
@@ -28,7 +31,9 @@ def parents(corpus, tmp_path_factory):
         "tagged": RELEASED / "ad02aac/finished",
         "untagged": RELEASED / "7e30015/finished",
         "monolingual": RELEASED / "ad02aac/monolingual",
-        "subclassed": quick_train(corpus, folder, model_class=Gelu, steps=2, **search).output,
+        "opus": save_opus(folder / "opus"),
+        "tagged opus": save_opus(folder / "tags", ("en", "gem"), ["deu", "nld"], end=5),
+        "subclassed": quick_train(corpus, folder / "gelu", model_class=Gelu, steps=2, **search).output,
     }
 
 
@@ -44,6 +49,9 @@ def parents(corpus, tmp_path_factory):
         ("monolingual", "en", "de", False),
         ("monolingual", "de", "en", False),
         ("subclassed", "en", "de", True),
+        ("opus", "en", "de", True),
+        ("tagged opus", "en", "de", False),
+        ("tagged opus", "en", "ru", False),
     ],
 )
 def test_a_child_starts_as_its_parent_in_every_direction(parents, tmp_path, parent, source, target, both):
@@ -52,15 +60,27 @@ def test_a_child_starts_as_its_parent_in_every_direction(parents, tmp_path, pare
     train(data, tmp_path, from_model=parents[parent], steps=1, learning_rate=1e-20, **languages)
     old, new = Translator.from_pretrained(parents[parent]), Translator.from_pretrained(tmp_path)
     assert new.tokenizer.model_max_length == old.tokenizer.model_max_length
-    grown = "ru" in (source, target)  # new tokens take a little probability, but are never the likeliest
+    # New tokens take a little probability, which can sway a beam search of so poor a model.
+    grown = len(new.tokenizer) > len(old.tokenizer)
     for direction in old.directions:
-        sources = [text for text, _ in pairs_of(*direction, TEXTS[:4])]
+        sources = [text for text, _ in pairs_of(direction.source, "en", TEXTS[:4])]
         if grown and direction.source not in (source, target):  # a new token may cover one of its rare pieces
             sources = [text for text in sources if old.tokenizer.encode(text) == new.tokenizer.encode(text)]
         search = direction._asdict() | {"beams": 1 if grown else None}
         before, after = ([best for (best,) in x.n_best(sources, 1, **search)] for x in (old, new))
         assert [best.text for best in after] == [best.text for best in before]
         assert grown or [best.score for best in after] == pytest.approx([x.score for x in before], abs=0.1)
+
+
+def test_an_opus_model_learns_targets_as_its_own_tokenizer_cuts_them(parents, tmp_path, monkeypatch):
+    batches, real = [], Updater.update
+    monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
+    run = train(PAIRS[:40], tmp_path, from_model=parents["tagged opus"], target="de", steps=1, beams=1)
+    theirs = MarianTokenizer.from_pretrained(parents["tagged opus"])
+    expected = [theirs(f">>deu<< {en}", text_target=de) for en, de in PAIRS[:40]]
+    seen = {tuple(tuple(side.tolist()) for side in pair) for pair in batches[0]}
+    assert len(seen & {(tuple(x.input_ids), tuple(x.labels)) for x in expected}) >= 30
+    assert [each["name"] for each in run.record["lineage"]] == ["tags"]
 
 
 def test_a_new_target_gets_a_tag_and_an_old_one_keeps_what_it_had():

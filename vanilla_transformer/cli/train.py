@@ -31,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="recipe settings in TOML or JSON, or a run.json",
     )
     add("--from", action=Once, dest="from_model", metavar="MODEL", help="fine-tune this model")
+    add("--revision", metavar="REV", help="the branch, tag or commit of that model on the Hub")
     add("--both-directions", action="store_true", help="also translate from --target to --source")
     add(
         "--monolingual",

@@ -40,10 +40,6 @@ def without_tags(text: str) -> str:
     return TAG.sub(r">> \1<<", text)
 
 
-def needs_tags(directions: Iterable[Direction]) -> bool:
-    return len({direction.target for direction in directions}) > 1
-
-
 def directions_of(config: Any) -> list[Direction]:
     pairs = config.directions or [(config.source_language or "", config.target_language or "")]
     return [Direction(*pair) for pair in pairs]

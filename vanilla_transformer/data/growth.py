@@ -1,13 +1,15 @@
 """Growing a trained vocabulary for a new language. Every token that it has keeps its id."""
 
+import copy
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from itertools import groupby, pairwise
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from ..tokenization_vanilla_transformer import BYTE_TOKENS, VanillaTransformerTokenizer
+from ..tokenization_vanilla_transformer import BYTE_TOKENS, SENTENCEPIECE, VanillaTransformerTokenizer
 
 WORDS_PER_OCCURRENCE = 10_000  # a new token occurs at least once in this many words, and at least twice
 FIRST_SYMBOL = 0x10000  # the character that stands for token 0 while merges are learnt
@@ -21,6 +23,8 @@ def grow_vocabulary(
 
     No merge is added that would change how `known_texts`, in the model's old languages, are cut up.
     """
+    if tokenizer.kind == SENTENCEPIECE:
+        return _with_new_characters(tokenizer, texts, most)
     backend = tokenizer.backend_tokenizer
     words = _count_words(backend, texts)
     least_count = max(2, words.total() // WORDS_PER_OCCURRENCE)
@@ -53,6 +57,17 @@ def grow_vocabulary(
         model_max_length=tokenizer.model_max_length,
         extra_special_tokens=list(map(str, tokenizer.extra_special_tokens)),
     )
+
+
+def _with_new_characters(
+    tokenizer: VanillaTransformerTokenizer, texts: Iterable[str], most: int
+) -> VanillaTransformerTokenizer:
+    """A trained SentencePiece model cannot learn further pieces, so it gains only characters."""
+    counts = Counter(character for text in texts for character in unicodedata.normalize("NFKC", text))
+    vocabulary, grown = tokenizer.get_vocab(), copy.deepcopy(tokenizer)
+    missing = [x for x, _ in counts.most_common() if x not in vocabulary and x.isprintable() and x != " "]
+    grown.add_tokens(missing[:most])
+    return grown
 
 
 def _count_words(tokenizer: Tokenizer, texts: Iterable[str]) -> Counter[str]:

@@ -13,6 +13,7 @@ from datasets import Dataset
 from tokenizers import Tokenizer
 
 from ..errors import UserError
+from ..sentencepiece_backend import backend_from_str, for_targets
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .cache import chunks, in_cache, scan, write_once
 
@@ -101,10 +102,11 @@ def learn_vocabulary(
 def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length: int = 256) -> TokenPairs:
     """Tokenise both sides, on every core."""
     pairs = in_cache(pairs)
-    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend = backend_from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()  # a tokenizer that Trainer saved remembers the last padding and truncation used
     backend.no_truncation()
     backend.encode_special_tokens = True
+    backends = backend, for_targets(backend)
     ids = pa.list_(pa.uint16() if len(tokenizer) <= 2**16 else pa.int32())
     schema = pa.schema({"source": ids, "target": ids})
     limit = max(max_length, COUNTED_TOKENS)
@@ -112,7 +114,8 @@ def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length:
     def write(path: Path) -> None:
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
             for sides in chunks(scan(pairs)):
-                writer.write_table(pa.table([_encode(side, backend, limit) for side in sides], schema=schema))
+                columns = [_encode(side, each, limit) for side, each in zip(sides, backends, strict=True)]
+                writer.write_table(pa.table(columns, schema=schema))
 
     path, _ = write_once((VERSION, pairs._fingerprint, backend.to_str(), limit), "tokens.arrow", write)
     return TokenPairs(list(pa.ipc.open_stream(pa.memory_map(str(path)))), max_length)

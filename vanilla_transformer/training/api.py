@@ -79,6 +79,7 @@ def train(
     preset: str = "small",
     settings: SettingsSource | Sequence[SettingsSource] | None = None,
     from_model: str | Path | None = None,
+    revision: str | None = None,
     model_class: type[VanillaTransformerForConditionalGeneration] | None = None,
     on_validation: Callable[[dict[str, float]], object] | None = None,
     test: bool = False,
@@ -149,6 +150,7 @@ def train(
             preset=preset,
             requested=group.on_main(lambda: requested_settings(settings, overrides, bool(from_model))),
             from_model=Path(from_model).expanduser().as_posix() if from_model else None,
+            revision=revision,
             model_class=model_class,
             on_validation=on_validation,
             attn_implementation=attn_implementation,
@@ -255,7 +257,7 @@ def _load_parent(
         return None
     if group.on_main(lambda: has_checkpoint(folder.checkpoints)):
         return None
-    return share_model(request.from_model, request.model_class, group)
+    return share_model(request.from_model, request.model_class, group, request.revision)
 
 
 def _load_corpus(

@@ -45,7 +45,10 @@ def from_parent(
         del requested["vocab_size"]  # it was the most to grow to
     settings = _settings_for(parent, settings, requested, request.from_model)
     model_class = request.model_class or type(model)
-    return Start(settings, tokenizer, model_class, config_of(model) | directions, unique_state(model))
+    new_ids = range(len(old), len(tokenizer))  # they may have been spare rows, which the parent suppressed
+    suppressed = [token for token in model.generation_config.suppress_tokens or [] if token not in new_ids]
+    config = config_of(model) | directions
+    return Start(settings, tokenizer, model_class, config, unique_state(model), suppressed)
 
 
 def _settings_for(
@@ -106,22 +109,25 @@ def extend_tokenizer(
 def extend_embeddings(
     model: Model, old: VanillaTransformerTokenizer, new: VanillaTransformerTokenizer, seed: int
 ) -> None:
-    """A new token starts as the mean of the tokens that it used to be cut into. A tag is drawn at random."""
+    """A new token starts as the mean of the tokens that it used to be cut into. An added one is drawn."""
     if len(new) == len(old):
         return
     model.resize_token_embeddings(max(len(new), model.config.vocab_size), mean_resizing=False)
     stacks = model.get_encoder().embed_tokens, model.get_decoder().embed_tokens
     tables = dict.fromkeys(module.weight for module in (*stacks, model.get_output_embeddings()))
+    bias = model.get_output_embeddings().bias
     added, random = new.get_added_vocab(), torch.Generator().manual_seed(seed)
-    for table in tables:
+    for table in [*tables, *([] if bias is None else [bias])]:
         mean, deviation = table[: len(old)].mean(0), table[: len(old)].std(0)
         for index in range(len(old), len(new)):
             token = new.backend_tokenizer.id_to_token(index)
-            if token in added:
-                table[index] = mean + deviation * torch.randn(len(mean), generator=random)
-            else:
+            if token not in added:
                 parts = [part.id for part in old.backend_tokenizer.model.tokenize(token)]
                 table[index] = table[parts].mean(0)
+            elif table is bias:
+                table[index] = bias[: len(old)].min()
+            else:
+                table[index] = mean + deviation * torch.randn(len(mean), generator=random)
 
 
 def _texts(mixture: Mixture, languages: list[str]) -> Iterator[str]:

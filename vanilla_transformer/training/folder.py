@@ -16,6 +16,7 @@ from ..data.directions import directions_of, tagged_targets
 from ..data.mixture import Mixture
 from ..data.report import dropped_jsonl
 from ..errors import UserError
+from ..inference.provenance import lineage
 from ..runtime.checkpoints import delete_checkpoints
 from ..runtime.files import write_atomically
 from ..runtime.processes import ProcessGroup
@@ -51,6 +52,7 @@ class RunFolder:
         values = {
             "`preset`": (old.preset, request.preset),
             "`from_model`": (old.from_model, request.from_model),
+            "`revision`": (old.revision, request.revision),
             "model_class": (old.model_class, request.class_name),
             "`source`": (old.data.source, mixture.source),
             "`target`": (old.data.target, mixture.target),
@@ -140,10 +142,15 @@ def begin_record(
     mixture, group = data.mixture, updater.group
     if earlier and is_over:  # keep the hardware and versions that did the training
         return replace(earlier, license=request.license or earlier.license)
+    parent, ancestors = request.from_model, earlier.lineage if earlier else []
+    if parent and not earlier:
+        ancestors = group.on_main(lambda: lineage(parent, request.revision))
     return RunRecord(
         command=request.command or request.as_call(),
         preset=request.preset,
-        from_model=request.from_model,
+        from_model=parent,
+        revision=request.revision,
+        lineage=ancestors,
         model_class=request.class_name,
         changed_code=changed_code(updater.model),
         license=request.license or (earlier.license if earlier else None),

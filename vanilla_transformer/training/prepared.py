@@ -30,9 +30,9 @@ class PreparedData:
 
 def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
     tokenizer, settings = start.tokenizer, start.settings
+    has_tags = any(map(TAG.fullmatch, tokenizer.get_vocab()))
 
     def as_input(direction: Direction, texts: Dataset) -> Dataset:
-        has_tags = any(map(TAG.fullmatch, tokenizer.get_added_vocab()))
         return with_tag(texts, tag_language(start.config, direction)) if has_tags else texts
 
     def usable(direction: Direction, texts: Dataset, name: str) -> TokenPairs:

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from ..runtime.processes import ProcessGroup
-from ..version import __version__
+from ..runtime.version import __version__
 from .settings import Settings
 
 FORMAT_VERSION = 1  # a release may add fields with defaults. Any other change needs a new version.
@@ -40,6 +40,8 @@ class RunRecord:
     command: str
     preset: str
     from_model: str | None  # "from" in the file
+    revision: str | None = None  # of `from_model` on the Hub
+    lineage: list[dict[str, Any]] = field(default_factory=list)  # its parent and ancestors, with their terms
     model_class: str | None = None  # the name of the one asked for
     changed_code: dict[str, str] = field(default_factory=dict)  # as in the model's config
     license: str | None

@@ -36,6 +36,7 @@ class Request:
     preset: str
     requested: dict[str, Any]  # the settings that differ from the preset's
     from_model: str | None
+    revision: str | None
     model_class: type[Model] | None
     # These may change when a run resumes.
     on_validation: Callable[[dict[str, float]], object] | None
@@ -53,6 +54,8 @@ class Request:
     def __post_init__(self) -> None:
         if self.private and not self.push_to_hub:
             raise UserError("`private` goes with `push_to_hub`.")
+        if self.revision and not self.from_model:
+            raise UserError("`revision` goes with `from_model`.")
         for name in ("save_every", "micro_batch_tokens"):
             if getattr(self, name) is not None:
                 check_value(name, getattr(self, name), int, COUNT)
@@ -96,7 +99,9 @@ class Request:
 
     def as_call(self) -> str:
         """The call of `train` that asks for this, for the card."""
-        keywords = {name: getattr(self, name) for name in ("source", "target", "preset", "from_model")}
+        keywords = {
+            name: getattr(self, name) for name in ("source", "target", "preset", "from_model", "revision")
+        }
         methods = {"both_directions": self.both_directions, "monolingual": list(map(str, self.monolingual))}
         methods["clean"] = self.reading["clean"]
         keywords |= self.requested | {name: value for name, value in methods.items() if value}

@@ -87,6 +87,8 @@ class Settings:
     def __post_init__(self) -> None:
         for spec in fields(Settings):
             value = getattr(self, spec.name)
+            if (spec.name, value) == ("tokenizer", "sentencepiece"):  # an OPUS-MT parent's; it has no flag
+                continue
             if value is not None or type(None) not in get_args(spec.type):
                 check_value(spec.name, value, TYPES[spec.name], spec.metadata["allowed"])
 

@@ -1,6 +1,7 @@
 """What a run starts from: its tokenizer, its config and any trained weights. See also `fine_tuning.py`."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from types import SimpleNamespace
@@ -22,7 +23,7 @@ from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import memory_bytes
 from ..runtime.processes import ProcessGroup
 from ..saving import note_code
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from ..tokenization_vanilla_transformer import KINDS, VanillaTransformerTokenizer
 from .loop.state import set_weights
 from .request import Request
 from .settings import ResolvedSettings, Settings
@@ -39,6 +40,7 @@ class Start:
     model_class: Any
     config: dict[str, Any]
     weights: dict[str, Tensor]  # any that are not here are drawn from the seed
+    suppressed: Sequence[int] = ()  # tokens that a parent's search never writes
 
     def build(self, settings: ResolvedSettings, attention: str | None) -> Model:
         """A new model on the CPU. The same settings always give the same weights."""
@@ -58,12 +60,16 @@ class Start:
         set_weights(model, self.weights)
         search = (settings.beams, settings.length_penalty, settings.max_length)
         model.generation_config = generation_config(config, self.tokenizer, *search)
+        banned = {*model.generation_config.suppress_tokens, *self.suppressed}
+        model.generation_config.suppress_tokens = sorted(banned)
         return model
 
 
 def from_scratch(
     settings: Settings, mixture: Mixture, model_class: type[Model] | None, group: ProcessGroup
 ) -> Start:
+    if settings.tokenizer not in KINDS:
+        raise UserError(f"A new model's `tokenizer` must be one of {', '.join(KINDS)}.")
     languages = config_fields(mixture.directions)
     tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture, needed_tags(languages, mixture)))
     config = settings.shape() | languages | {"vocab_size": len(tokenizer)}
@@ -100,17 +106,21 @@ def _new_tokenizer(settings: Settings, mixture: Mixture, tags: list[str]) -> Van
 def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:
     """Resume a run. Its weights are restored later, with the optimiser's state."""
     model, tokenizer = from_checkpoint(checkpoint, request.output, request.model_class)
-    return Start(
-        ResolvedSettings(**checkpoint.facts["settings"]), tokenizer, type(model), config_of(model), {}
+    settings, suppressed = (
+        ResolvedSettings(**checkpoint.facts["settings"]),
+        checkpoint.facts.get("suppressed"),
     )
+    return Start(settings, tokenizer, type(model), config_of(model), {}, suppressed or ())
 
 
-def share_model(name: str, preferred: type[Model] | None, group: ProcessGroup) -> Trained:
+def share_model(
+    name: str, preferred: type[Model] | None, group: ProcessGroup, revision: str | None = None
+) -> Trained:
     """Load a saved model in the main process and send it to the others, which may not see its folder."""
     loaded: list[Model] = []
 
     def load() -> tuple[dict[str, Any], Any, VanillaTransformerTokenizer]:
-        model, tokenizer = load_model(name, preferred_class=preferred)
+        model, tokenizer = load_model(name, preferred_class=preferred, revision=revision)
         loaded.append(model)
         note_code(model)
         return model.config.to_dict(), model.generation_config, tokenizer

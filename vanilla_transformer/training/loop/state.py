@@ -85,6 +85,7 @@ def make_checkpoint(
         "settings": asdict(updater.settings),
         "scaler": updater.gradients.scaler.state_dict(),
         "config": model.config.to_dict(),
+        "suppressed": model.generation_config.suppress_tokens,
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
     }
     return Checkpoint(tensors, facts)
