@@ -9,12 +9,12 @@ from tokenizers import Tokenizer, models
 from transformers import EvalPrediction, PreTrainedTokenizerFast
 
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.evaluation import evaluate_files
 from vanilla_transformer.inference.metrics import (
     TranslationMetric,
     bleu_metrics,
     check_language,
     score,
-    score_files,
 )
 
 REFERENCES = ["Der Adler (鹰) sagt „ja“ 🙂 zu uns. ", "Ein\u2028Hund läuft\rüber die Straße.", "Gut so.", ""]
@@ -36,7 +36,7 @@ def test_scores_equal_the_sacrebleu_command_on_the_raw_files(tmp_path, language)
         "signature": bleu["signature"],
         "chrf_signature": chrf["signature"],
     }
-    assert score_files(hypotheses, references, language) == expected
+    assert evaluate_files([hypotheses], [references], target=language).items() >= expected.items()
     assert score(HYPOTHESES, REFERENCES, language) == expected
 
 

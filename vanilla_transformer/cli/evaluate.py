@@ -6,82 +6,142 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .options import (
-    Once,
-    add_data,
-    add_model,
-    add_search,
-    load_translator,
-    reading_options,
-    search_options,
-)
+from .options import Once, add_data, add_memory, add_search, load_translator, reading_options, search_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_model(parser, required=False)
+    add = parser.add_argument
+    several: dict[str, Any] = {"action": "extend", "nargs": "+", "default": []}
+    add(
+        "--model", **several, help="a folder or a Hub id; several are runs of one model, with different seeds"
+    )
+    add("--revision", metavar="REV", help="the branch, tag or commit of --model on the Hub")
     add_data(parser, required=False)
-    parser.add_argument("--split", help="the split to score (default: test, or else validation)")
-    parser.add_argument("--hypotheses", action=Once, type=Path, metavar="FILE", help="translations to score")
-    parser.add_argument(
-        "--references", type=Path, action="append", metavar="FILE", help="references; repeat it for several"
+    add("--split", help="the split to score (default: test, or else validation)")
+    add("--hypotheses", **several, type=Path, metavar="FILE", help="translations to score; one for each run")
+    add(
+        "--references",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="references; repeat it for several",
     )
-    parser.add_argument(
+    add(
         "--baseline",
-        action=Once,
+        **several,
         metavar="MODEL",
-        help="test the difference in BLEU from this model, or with --hypotheses from this file",
+        help="test the difference in BLEU from this model or its runs, or with --hypotheses from these files",
     )
-    parser.add_argument(
-        "--output", action=Once, type=Path, metavar="FILE", help="write the translations here"
+    add(
+        "--tokenize",
+        metavar="NAME",
+        help="BLEU's tokeniser: one of sacreBLEU's, or the paper's compound-split (default: by language)",
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add("--report", action="store_true", help="say where the translations fail")
+    add_memory(parser)
+    add(
+        "--output",
+        action=Once,
+        type=Path,
+        metavar="FILE",
+        help="write the translations here, one on each line",
+    )
+    add("--overwrite", action="store_true", help="let --output replace a document, such as a PO or CSV file")
+    add("--json", action="store_true", help="print the result as JSON")
     add_search(parser)
 
 
 def run(args: Namespace) -> None:
-    from ..inference import evaluation
-    from ..inference.loading import target_language
-    from ..inference.metrics import score_files
-    from ..runtime.processes import join_process_group
-
-    if args.hypotheses and args.references and not args.data and not args.output:
-        language = args.target or (target_language(args.model, args.source) if args.model else None)
-        scores = score_files(args.hypotheses, args.references, language, args.encoding, args.baseline)
-        name, scores = str(args.hypotheses), scores | {"split": None, "synthetic": False}
+    if args.hypotheses and args.references and not (args.data or args.output or args.memory):
+        name, scores = ", ".join(map(str, args.hypotheses)), _score_files(args)
     elif args.model and args.data and not args.hypotheses:
-        evaluation.check_output(args.output, args.data, args.references or [])
-        with join_process_group("no", args.device) as group:
-            translator = group.on_each(lambda: load_translator(args, args.model, group.device))
-            baseline = group.on_each(
-                lambda: args.baseline and load_translator(args, args.baseline, group.device)
-            )
-            languages = evaluation.languages_to_score(translator.model.config, args.source, args.target)
-            reading = reading_options(args) | languages
-            test = group.on_each(
-                lambda: evaluation.load_test_set(args.data, args.split, args.references or [], **reading)
-            )
-            scores = evaluation.evaluate(
-                test, translator, baseline, group, args.output, **search_options(args)
-            )
-        if not group.is_main:
-            return
-        name = " + ".join(args.data)
+        name, scores = " + ".join(args.data), _score_models(args)
     else:
         raise UserError(
-            "Give either --model and --data (and any --output), or --hypotheses and --references."
+            "Give either --model and --data (and any --output or --memory), or --hypotheses and --references."
         )
-    if args.json:
+    if scores and args.json:
         print(json.dumps(scores))
-    else:
+    elif scores:
         print_scores(scores, name, scores["split"])
+
+
+def _score_files(args: Namespace) -> dict[str, Any]:
+    from ..inference.evaluation import evaluate_files
+    from ..inference.loading import target_language
+
+    language = args.target or (
+        target_language(args.model[0], args.source, args.revision) if args.model else None
+    )
+    options = {"encoding": args.encoding, "tokenize": args.tokenize, "report": args.report}
+    return evaluate_files(
+        args.hypotheses, args.references, baselines=args.baseline, target=language, **options
+    )
+
+
+def _score_models(args: Namespace) -> dict[str, Any] | None:
+    """Under a launcher the processes share the sentences, and only the main one returns the scores."""
+    from ..inference.evaluation import evaluate_models
+    from ..runtime.processes import join_process_group
+
+    names = ("references", "tokenize", "report", "memory", "output", "overwrite")
+    options = {name: getattr(args, name) for name in names} | reading_options(args) | search_options(args)
+    options["data_config"] = options.pop("config")
+    unpinned = Namespace(**vars(args) | {"revision": None})  # the revision is the model's, not the baseline's
+    with join_process_group("no", args.device) as group:
+        models = group.on_each(lambda: [load_translator(args, x, group.device) for x in args.model])
+        baselines = group.on_each(lambda: [load_translator(unpinned, x, group.device) for x in args.baseline])
+        scores = evaluate_models(models, args.data, args.split, baselines=baselines, group=group, **options)
+    return scores if group.is_main else None
 
 
 def print_scores(scores: dict[str, Any], name: str, split: str | None) -> None:
     name = "sample (synthetic)" if name == "sample" else name
     print(f"{name}, {split}, {scores['sentences']:,} sentences" if split else name)
-    print(f"BLEU {scores['bleu']:.2f}  {scores['signature']}")
-    print(f"chrF {scores['chrf']:.2f}  {scores['chrf_signature']}")
-    if baseline := scores.get("baseline"):
-        print(f"Baseline: BLEU {baseline['bleu']:.2f}, chrF {baseline['chrf']:.2f}")
+    print(f"BLEU {_figure(scores, 'bleu')}  {scores['signature']}")
+    print(f"chrF {_figure(scores, 'chrf')}  {scores['chrf_signature']}")
+    _print_comparison(scores)
+    if memory := scores.get("memory"):
+        print(f"In the memory: {memory['matched']:,} of the {scores['sentences']:,} sentences")
+        if others := memory["unmatched"]:
+            print(f"The other {others['sentences']:,}: {_figures(others)}")
+            _print_comparison(others if memory["matched"] else {})
+    if report := scores.get("report"):
+        _print_report(report)
+
+
+def _print_comparison(scores: dict[str, Any]) -> None:
+    baseline = scores.get("baseline", {})
+    for label, side in (("Runs", scores), ("Baseline's runs", baseline)):
+        if "runs" in side:
+            print(f"{label}: BLEU", ", ".join(f"{run['bleu']:.2f}" for run in side["runs"]))
+    if baseline:
+        test = "t-test over seeds and sentences" if "runs" in scores | baseline else "paired bootstrap"
         difference = scores["bleu"] - baseline["bleu"]
-        print(f"Difference: {difference:+.2f} BLEU, p = {scores['p_value']:.3f} by paired bootstrap")
+        print(f"Baseline: {_figures(baseline)}")
+        print(f"Difference: {difference:+.2f} BLEU, p = {scores['p_value']:.3f} by {test}")
+
+
+def _figures(scores: dict[str, Any]) -> str:
+    return f"BLEU {_figure(scores, 'bleu')}, chrF {_figure(scores, 'chrf')}"
+
+
+def _figure(scores: dict[str, Any], metric: str) -> str:
+    """Of several runs, the mean and the standard deviation."""
+    return f"{scores[metric]:.2f}" + (f" (sd {scores[f'{metric}_sd']:.2f})" if "runs" in scores else "")
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    print(f"\nLength ratio: {report['length_ratio']:.3f} (the translations' length over the references')")
+    print("\nReference length  Sentences    BLEU    chrF  Length ratio")
+    for row in report["by_length"]:
+        print("{length:>16}  {sentences:9,}  {bleu:6.2f}  {chrf:6.2f}  {length_ratio:12.3f}".format(**row))
+    for kind in ("missed", "added"):
+        words = ", ".join("{word} ({times} of {out_of})".format(**each) for each in report[kind])
+        print(f"\nMost often {kind}: {words or 'none'}")
+    for sentence in report["worst"]:
+        print(f"\nLine {sentence['line']:,}, chrF {sentence['chrf']:.1f}")
+        for part in ("source", "reference", "translation"):
+            if part in sentence:
+                print(f"  {part:<11}  {sentence[part]}")

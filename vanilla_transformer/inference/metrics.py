@@ -1,24 +1,22 @@
 """BLEU and chrF, as the `sacrebleu` command computes them, with no download."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import lru_cache
 from typing import Any
 
 import datasets
 import evaluate
 from sacrebleu.metrics import BLEU, CHRF
-from sacrebleu.significance import PairedTest
 
 from ..data.languages import CHINESE, base_language, usual_script
-from ..data.readers.formats import read_aligned
 from ..errors import UserError
 
 logger = logging.getLogger(__name__)
-MAX_COMPARED = 50_000  # sentences; the bootstrap holds a thousand copies of their counts
+COMPOUND_SPLIT = "compound-split"
 # The Thai, Lao, Khmer, Myanmar, Tibetan and Yi scripts put no spaces between words, and have no splitter.
 UNSPACED = {"Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii"}
-LONGEST_WORDS = 18  # characters on average; more means that the text is not split at spaces
 
 
 class TranslationMetric(evaluate.Metric):
@@ -48,69 +46,21 @@ def score(
     hypotheses: Sequence[str], references: Sequence[str], language: str | None = None
 ) -> dict[str, Any]:
     """`bleu`, `chrf`, `signature` and `chrf_signature`. The target language chooses BLEU's tokeniser."""
-    return compare(hypotheses, None, [references], language)
+    bleu, chrf = make_bleu(language), CHRF()
+    scores = corpus_scores(hypotheses, [references], bleu, chrf)
+    return scores | {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
 
 
-def compare(
-    hypotheses: Sequence[str],
-    baseline: Sequence[str] | None,
-    reference_sets: Sequence[Sequence[str]],
-    language: str | None,
+def corpus_scores(
+    hypotheses: Sequence[str], reference_sets: Sequence[Sequence[str]], bleu: BLEU, chrf: CHRF
 ) -> dict[str, Any]:
-    """`score` against one or more references. A baseline adds its own scores, and `p_value` for BLEU."""
     for references in reference_sets:
         if len(hypotheses) != len(references):
             raise UserError(f"There are {len(hypotheses):,} translations but {len(references):,} references.")
     if not len(hypotheses):
         raise UserError("There are no sentences to score.")
-    bleu, chrf, sets = _bleu(language), CHRF(), [list(references) for references in reference_sets]
-
-    def both(lines: Sequence[str]) -> dict[str, Any]:
-        return {
-            "bleu": bleu.corpus_score([*lines], sets).score,
-            "chrf": chrf.corpus_score([*lines], sets).score,
-        }
-
-    scores = both(hypotheses)
-    scores |= {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
-    if baseline is not None:
-        check_comparable(len(hypotheses))
-        scores["baseline"] = both(baseline)
-        if scores["bleu"] == scores["baseline"]["bleu"]:
-            scores["p_value"] = 1.0  # sacreBLEU gives a system its smallest p-value against itself
-        else:
-            systems = [("baseline", baseline), ("model", hypotheses)]
-            _, results = PairedTest(systems, {"BLEU": bleu}, sets, test_type="bs")()
-            result: Any = results["BLEU"][1]
-            scores["p_value"] = float(result.p_value)
-    return scores
-
-
-def score_files(
-    hypotheses: str | Path,
-    references: str | Path | Sequence[Path],
-    language: str | None = None,
-    encoding: str = "utf-8",
-    baseline: str | Path | None = None,
-) -> dict[str, Any]:
-    """`compare` for line-aligned files."""
-    others: list[str | Path] = [references] if isinstance(references, str | Path) else [*references]
-    others += [baseline] if baseline else []
-    aligned = [list(read_aligned(hypotheses, path, encoding)) for path in others]
-    count = min(map(len, aligned))  # they may differ by blank lines at the end
-    if any(line.strip() for pairs in aligned for _, line in pairs[count:]):
-        raise UserError(f"{', '.join(map(str, others))} do not all have the same number of lines.")
-    translations = [translation for translation, _ in aligned[0][:count]]
-    columns = [[line for _, line in pairs[:count]] for pairs in aligned]
-    text = " ".join(columns[0])
-    if not language and len(text) > LONGEST_WORDS * max(1, len(text.split())):
-        logger.warning("The references have few spaces, so BLEU needs their language: give `target`.")
-    return compare(translations, columns.pop() if baseline else None, columns, language)
-
-
-def check_comparable(sentences: int) -> None:
-    if sentences > MAX_COMPARED:
-        raise UserError(f"`baseline` takes at most {MAX_COMPARED:,} sentences, not {sentences:,}.")
+    lines, sets = list(hypotheses), [list(references) for references in reference_sets]
+    return {"bleu": bleu.corpus_score(lines, sets).score, "chrf": chrf.corpus_score(lines, sets).score}
 
 
 def bleu_metrics(tokenizer: Any, language: str | None = None) -> Callable[[Any], dict[str, float]]:
@@ -133,15 +83,47 @@ def bleu_metrics(tokenizer: Any, language: str | None = None) -> Callable[[Any],
 
 def check_language(language: str | None) -> None:
     """Fail now, not after training, if this language's BLEU tokeniser is not installed."""
-    _bleu(language)
+    make_bleu(language)
 
 
-def _bleu(language: str | None) -> BLEU:
+def make_bleu(language: str | None, tokenize: str | None = None) -> BLEU:
+    """`tokenize` is one of sacreBLEU's tokenisers, or `compound-split`. By default the language chooses."""
     code, script = base_language(language), usual_script(language or "")
-    chinese = code in CHINESE or script in ("Hans", "Hant")
+    if tokenize == COMPOUND_SPLIT:
+        bleu = BLEU(tokenize="none")
+        bleu.tokenizer, bleu.tokenizer_signature = _compound_splitter(code), COMPOUND_SPLIT
+        return bleu
+    if tokenize not in (None, *BLEU.TOKENIZERS):
+        known = ", ".join([*BLEU.TOKENIZERS, COMPOUND_SPLIT])
+        raise UserError(f"`tokenize` must be one of {known}; not {tokenize!r}.")
+    is_chinese = code in CHINESE or script in ("Hans", "Hant")
     try:
-        return BLEU(trg_lang="zh" if chinese else code, tokenize="char" if script in UNSPACED else None)
+        return BLEU(
+            trg_lang="zh" if is_chinese else code,
+            tokenize=tokenize or ("char" if script in UNSPACED else None),
+            force=tokenize == "none",  # the text is meant to be tokenised already
+        )
     except (ImportError, RuntimeError):
-        raise UserError(
-            f"BLEU for {language} needs a word splitter: pip install 'sacrebleu[{code}]'"
-        ) from None
+        splitter = tokenize or f"{code}-mecab"
+        package = f"'sacrebleu[{splitter[:2]}]'" if splitter.endswith("mecab") else "sentencepiece"
+        raise UserError(f"BLEU's tokeniser {splitter} needs: pip install {package}") from None
+    except OSError as error:
+        raise UserError(f"sacreBLEU cannot download the model of its tokeniser {tokenize}: {error}") from None
+
+
+def _compound_splitter(language: str) -> Callable[[str], str]:
+    """The steps of tensor2tensor's `get_ende_bleu.sh`, by which the paper's English-German BLEU was taken."""
+    try:
+        from sacremoses import MosesPunctNormalizer, MosesTokenizer
+    except ImportError:
+        raise UserError(f'{COMPOUND_SPLIT} needs: pip install ".[moses]" in the clone') from None
+    if not language:
+        logger.warning("The text is tokenised as German. For another language, give `target`.")
+    normaliser, moses = MosesPunctNormalizer(), MosesTokenizer(language or "de")
+
+    @lru_cache(2**16)  # a comparison reads each line several times
+    def split(line: str) -> str:
+        tokenised = moses.tokenize(normaliser.replace_unicode_punct(line), return_str=True)
+        return re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", tokenised)
+
+    return split
