@@ -47,7 +47,13 @@ def test_a_wide_beam_finds_what_exhaustive_search_finds(seed, alpha, decoder):
 
 
 @pytest.mark.parametrize(
-    "fields", [{}, {"attn_implementation": "eager", "d_k": 4}, {"position_encoding": "learned"}]
+    "fields",
+    [
+        {},
+        {"attn_implementation": "eager", "d_k": 4},
+        {"position_encoding": "learned"},
+        {"activation": "swish", "attention_bias": True, "output_bias": True},
+    ],
 )
 def test_a_sentence_gets_the_same_results_alone_and_in_a_batch(fields):
     model = random_model(1, vocab_size=9, **fields)

@@ -10,6 +10,7 @@ import numpy as np
 from tokenizers import Encoding
 
 from ..errors import UserError
+from ..sentencepiece_backend import for_targets
 from .engine import (
     DAMAGED,
     EXTRA_LENGTH,
@@ -55,8 +56,9 @@ class CTranslate2Engine:
     def vocabulary(self) -> dict[str, int]:
         return self.model.tokenizer.get_vocab()
 
-    def encode(self, texts: list[str]) -> list[Encoding]:
-        tokenizer = self.model.tokenizer  # its threads take longer to wake than one text takes
+    def encode(self, texts: list[str], target: bool = False) -> list[Encoding]:
+        tokenizer = for_targets(self.model.tokenizer) if target else self.model.tokenizer
+        # Waking the tokenizer's threads takes longer than encoding one text.
         return [tokenizer.encode(texts[0])] if len(texts) == 1 else tokenizer.encode_batch(texts)
 
     def decode(self, ids: list[int]) -> str:

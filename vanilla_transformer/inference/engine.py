@@ -58,8 +58,8 @@ class Engine(Protocol):
 
     def vocabulary(self) -> dict[str, int]: ...
 
-    def encode(self, texts: list[str]) -> list[Encoding]:
-        """Each ends in the end token, and is neither cut nor padded."""
+    def encode(self, texts: list[str], target: bool = False) -> list[Encoding]:
+        """Each ends in the end token, and is neither cut nor padded. `target` is for translations."""
 
     def decode(self, ids: list[int]) -> str:
         """A translation's text, on one line."""
@@ -144,9 +144,12 @@ def segment_limit(config: Any) -> int:
     return min(MAX_SEGMENT, config.max_position_embeddings) if learned else MAX_SEGMENT
 
 
-def encode_whole(engine: Engine, texts: list[str]) -> list[Encoding]:
+def encode_whole(engine: Engine, texts: list[str], target: bool = False) -> list[Encoding]:
     """A text that is too long is refused, never cut."""
-    encoded, limit = engine.encode(texts), segment_limit(engine.config)
+    encoded, limit = (
+        engine.encode(texts, target) if target else engine.encode(texts),
+        segment_limit(engine.config),
+    )
     for index, encoding in enumerate(encoded):
         if len(encoding) > limit:
             raise SegmentTooLong(index, len(encoding), limit)

@@ -16,12 +16,13 @@ from datasets import Dataset
 from tokenizers import Tokenizer
 
 from ..data.cache import scan
+from ..data.cleaning.alignment import translation_probabilities
 from ..data.directions import Direction, model_input
+from ..sentencepiece_backend import for_targets
 
 MOST_PAIRS = 200_000  # of a direction; a larger corpus is sampled evenly
 MOST_TOKENS = 100  # of a sentence; longer pairs cost much and say little
 PAIRS_AT_ONCE = 2000
-ITERATIONS = 4
 COMMON = 1000  # the commonest target tokens are on every sentence's own list
 SHARED_UP_TO = 2  # a shared list's rows of the output layer, as a multiple of the weights that a step uses
 LEAST_PROBABILITY = 0.002  # of a target token, given a source token
@@ -71,7 +72,7 @@ def _copies(vocabulary: dict[str, int]) -> dict[int | None, set[int]]:
     """A word may gain or lose the space before it, or its capital."""
     alike: dict[str, set[int]] = {}
     for token, index in vocabulary.items():
-        alike.setdefault(token.lstrip(" Ġ").lower(), set()).add(index)  # Ġ is a space's byte
+        alike.setdefault(token.lstrip(" Ġ▁").lower(), set()).add(index)  # Ġ and ▁ spell a space
     return {index: set(same) for same in alike.values() for index in sorted(same)}
 
 
@@ -81,39 +82,18 @@ def _encode(corpus: Dataset, tokenizer: Tokenizer, config: Any, direction: Direc
     for start in range(0, len(texts), PAIRS_AT_ONCE):
         chunk = [pair for pair in texts[start : start + PAIRS_AT_ONCE] if all(map(str.strip, pair))]
         sources = tokenizer.encode_batch_fast([model_input(config, source, direction) for source, _ in chunk])
-        targets = tokenizer.encode_batch_fast([target for _, target in chunk])
+        targets = for_targets(tokenizer).encode_batch_fast([target for _, target in chunk])
         pairs += [(s.ids, t.ids) for s, t in zip(sources, targets, strict=True)]
     return [pair for pair in pairs if max(map(len, pair)) <= MOST_TOKENS]
 
 
 def _likely_translations(pairs: list[Pair], size: int) -> Iterator[tuple[int, list[int]]]:
-    """Expectation maximisation over the (source, target) tokens that share a sentence."""
+    """Each source token, with the target tokens that it most probably translates to."""
     if not pairs:
         return
-    chunks = [_links(pairs[i : i + PAIRS_AT_ONCE], size) for i in range(0, len(pairs), PAIRS_AT_ONCE)]
-    cells = np.unique(np.concatenate([distinct for distinct, _, _ in chunks]))
-    places = [np.searchsorted(cells, distinct) for distinct, _, _ in chunks]
-    sources, targets = np.divmod(cells, size)
-    probability = np.ones(len(cells))
-    for _ in range(ITERATIONS):
-        counts = np.zeros(len(cells))
-        for place, (_, links, widths) in zip(places, chunks, strict=True):
-            shares = probability[place][links]
-            shares /= np.add.reduceat(shares, np.cumsum(widths) - widths).repeat(widths)
-            counts[place] += np.bincount(links, shares)
-        probability = counts / np.bincount(sources, counts)[sources]
+    sources, targets, probability = translation_probabilities(pairs, size)
     likely = np.flatnonzero(probability >= LEAST_PROBABILITY)
     for group in np.split(likely, np.flatnonzero(np.diff(sources[likely])) + 1):
         best = group[np.argsort(-probability[group], kind="stable")[:MOST_TRANSLATIONS]]
         if len(best):
             yield int(sources[best[0]]), targets[best].tolist()
-
-
-def _links(pairs: list[Pair], size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct cells, each link's place among them, and how many links each target token has."""
-    cells = np.concatenate(
-        [np.add.outer(target, np.multiply(source, size)).ravel() for source, target in pairs]
-    )
-    distinct, links = np.unique(cells, return_inverse=True)
-    widths = np.repeat([len(source) for source, _ in pairs], [len(target) for _, target in pairs])
-    return distinct, links.astype(np.int32), widths

@@ -12,14 +12,14 @@ from datasets import Dataset
 from sacrebleu.metrics import CHRF
 
 from ..data.cache import scan
-from ..data.corpus import Data
 from ..data.directions import Direction, as_trained, directions_of, model_input
 from ..data.mixture import load_mixture
+from ..data.sources import Data
 from ..errors import UserError
 from ..inference.ctranslate2_engine import CTranslate2Engine
 from ..inference.engine import segment_limit
 from ..inference.exported_model import SECTION, ExportedModel
-from ..inference.reading import read_json
+from ..inference.model_files import read_json
 from ..inference.translator import Translator
 
 logger = logging.getLogger(__name__)

@@ -1,20 +1,27 @@
 """The engine that runs a model in PyTorch."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from tokenizers import Encoding
 
+from ...changes import changes
+from ...runtime.threads import side_by_side
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from ..batching import in_batches
-from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode
+from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches
 from .constraints import search_width
 from .likelihood import cross_attention, log_probabilities
 from .search import beam_search
 
 R = TypeVar("R")
+WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter's lock
+# Up to this d_model, an operation is too short to gain from several threads. So each thread gets a batch of
+# its own, and fewer than `FEW` sentences get one thread.
+SMALL_WIDTH, FEW = 128, 8
+WHOLE_PASS = 4  # a batch is so many times smaller if `forward` holds the logits of every position
 
 
 @dataclass(frozen=True)
@@ -35,8 +42,9 @@ class TorchEngine:
     def vocabulary(self) -> dict[str, int]:
         return self.tokenizer.get_vocab()
 
-    def encode(self, texts: list[str]) -> list[Encoding]:
-        return self.tokenizer(texts, verbose=False, return_attention_mask=False).encodings if texts else []
+    def encode(self, texts: list[str], target: bool = False) -> list[Encoding]:
+        side = {"text_target" if target else "text": texts}
+        return self.tokenizer(**side, verbose=False, return_attention_mask=False).encodings if texts else []
 
     def decode(self, ids: list[int]) -> str:
         return decode(self.tokenizer.backend_tokenizer, ids)
@@ -72,5 +80,36 @@ class TorchEngine:
             self.model,
             lambda batch: work(self.model, [sources[i] for i in batch], [targets[i] for i in batch]),
             [max(map(len, pair)) for pair in zip(sources, targets, strict=True)],
-            self.batch_size // 4,
+            self.batch_size // WHOLE_PASS,
         )
+
+
+def default_batch_size(model: Any) -> int:
+    return 128 if model.device.type == "cpu" else 1024
+
+
+def in_batches(
+    model: Any,
+    work: Callable[[list[int]], Sequence[R]],
+    lengths: Sequence[int],
+    size: int,
+    beams: Sequence[int] = (),
+    groups: Sequence[Hashable] = (),
+) -> list[R]:
+    """One result for each length. `work` gets the batches of indices that `length_batches` makes."""
+    if not lengths:
+        return []
+    stock = len(lengths) == 1 or not changes(model)  # a lone sentence is one batch either way
+    if not stock:
+        size //= WHOLE_PASS
+    # A changed model may keep state in its modules, which threads would share.
+    in_parallel = stock and model.device.type == "cpu"
+    is_small = in_parallel and model.config.d_model <= SMALL_WIDTH
+    if is_small and len(lengths) >= 2 * FEW:
+        size = min(size, math.ceil(len(lengths) / 2))
+    batches = length_batches(lengths, size, beams, groups)
+    order = [i for batch in batches for i in batch]
+    workers = min(len(batches), WORKERS) if in_parallel else 1
+    with side_by_side(workers, one_thread_each=is_small and len(lengths) < FEW) as each:
+        results = dict(zip(order, (result for done in each(work, batches) for result in done), strict=True))
+    return [results[i] for i in range(len(lengths))]

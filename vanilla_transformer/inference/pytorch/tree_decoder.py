@@ -27,7 +27,7 @@ class TreeDecoder:
         decoder, self.projection = model.model.decoder, model.lm_head
         self.embed, self.config = decoder.embed_tokens, model.config
         self.table, self.scale = decoder.positional_encoding.table, decoder.positional_encoding.scale
-        self.is_free_to_choose = ids.is_cpu and self.config._attn_implementation == "sdpa"
+        self.may_choose_kernel = ids.is_cpu and self.config._attn_implementation == "sdpa"
         memory = model.model.encoder(ids, mask[:, None, None, :], return_dict=True).last_hidden_state
         self.dtype = self.embed.weight.dtype
         self.layers = [CachedLayer(layer, memory) for layer in decoder.layers]
@@ -42,9 +42,9 @@ class TreeDecoder:
             self.positions = self.table(torch.arange(length - 1, end, device=tokens.device)).to(self.dtype)
         x = self.embed(tokens[:, :, -1]) * self.scale + self.positions[row]
         masks, attention = (self.ancestors[:, None], self.source_mask), as_configured
-        if self.is_free_to_choose and batch >= MANY_SENTENCES and beams <= FEW_BEAMS:
+        if self.may_choose_kernel and batch >= MANY_SENTENCES and beams <= FEW_BEAMS:
             masks, attention = (additive(masks[0]), additive(masks[1])), equation  # once for all the layers
-        elif self.is_free_to_choose:
+        elif self.may_choose_kernel:
             attention = fused
         for layer in self.layers:
             x = layer.step(x, *masks, attention)
@@ -65,7 +65,7 @@ class TreeDecoder:
 
 
 class CachedLayer:
-    """A `DecoderLayer` and its keys and values. Calling its modules would take longer than their sums do."""
+    """A `DecoderLayer` and its keys and values. It calls no modules, whose overhead exceeds their work."""
 
     def __init__(self, layer: Any, memory: Tensor) -> None:
         self.attentions = own, cross = layer.self_attention, layer.cross_attention
@@ -73,6 +73,7 @@ class CachedLayer:
         self.w_qkv = joined([own.w_q, own.w_k, own.w_v])
         linears = (own.w_o, cross.w_q, cross.w_o, layer.feed_forward.w_1, layer.feed_forward.w_2)
         self.own_w_o, self.w_q, self.w_o, self.w_1, self.w_2 = ((each.weight, each.bias) for each in linears)
+        self.activation = layer.feed_forward.activation
         norms = (
             layer.self_attention_norm.norm,
             layer.cross_attention_norm.norm,
@@ -93,7 +94,8 @@ class CachedLayer:
         q, (k, v) = cross.split_heads(F.linear(x, *self.w_q)), self.source
         heads = attention(cross, q, k, v, source_mask).flatten(2)
         x = F.layer_norm(x + F.linear(heads, *self.w_o), *self.norms[1])
-        return F.layer_norm(x + F.linear(F.linear(x, *self.w_1).relu_(), *self.w_2), *self.norms[2])
+        hidden = self.activation(F.linear(x, *self.w_1))
+        return F.layer_norm(x + F.linear(hidden, *self.w_2), *self.norms[2])
 
     def remember(self, *new: Tensor, end: int) -> list[Tensor]:
         """All the target's keys and values, with the new ones. The buffers grow when they are full."""
