@@ -40,7 +40,7 @@ def searched(tokenizer, steps, written):
     """A trace of a search that kept `steps`: for each, the beams' ids and scores."""
     search = [[Candidate(ids, str(ids), score, score, True) for ids, score in step] for step in steps]
     tensors, config = {"output.ids": torch.tensor(written)}, SimpleNamespace(eos_token_id=3)
-    return Observations("", "", tensors, search, 0.0, config, tokenizer)
+    return Observations("", "", "", tensors, search, 2, 0.0, config, tokenizer)
 
 
 def test_a_beams_byte_names_the_character_that_later_steps_complete(tokenizer):

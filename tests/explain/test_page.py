@@ -251,6 +251,48 @@ def test_each_finished_beam_shows_how_its_score_comes_about(shared, traces):
     assert "cut off" not in page.inner_text("body") and "UTF-8" not in page.inner_text("body")
 
 
+def test_the_beams_have_step_numbers_and_finished_marks(shared, traces):
+    page, trace = shared[SHORT], traces[SHORT]
+    assert page.locator("#beams .step").all_inner_texts() == [
+        f"step {n + 1}" for n in range(len(trace.search))
+    ]
+    ended = [c.kept and c.ids[-1] == trace.config.eos_token_id for step in trace.search for c in step]
+    assert ["✓" in text for text in page.locator("#beams .beam").all_inner_texts()] == ended and any(ended)
+
+
+def test_the_search_stops_by_the_rule_that_the_page_gives(shared, traces):
+    for text, trace in traces.items():
+        assert "Once 4 beams have finished, the penalty for just one" in shared[text].inner_text("#stopping")
+        scores, stops = [], []
+        for length, step in enumerate(trace.search, 1):
+            ends = {c.score for c in step if c.kept and c.ids[-1] == trace.config.eos_token_id}
+            scores += ends
+            best_open = max((c.log_probability for c in step if c.kept and c.score not in ends), default=-1e9)
+            longest = length + 1 if len(scores) >= 4 else len(trace["encoder.ids"]) + 50
+            stops.append(best_open / ((5 + longest) / 6) ** trace.length_penalty <= max(scores, default=-1e9))
+        assert stops.index(True) == len(trace.search) - 1
+
+
+def test_pointing_at_a_word_of_the_alignment_shows_its_strongest_link(shared, traces):
+    page, weights = afresh(shared[SHORT], 390), traces[SHORT]["decoder.0.cross_attention.weights"].mean(0)
+    for side, strongest in enumerate([weights[:, 2].max(), weights[2].max()]):
+        page.locator("#alignment .side").nth(side).locator(".token").nth(2).hover()
+        assert (
+            tip(page) == pytest.approx(strongest.item(), abs=0.006) and page.locator(".linked").count() == 2
+        )
+
+
+def test_the_page_explains_a_tag_and_what_translate_would_give(visit, shared):
+    translator, text = (
+        Translator.from_pretrained(MODEL.with_name("sorbian"), device="cpu"),
+        "Lies <b>a.example/x</b>!",
+    )
+    page = visit(explain(translator, text, source="de", target="hsb").to_html())
+    assert [page.text_content("#usual")] == translator.translate([text], source="de", target="hsb")
+    assert "bare model" in page.inner_text("#bare") and ">>hsb<<, is not part of" in page.inner_text("#tag")
+    assert shared[SHORT].locator("#usual, #tag").count() == 0
+
+
 def test_zero_has_no_sign(shared):
     for page in shared.values():
         for layer in "123":
@@ -332,5 +374,10 @@ def test_saving_makes_the_folder_and_reports_a_bad_path(untrained, tmp_path):
     trace = explain(untrained(**LEARNED), "A dog")
     trace.save(tmp_path / "new" / "page.html")
     assert (tmp_path / "new" / "page.html").read_text(encoding="utf-8") == trace.to_html()
+    trace.save(tmp_path / "new" / "page.html")
+    (tmp_path / "index.html").write_text("<p>Mine")
+    with pytest.raises(UserError, match="not a page that explain wrote"):
+        trace.save(tmp_path / "index.html")
+    assert (tmp_path / "index.html").read_text() == "<p>Mine"
     with pytest.raises(UserError, match="cannot be written"):
         trace.save(tmp_path)

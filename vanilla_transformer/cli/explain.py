@@ -4,7 +4,6 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..runtime.files import check_not_a_models_file
 from .options import Once, add_device, add_direction, add_model, positive
 
 logger = logging.getLogger(__name__)
@@ -28,11 +27,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..explain import explain
+    from ..explain.trace import check_replaceable
     from ..inference.translator import Translator
 
-    check_not_a_models_file(args.output)
+    check_replaceable(args.output)
     translator = Translator.from_pretrained(args.model, device=args.device)
     trace = explain(translator, args.text, source=args.source, target=args.target, beams=args.beams)
     trace.save(args.output)
     print(trace.translation)
+    if trace.usual_translation.strip() != trace.translation:
+        logger.info("That is the bare model's translation. `translate` gives: %s", trace.usual_translation)
     logger.info("The page is %s.", args.output)

@@ -32,7 +32,7 @@ def choices(trace: Observations, labels: Labels) -> list[list[dict[str, Any]]]:
 def tree(trace: Observations, labels: Labels) -> list[list[dict[str, Any]]]:
     """Each step's candidates. `parent` is the rank, one step earlier, of the beam that each continues."""
     written = trace["output.ids"].tolist()
-    # A byte's character may end only in later steps, so a label looks down the beam's likeliest branch.
+    # A byte token is labelled with its character, whose other bytes are taken from the likeliest branch.
     branches = {tuple(written[: step + 1]): written for step in range(len(written))}
     for candidates in reversed(trace.search):
         for candidate in candidates:
@@ -45,6 +45,7 @@ def tree(trace: Observations, labels: Labels) -> list[list[dict[str, Any]]]:
                 "label": labels.at(branches[tuple(c.ids)], step),
                 "text": c.text,
                 "total": c.log_probability,
+                "finished": c.kept and c.ids[-1] == trace.config.eos_token_id,
                 "parent": ranks.get(tuple(c.ids[:-1])),
                 "fate": "winner" if c.ids == written[: step + 1] else "kept" if c.kept else "dropped",
             }

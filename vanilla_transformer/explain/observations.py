@@ -1,4 +1,4 @@
-"""What was seen of one sentence's way through a model."""
+"""The recorded values of one sentence: the data of a `Trace`, from which its page is made."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -25,9 +25,11 @@ class Observations(Mapping[str, Tensor]):
     """Tensors by name, on the CPU and with no batch dimension. docs/explain.md lists the names."""
 
     text: str
-    translation: str
+    translation: str  # the bare model's
+    usual_translation: str = field(repr=False)  # what `translate` gives, with its handling of real text
     tensors: dict[str, Tensor] = field(repr=False)
     search: list[list[Candidate]] = field(repr=False)  # for each step, likeliest first
+    beams: int = field(repr=False)
     length_penalty: float = field(repr=False)  # the search's α
     config: VanillaTransformerConfig = field(repr=False)
     tokenizer: VanillaTransformerTokenizer = field(repr=False)

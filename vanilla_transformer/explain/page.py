@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.directions import TAG
 from ..runtime.pages import render_page
 from .choosing import choices, finalists, is_cut_off, tree
 from .labels import Labels
@@ -30,7 +31,15 @@ def render(trace: Observations) -> str:
         "m": len(trace["decoder.ids"]),
         "concat": trace["encoder.0.self_attention.concat"].shape[-1],
     }
-    facts = {"alpha": trace.length_penalty, "changes": trace.changes, "data": page_data(trace)}
+    data = page_data(trace)
+    facts = {
+        "alpha": trace.length_penalty,
+        "beams": trace.beams,
+        "changes": trace.changes,
+        "usual": trace.usual_translation if trace.usual_translation.strip() != trace.translation else "",
+        "tag": TAG.fullmatch(data["labels"]["source"][0].strip()),
+        "data": data,
+    }
     return render_page(__package__, **trace.config.to_dict() | sizes | facts)
 
 

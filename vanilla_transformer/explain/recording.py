@@ -18,8 +18,8 @@ SUMS = (Tensor.add, torch.add)
 SOFTMAXES = (Tensor.softmax, torch.softmax, F.softmax, torch.special.softmax)
 
 
-def twin(model: Model) -> Model:
-    """The same weights in modules of their own, so that no hook or change of mode reaches the original."""
+def copy_sharing_weights(model: Model) -> Model:
+    """Copy the modules but not the weights, so that no hook or change of mode reaches the original."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     return copy.deepcopy(model, shared).eval()
 
@@ -27,7 +27,7 @@ def twin(model: Model) -> Model:
 @torch.no_grad()
 def record(model: Model, source: list[int], target: list[int]) -> dict[str, Tensor]:
     """Every step of one pass over a sentence and its translation. docs/explain.md lists the names."""
-    model = twin(model)
+    model = copy_sharing_weights(model)
     ids, labels = (torch.tensor([tokens], device=model.device) for tokens in (source, target))
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
     with Recorder(model) as recorder:
@@ -45,7 +45,7 @@ def record(model: Model, source: list[int], target: list[int]) -> dict[str, Tens
 @torch.no_grad()
 def without_residuals(model: Model, source: list[int]) -> Tensor:
     """The encoder's input and each layer's output [layers + 1, length, d_model], when x is not added back."""
-    encoder = twin(model).get_encoder()
+    encoder = copy_sharing_weights(model).get_encoder()
     for module in encoder.modules():
         if isinstance(module, AddAndNorm):
             module.register_forward_pre_hook(lambda _, args: (torch.zeros_like(args[0]), args[1]))
@@ -61,7 +61,7 @@ def similarity(vectors: Tensor) -> Tensor:
 
 
 class Recorder(TorchFunctionMode):
-    """Hooks see what enters and leaves a module. The mode sees the sums and the softmax inside one."""
+    """Records modules' inputs and outputs by hooks, and as a torch mode the sums and softmax inside."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()

@@ -4,8 +4,21 @@ import html
 from pathlib import Path
 
 from ..errors import UserError
+from ..runtime.files import check_not_a_models_file, write_atomically
 from .observations import Observations
 from .page import render
+
+TITLE = b"<title>One sentence through a Transformer</title>"  # near the start of every page
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse a path that holds anything but a page that `explain` wrote."""
+    check_not_a_models_file(path)
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(1000)
+        if start and TITLE not in start:
+            raise UserError(f"{path} exists, and is not a page that explain wrote. Choose another `output`.")
 
 
 class Trace(Observations):
@@ -16,11 +29,16 @@ class Trace(Observations):
         return render(self)
 
     def save(self, path: str | Path) -> None:
-        """Write the page, making its folder if need be."""
-        path, page = Path(path), self.to_html()
+        """Write the page, making its folder if need be. It replaces an earlier page, and no other file."""
+        path = Path(path)
+        check_replaceable(path)
+        page = self.to_html()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(page, encoding="utf-8")
+            if path.exists() and not path.is_file():  # a pipe or a device
+                path.write_text(page, "utf-8")
+            else:
+                write_atomically(path, lambda draft: draft.write_text(page, "utf-8"), shared_folder=True)
         except OSError as error:
             raise UserError(f"The page cannot be written to {path}: {error.strerror}.") from error
 

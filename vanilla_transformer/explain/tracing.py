@@ -17,7 +17,7 @@ from ..inference.pytorch.search import best_continuations, search_with
 from ..inference.pytorch.tree_decoder import TreeDecoder
 from ..inference.translator import Translator, listed
 from .observations import Candidate
-from .recording import record, similarity, twin, without_residuals
+from .recording import copy_sharing_weights, record, similarity, without_residuals
 from .trace import Trace
 
 logger = logging.getLogger(__name__)
@@ -34,10 +34,10 @@ def explain(
     target: str | None = None,
     beams: int | None = None,
 ) -> Trace:
-    """Trace `text`, taken as one sentence. `beams` defaults to what `translator.translate` would use."""
+    """Trace `text` through the bare model, as one sentence. `beams` defaults to what `translate` uses."""
     if isinstance(translator.model, ExportedModel):
         raise needs_pytorch(translator.model.folder, "explain")
-    model, tokenizer = twin(translator.model), translator.tokenizer
+    model, tokenizer = copy_sharing_weights(translator.model), translator.tokenizer
     usual_beams, alpha = default_search(model)
     beams = usual_beams if beams is None else beams
     if not 1 <= beams <= MAX_BEAMS:
@@ -81,11 +81,16 @@ def explain(
         logger.warning(
             "The numbers are this model's, but the page's equations lack its %s.", ", ".join(changed)
         )
+    (usual,) = Translator(model, tokenizer).translate_with_confidence(
+        [text], source=source, target=target, beams=beams
+    )
     return Trace(
         text,
         decode(tokenizer.backend_tokenizer, best.tokens),
+        usual.translation,
         tensors,
         steps,
+        beams,
         alpha,
         model.config,
         tokenizer,

@@ -24,14 +24,17 @@ function choiceLists(steps, previous) {
 // A column of candidates for each step, as wide as its longest token. Lines join each to its beam.
 function beamTree(steps) {
   const [gap, row] = [32, 28], height = row * Math.max(...steps.map((step) => step.length));
-  const cells = steps.map((step) => step.map(({ label, total, fate }) =>
-    html("div", { class: `beam ${fate}` }, token(label), html("span", {}, number(total, 2)))));
+  const cells = steps.map((step) => step.map(({ label, total, fate, finished }) =>
+    html("div", { class: `beam ${fate}` }, token(label),
+      html("span", {}, finished ? "✓ " : "", number(total, 2)))));
   const links = (step) => svg("svg", { width: gap, height }, step.map(({ parent, fate }, rank) =>
     svg("path", { class: fate, d: curve(gap, parent * row + 12, rank * row + 12) })));
-  const columns = steps.flatMap((step, t) => [...(t ? [links(step)] : []), html("div", {}, cells[t])]);
+  const columns = steps.flatMap((step, t) => [...(t ? [links(step)] : []),
+    html("div", {}, html("div", { class: "step" }, `step ${t + 1}`), cells[t])]);
   return readableSteps(html("div", { class: "tree" }, columns), "The beams", steps, cells,
-    ({ text, total }) =>
-      [html("bdi", {}, text), ", log\u00a0P\u00a0=\u00a0", html("b", {}, number(total, 3))]);
+    ({ text, total, finished }) =>
+      [html("bdi", {}, text), ", log\u00a0P\u00a0=\u00a0", html("b", {}, number(total, 3)),
+        finished ? ", finished" : ""]);
 }
 
 function finalistTable(beams, cutOff) {

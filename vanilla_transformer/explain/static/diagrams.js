@@ -88,7 +88,7 @@ function alignment(title, { values, width, height }, source, written) {
   const links = [...values].map((weight, at) => ({ weight, place: [at % width, Math.floor(at / width)] }))
     .filter(({ weight }) => weight >= 0.03).sort((a, b) => a.weight - b.weight);
   const line = ({ place }, style) => svg("path", { d: path(...place), "data-place": place, ...style });
-  // Each has a wide, unseen twin to catch a near miss. The thick lines' twins cover the faint lines.
+  // A wider, invisible copy of each line makes it easier to point at. Those of thick lines cover the faint ones.
   const layer = (group) => [
     ...group.map((link) => line(link, { stroke: "transparent", "stroke-width": 16 })),
     ...group.map((link) =>
@@ -99,17 +99,23 @@ function alignment(title, { values, width, height }, source, written) {
   const plot = html("div", { class: "lines" }, cursor,
     svg("svg", { viewBox: `0 0 100 ${tall}`, preserveAspectRatio: "none" },
       layer(links.filter((link) => !isThick(link))), layer(links.filter(isThick)), traced));
-  readable(plot, title, {
+  // Pointing at a word reads its strongest link.
+  const weight = ([j, i]) => values[i * width + j];
+  const strongest = (places) => places.reduce((best, place) => (weight(place) > weight(best) ? place : best));
+  const word = (label, places) => html("div", { "data-place": strongest(places) }, token(label));
+  const left = source.map((label, j) => word(label, range(height).map((i) => [j, i])));
+  const right = written.map((label, i) => word(label, range(width).map((j) => [j, i])));
+  const figure = html("figure", { class: "alignment", style: `--height: ${tall}px` },
+    html("figcaption", {}, title), html("div", { class: "side" }, left), plot, html("div", { class: "side" }, right));
+  return readable(figure, title, {
     columns: width,
     rows: () => height,
     read(j, i) {
       traced.setAttribute("d", path(j, i));
       cursor.style.top = `${(y(j, width) + y(i, height)) / 2}px`;
-      const value = html("b", {}, number(values[i * width + j], 2));
+      for (const node of [...left, ...right]) node.classList.toggle("linked", node === left[j] || node === right[i]);
+      const value = html("b", {}, number(weight([j, i]), 2));
       return { mark: cursor, text: [token(written[i]), " → ", token(source[j]), ": ", value] };
     },
   });
-  const side = (labels) => html("div", { class: "side" }, labels.map(token));
-  return html("figure", { class: "alignment", style: `--height: ${tall}px` },
-    html("figcaption", {}, title), side(source), plot, side(written));
 }
