@@ -3,28 +3,27 @@ import threading
 from contextlib import contextmanager
 
 import pytest
+from runs import quick_train
 
 from vanilla_transformer import Translator
+from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.serving.service import Service
 
-uvicorn = pytest.importorskip("uvicorn")
+pytest.importorskip("uvicorn")
 
 
 @pytest.fixture(scope="session")
 def serving():
     """Runs a server in a thread, on a free port of the loopback address. It yields the address."""
-    from vanilla_transformer.serving.app import make_app
+    from vanilla_transformer.serving.app import Options
+    from vanilla_transformer.serving.server import make_server
 
     @contextmanager
-    def run(translator, glossary=None, **options):
-        search = {"beams": None, "length_penalty": None}
+    def run(translator, glossary=None, timeout=60, kind=Service, **options):
         with (
-            Service(translator, search, glossary) as service,
+            make_server(kind(translator, {}, glossary), Options(timeout, **options)) as server,
             socket.create_server(("127.0.0.1", 0)) as listener,
         ):
-            server = uvicorn.Server(
-                uvicorn.Config(make_app(service, **options), log_config=None, access_log=False)
-            )
             thread = threading.Thread(target=server.run, args=[[listener]])
             thread.start()
             try:
@@ -36,7 +35,14 @@ def serving():
     return run
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
+def two_way(tmp_path_factory):
+    settings = {"d_model": 32, "steps": 100, "batch_tokens": 512, "learning_rate": 0.02}
+    folder = tmp_path_factory.mktemp("two-way") / "run"
+    return quick_train(sample_splits()["train"][:300], folder, both_directions=True, **settings).translator
+
+
+@pytest.fixture(scope="session")
 def url(serving, trained):
     with serving(Translator.from_pretrained(trained, device="cpu"), trained_on="<i>samples</i>") as address:
         yield address

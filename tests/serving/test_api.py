@@ -4,34 +4,20 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from asking import ASK, DE, EN, client, post, upload
 from libretranslatepy import LibreTranslateAPI
-from runs import posix_only, quick_train
+from runs import posix_only
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
-from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.serving import app, parameters, service
-
-EN, DE = "The man sees the ball.", "Der Mann sieht den Ball."
-ASK = {"q": EN, "source": "en", "target": "de"}
-client = httpx.Client(trust_env=False, timeout=60)
-
-
-def post(url, route="translate", **changes):
-    return client.post(f"{url}/{route}", json=ASK | changes)
-
-
-def upload(url, name, content, **changes):
-    return client.post(f"{url}/translate_file", data=ASK | changes, files={"file": (name, content)})
+from vanilla_transformer.serving import service
+from vanilla_transformer.serving.codes import Codes
 
 
 def test_libretranslates_own_client_works(url):
@@ -67,38 +53,11 @@ def test_a_form_is_utf_8_whether_or_not_it_is_escaped(url):
     assert "not in UTF-8" in ask(b"caf%E9")["error"]
 
 
-def test_a_stalled_request_gets_408(url, monkeypatch):
-    monkeypatch.setattr(parameters, "PATIENCE", 0.05)
-    connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
-    connection.request("POST", "/translate", b"{", {"Content-Type": "application/json", "Content-Length": 9})
-    assert connection.getresponse().status == 408
-
-
-def test_work_stops_when_its_client_leaves(url, monkeypatch):
-    stopped, real = threading.Event(), service.Service.translate
-
-    def for_ever(*args):
-        with suppress(ConnectionAbortedError):
-            while not stopped.is_set():
-                real(*args)
-        stopped.set()
-        return []
-
-    monkeypatch.setattr(service.Service, "translate", for_ever)
-    with pytest.raises(httpx.ReadTimeout):
-        client.post(f"{url}/translate", json=ASK | {"q": [EN]}, timeout=0.1)
-    by_itself = stopped.wait(30)
-    stopped.set()
-    assert by_itself
-
-
 def test_a_two_way_model_tells_its_languages_apart_and_needs_a_glossary_that_names_them(
-    serving, tmp_path, monkeypatch
+    serving, two_way, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(service, "SURE", 50)  # so small a model is seldom sure
-    settings = {"d_model": 32, "steps": 100, "batch_tokens": 512, "learning_rate": 0.02}
-    run = quick_train(sample_splits()["train"][:300], tmp_path / "run", both_directions=True, **settings)
-    with serving(run.translator) as url:
+    with serving(two_way) as url:
         assert [post(url, "detect", q=q).json()[0]["language"] for q in (EN, DE)] == ["en", "de"]
         same, other = (post(url, q=DE, source="auto", target=x).json() for x in ("de", "en"))
     assert same["translatedText"] == DE != other["translatedText"]
@@ -106,7 +65,7 @@ def test_a_two_way_model_tells_its_languages_apart_and_needs_a_glossary_that_nam
     (tmp_path / "terms.tsv").write_text("ball\tPuck\n")
     with (
         pytest.raises(UserError, match="Name its languages"),
-        serving(run.translator, tmp_path / "terms.tsv"),
+        serving(two_way, tmp_path / "terms.tsv"),
     ):
         pass
 
@@ -175,8 +134,17 @@ def test_a_file_is_translated_downloaded_and_leaves_no_trace(url, tmp_path, monk
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.docx", b"PK", "a.docx is DOCX"),
-        ("a.txt", b"\xe4", "Save it as UTF-8"),
+        ("a.pdf", b"%PDF", "a.pdf is PDF"),
+        ("a.txt", b"\xe4", "a.txt is not utf-8 text at line 1. If it is text, choose its encoding"),
+        (
+            "a.PNG",
+            b"\x89PNG",
+            "a.PNG is not a kind of file that can be translated. Documents with these endings",
+        ),
+        ("run.sh", b"echo hello", "work: .txt .po"),
+        (".env", b"NAME=the ball", "not a kind of file"),
+        ("a.srt", b"", "a.srt is empty"),
+        ("a.md", b"\xff\xfe", "a.md is empty"),
         ("a.gz", b"", "compressed"),
     ],
 )
@@ -185,35 +153,64 @@ def test_a_bad_file_is_refused_by_its_own_name(url, name, content, cause):
     assert answer.status_code == 400 and cause in answer.json()["error"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "asked"),
+    [
+        ("utf-16", ""),
+        ("utf-32", ""),
+        ("utf-8-sig", "cp1252"),
+        ("cp1252", "windows-1252"),
+        ("utf-16-le", "utf-16-le"),
+    ],
+)
+def test_a_byte_order_mark_is_honoured_and_an_encoding_can_be_named(url, encoding, asked):
+    cue = "1\n00:00:01,000 --> 00:00:02,000\n{}\n\n2\n00:00:03,000 --> 00:00:04,000\n© 5 €\n"
+    answer = upload(url, "film.srt", cue.format(EN).encode(encoding), encoding=asked).json()
+    assert client.get(answer["translatedFileUrl"]).content.decode("utf-8-sig") == cue.format(DE)
+
+
+@pytest.mark.parametrize("encoding", ["klingon", "zlib", "idna", "undefined"])
+def test_what_is_no_encoding_gets_400(url, encoding):
+    answer = upload(url, "a.txt", EN.encode(), encoding=encoding)
+    assert answer.status_code == 400 and "encoding" in answer.json()["error"]
+
+
+def test_weblate_can_add_a_model_of_other_languages_and_codes_have_both_spellings(serving, exported):
+    translator = Translator.from_pretrained(exported)
+    translator.model.config.source_language, translator.model.config.target_language = "deu", "pt_BR"
+    with serving(translator) as url:
+        listed = client.get(f"{url}/languages").json()
+        assert [(x["code"], x["targets"]) for x in listed] == [("de", ["pt-BR"]), ("pt-BR", [])]
+        assert post(url, q=["test"], api_key="").json() == {"translatedText": ["test"]}
+        assert (
+            post(url, q=["test", "more"]).status_code == post(url, q="test", target="fr").status_code == 400
+        )
+        for source, target in [("de", "pt-BR"), ("deu", "pt_BR"), ("DE", "pb"), ("auto", "pt")]:
+            assert post(url, source=source, target=target).json()["translatedText"] == DE
+        assert post(url, "detect").json()[0]["language"] == "de"
+
+
+def test_codes_are_libretranslates_unless_two_would_be_alike():
+    listed = {
+        "zh_CN": "zh-Hans",
+        "zho_Hant": "zh-Hant",
+        "eng_Latn": "en",
+        "tgl": "tl",
+        "hsb": "hsb",
+        "French": "fr",
+    }
+    listed |= {"src": "src", "simple": "simple", "de": "de", "deu": "deu"}
+    codes = Codes(listed)
+    assert codes.public == listed and [*map(codes.of_model, listed.values())] == [*listed]
+    assert codes.of_model("zt") == "zho_Hant" and codes.described("src")["name"] == "src"
+
+
 def test_a_key_guards_the_model_and_a_glossary_applies(serving, exported, tmp_path):
     (tmp_path / "terms.tsv").write_text("en\tde\nball\tPuck\n")
     with serving(Translator.from_pretrained(exported), tmp_path / "terms.tsv", api_key="sésame") as url:
         for route in ("translate", "detect", "translate_file"):
             assert [post(url, route, api_key=key).status_code for key in (None, "other")] == [400, 403]
         assert "Puck" in LibreTranslateAPI(url, "sésame").translate(EN, "en", "de")
-
-
-def test_a_full_queue_gets_503_and_a_failure_logs_no_text(url, monkeypatch, caplog):
-    entered, release = threading.Event(), threading.Event()
-
-    def stall(_, texts, direction):
-        entered.set()
-        release.wait(30)
-        raise KeyError(texts)
-
-    monkeypatch.setattr(app, "MOST_REQUESTS", 1)
-    monkeypatch.setattr(service.Service, "translate", stall)
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(post, url)
-        entered.wait(30)
-        refused = post(url)
-        release.set()
-    assert (refused.status_code, refused.headers["retry-after"], first.result().status_code) == (
-        503,
-        "1",
-        500,
-    )
-    assert "KeyError" in caplog.text and EN not in caplog.text + first.result().text
 
 
 @posix_only
@@ -247,4 +244,4 @@ def test_a_port_in_use_and_a_missing_extra_are_named(url, trained, capsys, monke
     argv = ["serve", "--model", str(trained), "--port", str(urlsplit(url).port)]
     assert main(argv) == 1 and "Change --host or --port" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    assert main(argv) == 1 and "vanilla-transformer[serve]" in capsys.readouterr().err
+    assert main(argv) == 1 and ".[serve]" in capsys.readouterr().err

@@ -1,15 +1,15 @@
 """The page, in a real browser."""
 
-import json
-
 import pytest
-from runs import quick_train
-
-from vanilla_transformer.data.sample import sample_splits
+from asking import DE, EN
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
-EN, DE = "The man sees the ball.", "Der Mann sieht den Ball."
+DROP = """([name, text]) => {
+    const dataTransfer = new DataTransfer();
+    dataTransfer.items.add(new File([text], name));
+    document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
+}"""
 
 
 @pytest.fixture
@@ -18,12 +18,32 @@ def page(browser, url):
     page, problems = browser.new_page(viewport={"width": 390, "height": 800}), []
     for event in ("pageerror", "dialog"):
         page.on(event, lambda problem: problems.append(problem))
-    page.on("request", lambda x: x.url.startswith("http://127.0.0.1:") or problems.append(x.url))
+    page.on(
+        "request",
+        lambda x: x.url.removeprefix("blob:").startswith("http://127.0.0.1:") or problems.append(x.url),
+    )
     page.goto(url)
     expect(page.locator("#trained")).to_have_text(": <i>samples</i>")
     yield page
     page.close()
     assert problems == []
+
+
+def press(page, name):
+    """Reach a control by Tab, and press Enter."""
+    target = page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).first
+    target.wait_for()
+    for _ in range(60):
+        if target.evaluate("node => node === document.activeElement"):
+            return page.keyboard.press("Enter")
+        page.keyboard.press("Tab")
+    pytest.fail(f"Tab does not reach {name}")
+
+
+def downloaded(page):
+    with page.expect_download() as download:
+        press(page, "Download the translation")
+    return download.value.suggested_filename, download.value.path().read_text("utf-8")
 
 
 def test_typing_translates_marks_doubts_and_copies(page):
@@ -32,7 +52,7 @@ def test_typing_translates_marks_doubts_and_copies(page):
     expect(page.locator("#output mark")).to_have_count(1)
     text = page.text_content("#output")
     assert text.startswith(DE) and markup in text and DE not in page.text_content("#output mark")
-    assert "unlike what the model knows" in page.text_content("#reasons") and page.is_disabled("#swap")
+    assert "unlike what the model knows" in page.text_content("#sentences") and page.is_disabled("#swap")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.click("#copy")
@@ -64,35 +84,78 @@ def test_a_slow_old_answer_never_replaces_a_newer_one_and_errors_are_words(page)
     assert page.text_content("#output") == ""
 
 
-def test_a_dropped_document_can_be_downloaded(page):
-    drop = """([name, text]) => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([text], name));
-        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
-    }"""
-    page.evaluate(drop, ["<b>notes.md", f"# {EN}\n"])
-    with page.expect_download() as download:
-        page.click("text=Download the translation of <b>notes.md")
-    assert download.value.path().read_text() == f"# {DE}\n"
-    page.set_input_files("#file", {"name": "a.pdf", "mimeType": "application/pdf", "buffer": b"%PDF"})
-    expect(page.locator("#document")).to_contain_text("a.pdf is PDF")
+def test_a_slow_or_stopped_server_shows_work_times_out_and_can_be_tried_again(page):
+    page.clock.install()
+    page.route("**/translate", lambda route: None)
+    page.fill("#input", EN)
+    expect(page.locator("#progress")).to_contain_text("Translating")
+    page.clock.fast_forward(31_000)
+    expect(page.locator("#error")).to_contain_text("did not answer within 30 seconds")
+    page.unroute("**/translate")
+    press(page, "Try again")
+    expect(page.locator("#output")).to_have_text(DE)
+    expect(page.locator("#error, #progress")).to_have_text(["", ""])
+
+    page.route("**/translate_file", lambda route: None)  # it may take minutes, so the server is checked
+    page.route("**/health", lambda route: route.abort())
+    page.evaluate(DROP, ["notes.md", EN])
+    expect(page.locator("#document")).to_contain_text("Translating notes.md")
+    page.clock.run_for(6000)
+    expect(page.locator("#document")).to_contain_text("The server does not answer")
+    page.unroute("**/translate_file")
+    press(page, "Try again")
+    assert downloaded(page) == ("notes.de.md", DE)
 
 
-def test_a_key_is_asked_for_and_the_direction_can_be_swapped(page, serving, tmp_path):
-    run = quick_train(sample_splits()["train"][:60], tmp_path / "run", both_directions=True, steps=2)
-    with serving(run.translator, api_key="secret") as url:
+def test_a_document_lists_every_doubt_and_is_kept_in_the_page(page):
+    page.evaluate(DROP, ["<b>notes.md", f"# {EN}\n\n" + "- Привет, мир.\n" * 25])
+    rows = page.locator("#document-sentences li")
+    expect(rows).to_have_count(25)
+    assert all(
+        x in rows.last.text_content() for x in ("line 27", "Привет, мир.", "unlike what the model knows")
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.context.set_offline(True)
+    assert downloaded(page)[1].startswith(f"# {DE}\n")
+
+
+def test_a_file_that_fails_says_why_and_its_encoding_can_be_chosen(page):
+    for name, content, cause in [
+        ("a.png", b"\x89PNG", "these endings work: .txt"),
+        ("a.txt", b"", "is empty"),
+        ("a.txt", f"{EN}\n\n5 €\n".encode("cp1252"), "choose its encoding"),
+    ]:
+        page.set_input_files("#file", {"name": name, "mimeType": "text/plain", "buffer": content})
+        expect(page.locator("#document")).to_contain_text(cause)
+    page.select_option("#encoding", "windows-1252")
+    assert downloaded(page) == ("a.de.txt", f"{DE}\n\n5 €\n")
+
+
+def test_the_key_and_what_was_typed_outlast_swap_and_reload(page, serving, two_way, monkeypatch):
+    monkeypatch.setattr("vanilla_transformer.serving.app.SURE", 50)  # so small a model is seldom sure
+    text = page.locator("#input")
+    with serving(two_way, api_key="secret") as url:
         page.goto(url)
-        page.fill("#input", "A ball.")
+        page.keyboard.insert_text(EN)
         expect(page.locator("#error")).to_contain_text("needs an API key")
-        page.fill("#key", "secret")
+        page.fill("#key", "secret ")
         expect(page.locator("#copy")).to_be_enabled()
         translation = page.text_content("#output")
-        with page.expect_response("**/translate") as response:
-            page.click("#swap")
-        asked = json.loads(response.value.request.post_data)
-        assert (asked["q"], asked["source"], asked["target"], response.value.ok) == (
-            translation,
-            "de",
-            "en",
-            True,
-        )
+        for expected, source in [(translation, "de"), (EN, "en"), (translation, "de")]:
+            press(page, "Swap the languages")
+            expect(text).to_have_value(expected)
+            expect(page.locator("#source")).to_have_value(source)
+        text.fill(DE)
+        page.reload()
+        expect(page.locator("#copy")).to_be_enabled()
+        assert (text.input_value(), page.input_value("#source")) == (DE, "de")
+        press(page, "Bring back")
+        expect(text).to_have_value(EN)
+        expect(page.locator("#earlier .passage")).to_have_text([DE])
+
+        text.fill(DE)
+        press(page, "Swap: German to English")
+        expect(page.locator("#offer")).to_be_hidden()
+        assert (text.input_value(), page.input_value("#source")) == (DE, "de")
+        page.evaluate(DROP, ["notes.txt", EN])
+        expect(page.locator("#document")).to_contain_text("This looks like English, not German.")

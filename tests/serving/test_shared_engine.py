@@ -13,7 +13,8 @@ def shared():
     """Its search gives each source back, and waits to be let go. `calls` has each batch."""
     calls, go = [], threading.Event()
 
-    def search(sources, beams, alpha, n_best):
+    def search(sources, beams, alpha, n_best, required, examples):
+        assert len(sources) == len(required) == len(examples)
         calls.append(sources)
         go.wait(30)
         return [source[0] // beams for source in sources]
@@ -48,3 +49,14 @@ def test_a_failure_reaches_its_callers_and_the_next_request_is_served(shared):
     with pytest.raises(ZeroDivisionError):
         engine.search([[1]], 0, 0, 1)
     assert engine.search([[4]], 2, 0, 1) == [2]
+
+
+def test_one_requests_failure_spares_the_others_in_its_batch(shared):
+    engine, calls, go = shared
+    with ThreadPoolExecutor(3) as pool:
+        pool.submit(engine.search, [[1]], 1, 0, 1)
+        until(lambda: calls)
+        good, bad = (pool.submit(engine.search, [[token]], 1, 0, 1) for token in (4, None))
+        until(lambda: len(engine._jobs) == 3)
+        go.set()
+    assert len(calls[1]) == 2 and good.result() == [4] and isinstance(bad.exception(), TypeError)

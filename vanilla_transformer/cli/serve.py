@@ -1,9 +1,12 @@
 """Serve a page for translating, and LibreTranslate's HTTP API."""
 
 from argparse import ArgumentParser, Namespace
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from .options import Once, add_model, add_search, load_translator, search_options
+from ..errors import UserError
+from .options import Once, add_model, add_search, load_translator, positive, search_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,13 +21,28 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     about = "refuse requests without this key (default: the variable VANILLA_TRANSFORMER_API_KEY, or none)"
     parser.add_argument("--api-key", metavar="KEY", help=about)
+    about = (
+        "let web pages from this origin call the server, such as https://example.org; repeat it for several"
+    )
+    parser.add_argument("--allow-origin", action="append", default=[], metavar="ORIGIN", help=about)
+    about = "answer to this host name too, as a proxy in front needs; repeat it for several"
+    parser.add_argument("--allow-host", action="append", default=[], metavar="NAME", help=about)
+    about = "stop work on a request after so long (default: 600)"
+    parser.add_argument("--timeout", type=positive, default=600, metavar="SECONDS", help=about)
     about = "terms and the translations that they must get"
     parser.add_argument("--glossary", action=Once, type=Path, metavar="FILE", help=about)
     add_search(parser)
 
 
 def run(args: Namespace) -> None:
+    if not all(map(find_spec, ("fastapi", "httptools", "python_multipart", "uvicorn"))):
+        raise UserError('Serving needs: pip install ".[serve]" in the clone')
+    from ..inference.provenance import trained_on
     from ..serving.server import serve
 
-    options = {name: getattr(args, name) for name in ("host", "port", "api_key", "glossary")}
-    serve(args.model, lambda: load_translator(args, args.model, args.device), search_options(args), **options)
+    def load() -> tuple[Any, str]:
+        return load_translator(args, args.model, args.device), trained_on(args.model, args.revision)
+
+    names = ("host", "port", "api_key", "allow_origin", "allow_host", "timeout", "glossary")
+    options = {name: getattr(args, name) for name in names}
+    serve(load, search_options(args), **options)

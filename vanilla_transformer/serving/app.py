@@ -1,56 +1,78 @@
 """The routes: LibreTranslate's, and the page at `/`."""
 
-import asyncio
 import json
-import logging
 import re
 import secrets
 import threading
-import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import PureWindowsPath
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..data.languages import language_name
 from ..documents.files import suffixes_handled
-from ..documents.spans import as_text
 from ..errors import UserError
-from ..inference.text.pipeline import Result
 from ..runtime.pages import render_page
-from .parameters import MOST_BYTES, MOST_CHARACTERS, Parameters, invalid, read_parameters
-from .service import Service
-from .shared_engine import ABANDONED
+from .access import Access
+from .detection import SAMPLE
+from .dispatcher import Dispatcher
+from .parameters import MOST_BYTES, MOST_CHARACTERS, Parameters, read_body
+from .service import SURE, Question, Service
+from .uploads import stored
+from .workers import Workers
 
-logger = logging.getLogger(__name__)
-MOST_REQUESTS = 128  # at work or waiting for the model
+SHORT = 1000  # characters of plain text that are too few to hold anyone up, and so need no worker
 MOST_DOWNLOADS, DOWNLOAD_SECONDS = 100, 600  # a translated file is kept in memory, for so long
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
+HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+Handler = Callable[[Request, Parameters], Any]
 
 
-def make_app(service: Service, api_key: str | None = None, trained_on: str = "") -> FastAPI:
+@dataclass(frozen=True)
+class Options:
+    timeout: float  # seconds of work on one request
+    api_key: str | None = None
+    access: Access = field(default_factory=Access)
+    trained_on: str = ""
+
+
+def make_app(service: Service, workers: Workers, options: Options) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["*"], allow_headers=["*"])
+    app.add_middleware(Gate, access=options.access)
     app.add_exception_handler(HTTPException, lambda _, error: _error(error))
     app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
-    workers, page, languages = Workers(), render_page(__package__), _languages(service)
-    downloads: dict[str, tuple[str, bytes]] = {}
+    dispatcher, downloads = Dispatcher(options.timeout), Downloads()
+    page, languages, settings = render_page(__package__), _languages(service), _settings(service, options)
+    framers = " ".join(origin for origin in options.access.origins if origin != "null")
 
-    async def parameters(request: Request) -> Parameters:
-        given = await read_parameters(request)
-        given.check_key(api_key)
-        return given
+    def post(path: str) -> Callable[[Handler], None]:
+        """Add a route that needs the key. Its body is parsed, and its handler runs, off the event loop."""
+
+        def add(handler: Handler) -> None:
+            def work(request: Request, body: bytes) -> Response:
+                given = Parameters.parse(request, body)
+                given.check_key(options.api_key)
+                return _json(handler(request, given))
+
+            @app.post(path)
+            async def route(request: Request) -> Response:
+                body = await read_body(request)
+                return await dispatcher.run(request, lambda: work(request, body))
+
+        return add
 
     @app.get("/")
     async def index() -> Response:
-        return HTMLResponse(page, headers={"Content-Security-Policy": POLICY + "; img-src data:"})
+        policy = f"{POLICY}; img-src data:; frame-ancestors 'self' {framers}".strip()
+        return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
@@ -61,152 +83,142 @@ def make_app(service: Service, api_key: str | None = None, trained_on: str = "")
         return _json(languages)
 
     @app.get("/frontend/settings")
-    async def settings() -> Response:
-        source, target = ({"code": code, "name": language_name(code)} for code in service.directions[0])
-        return _json(
-            {
-                "charLimit": MOST_CHARACTERS,
-                "frontendTimeout": 300,
-                "apiKeys": api_key is not None,
-                "keyRequired": api_key is not None,
-                "suggestions": False,
-                "filesTranslation": True,
-                "supportedFilesFormat": suffixes_handled(),
-                "language": {"source": source, "target": target},
-                "byteLimit": MOST_BYTES,
-                "trainedOn": trained_on,
-            }
-        )
+    async def list_settings() -> Response:
+        return _json(settings)
 
-    @app.post("/translate")
-    async def translate(request: Request) -> Response:
-        return _json(await workers.run(request, _translate, service, await parameters(request)))
+    @post("/translate")
+    def translate(_: Request, given: Parameters) -> Any:
+        question = given.question()
+        if _is_weblates_check(question, service):
+            answers = {"translatedText": question.texts}
+        elif question.is_html or sum(map(len, question.texts)) > SHORT:
+            answers = workers.run("translate", question)
+        else:
+            answers = service.translate(question)
+        return answers if isinstance(given.values["q"], list) else {x: one for x, (one,) in answers.items()}
 
-    @app.post("/detect")
-    async def detect(request: Request) -> Response:
-        found = await workers.run(request, service.detect, "\n".join((await parameters(request)).texts()))
-        return _json([each._asdict() for each in found])
+    @post("/detect")
+    def detect(_: Request, given: Parameters) -> Any:
+        return service.detect("\n".join(given.texts()).strip()[:SAMPLE])
 
-    @app.post("/translate_file")
-    async def translate_file(request: Request) -> Response:
-        given = await parameters(request)
-        name, content = given.required("file", tuple)
-        name, target = PureWindowsPath(name).name[-150:] or "upload.txt", given.language("target")
-        done = await workers.run(
-            request, service.translate_file, name, content, given.language("source"), target
-        )
+    @post("/translate_file")
+    def translate_file(request: Request, given: Parameters) -> Any:
+        (name, content, encoding), source, target = given.file(), given.code("source"), given.code("target")
+        with stored(name, content, encoding, service.codes.public) as upload:
+            content, details = workers.run("translate_file", upload, source, target)
         stem, dot, suffix = name.rpartition(".") if "." in name else (name, "", "")
-        name = re.sub(r"[^\w. -]", "_", f"{stem}.{target}{dot}{suffix}")
-        key = f"{secrets.token_urlsafe()}.{name}"
-        downloads[key] = name, done.text.encode()
-        asyncio.get_running_loop().call_later(DOWNLOAD_SECONDS, downloads.pop, key, None)
-        if len(downloads) > MOST_DOWNLOADS:
-            del downloads[next(iter(downloads))]
-        answer: dict[str, Any] = {"translatedFileUrl": f"{request.base_url}download_file/{quote(key)}"}
-        if _wants_details(given):
-            answer |= {"doubtfulLines": done.doubtful_lines, "warnings": done.messages}
-        return _json(answer)
+        key = downloads.add(re.sub(r"[^\w. -]", "_", f"{stem}.{target}{dot}{suffix}"), content)
+        answer = {"translatedFileUrl": f"{_public_address(request)}/download_file/{quote(key)}"}
+        return answer | details if given.wants_details() else answer
 
     @app.get("/download_file/{key}")
     async def download_file(key: str) -> Response:
-        if key not in downloads:
-            raise HTTPException(
-                404, f"There is no such file. Each is kept for {DOWNLOAD_SECONDS // 60} minutes."
-            )
-        name, content = downloads[key]
-        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
+        name, content = downloads.get(key)
+        headers = HEADERS | {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
         return Response(content, headers=headers, media_type="application/octet-stream")
 
     return app
 
 
-class Workers:
-    """A thread for each request that is at work."""
+class Gate(CORSMiddleware):
+    """Refuses what `Access` refuses before anything is read, and tells browsers which origins are allowed."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        super().__init__(app, allow_methods=["*"], allow_headers=["*"])
+        self.access = access
+
+    def is_allowed_origin(self, origin: str) -> bool:
+        return self.access.allows_origin(origin)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if problem := self.access.refusal(Headers(scope=scope)):
+            await _json({"error": problem}, 403)(scope, receive, send)
+        else:
+            await super().__call__(scope, receive, send)
+
+
+class Downloads:
+    """Translated files, kept in memory under keys that cannot be guessed."""
 
     def __init__(self) -> None:
-        self.threads, self.busy = ThreadPoolExecutor(MOST_REQUESTS), 0
+        self._files: dict[str, tuple[str, bytes, threading.Timer]] = {}
+        self._lock = threading.Lock()
 
-    async def run(self, request: Request, work: Callable[..., Any], *args: Any) -> Any:
-        """The work stops if its client leaves."""
-        if self.busy >= MOST_REQUESTS:
-            raise HTTPException(503, "The server is busy. Try again in a moment.", {"Retry-After": "1"})
-        abandoned = threading.Event()
+    def add(self, name: str, content: bytes) -> str:
+        key = f"{secrets.token_urlsafe()}.{name}"
+        expiry = threading.Timer(DOWNLOAD_SECONDS, self._drop, [key])
+        expiry.daemon = True
+        with self._lock:
+            self._files[key] = name, content, expiry
+            oldest = [*self._files][:-MOST_DOWNLOADS]
+        for each in oldest:
+            self._drop(each)
+        expiry.start()
+        return key
 
-        def in_its_thread() -> Any:
-            ABANDONED.set(abandoned)
-            return work(*args)
+    def get(self, key: str) -> tuple[str, bytes]:
+        if not (found := self._files.get(key)):
+            raise HTTPException(
+                404, f"There is no such file. Each is kept for {DOWNLOAD_SECONDS // 60} minutes."
+            )
+        return found[:2]
 
-        self.busy += 1
-        try:
-            result = asyncio.wrap_future(self.threads.submit(in_its_thread))
-            while not (await asyncio.wait([result], timeout=0.25))[0]:
-                if await request.is_disconnected():
-                    abandoned.set()
-            return result.result()
-        except ConnectionAbortedError:
-            raise ClientDisconnect from None
-        except HTTPException:
-            raise
-        except UserError as error:
-            raise HTTPException(400, str(error)) from None
-        except Exception as error:  # its message may quote the text
-            frames = "".join(traceback.format_tb(error.__traceback__))
-            logger.error("A request failed with %s:\n%s", type(error).__name__, frames)
-            raise HTTPException(500, "The translation failed. The server's log says where.") from None
-        finally:
-            self.busy -= 1
+    def _drop(self, key: str) -> None:
+        with self._lock:
+            if found := self._files.pop(key, None):
+                found[2].cancel()
 
 
-def _translate(service: Service, given: Parameters) -> dict[str, Any]:
-    texts, count, kind = given.texts(), given.alternatives(), given.values.get("format") or "text"
-    if kind not in ("text", "html"):
-        raise invalid("the format parameter must be text or html")
-    sample = re.sub("<[^<>]*>", " ", texts[0]) if kind == "html" else "\n".join(texts)
-    direction, detected = service.choose(given.language("source"), given.language("target"), sample)
-    answers: dict[str, list[Any]] = {}
-    if direction is None:
-        answers["translatedText"] = texts
-    elif kind == "html":
-        answers["translatedText"] = service.translate_html(texts, direction)
-    else:
-        results = service.translate(texts, direction)
-        answers["translatedText"] = [as_text(result.pieces) for result in results]
-        if _wants_details(given):
-            answers["sentences"] = [*map(_sentences, results)]
-    if count:
-        others: list[list[str]] = [[] for _ in texts]
-        if direction and kind == "text":
-            others = service.alternatives(texts, direction, count)
-        pairs = zip(answers["translatedText"], others, strict=True)
-        answers["alternatives"] = [[text for text in found if text != best][:count] for best, found in pairs]
-    if detected:
-        answers["detectedLanguage"] = [detected._asdict()] * len(texts)
-    return answers if isinstance(given.values["q"], list) else {key: one for key, (one,) in answers.items()}
+def _is_weblates_check(question: Question, service: Service) -> bool:
+    """Weblate adds a server only if it can send "test" from English to German, whatever its languages."""
+    if question != Question(["test"], "en", "de"):
+        return False
+    try:
+        return not service.fitting("en", "de")
+    except UserError:
+        return True
 
 
-def _wants_details(given: Parameters) -> bool:
-    """They are not in LibreTranslate's protocol, and a strict client might refuse them."""
-    return given.values.get("details") in (True, "true")
+def _public_address(request: Request) -> str:
+    """The server's address as the client knows it. A false header misleads only the client that sent it."""
 
+    def forwarded(name: str, default: str) -> str:
+        return request.headers.get(f"x-forwarded-{name}", "").partition(",")[0].strip() or default
 
-def _sentences(result: Result) -> list[dict[str, Any]]:
-    return [each._asdict() | {"doubtful": each.is_doubtful} for each in result.sentences]
+    scheme, host = forwarded("proto", request.url.scheme), forwarded("host", request.url.netloc)
+    return f"{scheme}://{host}{forwarded('prefix', '').rstrip('/')}"
 
 
 def _languages(service: Service) -> list[dict[str, Any]]:
-    codes = dict.fromkeys(code for direction in service.directions for code in direction)
+    public = service.codes.public
     return [
-        {
-            "code": code,
-            "name": language_name(code),
-            "targets": [target for source, target in service.directions if source == code],
-        }
-        for code in codes
+        service.codes.described(code)
+        | {"targets": [public[target] for source, target in service.directions if source == code]}
+        for code in public
     ]
 
 
+def _settings(service: Service, options: Options) -> dict[str, Any]:
+    source, target = map(service.codes.described, service.directions[0])
+    return {
+        "charLimit": MOST_CHARACTERS,
+        "frontendTimeout": 300,
+        "apiKeys": options.api_key is not None,
+        "keyRequired": options.api_key is not None,
+        "suggestions": False,
+        "filesTranslation": True,
+        "supportedFilesFormat": suffixes_handled(),
+        "language": {"source": source, "target": target},
+        # LibreTranslate has none of these.
+        "byteLimit": MOST_BYTES,
+        "timeLimit": options.timeout,
+        "sureConfidence": SURE,
+        "trainedOn": options.trained_on,
+    }
+
+
 def _json(content: Any, status: int = 200, headers: Any = None) -> Response:
-    return Response(json.dumps(content), status, headers, "application/json")
+    return Response(json.dumps(content), status, HEADERS | (headers or {}), "application/json")
 
 
 def _error(error: Any) -> Response:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.directions import Direction
-from ..documents.spans import as_text
-from ..inference.text.pipeline import translate_texts
+from ..inference.text.pipeline import Pipeline
 from ..inference.text.words import split_words
 from ..inference.text_model import TextModel
 
@@ -20,16 +19,16 @@ class Detection(NamedTuple):
     language: str
 
 
-def detect(text: str, models: dict[Direction, TextModel]) -> list[Detection]:
+def detect(text: str, pipelines: dict[Direction, Pipeline]) -> list[Detection]:
     """Each source language, the likeliest first."""
     sample = text.strip()[:SAMPLE]
-    readers = {direction.source: model for direction, model in models.items()}
-    writers = {direction.target: model for direction, model in models.items()}
+    readers = {direction.source: each.model for direction, each in pipelines.items()}
+    writers = {direction.target: each.model for direction, each in pipelines.items()}
     if len(readers) > 1 and readers.keys() <= writers.keys():
         scores = _as_written(sample, {language: writers[language] for language in readers})
     else:
         scores = {language: _as_read(sample, model) for language, model in readers.items()}
-        ties = Counter(scores.values())  # a model is not told its source language
+        ties = Counter(scores.values())  # languages with the same target get the same score, and share it
         scores = {language: score / ties[score] for language, score in scores.items()}
     found = [Detection(round(100 * score, 1), language) for language, score in scores.items()]
     return sorted(found, key=lambda each: -each.confidence)
@@ -44,9 +43,9 @@ def _as_written(text: str, writers: dict[str, TextModel]) -> dict[str, float]:
 
 
 def _as_read(text: str, model: TextModel) -> float:
-    """How surely the model translates it, and not by copying its words."""
-    (result,) = translate_texts([[text]], model)
-    words, written = (re.findall(r"[^\W\d]+", each.lower()) for each in (text, as_text(result.pieces)))
+    """The confidence of the text's translation, times the share of its words that were not just copied."""
+    (result,) = Pipeline(model).translate([[text]])
+    words, written = (re.findall(r"[^\W\d]+", each.lower()) for each in (text, result.text))
     if not (words and result.sentences):
         return 0.0
     changed = sum(word not in written for word in words) / len(words)

@@ -1,26 +1,64 @@
 """A request's parameters, from JSON, a form or the address, within the stated limits."""
 
-import asyncio
 import json
 import secrets
-from typing import Any
-from urllib.parse import parse_qs
+from pathlib import PureWindowsPath
+from typing import Any, Self
+from urllib.parse import parse_qsl
 
 from fastapi import HTTPException, Request
-from starlette.types import Message
+from python_multipart.multipart import FormParser, parse_options_header
 
 from ..runtime.lines import is_unicode
+from .service import Question
 
 MOST_CHARACTERS = 50_000  # in a request's texts together
 MOST_TEXTS = 1000
+MOST_FIELDS = MOST_TEXTS + 10
 MOST_BYTES = 2_000_000  # in a request, and so in a file
 MOST_ALTERNATIVES = 10
-PATIENCE = 20  # seconds that a body may pause; a stalled one would keep the server from stopping
+
+
+async def read_body(request: Request) -> bytes:
+    too_large = HTTPException(413, f"The request is larger than {MOST_BYTES / 1e6:g} MB, the limit.")
+    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BYTES:
+            raise too_large
+    return bytes(body)
 
 
 class Parameters:
     def __init__(self, values: dict[str, Any]) -> None:
         self.values = values
+
+    @classmethod
+    def parse(cls, request: Request, body: bytes) -> Self:
+        """A form's repeated field is a list, and its file is a (name, content) pair."""
+        values: dict[str, Any] = dict(request.query_params)
+        kind, options = parse_options_header(request.headers.get("content-type", ""))
+        if b"json" in kind.lower():
+            try:
+                return cls(values | json.loads(body))
+            except (ValueError, TypeError, RecursionError):
+                raise invalid("the body is not a JSON object") from None
+        fields: list[tuple[str, Any]] = []
+        try:
+            if b"urlencoded" in kind.lower():
+                fields = parse_qsl(body.decode(), True, errors="strict", max_num_fields=MOST_FIELDS)
+            elif kind.lower() == b"multipart/form-data":
+                fields = _multipart_fields(body, options.get(b"boundary"))
+        except UnicodeDecodeError:
+            raise invalid("the form is not in UTF-8") from None
+        except ValueError:
+            raise invalid(f"the form is malformed, or has over {MOST_TEXTS:,} fields") from None
+        form: dict[str, list[Any]] = {}
+        for name, value in fields:
+            form.setdefault(name, []).append(value)
+        return cls(values | {name: given if len(given) > 1 else given[0] for name, given in form.items()})
 
     def required(self, name: str, kind: Any = str) -> Any:
         if not (value := self.values.get(name)):
@@ -29,9 +67,10 @@ class Parameters:
             raise invalid(f"the {name} parameter has the wrong type")
         return value
 
-    def language(self, name: str) -> str:
-        if len(code := self.required(name)) > 35:
-            raise invalid(f"the {name} parameter is not a language's code")
+    def code(self, name: str) -> str:
+        """The short name of a language or an encoding."""
+        if len(code := self.required(name)) > 35 or not code.isprintable():
+            raise invalid(f"the {name} parameter is not a code")
         return code
 
     def texts(self) -> list[str]:
@@ -45,18 +84,32 @@ class Parameters:
             raise invalid(f"request ({size:,} characters) exceeds text limit ({MOST_CHARACTERS:,})")
         return texts
 
-    def alternatives(self) -> int:
-        count = str(self.values.get("alternatives") or 0)
+    def question(self) -> Question:
+        texts, count = self.texts(), str(self.values.get("alternatives") or 0)
         if count not in map(str, range(MOST_ALTERNATIVES + 1)):
             raise invalid(f"the alternatives parameter must be a number from 0 to {MOST_ALTERNATIVES}")
-        return int(count)
+        if (kind := self.values.get("format") or "text") not in ("text", "html"):
+            raise invalid("the format parameter must be text or html")
+        source, target = self.code("source"), self.code("target")
+        return Question(texts, source, target, kind == "html", int(count), self.wants_details())
+
+    def file(self) -> tuple[str, bytes, str]:
+        """Its name without folders, its content and its encoding."""
+        name, content = self.required("file", tuple)
+        encoding = self.code("encoding") if self.values.get("encoding") else "utf-8"
+        name = "".join(filter(str.isprintable, PureWindowsPath(name).name[-150:]))
+        return name or "upload.txt", content, encoding
+
+    def wants_details(self) -> bool:
+        """They are not in LibreTranslate's protocol, and a strict client might refuse them."""
+        return self.values.get("details") in (True, "true")
 
     def check_key(self, key: str | None) -> None:
         if key is None:
             return
         if not (given := self.values.get("api_key")):
             raise HTTPException(400, "This server needs an API key. Ask its operator for it.")
-        if not secrets.compare_digest(ascii(given), ascii(key)):
+        if not (isinstance(given, str) and secrets.compare_digest(ascii(given.strip()), ascii(key.strip()))):
             raise HTTPException(403, "Invalid API key")
 
 
@@ -64,46 +117,25 @@ def invalid(problem: str) -> HTTPException:
     return HTTPException(400, f"Invalid request: {problem}")
 
 
-async def read_parameters(request: Request) -> Parameters:
-    """A form's repeated field is a list, and its file is a (name, content) pair."""
-    request = _within_limit(request)
-    values: dict[str, Any] = dict(request.query_params)
-    kind = request.headers.get("content-type", "").partition(";")[0].lower()
-    if "json" in kind:
-        try:
-            return Parameters(values | json.loads(await request.body()))
-        except (ValueError, TypeError, RecursionError):
-            raise invalid("the body is not a JSON object") from None
-    if "urlencoded" in kind:  # Starlette would read what `curl -d` sends as Latin-1
-        try:
-            fields = parse_qs((await request.body()).decode(), keep_blank_values=True, errors="strict")
-        except UnicodeDecodeError:
-            raise invalid("the form is not in UTF-8") from None
-        return Parameters(values | {name: x if len(x) > 1 else x[0] for name, x in fields.items()})
-    async with request.form(max_files=1, max_fields=MOST_TEXTS + 10, max_part_size=MOST_BYTES) as form:
-        for name in form:
-            given = [
-                x if isinstance(x, str) else (x.filename or "", await x.read()) for x in form.getlist(name)
-            ]
-            values[name] = given if len(given) > 1 else given[0]
-    return Parameters(values)
+def _multipart_fields(body: bytes, boundary: bytes | None) -> list[tuple[str, Any]]:
+    fields: list[tuple[str, Any]] = []
+
+    def add(name: Any, value: Any) -> None:
+        if len(fields) >= MOST_FIELDS:
+            raise ValueError("too many fields")
+        fields.append((name.decode(), value))
+
+    parser = FormParser(
+        "multipart/form-data",
+        lambda field: add(field.field_name, (field.value or b"").decode()),
+        lambda file: add(file.field_name, _name_and_content(file)),
+        boundary=boundary,
+        config={"MAX_MEMORY_FILE_SIZE": MOST_BYTES},
+    )
+    parser.write(body)
+    parser.finalize()
+    return fields
 
 
-def _within_limit(request: Request) -> Request:
-    too_large = HTTPException(413, f"The request is larger than {MOST_BYTES / 1e6:g} MB, the limit.")
-    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
-        raise too_large
-    size = 0
-
-    async def receive() -> Message:
-        nonlocal size
-        try:
-            async with asyncio.timeout(PATIENCE):
-                message = await request.receive()
-        except TimeoutError:
-            raise HTTPException(408, "The request stopped arriving.", {"Connection": "close"}) from None
-        if (size := size + len(message.get("body", b""))) > MOST_BYTES:
-            raise too_large
-        return message
-
-    return Request(request.scope, receive)
+def _name_and_content(file: Any) -> tuple[str, bytes]:
+    return file.file_name.decode(errors="replace"), file.file_object.getvalue()

@@ -4,63 +4,79 @@ import ipaddress
 import logging
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import uvicorn
+
 from ..errors import UserError
-from ..inference.provenance import trained_on
 from ..inference.translator import Translator
 from ..runtime.signals import stop_requests
+from .access import Access
+from .app import Options, make_app
+from .connections import Connection
 from .service import Service
+from .workers import Workers
 
 logger = logging.getLogger(__name__)
 KEY_VARIABLE = "VANILLA_TRANSFORMER_API_KEY"
 
 
 def serve(
-    name: str,
-    load: Callable[[], Translator],
+    load: Callable[[], tuple[Translator, str]],
     search: dict[str, Any],
     *,
     host: str,
     port: int,
     api_key: str | None,
+    allow_origin: Sequence[str],
+    allow_host: Sequence[str],
+    timeout: float,
     glossary: Path | None,
 ) -> None:
-    try:
-        import python_multipart  # noqa: F401
-        import uvicorn
-
-        from .app import make_app
-    except ImportError:
-        raise UserError("Serving needs: pip install 'vanilla-transformer[serve]'") from None
+    """`load` gives the translator, and a line on what it was trained on."""
     api_key = os.environ.get(KEY_VARIABLE) if api_key is None else api_key
-    if api_key == "":
+    if api_key is not None and not api_key.strip():
         raise UserError(f"The API key is empty. Give one, or leave out --api-key and {KEY_VARIABLE}.")
-
-    class Server(uvicorn.Server):
-        async def on_tick(self, counter: int) -> bool:
-            return await super().on_tick(counter) or stop.is_set()  # uvicorn does not listen for SIGHUP
-
-    with _listen(host, port) as listener, Service(load(), search, glossary) as service:
-        app = make_app(service, api_key, trained_on(name) or _exported_from(service.translator))
-        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", lifespan="off")
+    with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        if not (api_key or ipaddress.ip_address(address).is_loopback):
+        access = Access(allow_origin, allow_host, ipaddress.ip_address(address).is_loopback, own_name=host)
+        translator, trained_on = load()
+        service, options = (
+            Service(translator, search, glossary),
+            Options(timeout, api_key, access, trained_on),
+        )
+        if not (api_key or access.loopback):
             logger.warning("Anyone who can reach this computer can use the server. --api-key limits that.")
-        with stop_requests() as stop:
+        with make_server(service, options) as server, stop_requests() as stop:
+            server.stop_requested = stop.is_set
             print(f"http://{f'[{address}]' if ':' in address else address}:{port}/", flush=True)
             logger.info("Open that address in a browser. Ctrl-C stops the server.")
-            Server(config).run([listener])
+            server.run([listener])
 
 
-def _exported_from(translator: Translator) -> str:
-    return getattr(translator.model.config, "trained_on", "")
+class Server(uvicorn.Server):
+    stop_requested: Callable[[], bool] = bool  # uvicorn itself does not listen for SIGHUP
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self.stop_requested()
+
+
+@contextmanager
+def make_server(service: Service, options: Options) -> Iterator[Server]:
+    """A server that is ready to `run`. The engine and the workers are closed after the block."""
+    with closing(service.engine), closing(Workers(service, service.shared, options.timeout)) as workers:
+        protocol: Any = partial(Connection, work_seconds=options.timeout)
+        quiet: dict[str, Any] = {"log_level": "warning", "access_log": False}
+        app = make_app(service, workers, options)
+        yield Server(uvicorn.Config(app, http=protocol, ws="none", lifespan="off", **quiet))
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    """Before the model is loaded, so that a mistake shows at once."""
+    """Bind the port. That is done before the model loads, so that a mistake shows at once."""
     if not host.strip():  # to a socket, that is every address
         raise UserError("`host` is empty. For every address of this computer, give 0.0.0.0.")
     try:

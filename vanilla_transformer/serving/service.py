@@ -1,131 +1,187 @@
-"""What the routes ask of the model. It knows no HTTP, and many threads call it at once."""
+"""What the routes ask of the model. It knows no HTTP. Many threads call it, and each worker has a copy."""
 
-import re
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, TypeGuard
 
 from ..data.directions import Direction, choose_direction, choose_directions
 from ..documents import html
-from ..documents.document import Document
-from ..documents.files import is_document, read_document
+from ..documents.document import Document, Unit
+from ..documents.files import read_document
+from ..documents.spans import as_text
 from ..errors import UserError
 from ..inference.confidence import is_doubtful
-from ..inference.text.glossary import Glossary
-from ..inference.text.pipeline import Result, alternatives, translate_texts
-from ..inference.text_model import TextModel
+from ..inference.files import UNITS_AT_ONCE
+from ..inference.text.pipeline import Pipeline
+from ..inference.text.sentence import Sentence, TranslatedText
 from ..inference.translator import Translator
-from .detection import Detection, detect
-from .privacy import private_messages
+from .codes import Codes
+from .detection import SAMPLE, Detection, detect
 from .shared_engine import SharedEngine
+from .uploads import Upload
 
 AUTO = "auto"
-SURE = 90  # the confidence with which a text must be in the target language to be left as it is
+SURE = 90  # the confidence from which a detected language overrides or questions the one that was asked for
 
 
-class TranslatedFile(NamedTuple):
-    text: str
-    doubtful_lines: list[int]
-    messages: list[str]
+class Question(NamedTuple):
+    """A request to /translate."""
+
+    texts: list[str]
+    source: str
+    target: str
+    is_html: bool = False
+    alternatives: int = 0
+    details: bool = False
 
 
 class Service:
     def __init__(self, translator: Translator, search: dict[str, Any], glossary: Path | None = None) -> None:
-        self.translator, self._engine = translator, SharedEngine(translator._engine)
-        self._models: dict[Direction, TextModel] = {}
-        for known in translator.directions:  # a model need not name its languages
-            direction = Direction(known.source or "source", known.target or "target")
-            self._models[direction] = translator._text_model(*known, **search)
-            self._models[direction].engine = self._engine
-        self._glossaries = _read_glossaries(glossary, self._models) if glossary else {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._engine.close()
+        made = {  # a model need not name its languages
+            Direction(source or "source", target or "target"): translator.pipeline(
+                source, target, glossary=glossary, **search
+            )
+            for source, target in translator.directions
+        }
+        self.engine = SharedEngine(next(iter(made.values())).model.engine)
+        self.pipelines = {
+            direction: replace(pipeline, model=replace(pipeline.model, engine=self.engine))
+            for direction, pipeline in made.items()
+        }
+        self.directions = list(made)
+        self.codes = Codes(code for direction in made for code in direction)
+        _check_glossaries(glossary, self.pipelines)
 
     @property
-    def directions(self) -> list[Direction]:
-        return list(self._models)
+    def shared(self) -> list[Any]:
+        """What stays in the server's process when a worker gets its copy."""
+        return [self.engine, self.engine.config]
 
     def fitting(self, source: str, target: str) -> list[Direction]:
         """The one direction that was asked for, or with "auto" all that lead to `target`."""
+        config, target = self.engine.config, self.codes.of_model(target)
         if source == AUTO:
-            found = choose_directions(self._engine.config, None, target)
+            found = choose_directions(config, None, target)
         else:
-            found = [choose_direction(self._engine.config, source, target)]
-        return self.directions if len(self._models) == 1 else found
+            found = [choose_direction(config, self.codes.of_model(source), target)]
+        return self.directions if len(self.directions) == 1 else found
 
-    def choose(self, source: str, target: str, text: str) -> tuple[Direction | None, Detection | None]:
-        """There is no direction for a text that is in the target language already."""
+    def detect(self, text: str) -> list[dict[str, Any]]:
+        return [*map(self._described, detect(text, self.pipelines))]
+
+    def translate(self, question: Question) -> dict[str, list[Any]]:
+        """The fields of the answer, each with an item for each text."""
+        texts, count = question.texts, question.alternatives
+        documents = [html.parse(text, Path("q")) if question.is_html else _plain(text) for text in texts]
+        sample = _sample(documents)
+        direction, detected = self._choose(question.source, question.target, sample)
+        answers: dict[str, list[Any]] = {"translatedText": texts}
+        others: list[list[str]] = [[] for _ in texts]
+        if not (_is_sure(detected) and detected.language == direction.target):
+            results = self._translate(documents, direction)
+            answers["translatedText"] = [
+                document.write([unit.pieces for unit in units])
+                for document, units in zip(documents, results, strict=True)
+            ]
+            if count and not question.is_html:
+                others = self.pipelines[direction].alternatives(texts, count)
+            if question.details:
+                answers["sentences"] = [
+                    [_details(sentence) for unit in units for sentence in unit.sentences] for units in results
+                ]
+        if count:
+            pairs = zip(answers["translatedText"], others, strict=True)
+            answers["alternatives"] = [[x for x in found if x != best][:count] for best, found in pairs]
+        if detected:
+            answers["detectedLanguage"] = [self._described(detected)] * len(texts)
+        return answers
+
+    def translate_file(self, upload: Upload, source: str, target: str) -> tuple[bytes, dict[str, Any]]:
+        """The translated file, and the details of the answer."""
+        direction = self.fitting(source, target)[0]
+        with upload.messages() as messages:
+            document = read_document(upload.path, upload.encoding, self.pipelines[direction].direction)
+            upload.path.unlink()
+            sample = _sample([document])
+            direction, detected = self._choose(source, target, sample)
+            with self.pipelines[direction].expecting_terms(upload.name):
+                (results,) = self._translate([document], direction)
+            content = document.as_bytes([result.pieces for result in results])
+        if not any(result.sentences for result in results):
+            messages.append(f"{upload.name} has no text that needs translating, so it is unchanged.")
+        pairs = [*zip(document.units, results, strict=True)]
+        details: dict[str, Any] = {
+            "doubtfulLines": list(dict.fromkeys(unit.line for unit, result in pairs if result.is_doubtful)),
+            "doubtfulSentences": [
+                {"place": document.place(unit)} | sentence
+                for unit, result in pairs
+                for sentence in map(_details, result.sentences)
+                if sentence["doubtful"]
+            ],
+            "warnings": messages,
+        }
+        if sample and len({each.source for each in self.directions}) > 1:
+            details["detectedLanguage"] = self._described(detected or detect(sample, self.pipelines)[0])
+        return content, details
+
+    def _choose(self, source: str, target: str, sample: str) -> tuple[Direction, Detection | None]:
+        """The direction and, for "auto", the detected language. That may be the target itself."""
         fitting = {direction.source: direction for direction in self.fitting(source, target)}
         first = next(iter(fitting.values()))
         if source != AUTO:
             return first, None
-        found = self.detect(text)
-        if found[0].language == first.target and found[0].confidence >= SURE:
-            return None, found[0]
+        found = detect(sample, self.pipelines)
+        if _is_sure(found[0]) and found[0].language == first.target:
+            return first, found[0]
         return next((fitting[each.language], each) for each in found if each.language in fitting)
 
-    def detect(self, text: str) -> list[Detection]:
-        return detect(text, self._models)
+    def _translate(self, documents: list[Document], direction: Direction) -> list[list[TranslatedText]]:
+        """Each document's units. All are of one format."""
+        texts, results = [unit.pieces for document in documents for unit in document.units], []
+        for start in range(0, len(texts), UNITS_AT_ONCE):
+            some = texts[start : start + UNITS_AT_ONCE]
+            results += self.pipelines[direction].translate(some, documents[0].fragments)
+        remaining = iter(results)
+        return [[next(remaining) for _ in document.units] for document in documents]
 
-    def translate(self, texts: list[str], direction: Direction) -> list[Result]:
-        glossary = self._glossaries.get(direction)
-        return translate_texts([[text] for text in texts], self._models[direction], glossary)
-
-    def alternatives(self, texts: list[str], direction: Direction, count: int) -> list[list[str]]:
-        return alternatives(texts, self._models[direction], self._glossaries.get(direction), count)
-
-    def translate_html(self, texts: list[str], direction: Direction) -> list[str]:
-        documents = [html.parse(text, Path("q")) for text in texts]
-        results = iter(self._translate_units(documents, direction, fragments=True))
-        return [document.write([next(results).pieces for _ in document.units]) for document in documents]
-
-    def translate_file(self, name: str, content: bytes, source: str, target: str) -> TranslatedFile:
-        """The upload is on disk only while it is read."""
-        direction = self.fitting(source, target)[0]
-        with private_messages() as messages, TemporaryDirectory(prefix="vanilla-transformer-") as folder:
-            path = Path(folder, "upload").with_suffix(_safe_suffix(name))
-
-            def reworded(message: str) -> str:
-                return re.sub(r"Mend that line, or name.*", "Save it as UTF-8.", message).replace(
-                    str(path), name
-                )
-
-            try:
-                path.write_bytes(content)
-                document = read_document(path, "utf-8", self._models[direction].direction)
-                path.unlink()
-                results = self._translate_units([document], direction, is_document(path))
-                text = document.write([result.pieces for result in results])
-            except UserError as error:
-                raise UserError(reworded(str(error))) from None
-        pairs = zip(document.units, results, strict=True)
-        doubtful = [unit.line for unit, result in pairs if is_doubtful(result.confidence, result.warnings)]
-        return TranslatedFile(text, list(dict.fromkeys(doubtful)), [*map(reworded, messages)])
-
-    def _translate_units(
-        self, documents: list[Document], direction: Direction, fragments: bool
-    ) -> list[Result]:
-        texts = [unit.pieces for document in documents for unit in document.units]
-        return translate_texts(texts, self._models[direction], self._glossaries.get(direction), fragments)
+    def _described(self, detected: Detection) -> dict[str, Any]:
+        return {"confidence": detected.confidence, "language": self.codes.public[detected.language]}
 
 
-def _read_glossaries(path: Path, models: dict[Direction, TextModel]) -> dict[Direction, Glossary]:
-    glossaries = {direction: Glossary.from_file(path, model.direction) for direction, model in models.items()}
-    for a, b in combinations(glossaries, 2):
-        entries = glossaries[a].entries
-        translates = any(term != new for spellings in entries.values() for term, new in spellings.items())
-        if translates and entries == glossaries[b].entries:
+def _plain(text: str) -> Document:
+    return Document([Unit(1, [text])], lambda translations: as_text(translations[0]), fragments=False)
+
+
+def _is_sure(detected: Detection | None) -> TypeGuard[Detection]:
+    return detected is not None and detected.confidence >= SURE
+
+
+def _sample(documents: list[Document]) -> str:
+    """The start of the documents' text, without markup."""
+    sample = ""
+    for unit in (unit for document in documents for unit in document.units):
+        if len(sample) >= SAMPLE:
+            break
+        if text := "".join(piece for piece in unit.pieces if isinstance(piece, str)).strip():
+            sample += f"{text}\n"
+    return sample
+
+
+def _details(sentence: Sentence) -> dict[str, Any]:
+    return {
+        "source": as_text(sentence.source),
+        "translation": as_text(sentence.translation),
+        "confidence": sentence.confidence,
+        "warnings": [*map(str, sentence.warnings)],
+        "doubtful": is_doubtful(sentence.confidence, sentence.warnings),
+    }
+
+
+def _check_glossaries(path: Path | None, pipelines: dict[Direction, Pipeline]) -> None:
+    """A file that does not name its languages would give every direction the same translations."""
+    entries = {direction: each.glossary.entries for direction, each in pipelines.items() if each.glossary}
+    for a, b in combinations(entries, 2):
+        translates = any(term != new for spellings in entries[a].values() for term, new in spellings.items())
+        if translates and entries[a] == entries[b]:
             raise UserError(f"{path} reads the same for {a} as for {b}. Name its languages in a header.")
-    return glossaries
-
-
-def _safe_suffix(name: str) -> str:
-    suffix = Path(name).suffix.lower()
-    if suffix == ".gz":  # its size would say nothing of the work
-        raise UserError(f"{name} is compressed. Send the file that it holds.")
-    return suffix if re.fullmatch(r"\.[a-z0-9]{1,12}", suffix) else ".txt"

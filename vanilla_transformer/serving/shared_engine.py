@@ -10,18 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from ..inference.engine import Engine, Hypothesis, Ids
+from ..inference.engine import Engine, Example, Hypothesis, Ids, Phrase
 
 TURN = 1024  # the most tokens that one request puts into a round
 PAUSE, GATHERING = 0.003, 0.02  # seconds: a round starts at a pause in the arrivals, or after so long
-# A caller's thread may set this to an event that says that its results are no longer wanted.
+# Each request's thread sets this to an event, which is set when its results are no longer wanted.
 ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+
+
+def check_wanted() -> None:
+    """Stop this thread's request if it has been abandoned."""
+    if (abandoned := ABANDONED.get()) and abandoned.is_set():
+        raise ConnectionAbortedError
 
 
 @dataclass
 class Job:
-    call: tuple[Any, ...]  # the engine's method, and its settings
-    rows: list[tuple[Sequence[int], ...]]  # a source, or a source and a target
+    """One call of the engine. Jobs with an equal `call` can share a batch."""
+
+    call: tuple[Any, ...]  # the method's name, and its settings
+    rows: list[tuple[Any, ...]]  # for each sentence, its source and the other arguments that go with it
     waiting: list[int]  # the rows that have not had their turn, in rising length
     abandoned: threading.Event | None = field(default_factory=ABANDONED.get)
     results: dict[int, Any] = field(default_factory=dict)
@@ -46,8 +54,17 @@ class SharedEngine:
         self._closed = False
         threading.Thread(target=self._run_rounds, daemon=True).start()
 
-    def search(self, sources: Ids, beams: int, alpha: float, n_best: int) -> list[list[Hypothesis]]:
-        return self._wait_for(("search", beams, alpha, n_best), sources)
+    def search(
+        self,
+        sources: Ids,
+        beams: int,
+        alpha: float,
+        n_best: int,
+        required: Sequence[Sequence[Phrase]] = (),
+        examples: Sequence[Sequence[Example]] = (),
+    ) -> list[list[Hypothesis]]:
+        columns = [given or [()] * len(sources) for given in (required, examples)]
+        return self._wait_for(("search", beams, alpha, n_best), sources, *columns)
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
         return self._wait_for(("log_probabilities",), sources, targets)
@@ -61,7 +78,7 @@ class SharedEngine:
             self._closed = True
             self._changed.notify()
 
-    def _wait_for(self, call: tuple[Any, ...], *columns: Ids) -> list[Any]:
+    def _wait_for(self, call: tuple[Any, ...], *columns: Sequence[Any]) -> list[Any]:
         if not (rows := list(zip(*columns, strict=True))):
             return []
         job = Job(call, rows, sorted(range(len(rows)), key=lambda i: len(rows[i][0])))
@@ -82,26 +99,26 @@ class SharedEngine:
                     pass
                 jobs = list(self._jobs)
             for call in dict.fromkeys(job.call for job in jobs):
-                self._run(call, [job for job in jobs if job.call == call])
+                self._run(call, [(job, job.take_turn()) for job in jobs if job.call == call])
             with self._changed:
                 self._jobs = [job for job in self._jobs if not job.done.done()]
         with self._changed:
             for job in self._jobs:
                 job.done.set_exception(ConnectionAbortedError())
 
-    def _run(self, call: tuple[Any, ...], jobs: list[Job]) -> None:
-        turns = [(job, index) for job in jobs for index in job.take_turn()]
+    def _run(self, call: tuple[Any, ...], turns: list[tuple[Job, list[int]]]) -> None:
         method, *settings = call
+        first, *others = zip(*(job.rows[index] for job, indices in turns for index in indices), strict=True)
         try:
-            columns = zip(*(job.rows[index] for job, index in turns), strict=True)
-            results = getattr(self._engine, method)(*columns, *settings)
+            results = iter(getattr(self._engine, method)(first, *settings, *others))
         except Exception as error:
-            for job in jobs:
-                job.done.set_exception(error)
+            if len(turns) == 1:
+                return turns[0][0].done.set_exception(error)
+            for turn in turns:  # one request's sentence must not fail the others in its batch
+                self._run(call, [turn])
             return
-        for (job, index), result in zip(turns, results, strict=True):
-            job.results[index] = result
-        for job in jobs:
+        for job, indices in turns:
+            job.results |= {index: next(results) for index in indices}
             if job.abandoned and job.abandoned.is_set():
                 job.done.set_exception(ConnectionAbortedError())
             elif not job.waiting:

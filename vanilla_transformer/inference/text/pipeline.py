@@ -150,22 +150,3 @@ def _source_warnings(part: Segment, model: TextModel) -> list[Problem]:
         )
         warnings.append(Problem(ProblemKind.SPLIT, message))
     return warnings
-
-
-@dataclass
-class Result:  # goes, with the two functions below, when `serving` has moved to `Pipeline`
-    pieces: Pieces
-    confidence: float
-    warnings: list
-    sentences: list
-
-
-def translate_texts(
-    texts: Iterable[Pieces], model: TextModel, glossary: Glossary | None = None, fragments: bool = False
-) -> list[Result]:
-    results = Pipeline(model, glossary).translate(texts, fragments)
-    return [Result(x.pieces, x.confidence, x.warnings, [s.checked() for s in x.sentences]) for x in results]
-
-
-def alternatives(texts: list[str], model: TextModel, glossary: Glossary | None, count: int) -> list:
-    return Pipeline(model, glossary).alternatives(texts, count)
