@@ -9,7 +9,8 @@ from safetensors import safe_open
 from transformers import GenerationConfig, PreTrainedConfig
 
 from ..errors import UserError
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from ..sentencepiece_backend import FILES as SENTENCEPIECE_FILES
+from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
 from .model_files import ModelFiles, vocabulary_digest
 
 logger = logging.getLogger(__name__)
@@ -69,8 +70,9 @@ def load_tokenizer(
     files: ModelFiles, config: PreTrainedConfig, digest: str | None
 ) -> VanillaTransformerTokenizer:
     """The tokenizer, unless it is another model's. Without a `digest`, only its size can show that."""
-    files.json("tokenizer_config.json")
-    files.require("tokenizer.json")
+    kind = (files.json("tokenizer_config.json") or {}).get("kind")
+    for file in ("tokenizer.json", *(SENTENCEPIECE_FILES if kind == SENTENCEPIECE else ())):
+        files.require(file)
     with files.reading("tokenizer.json or tokenizer_config.json"):
         tokenizer = VanillaTransformerTokenizer.from_pretrained(files.name, **files.options)
         if not tokenizer.model_max_length >= 2:

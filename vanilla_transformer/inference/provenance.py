@@ -20,7 +20,7 @@ TERMS = re.compile(
     r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research"
     r"|\bCC[- ]?(BY|0)|\bcredit\b|attribution|developed by|redistribut"
 )
-STATED_LICENCE = re.compile(r"Its licence is `.*`\.|Its author has not stated a licence\.")  # on ours
+STATED_LICENCE = re.compile(r"Its licence is `[^`]*`\.|Its author has not stated a licence\.")  # on ours
 MOST_GENERATIONS = 20  # that are looked up, for cards that do not list their ancestors
 
 
@@ -136,7 +136,7 @@ def _blocks(markdown: str) -> Iterator[tuple[list[str], str]]:
     block, fence = "", ""
     for line in [*markdown.splitlines(), ""]:
         heading = re.match(r"(#{1,6}) (.*)", line)
-        marker = re.match(r"`{3,}(?!.*`)|~{3,}", line)
+        marker = re.match(r"`{3,}+(?!.*`)|~{3,}", line)
         if not fence and (heading or marker or not line.strip() or re.match(r"[-*+] ", line)):
             if block.strip():
                 yield [*headings.values()], block

@@ -82,7 +82,7 @@ def push(folder: Path, repo: str, private: bool) -> str:
         existing = _existing_files(repo, kind)
         with _hub_errors(f"The upload to {repo} failed. The model is safe in {folder}; try again"):
             if files.find("README.md"):
-                uploads |= _cards(_public_card(files, repo, paths), repo, existing)
+                uploads |= _cards(_public_card(files, repo, paths), repo, existing, paths)
             # A file left from the model that was there before could be loaded in place of a new one.
             stale = [name for name in existing if name not in uploads and _belongs(name, kind)]
             additions = [CommitOperationAdd(name, content) for name, content in uploads.items()]
@@ -182,15 +182,14 @@ def _public_card(files: ModelFiles, repo: str, paths: LocalPaths) -> str:
     return f"---\n{header}---\n{text}" if metadata else text
 
 
-def _cards(card: str, repo: str, existing: list[str]) -> Uploads:
+def _cards(card: str, repo: str, existing: list[str], paths: LocalPaths) -> Uploads:
     """The new card and, under another name, the repository's card if someone has written in it there."""
     uploads: Uploads = {"README.md": _signed(card).encode()}
     if "README.md" in existing:
-        old = ModelFiles(repo, {}).require("README.md").read_bytes()
-        text = old.decode(errors="replace")
+        text = ModelFiles(repo, {}).require("README.md").read_bytes().decode(errors="replace")
         if text not in (card, _signed(text.rpartition("\n<!-- push ")[0])):
             name = f"README-{_digest(text)}.md"
-            uploads[name] = old
+            uploads[name] = paths.shorten(text).encode()
             logger.warning("The card in %s may have been edited there, so it is kept as %s.", repo, name)
     return uploads
 
