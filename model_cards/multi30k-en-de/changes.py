@@ -193,7 +193,7 @@ def _definitions(source: str) -> dict[tuple[str, int], list[ast.AST]]:
     found: dict[tuple[str, int], list[ast.AST]] = {}
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.FunctionDef):
-            found[node.name, min(part.lineno for part in [node, *node.decorator_list])] = [node]
+            found[node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])] = [node]
         elif isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append(node)
     return found

@@ -75,7 +75,7 @@ class VanillaTransformerTokenizer(TokenizersBackend):
 
     def _save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> tuple[str, ...]:
         saved = super()._save_pretrained(save_directory, *args, **kwargs)
-        if self.kind == SENTENCEPIECE:
+        if isinstance(self.backend_tokenizer, SentencePieceBackend):
             return (*saved, *self.backend_tokenizer.save_sides(save_directory))
         return saved
 
@@ -166,7 +166,7 @@ def _move_first_space(tokenizer: Tokenizer) -> None:
     The normaliser is also run on each added token, which would then be found only after a space.
     """
     normalizer: Any = tokenizer.normalizer
-    steps = list(normalizer) if isinstance(normalizer, normalizers.Sequence) else []
+    steps = list(normalizer) if type(normalizer).__name__ == "Sequence" else []
     if str(steps[-2:]) != str([normalizers.Strip(), normalizers.Prepend(" ")]):  # done, or the user's own
         return
     tokenizer.normalizer = normalizers.Sequence([*steps[:-2], normalizers.Strip(left=False)])

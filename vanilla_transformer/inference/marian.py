@@ -53,7 +53,7 @@ TOLERANCE = 1e-4  # in a log-probability
 
 
 def load_marian(
-    files: ModelFiles, model_class: type[Model], attention: str | None
+    files: ModelFiles, model_class: Any, attention: str | None
 ) -> tuple[Model, VanillaTransformerTokenizer]:
     """In float32. It is run beside stock Marian, and refused if they differ."""
     settings = files.json("config.json") or {}
@@ -257,7 +257,7 @@ def _read_weights(files: ModelFiles, config: MarianConfig) -> MarianMTModel:
             raise UserError(f"{files.name} is an ONNX export. Give the model that it was exported from.")
         raise UserError(f"The model {files.name} has no model.safetensors or pytorch_model.bin.")
     with files.reading(file), torch.random.fork_rng([]):
-        marian, report = MarianMTModel.from_pretrained(
+        loaded: Any = MarianMTModel.from_pretrained(
             files.name,
             config=config,
             generation_config=GenerationConfig(),
@@ -268,6 +268,7 @@ def _read_weights(files: ModelFiles, config: MarianConfig) -> MarianMTModel:
             output_loading_info=True,
             **files.options,
         )
+    marian, report = loaded
     problems = {
         "missing_keys": "lacks {}",
         "mismatched_keys": "has another shape of {} than config.json gives",

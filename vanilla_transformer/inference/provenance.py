@@ -78,7 +78,7 @@ def lineage(name: str | Path, revision: str | None = None, _depth: int = 0) -> l
     """The model, then its parent, and so on: each one's name, hub_id, license, datasets and terms."""
     files = ModelFiles(name, {"revision": revision})
     card, run = read_card(files), {}
-    about = {"name": files.name, "hub_id": files.name, "terms": _terms(card.text)}
+    about: dict[str, Any] = {"name": files.name, "hub_id": files.name, "terms": _terms(card.text)}
     if files.is_local:
         about |= {"name": short_name(os.path.abspath(name)), "hub_id": None}
         with suppress(UserError):

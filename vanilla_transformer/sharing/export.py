@@ -89,7 +89,7 @@ def _reporting(model: Model, output: Path) -> Iterator[None]:
 
 def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, folder: Path) -> None:
     """As OPUS-MT does, for `MarianTokenizer`. `tokenizer.json` is for runtimes that lack SentencePiece."""
-    backend = tokenizer.backend_tokenizer
+    backend: Any = tokenizer.backend_tokenizer
     backend.no_padding()
     backend.no_truncation()
     backend.save_sides(folder)

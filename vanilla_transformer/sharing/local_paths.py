@@ -28,7 +28,7 @@ class LocalPaths:
         public = {each.get("hub_id") for each in [*corpora, *record.get("lineage", [])]}
         given = [*others, record.get("from"), *(each.get("name") for each in corpora)]
         self.short: dict[str, str] = {}
-        for word in {*given, *_arguments(record.get("command", ""))} - {None}:
+        for word in filter(None, [*given, *_arguments(record.get("command", ""))]):
             flag, path = word.split("=", 1) if re.match(r"--[\w-]+=", word) else ("", word)
             if path not in public and re.search(r"[/\\]", path) and not re.match("https?://", path):
                 short = f"{flag}={short_name(path)}" if flag else short_name(path)
