@@ -13,27 +13,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree, html
 from markdown_it import MarkdownIt
+from stub_translation import translated, written
 from translate.storage.pypo import pofile
 
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.documents.files import check_format, read_document, write_document
-from vanilla_transformer.documents.spans import as_text, protect
+from vanilla_transformer.documents.spans import as_text
 from vanilla_transformer.errors import UserError
 
 SAMPLES = Path(__file__).parent / "samples"
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-
-
-def translated(path, translate=str, target="de", encoding="utf-8"):
-    """`translate` gets each run of text between two spans."""
-    document = read_document(path, encoding, Direction("en", target))
-    units = [protect(unit.pieces) for unit in document.units]
-    return document.write([[translate(x) if isinstance(x, str) else x for x in unit] for unit in units])
-
-
-def written(tmp_path, name, text, encoding="utf-8"):
-    (tmp_path / name).write_bytes(text.encode(encoding))
-    return tmp_path / name
 
 
 def sample(name):
@@ -51,7 +40,7 @@ def test_a_translator_that_returns_its_input_gives_the_file_back(tmp_path, name,
     text = "\ufeff" + text.replace("\n", "\r\n") if windows else text
     found = translated(written(tmp_path, name, text))
     if name == "guide.md":
-        assert found == text.replace("a [bench]", "a [bench][bench]").replace("&amp;", "&")
+        assert found == text.replace("a [bench]", "a [bench][bench]")
         assert MARKDOWN.render(found) == MARKDOWN.render(text)
     elif name == "page.html":
         assert spaceless(found) == spaceless(text) and "\n" not in found.replace(
@@ -67,7 +56,7 @@ def test_a_translator_that_returns_its_input_gives_the_file_back(tmp_path, name,
         ("film.srt", ""),
         ("film.vtt", "A man wrote this"),
         ("guide.md", 'title: A dog runs|print("A dog runs.")|\n    A dog runs.|a man = b'),
-        ("page.html", 'alert("A dog runs.")|A man wrote this|alt="A dog"|"no">Red Dog|A dog   runs'),
+        ("page.html", 'alert("A dog runs.")|A man wrote this|"no">Red Dog|A dog   runs'),
     ],
 )
 def test_all_the_text_is_translated_and_nothing_else(name, kept):
@@ -175,10 +164,10 @@ def test_html_in_another_encoding_says_that_it_is_now_utf8(tmp_path):
         ("a.html", '<a href="{{ url("a>b") }}">dog</a> {% if a<b %}dog{% endif %} {# a note #}'),
         ("a.html", "<script>a = '{{'</script><p>dog</p><script>a = '}}'</script>"),
         ("a.html", '<i class="material-icons">home</i> dog <![a]> dog'),
-        ("a.html", '<meta name="description" content="Set charset=latin1">dog'),
+        ("a.html", '<meta name="robots" content="Set charset=latin1">dog'),
         ("a.md", "---\n\ntitle: a\n---\n\n[TOC]\n\ndog\n"),
         ("a.md", "---\n---\ndog\n\n---\n"),
-        ("a.md", '!!! note "a"\n    dog\n\ndog\n: dog\n'),
+        ("a.md", '!!! note "dog"\n    dog\n\ndog\n: dog\n'),
         ("a.md", "$$\na = b\n\n- c\n$$\n\ndog\n"),
         ("a.md", "dog https://a.org/__init__.py *dog https://a.org* <script>var a</script> dog\n"),
     ],
@@ -221,7 +210,8 @@ def structure(name, text):
     if name == "shop.xlf":
         return [element.tag for element in etree.fromstring(text.encode()).iter()]
     page = MARKDOWN.render(text) if name == "guide.md" else text
-    return [(element.tag, dict(element.attrib)) for element in html.fromstring(page).iter()]
+    texts = {"alt": "", "title": ""}
+    return [(x.tag, x.keys(), dict(x.attrib) | texts) for x in html.fromstring(page).iter()]
 
 
 SYNTAX = [*"<>&*_`#[]()|\\!-+=~{}:\"' a", "<b>", "</p>", "<!--", "&lt;", "1. ", "](x)", "**", "```", "]]>"]

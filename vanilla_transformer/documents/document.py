@@ -4,10 +4,11 @@ import codecs
 import logging
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import AnyStr, Generic, NamedTuple
+from typing import AnyStr, Generic, NamedTuple, Self
 
+import regex
 from lxml import etree
 
 from ..data.languages import base_language
@@ -18,10 +19,7 @@ from .spans import Pieces, Span
 logger = logging.getLogger(__name__)
 
 NOT_XML = re.compile("[\0-\x08\v\f\x0e-\x1f\ufffe\uffff]")  # characters that XML cannot hold
-FRONT_MATTER = re.compile(
-    r"(?s)\A(?:---[ \t\r]*\n(?=[^\r\n]|\s*[\w-]+:\s)(?:.*?\n)??(?:---|\.\.\.)"
-    r"|\+\+\+[ \t\r]*\n.*?\n\+\+\+)[ \t\r]*(?:\n|\Z)"
-)
+ENDS_SENTENCE = regex.compile(r"""(?r)[\p{Sentence_Terminal}…:][\s\p{Pe}\p{Pi}\p{Pf}"']*\Z""")
 
 
 class Unit(NamedTuple):
@@ -31,12 +29,20 @@ class Unit(NamedTuple):
     pieces: Pieces  # text, unescaped, with a span for each piece of the format's markup
 
 
+class Left(NamedTuple):
+    """A text that stays untranslated."""
+
+    line: int
+    reason: str
+
+
 @dataclass
 class Document(Generic[AnyStr]):
     units: list[Unit]
     write: Callable[[list[Pieces]], AnyStr]  # the whole file, given a translation for each unit
     fragments: bool = True  # whether a unit with no full stop is meant so, as a heading or a label is
     counted_in: str = "line"  # what `Unit.line` counts
+    left: list[Left] = field(default_factory=list)
 
     def as_bytes(self, translations: list[Pieces]) -> bytes:
         """The translated file. Text is in UTF-8."""
@@ -53,21 +59,87 @@ class Edit(NamedTuple):
     text: str
 
 
+class Slot(NamedTuple):
+    """A unit's place in a text, and how to spell its translation there."""
+
+    start: int
+    end: int
+    unit: Unit
+    write: Callable[[Pieces], str]
+
+    @classmethod
+    def fixed(cls, start: int, end: int, text: str) -> Self:
+        """A replacement that needs no translation."""
+        return cls(start, end, Unit(0, []), lambda _: text)
+
+
+def assemble(
+    text: str,
+    slots: list[Slot],
+    slots_in: Callable[[Span], list[Slot]] = lambda span: [],
+    left: Iterable[Left] = (),
+    fragments: bool = True,
+) -> Document[str]:
+    """The document that is `text` with a translation in each slot.
+
+    Markup may hold text too, as an image holds its description. `slots_in` finds that in a span.
+    """
+    inner: dict[str, list[Slot]] = {}
+    outer = []
+    for slot in slots:
+        markup = [piece for piece in slot.unit.pieces if isinstance(piece, Span) and piece.is_markup]
+        for span in markup:
+            if span.text not in inner:
+                found = [
+                    each for each in slots_in(span) if has_text(each.unit.pieces) or not each.unit.pieces
+                ]
+                inner[span.text] = [
+                    each._replace(unit=Unit(slot.unit.line, each.unit.pieces)) for each in found
+                ]
+        if has_text(slot.unit.pieces) or not slot.unit.pieces or any(inner[span.text] for span in markup):
+            outer.append(slot)
+
+    def write(translations: list[Pieces]) -> str:
+        done = iter(translations)
+
+        def translated(slots: list[Slot]) -> list[Pieces]:
+            return [next(done) if has_text(slot.unit.pieces) else slot.unit.pieces for slot in slots]
+
+        def filled(source: str, slots: list[Slot], texts: list[Pieces]) -> str:
+            return edited(
+                source, [Edit(x.start, x.end, x.write(new)) for x, new in zip(slots, texts, strict=True)]
+            )
+
+        texts = translated(outer)
+        changed = {
+            source: filled(source, slots, translated(slots)) for source, slots in inner.items() if slots
+        }
+
+        def with_new_markup(piece: str | Span) -> str | Span:
+            is_changed = isinstance(piece, Span) and piece.is_markup and piece.text in changed
+            return (
+                replace(piece, text=changed[piece.text]) if isinstance(piece, Span) and is_changed else piece
+            )
+
+        return filled(text, outer, [[*map(with_new_markup, pieces)] for pieces in texts])
+
+    units = [slot.unit for slots in (outer, *inner.values()) for slot in slots if has_text(slot.unit.pieces)]
+    return Document(units, write, fragments, left=list(left))
+
+
 def read_text(path: Path, encoding: str) -> str:
-    """With its line endings, and without a byte-order mark."""
-    return "".join(read_lines(path, encoding, keep_ends=True))
-
-
-def byte_order_mark(path: Path) -> str:
-    """The file's, if it has one. Some programs need it to read UTF-8."""
+    """With its line endings and its byte-order mark, which some programs need to read UTF-8."""
     with reading(path), open_file(path, "rb") as file:
-        marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        return "\ufeff" if file.read(3).startswith(marks) else ""
+        start = file.read(3)
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = read_lines(path, "utf-16" if is_utf16 and encoding == "utf-8" else encoding, keep_ends=True)
+    return "\ufeff" * (is_utf16 or start == codecs.BOM_UTF8) + "".join(lines)
 
 
 def line_ending(text: str) -> str:
     """That of its first line."""
-    return "\r\n" if text.partition("\n")[0].endswith("\r") else "\n"
+    found = re.search("\r*\n|\r", text[:100_000])
+    return "\n" if not found else found[0][-2:]
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from ..data.directions import Direction
 from ..errors import UserError
+from ..runtime.console import warn_sparingly
 from ..runtime.files import check_not_a_models_file, write_atomically
-from ..runtime.lines import read_lines
-from .document import Document, Unit, byte_order_mark
-from .spans import as_text
+from .document import Document
 
 logger = logging.getLogger(__name__)
 
@@ -84,12 +83,12 @@ def read_document(path: Path, encoding: str, direction: Direction, existing: Pat
     """`existing` is an earlier translation of a PO or XLIFF file, whose work is carried over."""
     if problem := obstacle(path):
         raise UserError(problem)
-    if module := _module(path):
-        read = importlib.import_module(f".{module}", __package__).read
-        return read(path, encoding, direction, existing) if existing else read(path, encoding, direction)
-    units = [Unit(n, [line]) for n, line in enumerate(read_lines(path, encoding, keep_ends=True), 1)]
-    mark = byte_order_mark(path)
-    return Document(units, lambda translations: mark + "".join(map(as_text, translations)), fragments=False)
+    read = importlib.import_module(f".{_module(path) or 'plain'}", __package__).read
+    document = read(path, encoding, direction, existing) if existing else read(path, encoding, direction)
+    for line, reason in document.left:
+        message = f"{path}, {document.counted_in} {line:,}: left untranslated, because {reason}."
+        warn_sparingly(message, "texts were left untranslated")
+    return document
 
 
 def is_merged(input: Path, output: Path) -> bool:

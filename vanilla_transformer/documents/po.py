@@ -15,7 +15,7 @@ from ..data.languages import base_language
 from ..data.readers.po import has_rare_escape, read_catalogue
 from ..errors import UserError
 from ..runtime.lines import open_file
-from .document import Document, Unit, check_language, escaped
+from .document import Document, Left, Unit, check_language, escaped
 from .segments import merged
 from .spans import PRINTF, Kind, Pieces, Span, placeholder_kind, protect, with_codes_enclosed
 
@@ -26,23 +26,8 @@ PLURALS = {code: entry[1:] for code, entry in LANGUAGES.items()} | {"hsb": SORBI
 # By the flag of a format string: the characters that it doubles to mean themselves, and its directives.
 PERCENT = "%", re.compile(rf"(%%|%(?:\d+\$|\([^)]*\))?[-+#0']* ?(?:{PRINTF}|[-\d.*$]*[a-zA-Z])|%<PRI\w+>)")
 BRACES = "{}", re.compile(r"(\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\})")
-FORMATS = {
-    f"{name}-format": PERCENT
-    for name in [
-        "c",
-        "objc",
-        "python",
-        "php",
-        "perl",
-        "javascript",
-        "java-printf",
-        "ruby",
-        "lua",
-        "awk",
-        "tcl",
-        "elisp",
-    ]
-}
+PRINTF_LANGUAGES = "c objc python php perl javascript java-printf ruby lua awk tcl elisp"
+FORMATS = {f"{name}-format": PERCENT for name in PRINTF_LANGUAGES.split()}
 FORMATS |= {f"{name}-format": BRACES for name in ("python-brace", "csharp", "c++", "rust")}
 # Java's MessageFormat doubles apostrophes, and puts braces between single ones.
 JAVA = "'", re.compile(r"(''|'[{}][^']*'|\{(?:[^{}]|\{[^{}]*\})*\})")
@@ -57,7 +42,9 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
         earlier = _read_whole(existing, "utf-8")  # or what its header declares
         check_language(existing, _language(earlier), direction.target, "language", is_output=True)
         _merge(catalogue, earlier)
-    entries = [entry for entry in catalogue.units if _is_wanted(entry, path)]
+    wanted = [*filter(_is_wanted, catalogue.units)]
+    entries = [entry for entry in wanted if not has_rare_escape(entry)]
+    left = [Left(entry.line_number, "of its escapes") for entry in wanted if has_rare_escape(entry)]
     forms = _complete_header(
         catalogue, existing or path, direction.target, any(e.hasplural() for e in entries)
     )
@@ -74,7 +61,7 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
         catalogue.serialize(output := io.BytesIO())
         return output.getvalue().decode().replace("\n", newline)
 
-    return Document(units, write)
+    return Document(units, write, left=left)
 
 
 def _read_whole(path: Path, encoding: str) -> Any:
@@ -141,17 +128,10 @@ def _targets(entry: Any) -> list[str]:
     return [*map(str, getattr(entry.target, "strings", [entry.target]))]
 
 
-def _is_wanted(entry: Any, path: Path) -> bool:
+def _is_wanted(entry: Any) -> bool:
     if entry.isheader() or entry.isobsolete() or not entry.source:
         return False
-    if entry.source == "translator-credits":  # its translation is the translators' names
-        return False
-    if any(_targets(entry)):
-        return False
-    if has_rare_escape(entry):
-        logger.warning("%s, line %s: left untranslated, for its escapes.", path, entry.line_number)
-        return False
-    return True
+    return entry.source != "translator-credits" and not any(_targets(entry))  # the credits are people's names
 
 
 def _sources(entry: Any) -> list[str]:

@@ -1,0 +1,207 @@
+"""People's work is never overwritten."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from lxml import etree
+from stub_translation import dog, translated, translated_pieces, written
+from translate.storage.pypo import pofile
+
+from vanilla_transformer.data.directions import Direction
+from vanilla_transformer.data.readers.columns import Columns
+from vanilla_transformer.data.readers.xliff import read_xliff
+from vanilla_transformer.documents.files import check_output
+from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.files import translate_file
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def run(input, output, translate=dog, overwrite=False):
+    def translate_all(texts, fragments):
+        return [
+            SimpleNamespace(pieces=translated_pieces(x, translate), confidence=1, warnings=[]) for x in texts
+        ]
+
+    pipeline = SimpleNamespace(direction=Direction("en", "de"), translate=translate_all)
+    check_output(output, input, overwrite=overwrite)
+    translate_file(input, output, pipeline, overwrite=overwrite)
+    return output.read_text("utf-8")
+
+
+TEMPLATE = r"""msgid ""
+msgstr ""
+"POT-Creation-Date: 2025-01-01 10:00+0000\n"
+"Content-Type: text/plain; charset=CHARSET\n"
+
+#: new.c:1
+msgid "A dog runs."
+msgstr ""
+
+msgctxt "menu"
+msgid "A dog runs."
+msgstr ""
+
+msgid "A dog is back."
+msgstr ""
+
+msgid "A dog sits."
+msgstr ""
+
+msgid "One dog"
+msgid_plural "Many dogs"
+msgstr[0] ""
+msgstr[1] ""
+"""
+EARLIER = r"""# By Anna
+msgid ""
+msgstr ""
+"Language: de\n"
+"Last-Translator: Anna\n"
+"Content-Type: text/plain; charset=ISO-8859-1\n"
+"Plural-Forms: nplurals=2; plural=(n != 1);\n"
+
+# Checked twice
+#: old.c:1
+msgid "A dog runs."
+msgstr "Ein Köter läuft.\a"
+
+#, fuzzy
+#| msgid "A dog sat."
+msgid "A dog sits."
+msgstr "Ein Köter saß."
+
+msgid "Gone"
+msgstr "Fort"
+
+msgid "One dog"
+msgstr "Ein Köter"
+
+#~ msgid "A dog is back."
+#~ msgstr "Wieder da."
+"""
+
+
+def test_an_existing_po_file_is_merged_as_by_msgmerge(tmp_path):
+    template, output = written(tmp_path, "a.pot", TEMPLATE), written(tmp_path, "de.po", EARLIER, "latin-1")
+    text = run(template, output)
+    header, *entries = pofile.parsestring(text.encode()).units
+    assert [(str(x.target)[:16], x.isfuzzy(), x.isobsolete()) for x in entries] == [
+        ("Ein Köter läuft.", False, False),
+        ("A Hund runs.", True, False),
+        ("Wieder da.", False, False),
+        ("Ein Köter saß.", True, False),
+        ("Ein Köter", True, False),
+        ("Fort", False, True),
+    ]
+    assert '# Checked twice\n#: new.c:1\nmsgid "A dog runs."\nmsgstr "Ein Köter läuft.\\a"' in text
+    assert all(part in str(header) for part in ("By Anna", "Translator: Anna", "2025-01-01", "UTF-8"))
+    assert '#| msgid "A dog sat."' in text and run(template, output, str.upper) == text
+    if shutil.which("msgfmt"):
+        subprocess.run(["msgfmt", "-f", "-o", os.devnull, output], check=True)
+    assert "Köter" not in run(template, output, overwrite=True)
+
+
+def xliff(version, *units):
+    if version == "1.2":
+        body = "".join(f'<trans-unit id="{id}"><source>{a}</source>{b}</trans-unit>' for id, a, b in units)
+        return (
+            f'<xliff version="1.2"><file original="a" source-language="en"><body>{body}</body></file></xliff>'
+        )
+    body = "".join(f'<unit id="{id}"><segment><source>{a}</source>{b}</segment></unit>' for id, a, b in units)
+    return f'<xliff version="2.0" srcLang="en"><file id="a">{body}</file></xliff>'
+
+
+@pytest.mark.parametrize("version", ["1.2", "2.0"])
+def test_an_existing_xliff_file_keeps_its_translations(tmp_path, version):
+    new = {1: "A new dog", 2: "A dog", "typo": "Two dogs", "code": 'A <ph id="1"/> dog', "empty": "No dog"}
+    old = [(1, "A dog", "Ein Köter"), ("typo", "Too dogs", "Zwei Köter"), ("code", "A big dog", "Groß")]
+    old += [("gone", "Gone", "Fort"), ("empty", "No dog", "")]
+    input = written(tmp_path, "en.xlf", xliff(version, *[(*unit, "") for unit in new.items()]))
+    output = written(
+        tmp_path, "de.xlf", xliff(version, *[(id, a, f"<target>{b}</target>") for id, a, b in old])
+    )
+    text = run(input, output)
+    found = [
+        (x.get("id"), "".join(x.find(".//target").itertext()), bool(x.xpath(".//@state")))
+        for x in etree.fromstring(text.encode()).iter("trans-unit", "unit")
+    ]
+    assert found == [
+        ("1", "A new Hund", True),
+        ("2", "Ein Köter", False),
+        ("typo", "Zwei Köter", True),
+        ("code", "A  Hund", True),
+        ("empty", "No Hund", True),
+        ("gone", "Fort", False),
+    ]
+    assert "earlier source: Groß</note>" in text and "Too dogs" not in text
+    assert run(input, output, str.upper) == text
+
+
+@pytest.mark.parametrize("name", ["shop.xlf", "shop2.xlf"])
+def test_translating_again_changes_nothing_and_drafts_are_no_training_data(tmp_path, name):
+    text = run(SAMPLES / name, tmp_path / "de.xlf")
+    assert run(SAMPLES / name, tmp_path / "de.xlf", str.upper) == text
+    pairs = read_xliff(tmp_path / "de.xlf", Columns("en", "de"), "utf-8", Counter())
+    assert list(pairs) == [("A man waves.", "Ein Herr grüßt.")]
+
+
+def test_xliff_2_keeps_its_codes_and_what_is_not_to_be_translated():
+    text = translated(SAMPLES / "shop2.xlf", dog)
+    sources, targets = (re.findall(f"<{side}>(.*)</{side}>", text) for side in ("source", "target"))
+    assert targets == ["Ein Herr grüßt.", *(x.replace("A dog", "A Hund") for x in (sources[2], sources[4]))]
+    assert 'trgLang="de"' in text and text.count('state="initial"') == 2
+
+
+@pytest.mark.parametrize(
+    "input, output, content, message",
+    [
+        ("shop.po", "de.po", EARLIER.replace("Language: de", "Language: fr"), "its language is fr"),
+        ("shop.po", "de.po", 'msgid "a\n', "not a valid PO file"),
+        ("shop.xlf", "de.xlf", xliff("2.0"), "another version"),
+        ("shop.xlf", "de.po", EARLIER, "already exists"),
+        ("guide.md", "de.md", "Mine", "already exists"),
+        ("guide.md", "de", "Mine", "already exists"),
+        ("../../released/corpus/val.en", "de.po", EARLIER, "already exists"),
+        ("../../released/corpus/val.en", "de.csv", "Mine", "already exists"),
+    ],
+)
+def test_an_output_that_cannot_be_merged_is_left_as_it_is(tmp_path, input, output, content, message):
+    with pytest.raises(UserError, match=message):
+        run(SAMPLES / input, written(tmp_path, output, content))
+    assert (tmp_path / output).read_text("utf-8") == content
+
+
+def test_plain_text_and_an_empty_file_are_replaced_and_others_on_request(tmp_path):
+    assert run(written(tmp_path, "a.txt", "dog"), written(tmp_path, "b.txt", "old")) == "Hund"
+    assert run(written(tmp_path, "a.md", "dog"), written(tmp_path, "b.md", "")) == "Hund"
+    assert run(tmp_path / "a.md", tmp_path / "b.md", str.upper, overwrite=True) == "DOG"
+
+
+def test_a_file_that_is_saved_during_the_translation_is_left_as_it_is(tmp_path):
+    def translate(text):
+        os.utime(written(tmp_path, "de.po", f"{EARLIER}\n# Later\n"), ns=(1, 1))
+        return text
+
+    with pytest.raises(UserError, match="was changed"):
+        run(SAMPLES / "shop.po", written(tmp_path, "de.po", EARLIER), translate)
+    assert (tmp_path / "de.po").read_text("utf-8").endswith("# Later\n")
+
+
+def test_no_file_of_a_model_can_be_an_output(tmp_path):
+    input = written(tmp_path, "a.txt", "dog")
+    for name in ["model.bin", "source.spm", "onnx/decoder_model.onnx", "checkpoints/step-1.safetensors"]:
+        (tmp_path / "link").unlink(missing_ok=True)
+        (tmp_path / "link").symlink_to(written(tmp_path, f"model/{name}", "weights"))
+        for output in (f"model/{name}", "link", "model/vmap.txt"):
+            with pytest.raises(UserError, match="part of a model"):
+                run(input, tmp_path / output, overwrite=True)
+    written(tmp_path, "config.json", "{}")  # of a project that is no model
+    assert run(input, written(tmp_path, "README.md", "old"), overwrite=True) == "Hund"
+    assert run(input, written(tmp_path, "model/test.de", "old")) == "Hund"
