@@ -67,7 +67,7 @@ def test_a_full_disk_leaves_the_old_output_and_no_draft(run, monkeypatch):
     def fail(path):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("vanilla_transformer.documents.files.flush_to_disk", fail)
+    monkeypatch.setattr("vanilla_transformer.runtime.files.flush_to_disk", fail)
     assert run("--input a --output b", a=ENGLISH, b=ENGLISH)[0] == 1
     assert [path.read_text() for path in Path().iterdir()] == [ENGLISH] * 2
 

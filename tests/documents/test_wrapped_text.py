@@ -8,6 +8,7 @@ from stub_translation import dog, texts, translated, written
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.documents.files import read_document
+from vanilla_transformer.documents.plain import has_wrapped_paragraphs
 from vanilla_transformer.documents.spans import Span, as_text
 
 PARAGRAPH = (
@@ -21,7 +22,7 @@ PARAGRAPH = (
 def test_a_wrapped_paragraph_is_one_text_and_is_wrapped_again(tmp_path, width, first, rest):
     lines = textwrap.wrap(PARAGRAPH, width, initial_indent=first, subsequent_indent=rest)
     path = written(tmp_path, "a.txt", "\r\n".join(["Title", "=====", "", *lines, "", "The end", ""]))
-    assert texts(path) == ["Title", PARAGRAPH, "The end"]
+    assert texts(path) == ["Title", PARAGRAPH, "The end"] and has_wrapped_paragraphs(path, "utf-8")
     options = {"initial_indent": first, "subsequent_indent": rest, "break_on_hyphens": False}
     new = textwrap.wrap(dog(PARAGRAPH), max(map(len, lines)), **options)
     assert translated(path, dog) == "\r\n".join(["Title", "=====", "", *new, "", "The end", ""])

@@ -4,13 +4,15 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import regex
 
 from ..data.directions import Direction
+from ..errors import UserError
+from ..runtime.lines import read_lines
 from .document import ENDS_SENTENCE, Document, Slot, Unit, assemble, line_ending, read_text
 from .spans import Pieces, as_text
 
@@ -44,19 +46,25 @@ class Line(NamedTuple):
 
 
 def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
-    """Only a .txt file may hold wrapped paragraphs. Others, such as train.en, keep their number of lines."""
-    return parse(read_text(path, encoding), path.name.lower().removesuffix(".gz").endswith(".txt"))
+    return parse(read_text(path, encoding), _may_be_wrapped(path))
+
+
+def has_wrapped_paragraphs(path: Path, encoding: str) -> bool:
+    """By the file's first lines. False if they cannot be read, or can be read only once."""
+    try:
+        lines = islice(read_lines(path, encoding), 5_000) if _may_be_wrapped(path) and path.is_file() else []
+        return any(len(paragraph) > 1 for paragraph in _all_paragraphs("\n".join(lines), may_be_wrapped=True))
+    except UserError:
+        return False
+
+
+def _may_be_wrapped(path: Path) -> bool:
+    """Other files than .txt, such as train.en, always keep their number of lines."""
+    return path.name.lower().removesuffix(".gz").endswith(".txt")
 
 
 def parse(text: str, may_be_wrapped: bool = True) -> Document[str]:
-    blocks = [
-        list(lines) for is_text, lines in groupby(_lines(text), lambda line: bool(line.text)) if is_text
-    ]
-    paragraphs = [
-        paragraph
-        for block in blocks
-        for paragraph in (_paragraphs(block) if may_be_wrapped else [[x] for x in block])
-    ]
+    paragraphs = [*_all_paragraphs(text, may_be_wrapped)]
     width = max((_width(lines) for lines in paragraphs if len(lines) > 1), default=0)
     slots = []
     for first, *rest in paragraphs:
@@ -70,6 +78,12 @@ def parse(text: str, may_be_wrapped: bool = True) -> Document[str]:
             start = first.start + first.margin.startswith("\ufeff")
             slots.append(Slot(start, first.end, Unit(first.number, [text[start : first.end]]), as_text))
     return assemble(text, slots, fragments=False)
+
+
+def _all_paragraphs(text: str, may_be_wrapped: bool) -> Iterator[list[Line]]:
+    for is_text, block in groupby(_lines(text), lambda line: bool(line.text)):
+        if is_text:
+            yield from _paragraphs([*block]) if may_be_wrapped else ([line] for line in block)
 
 
 def _lines(text: str) -> Iterator[Line]:

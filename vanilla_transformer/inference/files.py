@@ -1,6 +1,5 @@
 """Translating a file: read it, translate its units, write it, and report what is doubtful."""
 
-import codecs
 from pathlib import Path
 from typing import BinaryIO
 
@@ -42,12 +41,14 @@ def translate_file(
     if isinstance(output, Path):
         write_document(output, content)
     else:
-        output.write(content if is_document(input) else content.removeprefix(codecs.BOM_UTF8))
+        output.write(content)
         output.flush()
 
     report = Report(str(input), "texts" if is_document(input) else "lines", document.counted_in)
     for unit, result in zip(document.units, results, strict=True):
         report.add(unit.line, result.confidence, result.warnings)
+    if not is_document(input):  # lines without words count too
+        report.count = len(content.splitlines())
     for line, _ in document.left:
         report.add(line, 0.0, [])
     report.end()
