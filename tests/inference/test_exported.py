@@ -174,6 +174,8 @@ def test_a_model_exports_with_its_directions(tmp_path):
     export(run.output, "ctranslate2", tmp_path / "out", lexicon=data)
     translator = Translator.from_pretrained(tmp_path / "out")
     assert translator.directions == [("en", "de"), ("de", "en")]
+    lists = dict(line.split("\t") for line in (tmp_path / "out/vmap.txt").read_text().splitlines())
+    assert "▁der" in set(lists[">>de<<"].split()) - set(lists[">>en<<"].split())
     for target in ("de", "en"):
         expected = run.translator.score(SOURCES[:2], TARGETS[:2], target=target)
         assert translator.score(SOURCES[:2], TARGETS[:2], target=target) == pytest.approx(expected, abs=0.05)

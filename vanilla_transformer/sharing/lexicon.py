@@ -17,7 +17,7 @@ from tokenizers import Tokenizer
 
 from ..data.cache import scan
 from ..data.cleaning.alignment import translation_probabilities
-from ..data.directions import Direction, model_input
+from ..data.directions import Direction, model_input, tag, tagged_targets
 from ..sentencepiece_backend import for_targets
 
 MOST_PAIRS = 200_000  # of a direction; a larger corpus is sampled evenly
@@ -56,7 +56,8 @@ def learn_lexicon(corpora: dict[Direction, Dataset], tokenizer: Tokenizer, confi
     allowed = defaultdict(set, {None: set()} | ({} if is_shared else _copies(tokenizer.get_vocab())))
     for direction, pairs in encoded.items():
         commonest = np.argsort(-counts[direction], kind="stable")[: np.count_nonzero(counts[direction])]
-        its_tag = tokenizer.token_to_id(model_input(config, "", direction).strip())  # None if it has no tag
+        is_tagged = direction.target in tagged_targets(config)
+        its_tag = tokenizer.token_to_id(tag(direction.target)) if is_tagged else None
         allowed[its_tag].update(commonest[: None if is_shared else COMMON].tolist())
         for source, likely in () if is_shared else _likely_translations(pairs, size):
             allowed[source].update(likely)
