@@ -17,6 +17,7 @@ OTHER_NAMES = """
     training.api.Run training.optimizers.optimizer_and_schedule inference.confidence.CheckedTranslation
     inference.translator.Translation data.directions.Direction data.corpus.load_corpus inference.metrics.score
     inference.metrics.bleu_metrics inference.metrics.TranslationMetric explain.explain explain.Trace
+    inference.evaluation.evaluate_models inference.evaluation.evaluate_files inference.memory.match.Match
     word_vectors.load_word_vectors errors.UserError
 """
 INTERNAL = {"Translator.pipeline"}  # other parts of the package call these, but users should not

@@ -10,11 +10,12 @@ guard_command_start()
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .registration import register_with_transformers
-from .version import __version__
+from .inference.registration import register_with_transformers
+from .runtime.version import __version__
 
 if TYPE_CHECKING:
     from .configuration_vanilla_transformer import VanillaTransformerConfig
+    from .inference.memory.memory import Memory
     from .inference.translator import Translator
     from .modeling_vanilla_transformer import (
         VanillaTransformerEncoderModel,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from .training.api import train
 
 __all__ = [
+    "Memory",
     "Translator",
     "VanillaTransformerConfig",
     "VanillaTransformerEncoderModel",
@@ -37,6 +39,7 @@ __all__ = [
     "train",
 ]
 _MODULES = {
+    "Memory": "inference.memory.memory",
     "Translator": "inference.translator",
     "VanillaTransformerConfig": "configuration_vanilla_transformer",
     "VanillaTransformerEncoderModel": "modeling_vanilla_transformer",
@@ -50,7 +53,7 @@ _MODULES = {
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        if name != "Translator":  # if another thread is importing it, wait for that to register the classes
+        if name not in ("Memory", "Translator"):  # wait, if another thread is still registering the classes
             import_module("transformers")
         return getattr(import_module(f".{_MODULES[name]}", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

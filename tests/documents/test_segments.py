@@ -9,9 +9,9 @@ SPANS = {
     Kind.NAME: r"""https://a.org/x_(y)?q=1&b=2 www.a.de anna.b+c@example.org <https://a.org> example.com/docs
         `ls` <code>ls</code> foo() max_length getName /usr/bin C:\a\b.txt src/main.py --dry-run @bob C++
         {name} {{x}} ${a} {} %s %1$s %(name)s %@ $HOME <file> <x/> %Y-%m {h}:{m} :name .env
-        550e8400-e29b-41d4-a716-446655440000""",
-    Kind.COUNT: "{count} {0} %d/%d %d %.2f %(total)d %1",
-    Kind.NUMBER: "4711 $4,711.50 -5 50% 20°C 10:30 2024-05-01 A320 4x4 v1.2.3 ½ ٤٢ $5m 10kg .5 6'2\"",
+        %d/%d A320 v1.2.3 550e8400-e29b-41d4-a716-446655440000""",
+    Kind.COUNT: "{count} {0} %d %.2f %(total)d %1",
+    Kind.NUMBER: "4711 $4,711.50 -5 50% 20°C 10:30 2024-05-01 4x4 7b ½ ٤٢ $5m 10kg .5 6'2\"",
     Kind.MARK: "🐶 👨‍👩‍👧 🇩🇪 👍🏽 ❤️ 1️⃣ :) © → &amp; [1] <img> </b> <!--x-->",
     Kind.BREAK: r"</p> <br/> \n",
 }
@@ -61,7 +61,7 @@ def test_soft_hyphens_go_and_the_word_breaks_of_thai_stay():
     ],
 )
 def test_what_surrounds_a_sentence_is_set_aside(text):
-    parts = segment([text.replace("«", "").replace("»", "")], "en")
+    parts = segment(protect([text.replace("«", "").replace("»", "")]), "en")
     marked = [[*x.before, *(["«", *x.sentence, "»"] if x.sentence else []), *x.after] for x in parts]
     assert "".join(map(as_text, marked)) == text
 
@@ -71,7 +71,7 @@ def test_what_surrounds_a_sentence_is_set_aside(text):
     [("Go. Stop.", "en", "zh", "XX"), ("走。停。", "zh", "en", "X X"), ("Go.  Stop.", "en", "de", "X  X")],
 )
 def test_spaces_between_sentences_follow_the_target_language(text, source, target, expected):
-    assert join(segment([text], source), [["X"], ["X"]], source, target) == [expected]
+    assert join(segment(protect([text]), source), [["X"], ["X"]], source, target) == [expected]
 
 
 FRAGMENTS = [
@@ -90,7 +90,7 @@ FRAGMENTS = [
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.characters(max_codepoint=0x10FF, exclude_characters="\xad")))
 def test_the_segments_of_any_text_add_up_to_it(fragments):
     text = "".join(fragments)
-    parts = segment([text], "en")
+    parts = segment(protect([text]), "en")
     assert as_text(join(parts, [part.sentence for part in parts], "en", "en")) == text
     assert not any(
         isinstance(p, Span) and "\n" in p.text and not p.is_word for x in parts for p in x.sentence

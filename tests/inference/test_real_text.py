@@ -35,6 +35,7 @@ class ScriptedEngine:
         self.translate, self.noise = translate, np.random.default_rng(0)
         self.config = SimpleNamespace(
             directions=directions,
+            tagged_targets=None,
             source_language="en",
             target_language="de",
             eos_token_id=3,
@@ -44,13 +45,13 @@ class ScriptedEngine:
     def vocabulary(self):
         return {token: TOKENIZER.token_to_id(token) for token in (" BMX", " die", " dog")}
 
-    def encode(self, texts):
+    def encode(self, texts, target=False):
         return [TOKENIZER.encode(text) for text in texts]
 
     def decode(self, ids):
         return TOKENIZER.decode(ids).strip()
 
-    def search(self, sources, beams, alpha, n_best):
+    def search(self, sources, beams, alpha, n_best, required, examples):
         return [[Hypothesis(TOKENIZER.encode(self.translate(self.decode(ids))).ids, -0.1)] for ids in sources]
 
     def log_probabilities(self, sources, targets):
@@ -115,18 +116,24 @@ def test_plain_sentences_are_the_bare_models_and_the_bare_model_is_not_protected
     assert ours[:3] == bare[:3] and "4711" in ours[3] and "4711" not in bare[3]
 
 
-def test_a_model_that_copies_nothing_keeps_its_spans_and_says_that_it_guessed(trained, caplog):
-    (found,) = Translator.from_pretrained(trained).translate(["The tired men buy 4711 <b>shoes</b>."])
-    assert re.fullmatch(r"Die müden Männer kaufen .*4711 .*<b>.*Schuhe</b>\.", found)
-    assert "The place of '4711' is a guess" in caplog.text
+def test_a_span_that_an_engine_leaves_out_is_put_in_with_a_warning():
+    found, warnings = through(lambda text: text.replace("8 ", ""), "The men buy {count} shoes.")
+    assert found.count("{count}") == 1 and warnings == ["span: The place of '{count}' is a guess."]
 
 
 @pytest.mark.parametrize(
-    "written, kept", [("1.250,5 %", True), ("1 250,5%", True), ("1250,5%", False), ("1.250,5", False)]
+    "english, german",
+    [
+        ("1,500 people", "1.500 people"),
+        ("It is 1,250.5% more, or $4,711.50.", "It is 1.250,5% more, or $4.711,50."),
+        ("It is 3.5 miles, 1.5–2.5 hours or 0.125.", "It is 3,5 miles, 1,5–2,5 hours or 0,125."),
+        ("1,500.25", "1.500,25"),
+        ("Use Python 3.11 or version 2.5 now, from 10.30 pm on 1.2.2024.", None),
+        ("Call 10.0.0.1 with 1,2,3 and v1.5 or `1,500`.", None),
+    ],
 )
-def test_a_number_may_take_other_separators_but_not_lose_anything(written, kept):
-    found, _ = through(lambda text: text.replace("1,250.5%", written), "It is 1,250.5% more.")
-    assert (written if kept else "1,250.5%") in found
+def test_a_quantity_gets_the_target_languages_separators_and_a_label_does_not(english, german):
+    assert through(str, english) == (german or english, [])
 
 
 def test_placeholders_that_are_filled_by_order_keep_it():
@@ -136,11 +143,16 @@ def test_placeholders_that_are_filled_by_order_keep_it():
     assert re.findall("%.", through(backwards, "Give %s to %d men and %f cats")[0]) == ["%s", "%d", "%f"]
 
 
-@pytest.mark.parametrize("text", ["ᎣᏏᏲ ᎢᎦ.", "我在NATO工作。", "The USA and the IT men."])
-def test_other_scripts_and_abbreviations_are_not_text_in_capitals(text):
+def test_cherokee_is_not_text_in_capitals():
     seen = []
-    assert through(lambda source: seen.append(source) or "Small words.", text)[0] == "Small words."
-    assert seen == [text]
+    assert through(lambda source: seen.append(source) or "Small words.", "ᎣᏏᏲ ᎢᎦ.")[0] == "Small words."
+    assert seen == ["ᎣᏏᏲ ᎢᎦ."]
+
+
+@pytest.mark.parametrize("text", ["我在NATO工作。", "The WHO and the IT men.", "It is 300 EUR.", "300 EUR"])
+def test_an_abbreviation_is_kept_and_is_not_text_in_capitals(text):
+    found, _ = through(lambda _: "Small words.", text)
+    assert set(re.findall("[A-Z]{2,}", found)) == set(re.findall("[A-Z]{2,}", text))
 
 
 def test_marks_for_feet_and_inches_stay_with_their_numbers():
@@ -160,7 +172,7 @@ def test_every_source_of_a_model_with_several_directions_has_its_tag():
     seen = []
     text = "A DOG has {count} cups. A <b>cat</b> sits. Go."
     through(lambda source: seen.append(source) or "x", text, [["en", "de"], ["en", "fr"]])
-    assert len(seen) > 3 and all(source.startswith(">>de<< ") for source in seen)
+    assert len(seen) == 3 and all(source.startswith(">>de<< ") for source in seen)
 
 
 TERMS = {"dog": "Köter", "man": "Person", "ice cream": "Speiseeis", "ice": "Eis", "Windows 11": "Fenster 11"}
@@ -187,8 +199,8 @@ def test_a_term_that_the_model_chooses_anyway_changes_nothing_and_an_edit_is_not
 
 
 def test_a_term_in_a_compound_does_not_take_the_rest_of_it_away(translator):
-    (found,) = translator.translate(["A man holds a tennis racket."], glossary={"tennis": "Federball"})
-    assert "Federball" in found and "schläger" in found.lower()
+    (found,) = translator.translate(["A man opens a guitar case."], glossary={"guitar": "Klampfe"})
+    assert "Klampfe" in found and "koffer" in found.lower()
 
 
 def test_a_term_with_capitals_needs_them():

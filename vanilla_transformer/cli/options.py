@@ -83,6 +83,8 @@ def add_search(parser: ArgumentParser) -> None:
         metavar="ALPHA",
         help="higher favours longer translations (default: the model's)",
     )
+    about = "how many tokens more than its source a translation may have (default: 50)"
+    add("--extra-length", type=int, default=50, metavar="N", help=about)
     add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
     add_device(parser)
     add_attention(parser)
@@ -106,7 +108,7 @@ def load_translator(args: Namespace, model: str, device: Any) -> "Translator":
     revision = args.revision if model == args.model else None  # not a baseline's
     device = args.device if is_export(model, revision=revision) else device  # it takes a GPU only if told to
     options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
-    options["revision"] = revision
+    options |= {"revision": revision, "extra_length": args.extra_length}
     return Translator.from_pretrained(model, device=device, **options)
 
 

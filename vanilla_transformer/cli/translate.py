@@ -12,6 +12,7 @@ from ..runtime.console import print_lines
 from .options import (
     Once,
     add_direction,
+    add_memory,
     add_model,
     add_search,
     load_translator,
@@ -36,10 +37,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="terms and the translations that they must get",
     )
+    add_memory(parser)
     add = parser.add_mutually_exclusive_group().add_argument
     about = "write --input here: PO, XLIFF, DOCX, app strings, subtitles, Markdown, HTML or plain text"
     add("--output", action=Once, type=Path, metavar="FILE", help=about)
-    add("--jsonl", action="store_true", help="print each line's translation, confidence and warnings")
+    add("--jsonl", action="store_true", help="print each line's translation, confidence, warnings and match")
     add(
         "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
     )
@@ -57,7 +59,10 @@ def run(args: Namespace) -> None:
     _check_arguments(args)
     translator = load_translator(args, args.model, args.device)
     options = search_options(args) | {"source": args.source, "target": args.target}
-    pipeline = translator.pipeline(glossary=args.glossary, encoding=args.encoding, **options)
+    pipeline = translator.pipeline(
+        glossary=args.glossary, memory=args.memory, encoding=args.encoding, **options
+    )
+    options["memory"] = pipeline.memory
     for path in args.input or [None]:
         if path and (args.output or _can_print_whole(path, args)):
             whole = {"glossary": pipeline.glossary, "encoding": args.encoding, "overwrite": args.overwrite}
@@ -92,19 +97,19 @@ def _check_arguments(args: Namespace) -> None:
             raise UserError("--output goes with one --input.")
         if problem := obstacle(args.input[0]):
             raise UserError(problem)
-        check_output(args.output, *filter(None, [args.input[0], args.glossary]), overwrite=args.overwrite)
+        also_read = map(Path, filter(None, [args.glossary, *(args.memory or [])]))
+        check_output(args.output, args.input[0], *also_read, overwrite=args.overwrite)
 
 
 def _can_print_whole(path: Path, args: Namespace) -> bool:
-    from ..documents.files import is_document, obstacle, suffix
+    from ..documents.files import is_document, obstacle
 
     problem = obstacle(path)
     if not problem and is_document(path) and (args.jsonl or args.n_best):
         problem = f"{path} is a document, but --jsonl and --n-best take lines."
     if problem:
         logger.warning("%s\nIt is translated line by line, which may break its syntax.", problem)
-    may_be_wrapped = suffix(path) == ".txt" and not (args.jsonl or args.n_best)
-    return (is_document(path) or may_be_wrapped) and not problem
+    return is_document(path) and not problem
 
 
 def _print(groups: Iterable[list[str]], path: Path | None) -> None:

@@ -10,7 +10,7 @@ import regex
 
 from ..data.languages import CHINESE, base_language
 from .sentences import split_line
-from .spans import Kind, Pieces, Span, as_text, protect
+from .spans import Kind, Pieces, Span, as_items, as_text, unpacked
 
 # Here a text is a list with an item for each character or span, so that it can be cut anywhere.
 Items = list[str | Span]
@@ -22,6 +22,7 @@ CLOSING = {'"': '"', "„": '“”"', "“": "”", "«": "»", "»": "«", "�
 CLOSING |= {"[": "]", "「": "」", "『": "』", "（": "）"}
 QUOTES = set(CLOSING).union(*CLOSING.values())
 APOSTROPHES = "'’"
+FIRST_LETTERS, LAST_LETTERS = (regex.compile(rf"{flag}[\p{{Latin}}\p{{Greek}}]*") for flag in ("", "(?r)"))
 SHAPES = {Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " "}
 
 
@@ -34,15 +35,27 @@ class Segment:
 
 
 def segment(
-    pieces: Iterable[str | Span], language: str | None, wrap: Callable[[str], list[str]] = lambda text: [text]
+    pieces: Pieces,
+    language: str | None,
+    wrap: Callable[[str], list[str]] = lambda text: [text],
+    keep_whole: Callable[[str], Iterable[range]] = lambda text: [],
 ) -> list[Segment]:
-    """`wrap` cuts a sentence that is too long for the model into parts that add up to it."""
+    """The sentences of a text that has been through `protect`.
+
+    `wrap` cuts a sentence that is too long for the model into parts that add up to it. `keep_whole` gives the
+    ranges of a line that must not be cut.
+    """
+
+    def split(line: str) -> list[str]:
+        if len(sentences := split_line(line, language)) == 1:
+            return sentences
+        inside = {place for kept in keep_whole(line) for place in kept[1:]}
+        cuts = [cut for cut in accumulate(map(len, sentences)) if cut not in inside]
+        return [line[start:end] for start, end in pairwise([0, *cuts])]
+
     segments = []
-    for line in _lines(protect(pieces)):
-        items = _with_list_marker(
-            [item for piece in line for item in (piece if isinstance(piece, str) else [piece])]
-        )
-        for sentence in _cut(items, lambda text: split_line(text, language)):
+    for line in _lines(_with_neighbours_joined(_with_formulas_joined(pieces))):
+        for sentence in _cut(_with_list_marker(as_items(line)), split):
             parts = [_trim(part) for part in _cut(sentence, wrap)]
             parts[0].parts = len(parts)
             segments += parts
@@ -56,12 +69,12 @@ def join(segments: list[Segment], translations: Iterable[Pieces], source: str, t
         after = part.after
         if part.sentence and index + 1 < len(segments) and (following := segments[index + 1]).sentence:
             gap = as_text(after + following.before)
-            if _is_unspaced(target) and not _is_unspaced(source) and after[-1:] and gap.count(" ") == 1:
+            if is_unspaced(target) and not is_unspaced(source) and after[-1:] and gap.count(" ") == 1:
                 after = [piece.replace(" ", "") if isinstance(piece, str) else piece for piece in after]
-            elif not _is_unspaced(target) and _is_wide(part.sentence[-1]) and not regex.search(r"\s", gap):
+            elif not is_unspaced(target) and _is_wide(part.sentence[-1]) and not regex.search(r"\s", gap):
                 after = [*after, " "]
         joined += [*part.before, *translation, *after]
-    return merged(joined)
+    return merged(unpacked(joined))
 
 
 def merged(pieces: Iterable[str | Span]) -> Pieces:
@@ -71,6 +84,57 @@ def merged(pieces: Iterable[str | Span]) -> Pieces:
         run = list(group)
         result += [as_text(run)] if kind is str else run
     return result
+
+
+def _with_formulas_joined(pieces: Pieces) -> Pieces:
+    """H<sub>2</sub>O and m<sup>2</sup> become names. A footnote's number and a ruby text become marks."""
+    result: Pieces = []
+    pairs, index = tag_pairs(pieces), 0
+    while index < len(pieces):
+        piece, end = pieces[index], pairs.get(index, index) + 1
+        tag = piece.name if isinstance(piece, Span) and 1 < end - index < 8 else ""
+        inside = pieces[index:end] if tag else []
+        before, after = result[-1] if result else "", pieces[end] if end < len(pieces) else ""
+        has_space = any(isinstance(x, str) and " " in x for x in inside)
+        if tag in ("sub", "sup") and not has_space:
+            stem = LAST_LETTERS.match(before)[0] if isinstance(before, str) else ""
+            rest = FIRST_LETTERS.match(after)[0] if isinstance(after, str) else ""
+            is_power = 0 < len(stem) < 3 or (isinstance(before, Span) and before.is_word)
+            if tag == "sub" or is_power or rest:
+                result += [as_text([result.pop()]).removesuffix(stem)] if stem else []
+                result.append(_whole([stem, *inside, rest], Kind.NAME))
+                result += [as_text([after]).removeprefix(rest)] if rest else []
+                index = end + bool(rest)
+                continue
+        is_note = tag in ("rt", "rp") or (tag == "sup" and not has_space)
+        result.append(_whole(inside, Kind.MARK) if is_note else piece)
+        index = end if is_note else index + 1
+    return [piece for piece in result if piece]
+
+
+def _with_neighbours_joined(pieces: Pieces) -> Pieces:
+    """`%d/%d` is one span, or the model would drop what is between. So is a row of emoji."""
+    groups: list[Pieces] = []
+    for piece in pieces:
+        match [*groups[-2:], piece]:
+            case [*_, [*_, Span() as last], Span() as span] if _belong_together(last, "", span):
+                groups[-1].append(span)
+            case [[*_, Span() as last], [str(gap)], Span() as span] if _belong_together(last, gap, span):
+                groups.pop()
+                groups[-1] += [gap, span]
+            case _:
+                groups.append([piece])
+    return [_whole(x, x[-1].kind) if x[1:] and isinstance(x[-1], Span) else x[0] for x in groups]
+
+
+def _belong_together(first: Span, gap: str, second: Span) -> bool:
+    if first.is_word and second.is_word:
+        return gap in ("", "/", ":", "-", "–", ".", "x")
+    return first.kind is second.kind is Kind.MARK and not gap.strip()
+
+
+def _whole(pieces: Pieces, kind: Kind) -> Span:
+    return Span(as_text(pieces), kind, parts=tuple(filter(None, pieces)))
 
 
 def _lines(pieces: Pieces) -> Iterator[Pieces]:
@@ -96,7 +160,7 @@ def _with_list_marker(items: Items) -> Items:
     length = bisect.bisect_right(list(accumulate(len(as_text([item])) for item in head)), found.end())
     if any(isinstance(item, Span) and item.kind is not Kind.NUMBER for item in head[:length]):
         return items
-    return [*items[:start], Span(as_text(head[:length]), Kind.MARK), *items[start + length :]]
+    return [*items[:start], _whole(head[:length], Kind.MARK), *items[start + length :]]
 
 
 def _cut(items: Items, split: Callable[[str], list[str]]) -> list[Items]:
@@ -111,7 +175,7 @@ def _cut(items: Items, split: Callable[[str], list[str]]) -> list[Items]:
 
 
 def _shape(span: Span) -> str:
-    return span.text if span.kind is Kind.NUMBER else SHAPES.get(span.kind, "Xxx")
+    return span.text[:30] if span.kind is Kind.NUMBER else SHAPES.get(span.kind, "Xxx")
 
 
 def _trim(items: Items) -> Segment:
@@ -169,14 +233,14 @@ def _with_stray_quotes_marked(items: Items, first: int, last: int) -> tuple[Item
     strays += [index for index, item in opened if item not in APOSTROPHES or index < first]
     inner = [(a, b) for a, b in pairs if first < a < last or first < b < last]
     marks = {*strays, *(index for pair in set(pairs) - set(inner) for index in pair)}
-    return [Span(str(item), Kind.MARK) if i in marks else item for i, item in enumerate(items)], inner
+    return [_whole([item], Kind.MARK) if i in marks else item for i, item in enumerate(items)], inner
 
 
 def _is_word(item: str | Span) -> bool:
     return item.is_word if isinstance(item, Span) else unicodedata.category(item)[0] in "LMN"
 
 
-def _is_unspaced(language: str) -> bool:
+def is_unspaced(language: str) -> bool:
     return base_language(language) in CHINESE | {"ja"}
 
 

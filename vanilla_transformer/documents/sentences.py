@@ -26,7 +26,7 @@ DISGUISES = [
     (regex.compile(rf"(?<![\w.])(?:{WORD})(?=\. +{CAPITALISED})"), "x"),
     (regex.compile(r"(?<=\w) {1,3}(?=\. )"), "q"),  # no abbreviation has a space before its full stop
     (regex.compile(r"(?<=\p{Ll} )\p{Lu}(?=\. [AI] \p{Ll})"), "0"),  # "plan B. A man" holds no initial
-    (regex.compile(r"(?<=\b(?:\p{Ll}{5}|\p{L}{8})\p{Ll}*\. +)\d"), "X"),  # a sentence may start with a number
+    (regex.compile(r"(?=\d)(?<=\b(?:\p{Ll}{5}|\p{L}{8})\p{Ll}*\. +)."), "X"),  # a number may start one
 ]
 
 MAY_END_EARLY = regex.compile(r"[\w\s,'-]*+[^\w\s,'-]\W*+\w")

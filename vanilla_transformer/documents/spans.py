@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from html.entities import html5
 
 import regex
+
+from .prose import CLOSING_PUNCTUATION, NUMBER, PRINTF, PROSE, QUOTE, UNSPACED, split_run
 
 
 class Kind(Enum):
     NAME = auto()  # has a word's place in the sentence: a URL, an address, code, a placeholder
-    NUMBER = auto()  # likewise, and a model may well copy it unaided
+    NUMBER = auto()  # likewise, and the words around it may depend on its value
     COUNT = auto()  # a placeholder for a number
     TERM = auto()  # the translation that a glossary gives
     MARK = auto()  # stands between words: an emoji, an image, a list's marker
@@ -28,6 +31,7 @@ class Span:
     kind: Kind
     name: str = ""  # what an opening tag shares with its closing one; for a term, the words that it replaces
     is_markup: bool = False  # `text` is in a document's own syntax, and is written without escaping
+    parts: tuple["str | Span", ...] = ()  # if it holds several pieces together, as in H<sub>2</sub>O
 
     @property
     def is_word(self) -> bool:
@@ -36,82 +40,103 @@ class Span:
     @property
     def is_positional(self) -> bool:
         """Whether it holds what a program fills in by its order, as it does `%s` and `{}`."""
-        return self.kind is not Kind.TERM and bool(POSITIONAL.search(self.text))
+        return self.kind not in (Kind.TERM, Kind.NUMBER) and bool(POSITIONAL.search(self.text))
 
 
 Pieces = list[str | Span]
 
-# Scripts that put no space between words.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-W = rf"[\w--[{UNSPACED}\p{{Hangul}}]]"  # a character of a name in a program or an address
-PRINTF = r"[-+#0']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLqjzt])?[diouxXeEfFgGaAcsSprm@]"
-UNIT = r"(?:bn|k|[kcm]?m|[km]?g|ml|ms|px)"  # joined to a number, as in $5m and 10kg
 POSITIONAL = regex.compile(rf"% ?{PRINTF}(?!\w)|\{{(?:[:!][^{{}}]*)?\}}")
-COUNTING = regex.compile(r"(?i)^%.*[diuf]$|count|num|total|amount|size|^\W*(?:n|\d+)\W*$")
-
+COUNTING = regex.compile(r"(?i)^%[^a-z]*l*[diufn]$|\)[diuf]$|count|num|total|amount|size|^\W*(?:n|\d+)\W*$")
 BLOCK_TAGS = "p div br hr li ul ol dl dt dd table tr td th h1 h2 h3 h4 h5 h6 blockquote title body html"
 INLINE_TAGS = "a b i u s em strong span font sub sup small mark del ins img wbr g"
 
-# The first that matches is taken. Repeats are bounded, so that a long line takes time in proportion.
-PATTERNS = {
-    "code": r"(?<!`)(?P<ticks>`{1,3})[^`\n]{1,500}(?P=ticks)"
-    r"|<(?P<element>code|kbd|samp|script|style)\b[^<>]{0,500}>.{0,2000}?</(?P=element)>",
-    "comment": r"<!--.{0,2000}?-->|<[!?]\w[^<>]{0,500}>|\{%.{0,500}?%\}",
-    "address": r"<(?:[a-z]{2,20}:/|[\w.+-]{1,64}@)[^\s<>]{1,2000}>"
-    rf"|(?<!{W})(?:[a-zA-Z][a-zA-Z0-9+]{{1,20}}://|www\.|mailto:)"
-    r"(?:[^\s<>\"()`“”„«»\u3000-\u303f\uff00-\uff65]|\([^\s()<>]{0,200}\))+(?<![.,;:!?'’*\]])"
-    rf"|(?<![{W}.+%-])[{W}.+%-]{{1,64}}@[{W}-]{{1,63}}(?:\.[{W}-]{{1,63}})+",
-    "tag": r"</?(?P<tag_name>[a-zA-Z][\w:.-]{0,50}|\d{1,3}(?=/?>))"
-    r"""(?:\s(?:"[^"]{0,2000}"|'[^']{0,2000}'|[^<>"']){0,200})?/?>"""
-    r"|\[/?(?P<tag_name>[biu]|url|color)(?:=[^\[\]]{1,500})?\]",
-    "open": r"!?\[(?=[^\[\]]{1,500}\]\()|(?<![\w*~])(?:\*{1,3}|~~)(?=[^\s*~])",
-    "close": r"\]\((?:[^()\n]|\([^()]{0,200}\)){0,2000}\)|(?<=[^\s*~])(?:\*{1,3}|~~)(?![\w*~])",
-    "placeholder": r"[$%#]?\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,200}\}){0,200}\}){0,500}\}"
-    rf"|%[A-Z_]{{2,50}}%|%(?:\d+\$|\([\w.]+\)|<\w+>)?{PRINTF}|%L?\d{{1,2}}(?![\d.,]\d)|\$[A-Za-z_]{W}*"
-    rf"|%-?[a-zA-Z](?!{W})|(?<![^\s(]):[a-z][a-z_]{{1,50}}(?![\w:])",  # strftime's %Y, Laravel's :name
-    "identifier": rf"(?<![{W}/\\.@#-])(?:"
-    rf"(?:~|\.\.?)?(?:/[{W}.-]*{W})+/?"  # a path
-    rf"|(?<!\S)\.[a-z]{W}+(?:\.{W}+)*|[\da-fA-F]{{8}}(?:-[\da-fA-F]{{4}}){{3}}-{W}{{12}}"  # .env, a UUID
-    rf"|(?:[A-Z]:|\\)(?:\\[{W}.-]*{W})+"  # on Windows
-    rf"|(?:[{W}-]+/)*[{W}-]{{2,100}}(?:\.[{W}-]+)*\.[a-z][a-z0-9_]+(?!{W})"  # a file or a host
-    rf"(?:/[{W}./?=&%#-]*[{W}/]|\(\))?"
-    rf"|[{W}.]{{1,100}}\(\)|{W}{{1,100}}(?:::{W}+)+"  # a function
-    rf"|{W}{{1,100}}_{W}+|[a-z]{{1,50}}[A-Z][a-z]{W}*"  # snake_case, camelCase
-    rf"|--[a-z][{W}-]*(?:=[{W}/.-]*{W})?|(?<!\S)-[a-zA-Z](?!{W})"  # a flag
-    rf"|[@#]\p{{L}}{W}+|[A-Z]\+\+|[CF]#)",
-    "symbol": r"[#*\d]\ufe0f?\u20e3|(?=[\p{Extended_Pictographic}\p{Regional_Indicator}])\X"
-    r"|&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#x[\da-fA-F]{1,6});|\[\^?\d{1,3}\]|%%|\x1b\[[\d;]*m"
-    r"|(?<!\S)(?::[a-z_]{2,40}:|[:;]-?[()DP]|<3)(?![\w(])",
-    "number": rf"(?<!{W})(?=[a-zA-Z\d]{{0,100}}(?:[a-zA-Z]\d|\d[A-Z]))[a-zA-Z\d]+(?:[.-]\d+)*(?!{W})"  # A320
-    r"|(?:\+\d{1,3}|\(\d{3,5}\))(?:[ -](?:\(\d{1,5}\)|\d{2,10})){2,6}"  # a phone's
-    r"|\d{1,2}['′] ?\d{1,2}[\"″]"  # feet and inches
-    r"|(?:(?<![^\s(])[-+−±~#.])?\p{Sc}?\d+(?:[.,:/–-]\d+|(?<=\b\d{1,3})[ \xa0\u202f]\d{3}(?!\d))*"
-    rf"(?:{UNIT}(?!{W})|[ \xa0\u202f]?(?:%%|%(?!{PRINTF}\b|[\d({{])|‰|°[CF]?|\p{{Sc}}(?![\w{{])))?|[¼-¾⅐-⅞]",
-    "separator": r"\\[nrt]|(?<= )\|(?= )",
-    "sign": r"[[\p{S}\p{No}\p{Co}\p{Cc}\p{Bidi_Control}*_#\\{}•‣§¶†‡]--[\s`´]]\p{M}*",
-    "space": r"[\t\n\v\f\r\x1c-\x1f\x85\u2028\u2029]+",
+# Every repeat below is bounded, or stops where the next match could start, so that time is linear.
+TAG = (
+    r"</?(?P<tag_name>[a-zA-Z][\w:.-]{0,50}+|\d{1,3}(?=/?>))"
+    r"""(?:\s(?:"[^"]{0,2000}+"|'[^']{0,2000}+'|[^<>"']){0,200}+)?/?>"""
+    r"|(?:\[/|(?<!\w)\[)(?P<tag_name>[biu]|url|color)(?:=[^\[\]]{1,500}+)?\]"
+)
+ELEMENT = r"<(?P<element>code|kbd|samp|script|style)\b[^<>]*+>(?:(?!</?(?P=element)\b).)*+</(?P=element)>"
+TICKS = r"(?<!`)(?P<ticks>`{1,3}+)[^`\n]{1,500}+(?P=ticks)"
+URL = (
+    r"(?:[a-zA-Z][a-zA-Z0-9+]{1,20}+://|www\.)"
+    r"(?:[^\s<>\"*\]`“”„«»\u3000-\u303f\uff00-\uff65]|\*(?=[\w/=&])|\](?!\())++"
+)
+LINK_END = r"\]\((?:[^()\n]|\([^()]{0,200}+\)){0,2000}+\)"
+EMOJI = r"[#*\d]\ufe0f?\u20e3|[\p{So}\p{Extended_Pictographic}\p{InArrows}\p{Co}•‣--°]"
+EDGE = rf"[\s<>(\[{CLOSING_PUNCTUATION}{UNSPACED}\p{{So}}]"  # what may stand just outside emphasis
+UNDERLINED = r"\p{L}{1,30} [^_\n]{0,200}"  # one word between underscores is a name, as in __init__
+
+# What has a meaning of its own even with no space around it. The first that matches is taken.
+MARKUP = {
+    "name": rf"{ELEMENT}|<(?:[a-z]{{2,20}}:/|[\w.+-]{{1,64}}@)[^\s<>]++>"
+    r"|(?P<sign>[\p{So}--[♪♫°\p{Emoji_Presentation}]])\w{1,50}+(?P=sign)",
+    "comment": r"<!--(?:(?!<!--|-->).)*+-->|<!\w[^<>]*+>|\{%(?:(?!\{%|%\}).)*+%\}|\{\\[^{}]*+\}",
+    "tag": TAG,
+    "open": rf"(?<!\w)!?\[(?=[^\[\]]{{1,500}}+\]\()|(?<=\A|{EDGE})(?:_{{1,2}}+(?={UNDERLINED}\S_)"
+    rf"|(?:\*{{1,3}}+|~~)(?=[\w(\[<{{%$&{QUOTE}](?:[^*~\n]|[*~](?<=\s\W{{1,3}})){{0,500}}+[*~]))",
+    "close": rf"{LINK_END}|(?:(?<=[^\s*~])(?:\*{{1,3}}+|~~)|(?=_)(?<=(?<!\w)__?{UNDERLINED})__?+)"
+    rf"(?=\Z|{EDGE})",
+    "entity": r"&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#x[\da-fA-F]{1,6});",
+    # \n, but not LaTeX's \newline
+    "escape": r"(?!(?<![\w.,:;!?])\\(?:[a-z]{3}|N[A-Z]{2}|Name))\\[nrtNh]",
+    "mark": rf"(?:(?:{EMOJI})[\p{{M}}\p{{Emoji_Modifier}}\u200d\U000e0020-\U000e007f]*+)++"
+    r"|\[\^?\d{1,3}\](?![a-z])|\A>>[\w-]++<<"  # a footnote, and what looks like a language's tag
+    r"|\x1b\[[\d;]*+m|[\p{Cc}\p{Bidi_Control}--\s]++|(?<!\S)(?:[:;]-?[()DP]|<3)(?=[.,!?]*+(?:\s|\Z))",
+    "break": r"(?<= )\|(?= )|[\t-\r\x1c-\x1f\x85\u2028\u2029](?:\s*[\t-\r\x1c-\x1f\x85\u2028\u2029])?",
 }
-SPAN = regex.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in PATTERNS.items()), regex.V1)
-# Most sentences are only words, and are spared the search.
+ANY_MARKUP = "|".join(f"(?P<{name}>{pattern})" for name, pattern in MARKUP.items())
+# What goes into a run whole, though it holds spaces or would look like markup.
+SIGN = r"[%$#@^|=+~§¤!]"
+UNBROKEN = "|".join(
+    [
+        URL,
+        TICKS,
+        r"\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,200}+\}){0,200}+\}){0,500}+\}",
+        r"\[\[[^\[\]\n]++\]\]|\(\([^()\n]++\)\)|<<[^<>\n]++>>|[⟦⟨⟪⦃][^⟦⟨⟪⦃⟧⟩⟫⦄\n]++[⟧⟩⟫⦄]",
+        rf"[(\[<](?P<inner>{SIGN}|[*?:-])[^()\[\]<>\n]{{1,200}}(?P=inner)[)\]>]",  # <% name %>
+        r"[$%#@\\][a-zA-Z_]{0,30}+(?:\([^()\n]++\)|\[[^\[\]\n]++\]|<\w++>)",  # $t(a, b)
+        r"""(?<=\w)\((?=[^()\n]*?[,="])[^()\n]++\)""",  # f(a, b)
+        rf"(?<![a-zA-Z\d])(?P<outer>{SIGN}{{1,3}}+)(?:\p{{L}}{{2,30}}+(?: \p{{L}}{{1,30}}+){{0,3}}"
+        r"|(?<=\S\S) [\w.]{1,50}+ )(?P=outer)(?![a-zA-Z\d])",  # %first name%
+        r"(?:(?<!\w)[A-Za-z]:|\\|(?<!\S)\.\.?|(?<=\w)%)(?:\\[\w.$-]++)++",  # C:\new
+        r"(?<!\w)(?:\+\d{1,3}|\(\d{3,5}\))(?:[ -](?:\(\d{1,5}\)|\d{2,10})){2,6}",  # a phone number
+        r"""(?<!\w)\d{1,2}['′] \d{1,2}["″]|(?<=\b\d{1,3})[ \xa0\u202f]\d{3}(?!\d)""",
+        rf"(?<=\d)[ \xa0\u202f](?:%%?|‰|°[CF]?|\p{{Sc}})(?=\Z|\s|{CLOSING_PUNCTUATION}(?!\w))",
+    ]
+)
+# Korean joins its particles to whatever comes before, so its letters end a run, as those of Chinese do.
+APART = rf"[\s\u200b—…{UNSPACED}\p{{Hangul}}\u3000-\u303f\uff00-\uff0f\uff1a-\uff20\uff5b-\uff65・]"
 SMALL = r"[\p{Ll}\p{Lo}\p{Mn}--\p{Extended_Pictographic}]"
-ONLY_WORDS = regex.compile(rf"(?:\p{{Lu}}?{SMALL}++(?:,? |[-']|[.!?]?\Z)|\p{{Lu}}[ -])*+", regex.V1)
+SCANNER = regex.compile(
+    rf"(?P<words>(?:\p{{Lu}}?{SMALL}++[,.]?(?: |\Z))++)|{ANY_MARKUP}"
+    rf"|(?P<run>(?:{UNBROKEN}|[\p{{L}}--{APART}]++|(?!{ANY_MARKUP})[^{APART}])++)",
+    regex.V1,
+)
+ENCLOSING = regex.compile(
+    rf"(?P<name>{ELEMENT}|{TICKS}|(?<!\w){URL}(?<![.,;:!?)']))|(?P<tag>{TAG})|(?P<close>{LINK_END})", regex.V1
+)
+# The sign before the letter that is a menu item's key: E&xit, _Open.
+ACCELERATOR = regex.compile(r"&(?=\p{L})(?<=^[(\"“]?\p{L}*&)|^_(?=\p{Lu}\p{Ll})")
+# [NAME] is a placeholder if it is a part of a sentence. At a line's start it may be a sound in a subtitle.
+CAPITALS_IN_BRACKETS = regex.compile(rf"\[[A-Z]{{2,}}\](?={CLOSING_PUNCTUATION}*\Z)", regex.V1)
+GOES_ON = regex.compile(r" \p{Ll}")
 # They only tell a typesetter where a line may break. ZWJ and ZWNJ are spelling, and stay.
 INVISIBLE = regex.compile(rf"[\xad\u2060\ufeff]|(?<![{UNSPACED}])\u200b")
 
 
 def protect(pieces: Iterable[str | Span]) -> Pieces:
-    """The pieces, with the spans in their text picked out. Tags that do not pair up become marks."""
+    """The pieces, with a span for all in their text that is not prose. Tags that do not pair become marks."""
     found: Pieces = []
     for piece in pieces:
         found += _find(INVISIBLE.sub("", piece)) if isinstance(piece, str) else [piece]
     for index in _unpaired(found):
         tag = found[index]
         assert isinstance(tag, Span)
-        is_placeholder = (
-            not tag.is_markup and tag.text == f"<{tag.name}>" and tag.name not in INLINE_TAGS.split()
-        )
-        found[index] = Span(tag.text, Kind.NAME if is_placeholder else Kind.MARK, is_markup=tag.is_markup)
-    return _with_patterns_joined(found)
+        is_placeholder = not tag.is_markup and regex.fullmatch(r"<[\w .-]+>", tag.text)
+        kind = Kind.NAME if is_placeholder and tag.name not in INLINE_TAGS.split() else Kind.MARK
+        found[index] = Span(tag.text, kind, is_markup=tag.is_markup)
+    return found
 
 
 def with_codes_enclosed(pieces: Pieces, write: Callable[[Pieces], str]) -> Pieces:
@@ -119,65 +144,91 @@ def with_codes_enclosed(pieces: Pieces, write: Callable[[Pieces], str]) -> Piece
 
     `write` spells its pieces in the document's syntax.
     """
-    items = [item for piece in pieces for item in (piece if isinstance(piece, str) else [piece])]
+    items = as_items(pieces)
     text = "".join(x if isinstance(x, str) else "x" if x.is_word else "\n" for x in items)
-    for match in reversed([*SPAN.finditer(text)]):
+    result: Pieces = []
+    position = 0
+    for match in ENCLOSING.finditer(text):
         inside = items[match.start() : match.end()]
         codes = [item for item in inside if isinstance(item, Span)]
-        if match.lastgroup in ("tag", "address", "code", "close") and codes and all(x.is_word for x in codes):
-            items[match.start() : match.end()] = [replace(_span(match), text=write(inside), is_markup=True)]
-    return items
+        if codes and all(code.is_word for code in codes):
+            result += items[position : match.start()]
+            result.append(replace(_markup(match), text=write(inside), is_markup=True))
+            position = match.end()
+    return result + items[position:]
 
 
 def as_text(pieces: Iterable[str | Span]) -> str:
     return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
 
 
+def as_items(pieces: Iterable[str | Span]) -> Pieces:
+    """With a piece for each character, so that the text can be cut anywhere."""
+    return [item for piece in pieces for item in (piece if isinstance(piece, str) else [piece])]
+
+
+def unpacked(pieces: Iterable[str | Span]) -> Iterator[str | Span]:
+    """With each span that holds several pieces together replaced by those."""
+    for piece in pieces:
+        yield from unpacked(piece.parts) if isinstance(piece, Span) and piece.parts else [piece]
+
+
 def placeholder_kind(text: str) -> Kind:
     return Kind.COUNT if COUNTING.search(text) else Kind.NAME
 
 
-def _with_patterns_joined(pieces: Pieces) -> Pieces:
-    """`%d/%d` and `{hour}:{minute}` are one span each, or the model would drop what is between."""
-    joined: Pieces = []
-    for piece in pieces:
-        joined.append(piece)
-        match joined[-3:]:
-            case [Span() as first, "/" | ":" | "-" | "–" | "." | "x" as between, Span() as last] if {
-                first.kind,
-                last.kind,
-            } <= {Kind.NAME, Kind.COUNT} and first.is_markup == last.is_markup:
-                joined[-3:] = [Span(first.text + between + last.text, last.kind, is_markup=last.is_markup)]
-    return joined
-
-
 def _find(text: str) -> Iterator[str | Span]:
     position = 0
-    for match in [] if ONLY_WORDS.fullmatch(text) else SPAN.finditer(text):
-        if match.start() > position:
-            yield text[position : match.start()]
-        yield _span(match)
-        position = match.end()
+    for match in SCANNER.finditer(text):
+        if match.lastgroup == "words":
+            continue
+        pieces = _run(match) if match.lastgroup == "run" else [_markup(match)]
+        if len(pieces) > 1 or isinstance(pieces[0], Span):
+            before, *rest = pieces if isinstance(pieces[0], str) else ["", *pieces]
+            after = rest.pop() if isinstance(rest[-1], str) else ""
+            yield from filter(None, [text[position : match.start()] + as_text([before]), *rest])
+            position = match.end() - len(as_text([after]))
     if position < len(text):
         yield text[position:]
 
 
-def _span(match: regex.Match[str]) -> Span:
+def _run(match: regex.Match[str]) -> Pieces:
+    run, goes_on = match[0], bool(GOES_ON.match(match.string, match.end()))
+    follows_word = match.string[max(0, match.start() - 2) : match.start()].strip().islower()
+    if (goes_on or follows_word) and (found := CAPITALS_IN_BRACKETS.match(run)):
+        return [Span(found[0], Kind.NAME), run[found.end() :]]
+    before, core, after = split_run(run, goes_on)
+    if not core:
+        return [run]
+    if (key := ACCELERATOR.search(run)) and PROSE.fullmatch(run[: key.start()] + run[key.end() :]):
+        letters, rest = regex.match(r"(\p{L}+)(.*)", run[key.end() :]).groups()
+        tags = Span(key[0], Kind.OPEN, "accelerator"), Span("", Kind.CLOSE, "accelerator")
+        return [run[: key.start()], tags[0], letters, tags[1], rest]
+    if NUMBER.fullmatch(core):
+        kind = Kind.NUMBER
+    elif regex.search(r"[\p{L}\p{Nd}]|\{\}|%@", core):
+        kind = placeholder_kind(core)
+    else:
+        kind = Kind.MARK
+    return [before, Span(core, kind), after]
+
+
+def _markup(match: regex.Match[str]) -> Span:
     text = match[0]
     match match.lastgroup:
+        case "name":
+            return Span(text, Kind.NAME)
         case "tag":
             return _tag(text, match["tag_name"])
         case "open":
             return Span(text, Kind.OPEN, "link" if text.endswith("[") else text)
         case "close":
             return Span(text, Kind.CLOSE, "link" if text.startswith("]") else text)
-        case "placeholder":
-            return Span(text, placeholder_kind(text))
-        case "number":
-            return Span(text, Kind.NUMBER)
-        case "code" | "address" | "identifier":
+        case "entity" if text[1] != "#" and text[1:] not in html5:
             return Span(text, Kind.NAME)
-        case "space" | "separator":
+        case "escape" if text != r"\h":
+            return Span(text, Kind.BREAK, "br" if text[1] in "nN" else "")
+        case "break":
             return Span(text, Kind.BREAK)
     return Span(text, Kind.MARK)
 

@@ -3,11 +3,14 @@
 import logging
 from collections.abc import Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tqdm import tqdm
 
 from ..runtime.console import StandardError, count_warnings, warn_sparingly
+
+if TYPE_CHECKING:
+    from .memory.match import Match
 
 logger = logging.getLogger(__name__)
 DOUBTFUL = 0.45  # a line with less confidence is counted as doubtful
@@ -18,6 +21,9 @@ class ProblemKind(Enum):
     """Each value completes the summary "In all, 300 ..."."""
 
     SPAN = "spans may be out of place or untranslated"
+    NUMBER = "translations hold a number that their source does not"
+    TERM = "words may be forms of a glossary's terms, but are translated otherwise"
+    OMISSION = "translations may have left something out"
     REPETITION = "translations repeat themselves"
     LENGTH = "translations were stopped at their length limit"
     EMPTY = "translations are empty"
@@ -38,12 +44,20 @@ class Problem(NamedTuple):
         warn_sparingly(f"{place}: {self.message}" if place else self.message, self.kind.value)
 
 
-class CheckedTranslation(NamedTuple):
-    """What `Translator.translate_with_confidence` gives for a text."""
-
+class _Checked(NamedTuple):
     translation: str
     confidence: float  # from 0 to 1, for the least sure of its sentences
     warnings: list[str]
+
+
+class CheckedTranslation(_Checked):
+    """What `Translator.translate_with_confidence` gives for a text.
+
+    With a memory, `.match` is the entry that was used: for several sentences, the one that is least alike.
+    It is None if some sentence has no entry with a score of 0.5 or more.
+    """
+
+    match: "Match | None" = None
 
     @property
     def is_doubtful(self) -> bool:

@@ -25,7 +25,7 @@ from .engine import (
 )
 from .exported_model import ExportConfig, ExportedModel
 
-BATCH_SIZE = BATCH_SIZE_WITH_LEXICON = 32
+BATCH_SIZE = 32
 # An example that is at least so similar gets this share of each step's probability, while it is followed.
 LEAST_SIMILARITY, PREFIX_BIAS = 0.7, 0.2
 MISSING_CUDA_LIBRARY = re.compile(r"(?i)library (?:lib)?cublas\S*?(\d+)(?:\.dll)? is not found")

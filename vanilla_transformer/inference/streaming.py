@@ -23,15 +23,18 @@ def translate_lines(
     for group in as_available(lines, LINES_AT_ONCE):
         results = pipeline.translate([line] for line in listed(group))
         if jsonl:
-            yield [_as_json(result.checked()) for result in results]
+            yield [_as_json(result.checked(), pipeline.memory is not None) for result in results]
             continue
         yield [result.text for result in results]
         for result in results:
             report.add(report.count + 1, result.confidence, result.warnings)
 
 
-def _as_json(result: CheckedTranslation) -> str:
-    return json.dumps(result._asdict() | {"confidence": round(result.confidence, 3)}, ensure_ascii=False)
+def _as_json(result: CheckedTranslation, with_match: bool) -> str:
+    row = result._asdict() | {"confidence": round(result.confidence, 3)}
+    if with_match:
+        row["match"] = result.match and result.match._asdict()
+    return json.dumps(row, ensure_ascii=False)
 
 
 def n_best_lines(

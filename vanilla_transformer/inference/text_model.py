@@ -1,7 +1,8 @@
 """An engine that reads and writes text, in one direction and with one setting of the search."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 import regex
 from tokenizers import Encoding
 
-from ..data.directions import Direction, directions_of, model_input
-from .engine import Engine, Hypothesis, encode_whole, length_penalty, segment_limit
+from ..data.directions import Direction, model_input, tagged_targets
+from ..documents.spans import as_text
+from .engine import Engine, Example, Hypothesis, Phrase, encode_whole, length_penalty, segment_limit
 from .text.sentence import Sentence
+from .text.vocabulary import Vocabulary
 from .text.words import Word, model_text
 
 UNKNOWN_TOKEN = regex.compile(r"<unk>|<0x..>")
@@ -32,39 +35,43 @@ class TextModel:
     @cached_property
     def max_tokens(self) -> int:
         """The most in a sentence that the model can be trusted with."""
-        has_tag = len(directions_of(self.config)) > 1
+        has_tag = self.direction.target in tagged_targets(self.config)
         return min(self.engine.trained_length, segment_limit(self.config)) - has_tag
 
     @cached_property
-    def whole_words(self) -> list[str]:
-        """Those that are one token, the commonest first."""
-        vocabulary = self.engine.vocabulary()
-        ids = sorted(
-            number for token, number in vocabulary.items() if token[0] in " Ġ"
-        )  # Ġ is a space's byte
-        return [word for number in ids if (word := self.engine.decode([number])).isalpha()]
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.engine)
 
-    def translate(self, sentences: list[Sentence], n_best: int = 1) -> list[list[Sentence]]:
-        """For each sentence, a copy with each of the best translations of its `input`, best first."""
-        distinct = list(dict.fromkeys(sentence.input for sentence in sentences))
-        encoded = self.encode(distinct)
-        found = self.search(encoded, n_best)
-        unknown = map(_unknown, self._inputs(distinct), encoded)
-        results = dict(zip(distinct, zip(found, unknown, strict=True), strict=True))
-        return [
-            [
-                self._translated(sentence, best, results[sentence.input][1])
-                for best in results[sentence.input][0]
-            ]
-            for sentence in sentences
-        ]
+    def translate(self, sentences: list[Sentence]) -> None:
+        """Give each sentence the model's output for its input, in one search."""
+        keys = [(x.input, *x.required, as_text(x.source) if x.examples else "") for x in sentences]
+        distinct = dict(zip(keys, sentences, strict=True))
+        texts = [sentence.input for sentence in distinct.values()]
+        encoded = self.encode(texts)
+        required, examples = [x.required for x in distinct.values()], [x.examples for x in distinct.values()]
+        found = self.search(encoded, 1, required, examples)
+        results = dict(zip(distinct, zip(self._inputs(texts), encoded, found, strict=True), strict=True))
+        for sentence, key in zip(sentences, keys, strict=True):
+            text, source, (best,) = results[key]
+            length = len(best.tokens)
+            sentence.output, sentence.ended = self.engine.decode(best.tokens), self.has_ended(best)
+            sentence.log_probability = best.score * length_penalty(length, self.alpha) / length
+            sentence.unknown, sentence.length_ratio = _unknown(text, source), length / len(source)
 
     def encode(self, sources: list[str]) -> list[Encoding]:
         """With the tag of the target language, if the model needs one."""
         return encode_whole(self.engine, self._inputs(sources))
 
-    def search(self, sources: list[Encoding], n_best: int = 1) -> list[list[Hypothesis]]:
-        return self.engine.search([source.ids for source in sources], self.beams, self.alpha, n_best)
+    def search(
+        self,
+        sources: list[Encoding],
+        n_best: int = 1,
+        required: Sequence[Sequence[Phrase]] = (),
+        examples: Sequence[Sequence[Example]] = (),
+    ) -> list[list[Hypothesis]]:
+        ids = [source.ids for source in sources]
+        required, examples = required if any(required) else (), examples if any(examples) else ()
+        return self.engine.search(ids, self.beams, self.alpha, n_best, required, examples) if ids else []
 
     def has_ended(self, found: Hypothesis) -> bool:
         """False if the search stopped it at the length limit."""
@@ -100,17 +107,14 @@ class TextModel:
         parts = regex.findall(rf"(?s).{{1,{width}}}(?:(?<=\s)|\Z)|.{{1,{width}}}", text)
         return [smaller for part in parts for smaller in self.wrap(part)]
 
-    def _translated(self, sentence: Sentence, found: Hypothesis, unknown: str) -> Sentence:
-        mean = found.score * length_penalty(len(found.tokens), self.alpha) / len(found.tokens)
-        output, ended = self.engine.decode(found.tokens), self.has_ended(found)
-        return replace(sentence, output=output, log_probability=mean, ended=ended, unknown=unknown)
-
     def _inputs(self, texts: list[str]) -> list[str]:
         return [model_input(self.config, text, self.direction) for text in texts]
 
     def _encode(self, pairs: list[tuple[list[Word], list[Word]]]) -> tuple[list[Encoding], list[Encoding]]:
         sources = self._inputs([model_text(source) for source, _ in pairs])
-        return self.engine.encode(sources), self.engine.encode([model_text(target) for _, target in pairs])
+        return self.engine.encode(sources), self.engine.encode(
+            [model_text(target) for _, target in pairs], target=True
+        )
 
     def _ids(self, encodings: list[Encoding]) -> list[list[int]]:
         """A translation that fills a table of learned positions may be judged without its last tokens."""

@@ -11,13 +11,15 @@ from ..documents.files import check_output
 from ..errors import UserError
 from ..runtime.console import few_warnings
 from .confidence import CheckedTranslation
-from .ctranslate2_engine import BATCH_SIZE, BATCH_SIZE_WITH_LEXICON, CTranslate2Engine
-from .engine import Engine, default_search, encode_whole
-from .exported_model import ExportedModel, is_export, needs_pytorch
+from .ctranslate2_engine import BATCH_SIZE, CTranslate2Engine
+from .engine import EXTRA_LENGTH, MAX_SEGMENT, Engine, default_search, encode_whole
+from .exported_model import ExportedModel, find_export, is_export, needs_pytorch
 from .files import translate_file
+from .memory.examples import as_examples
 from .text.checks import cut_off
 from .text.glossary import Glossary
 from .text.pipeline import Pipeline
+from .text.recall import recall_text
 from .text_model import TextModel
 
 if TYPE_CHECKING:
@@ -26,10 +28,12 @@ if TYPE_CHECKING:
 
     from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
     from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+    from .memory.memory import Memory
 
 MAX_BEAMS = 1000
 
 Terms = Mapping[str, str] | str | Path | Glossary | None
+Approved = Any  # a `Memory`, the data for one, or None
 
 
 class Translation(NamedTuple):
@@ -42,10 +46,10 @@ class Translation(NamedTuple):
 class Translator:
     """Translates and scores text with a trained model, on the model's device.
 
-    `batch_size` is how many sentences are worked on together (fewer, if they are long). It changes speed
-    and memory, and with an export's lexicon some results. `beams` and `length_penalty` default to the model's
-    generation config, and failing that to the paper's 4 and 0.6. `source` and `target` choose among the
-    directions of a model that has several. The model may be a subclass, or wrapped by PEFT.
+    `batch_size` is how many sentences are worked on together (fewer, if they are long). `extra_length` is how
+    many tokens more than its source a translation may have. `beams` and `length_penalty` default to the
+    model's generation config, and failing that to the paper's 4 and 0.6. `source` and `target` choose among
+    the directions of a model that has several. The model may be a subclass, or wrapped by PEFT.
     """
 
     def __init__(
@@ -54,12 +58,16 @@ class Translator:
         tokenizer: VanillaTransformerTokenizer | Tokenizer,
         *,
         batch_size: int | None = None,
+        extra_length: int = EXTRA_LENGTH,
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise UserError(f"`batch_size` must be at least 1, not {batch_size}.")
+        if not 0 <= extra_length <= MAX_SEGMENT:
+            raise UserError(f"`extra_length` must be from 0 to {MAX_SEGMENT}, not {extra_length}.")
         self.model: Any = model if isinstance(model, ExportedModel) else model.eval()
         self.tokenizer: Any = tokenizer
         self.batch_size = batch_size or _default_batch_size(model)
+        self.extra_length = extra_length
         self._last_glossary: tuple[dict[str, str], Glossary] | None = None
 
     @classmethod
@@ -70,23 +78,24 @@ class Translator:
         device: str | torch.device | None = None,
         dtype: torch.dtype | None = None,
         batch_size: int | None = None,
+        extra_length: int = EXTRA_LENGTH,
         model_class: type[VanillaTransformerForConditionalGeneration] | None = None,
         **hub_options: Any,
     ) -> Self:
         """Load a folder or a Hub id, onto the GPU if there is one and `device` says nothing else.
 
         A subclass's folder opens as that class, if it is imported or is given as `model_class`. An unfinished
-        run opens at its latest checkpoint. `dtype` is float32 by default.
+        run opens at its latest checkpoint. `dtype` is float32 by default. `hub_options` may hold `revision`.
 
-        The folder of a CTranslate2 export opens too, on the CPU unless `device` says otherwise.
+        A Marian model opens too. So does a CTranslate2 export, on the CPU unless `device` says otherwise.
         """
-        if is_export(name):
+        if folder := find_export(name, **hub_options):
             given = hub_options | {"dtype": dtype, "model_class": model_class}
             for option in ("dtype", "model_class", "attn_implementation"):
                 if given.get(option) is not None:
                     raise needs_pytorch(name, f"`{option}`")
-            exported = ExportedModel(name, str(device or "cpu"))
-            return cls(exported, exported.tokenizer, batch_size=batch_size)
+            exported = ExportedModel(folder, str(device or "cpu"))
+            return cls(exported, exported.tokenizer, batch_size=batch_size, extra_length=extra_length)
 
         import torch
 
@@ -95,7 +104,7 @@ class Translator:
 
         device = choose_device(device)
         model, tokenizer = load_model(name, dtype or torch.float32, model_class=model_class, **hub_options)
-        return cls(model.to(device), tokenizer, batch_size=batch_size)
+        return cls(model.to(device), tokenizer, batch_size=batch_size, extra_length=extra_length)
 
     @property
     def directions(self) -> list[Direction]:
@@ -113,17 +122,19 @@ class Translator:
         length_penalty: float | None = None,
         split_sentences: bool = True,
         glossary: Terms = None,
+        memory: Approved = None,
     ) -> list[str]:
         """One translation for each text, with as many lines as the text has.
 
         Each line is split into sentences, which are translated and rejoined. What is not language, such as
         numbers, URLs, placeholders, tags and white space, comes through unchanged. Warnings are logged.
         `glossary` maps source terms to the translations that they must get, or is a file of such pairs.
+        `memory` is a `Memory` of approved translations, or data for one.
 
         With `split_sentences=False` each text goes to the bare model as one segment, as in a test set.
         """
         options: dict[str, Any] = {"source": source, "target": target}
-        options |= {"beams": beams, "length_penalty": length_penalty}
+        options |= {"beams": beams, "length_penalty": length_penalty, "memory": memory}
         if not split_sentences:
             if glossary:
                 raise UserError("A `glossary` needs split_sentences=True.")
@@ -143,9 +154,10 @@ class Translator:
         beams: int | None = None,
         length_penalty: float | None = None,
         glossary: Terms = None,
+        memory: Approved = None,
     ) -> list[CheckedTranslation]:
         """As `translate`, each with its `confidence` from 0 to 1 and its `warnings`, which are not logged."""
-        pipeline = self.pipeline(source, target, beams, length_penalty, glossary)
+        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory)
         return [result.checked() for result in pipeline.translate([text] for text in listed(texts))]
 
     @few_warnings()
@@ -159,6 +171,7 @@ class Translator:
         beams: int | None = None,
         length_penalty: float | None = None,
         glossary: Terms = None,
+        memory: Approved = None,
         encoding: str = "utf-8",
         overwrite: bool = False,
     ) -> None:
@@ -173,9 +186,10 @@ class Translator:
         """
         if isinstance(output, str | Path):
             output = Path(output)
-            also_read = [Path(glossary)] if isinstance(glossary, str | Path) else []
+            given = [glossary, *(memory if isinstance(memory, list | tuple) else [memory])]
+            also_read = [Path(path) for path in given if isinstance(path, str | Path)]
             check_output(output, Path(input), *also_read, overwrite=overwrite)
-        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, encoding)
+        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, encoding)
         with pipeline.expecting_terms(str(input)):
             translate_file(Path(input), output, pipeline, encoding=encoding, overwrite=overwrite)
 
@@ -189,13 +203,24 @@ class Translator:
         target: str | None = None,
         beams: int | None = None,
         length_penalty: float | None = None,
+        memory: Approved = None,
     ) -> list[list[Translation]]:
-        """The `n` best translations of each text, taken whole, best first. A blank text has one: ""."""
+        """The `n` best translations of each text, taken whole, best first.
+
+        A blank text has one, "". So has a text with an exact match in the `memory`. Both score 0.
+        """
         model, texts = self._text_model(source, target, beams, length_penalty, n), listed(texts)
         encoded = model.encode(texts)
-        wanted = [i for i, text in enumerate(texts) if text.strip()]
         results = [[Translation("", 0.0)] for _ in texts]
-        for i, found in zip(wanted, model.search([encoded[i] for i in wanted], n), strict=True):
+        wanted, examples = [i for i, text in enumerate(texts) if text.strip()], []
+        if memory := _memory(memory, model.direction):
+            exact = {i: recall_text(texts[i], memory, model.direction) for i in wanted}
+            for i, approved in exact.items():
+                results[i] = [Translation(approved, 0.0)]
+            wanted = [i for i in wanted if not exact[i]]
+            similar = memory.similar([texts[i] for i in wanted], model.direction)
+            examples = as_examples(similar, model.engine, model.direction)
+        for i, found in zip(wanted, model.search([encoded[i] for i in wanted], n, (), examples), strict=True):
             if not model.has_ended(found[0]):
                 cut_off(texts[i]).log()
             results[i] = [Translation(model.engine.decode(each.tokens), each.score) for each in found]
@@ -212,7 +237,7 @@ class Translator:
         """Each target's mean log-probability per token, given its source. Poor pairs score low."""
         model = self._text_model(source, target)
         inputs = [encoding.ids for encoding in model.encode(listed(sources))]
-        outputs = [encoding.ids for encoding in encode_whole(model.engine, listed(targets))]
+        outputs = [encoding.ids for encoding in encode_whole(model.engine, listed(targets), target=True)]
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
         totals = model.engine.log_probabilities(inputs, outputs)
@@ -225,7 +250,11 @@ class Translator:
         *,
         baseline: Translator | str | Path | None = None,
         references: str | Path | Sequence[str | Path] = (),
+        tokenize: str | None = None,
+        report: bool = False,
+        memory: Approved = None,
         output: str | Path | None = None,
+        overwrite: bool = False,
         source: str | None = None,
         target: str | None = None,
         beams: int | None = None,
@@ -239,28 +268,37 @@ class Translator:
             split: By default `test`, or else `validation`. Pairs in memory with no splits are all scored.
             baseline: Another model. The result gains its scores, and the `p_value` of the difference in BLEU.
             references: Files of further references, with a line for each sentence.
+            tokenize: BLEU's tokeniser: one of sacreBLEU's, or `compound-split`. By default the language's.
+            report: Add a `report` of where the translations fail.
+            memory: Approved translations, which the baseline does not get. The result gains `memory`: how
+                many of the sentences are in it, and the scores of the others.
             output: A file for the translations.
+            overwrite: Let `output` replace a document, such as a PO file.
             reading: `source_column`, `target_column`, `encoding` and `quotes`.
         """
-        from ..runtime.processes import ProcessGroup
-        from . import evaluation  # it imports `datasets`, which translating does not need
+        from .evaluation import evaluate_models  # it imports `datasets`, which translating does not need
 
-        languages = evaluation.languages_to_score(self.model.config, source, target)
-        references = [references] if isinstance(references, str | Path) else references
-        evaluation.check_output(output, data, references)
-        test = evaluation.load_test_set(
+        if isinstance(baseline, str | Path):
+            device = None if is_export(baseline) else self.model.device
+            baseline = Translator.from_pretrained(baseline, device=device, extra_length=self.extra_length)
+        return evaluate_models(
+            [self],
             data,
             split,
-            references,
-            config=data_config,
-            **languages,
+            baselines=[baseline] if baseline else [],
+            references=[references] if isinstance(references, str | Path) else references,
+            tokenize=tokenize,
+            report=report,
+            memory=memory,
+            output=output,
+            overwrite=overwrite,
+            source=source,
+            target=target,
+            beams=beams,
+            length_penalty=length_penalty,
+            data_config=data_config,
             **reading,
         )
-        device = self.model.device
-        if isinstance(baseline, str | Path):
-            baseline = Translator.from_pretrained(baseline, device=None if is_export(baseline) else device)
-        search = {"beams": beams, "length_penalty": length_penalty}
-        return evaluation.evaluate(test, self, baseline, ProcessGroup(device), output, **search)
 
     def pipeline(
         self,
@@ -269,19 +307,22 @@ class Translator:
         beams: int | None = None,
         length_penalty: float | None = None,
         glossary: Terms = None,
+        memory: Approved = None,
         encoding: str = "utf-8",
     ) -> Pipeline:
         """What `translate` runs, for the commands and the server. `encoding` is the glossary's."""
         model = self._text_model(source, target, beams, length_penalty)
-        return Pipeline(model, self._glossary(glossary, model.direction, encoding))
+        return Pipeline(
+            model, self._glossary(glossary, model.direction, encoding), _memory(memory, model.direction)
+        )
 
     @property
     def _engine(self) -> Engine:
         if isinstance(self.model, ExportedModel):
-            return CTranslate2Engine(self.model, self.batch_size)
+            return CTranslate2Engine(self.model, self.batch_size, self.extra_length)
         from .pytorch.engine import TorchEngine
 
-        return TorchEngine(self.model, self.tokenizer, self.batch_size)
+        return TorchEngine(self.model, self.tokenizer, self.batch_size, self.extra_length)
 
     def _text_model(
         self,
@@ -317,10 +358,21 @@ class Translator:
         return beams, alpha
 
 
+def _memory(memory: Approved, direction: Direction) -> Memory | None:
+    if memory is None:
+        return None
+    from .memory.memory import Memory
+
+    if not isinstance(memory, Memory):
+        memory = Memory(memory, source=direction.source, target=direction.target)
+    memory.prepare(direction)
+    return memory
+
+
 def _default_batch_size(model: Any) -> int:
     if isinstance(model, ExportedModel):
-        return BATCH_SIZE_WITH_LEXICON if model.has_lexicon else BATCH_SIZE
-    from .batching import default_batch_size
+        return BATCH_SIZE
+    from .pytorch.engine import default_batch_size
 
     return default_batch_size(model)
 

@@ -249,12 +249,6 @@ def _check_output(output: Path, read: Sequence[Any], overwrite: bool) -> None:
     documents.check_output(output, PLAIN_TEXT, *paths, overwrite=overwrite)
 
 
-def check_output(output: Any, data: Data, references: Files) -> None:
-    """Until Translator.evaluate calls evaluate_models."""
-    if output:
-        _check_output(Path(output), [*corpora_in(data), *references], False)
-
-
 def log_notes(corpus: Corpus) -> None:
     """Say what a corpus's files held besides the pairs that were read."""
     for split, notes in corpus.notes.items():
@@ -262,26 +256,6 @@ def log_notes(corpus: Corpus) -> None:
             logger.info("%s: %s: %s", split, what, f"{count:,}")
     for remark in corpus.remarks:
         logger.warning("%s", remark)
-
-
-def evaluate(
-    test: TestSet,
-    translator: Translates,
-    baseline: Translates | None,
-    group: ProcessGroup,
-    output: str | Path | None = None,
-    **search: Any,
-) -> dict[str, Any]:
-    """Until Translator.evaluate calls evaluate_models."""
-    runs = [
-        translate_whole(x, test.sources, group, **search, **_direction(x.model.config, test, "model"))
-        for x in (translator, baseline)
-        if x
-    ]
-    if output:
-        documents.write_document(Path(output), "".join(f"{x}\n" for x in runs[0]))
-    scores = compare(runs[:1], runs[1:], test.references, make_bleu(test.target))
-    return scores | {"sentences": len(runs[0]), "split": test.split, "synthetic": test.synthetic}
 
 
 def translate_whole(

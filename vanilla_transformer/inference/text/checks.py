@@ -5,27 +5,38 @@ from collections.abc import Iterator
 
 import regex
 
-from ...documents.spans import Pieces, Span, as_text
+from ...documents.spans import Pieces, Span, as_text, unpacked
 from ..confidence import Problem, ProblemKind
+from .capitals import MAY_BE_A_WORD
+from .glossary import Glossary
 from .sentence import Sentence
 
 UNFAMILIAR = 0.3  # with less confidence, the model is guessing at nearly every word
 REPEATED_WORDS = regex.compile(r"\b(?:(\w+)(?:\W+\1\b){2}|(\w+(?:\W+\w+){1,7})\W+\2\b)")
 REPEATED_LETTERS = regex.compile(r"(\p{L}{2,8})\1\1")
-# Single quotes are left out, since they are also apostrophes.
+# Languages differ in which brackets and quotes they use, so any one stands for any other. Single quotes are
+# left out, since they are also apostrophes.
 ENCLOSING = regex.compile(r"""[[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]--[‘’‚]]""", regex.V1)
+MARKUP = regex.compile(r"[<>{}⟦\\|*_#@^~]")
+DIGITS = regex.compile(r"\d+")
+SHORT, FEW_WORDS = 0.6, 6
 
 
-def check(sentence: Sentence) -> None:
+def check(sentence: Sentence, glossary: Glossary | None) -> None:
     """Set its confidence, the geometric mean of its tokens' probabilities, and add its warnings."""
     failures = [*_failures(sentence)]
     # A model that loops, or reads only bytes, can be very sure of itself.
     sentence.confidence = min(math.exp(sentence.log_probability), UNFAMILIAR if failures else 1.0)
-    sentence.warnings += [*failures, *_losses(sentence)]
+    sentence.warnings += [
+        *failures,
+        *_losses(sentence),
+        *(_missed_terms(sentence, glossary) if glossary else []),
+    ]
 
 
 def cut_off(source: str) -> Problem:
-    return Problem(ProblemKind.LENGTH, f"The translation of {source[:60]!r} was stopped at its length limit.")
+    message = f"The translation of {source[:60]!r} was stopped at its length limit (see --extra-length)."
+    return Problem(ProblemKind.LENGTH, message)
 
 
 def _failures(sentence: Sentence) -> Iterator[Problem]:
@@ -51,10 +62,30 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
     name = repr(as_text(source)[:60])
     for span in sentence.guessed:
         yield Problem(ProblemKind.SPAN, f"The place of {span.text[:60]!r} is a guess.")
+    for word in sentence.words:
+        if word.span and word.span.name == MAY_BE_A_WORD:
+            yield Problem(ProblemKind.SPAN, f"{word.span.text!r} is kept, as an abbreviation, in {name}.")
     if _positional(translation) != _positional(source):  # a tag that holds one goes with its words
         yield Problem(ProblemKind.SPAN, f"The placeholders of {name} have changed order.")
-    if _count_enclosing(translation) < _count_enclosing(source):
+    read, written = sentence.input, sentence.output
+    if len(ENCLOSING.findall(written)) < len(ENCLOSING.findall(read)):
         yield Problem(ProblemKind.SPAN, f"The translation of {name} has lost a bracket or a quotation mark.")
+    if added := set(MARKUP.findall(written)) - set(read):
+        yield Problem(ProblemKind.SPAN, f"The translation of {name} has gained a {min(added)!r}.")
+    prose = " ".join(piece for piece in translation if isinstance(piece, str))
+    if sentence.output != sentence.input and (number := DIGITS.search(prose)):  # the source's are spans
+        yield Problem(ProblemKind.NUMBER, f"The translation of {name} has a number of its own: {number[0]}.")
+    if sentence.ended and sentence.length_ratio < SHORT and len(read.split()) >= FEW_WORDS:
+        yield Problem(ProblemKind.OMISSION, f"The translation of {name} is much shorter than it.")
+
+
+def _missed_terms(sentence: Sentence, glossary: Glossary) -> Iterator[Problem]:
+    """A term matches only as it is listed, so `Antrags` is not `Antrag`."""
+    written = as_text(sentence.translation).casefold()
+    for word, term in glossary.inflected_terms(" ".join(x for x in sentence.source if isinstance(x, str))):
+        if term[: max(3, len(term) - 2)].casefold() not in written:
+            message = f"{word!r} may be a form of a term, but is not translated as {term!r}."
+            yield Problem(ProblemKind.TERM, message)
 
 
 def _repeats(text: str) -> bool:
@@ -65,10 +96,5 @@ def _repeats(text: str) -> bool:
     return any(REPEATED_LETTERS.search(word) for word in words if len(word) > 11)
 
 
-def _count_enclosing(pieces: Pieces) -> int:
-    """Languages differ in which brackets and quotes they use, so any one stands for any other."""
-    return sum(len(ENCLOSING.findall(piece)) for piece in pieces if isinstance(piece, str))
-
-
 def _positional(pieces: Pieces) -> list[str]:
-    return [piece.text for piece in pieces if isinstance(piece, Span) and piece.is_positional]
+    return [piece.text for piece in unpacked(pieces) if isinstance(piece, Span) and piece.is_positional]

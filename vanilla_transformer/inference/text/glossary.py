@@ -3,15 +3,17 @@
 import logging
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
+import regex
+
 from ...data.directions import Direction
 from ...data.readers.columns import Columns
 from ...documents.segments import merged
-from ...documents.spans import Kind, Pieces, Span, as_text
+from ...documents.spans import Kind, Pieces, Span, as_items
 from ...errors import UserError
 from .words import WORD
 
@@ -65,36 +67,40 @@ class Glossary:
 
     def mark(self, sentence: Pieces) -> Pieces:
         """With a span for each term: its translation, named by the words that it stands for."""
-        text = as_text(sentence)
-        ends = list(accumulate(len(as_text([piece])) for piece in sentence))
-        spans = {end - len(x.text): x for x, end in zip(sentence, ends, strict=True) if isinstance(x, Span)}
-        found = list(self._find(text, spans))
-        if not found:
-            return sentence
-        items = [(i, x) for piece, end in zip(sentence, ends, strict=True) for i, x in _items(piece, end)]
-        for start, end, translation in found:
-            term = Span(translation, Kind.TERM, text[start:end])
-            items = [(i, term if i == start else x) for i, x in items if not start < i < end]
-        return merged(item for _, item in items)
+        items = as_items(sentence)
+        texts = [*map(_as_searched, items)]
+        starts = {start: index for index, start in enumerate([0, *accumulate(map(len, texts))])}
+        text = "".join(texts)
+        found = list(self.find(text, starts))
+        for place, translation in reversed(found):
+            term = Span(translation, Kind.TERM, text[place.start : place.stop])
+            items[starts[place.start] : starts[place.stop]] = [term]
+        return merged(items) if found else sentence
 
-    def _find(self, text: str, spans: dict[int, Span]) -> Iterator[tuple[int, int, str]]:
-        """The longest term wins. One may hold a whole number or name, but no part of one, and no tag."""
-        inside = {i for start, span in spans.items() for i in range(start + 1, start + len(span.text))}
-        barriers = {start for start, span in spans.items() if span.kind in (Kind.OPEN, Kind.CLOSE)}
-        barriers |= {start for start, span in spans.items() if span.is_markup and span.text != "\n"}
+    def find(self, text: str, edges: Container[int] | None = None) -> Iterator[tuple[range, str]]:
+        """The place and translation of each term. The longest wins. It starts and ends at one of `edges`."""
         words, position = [word.span(2) for word in WORD.finditer(text)], 0
         for first, (start, _) in enumerate(words):
-            if start < position or start in inside:
+            if start < position or (edges is not None and start not in edges):
                 continue
             match = None
-            for word_start, end in words[first : first + self.longest]:
-                if word_start in barriers or end - start > self.longest + 10:
+            for last in range(first, len(words)):
+                end = words[last][1]
+                if end - start > self.longest + 10:
                     break
-                if end not in inside and (translation := self._look_up(text[start:end])):
-                    match = start, end, translation
+                if (edges is None or end in edges) and (translation := self._look_up(text[start:end])):
+                    match = range(start, end), translation
             if match:
-                position = match[1]
+                position = match[0].stop
                 yield match
+
+    def inflected_terms(self, text: str) -> Iterator[tuple[str, str]]:
+        """Each word that is no term, but is one with a short ending, and that term's translation."""
+        for word in regex.findall(r"\p{L}{4,}", text):
+            longest_ending = 1 if len(word) < 6 else 2 if len(word) < 9 else 3
+            stems = [word[:-length] for length in range(1, longest_ending + 1)]
+            if not self._look_up(word) and (translation := next(filter(None, map(self._look_up, stems)), "")):
+                yield word, translation
 
     def _look_up(self, words: str) -> str | None:
         """A term in small letters matches in any case. One with capitals needs those capitals."""
@@ -113,8 +119,9 @@ def _normalised(words: str) -> str:
     return unicodedata.normalize("NFC", " ".join(words.split())).replace("’", "'").replace("\u2011", "-")
 
 
-def _items(piece: str | Span, end: int) -> list[tuple[int, str | Span]]:
-    """Each character or span, with its place in the text."""
-    if isinstance(piece, str):
-        return list(enumerate(piece, end - len(piece)))
-    return [(end - len(piece.text), piece)]
+def _as_searched(item: str | Span) -> str:
+    """A term may hold a whole number, name or sign, or a soft line break, but no tag."""
+    if isinstance(item, str):
+        return item
+    is_barrier = item.kind in (Kind.OPEN, Kind.CLOSE) or item.parts or (item.is_markup and item.text != "\n")
+    return "\0" if is_barrier or not item.text else item.text

@@ -4,24 +4,36 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 import regex
 
 from ...data.directions import Direction
 from ...documents.segments import Segment, join, segment
-from ...documents.spans import Kind, Pieces, Span, as_text
+from ...documents.spans import Kind, Pieces, Span, as_text, protect, unpacked
 from ..confidence import Problem, ProblemKind
+from ..memory.examples import as_examples
 from ..text_model import TextModel
-from .capitals import TWO_CAPITALS, in_usual_case, is_all_capitals, restore_case
+from .capitals import has_unusual_case, in_usual_case, is_all_capitals, with_capitals, with_first_capital
 from .checks import check
 from .glossary import Glossary
+from .names import with_lost_names_protected
+from .numbers import localised_numbers
 from .placement import SHARE, Placer
+from .recall import Part, with_exact_matches
 from .sentence import Sentence, TranslatedText
-from .terms import translate_with_terms
+from .stand_ins import choose_stand_ins, require_stand_ins, translate_with_stand_ins
+from .terms import as_translated, enforce_terms
 from .words import parse
 
+if TYPE_CHECKING:
+    from ..memory.memory import Memory
+
 logger = logging.getLogger(__name__)
+SHOWN_MATCH = 0.5  # the least score of a near match that is worth showing
+LETTER = regex.compile(r"\p{L}")
 # Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
 HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
 
@@ -30,6 +42,7 @@ HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?:
 class Pipeline:
     model: TextModel
     glossary: Glossary | None = None
+    memory: "Memory | None" = None
     sentences_seen: int = field(default=0, init=False)
     terms_seen: int = field(default=0, init=False)
 
@@ -39,35 +52,41 @@ class Pipeline:
 
     def translate(self, texts: Iterable[Pieces], fragments: bool = False) -> list[TranslatedText]:
         """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
-        segmented = [self._split(text) for text in texts]
-        grouped = [[Sentence(part.sentence, part.parts) for part in segments] for segments in segmented]
-        sentences = [sentence for group in grouped for sentence in group if sentence.source]
+        protected = [protect(text) for text in texts]
+        split = [self._split(text) for text in protected]
+        sentences = []
+        for part, sentence in chain.from_iterable(split):
+            if sentence.source and not sentence.match:
+                sentence.is_fragment = fragments or as_text(part.after).startswith("::")
+                sentences.append(sentence)
+        self._find_examples(sentences)
         for sentence in sentences:
-            self._protect(sentence)
+            self._protect(sentence, sentence.source)
         self._translate(sentences)
         self._restore(sentences)
         for sentence in sentences:
-            if fragments:
-                sentence.translation = _without_added_stop(sentence.source, sentence.translation)
-            check(sentence)
-        return [*map(self._join, segmented, grouped)]
+            check(sentence, self.glossary)
+        return [*map(self._join, protected, split)]
 
     def alternatives(self, texts: list[str], count: int) -> list[list[str]]:
         """The `count + 1` best translations of each text that is one plain sentence. Others have none."""
-        segmented = [self._split([text]) for text in texts]
+        split = [self._split(protect([text])) for text in texts]
         wanted = {}
-        for index, segments in enumerate(segmented):
-            sentences = [Sentence(part.sentence) for part in segments if part.sentence]
+        for index, parts in enumerate(split):
+            sentences = [sentence for _, sentence in parts if sentence.source]
             if len(sentences) == 1:
-                self._protect(sentences[0])
+                self._protect(sentences[0], sentences[0].source)
                 if not sentences[0].words:
-                    wanted[index] = sentences[0]
+                    wanted[index] = sentences[0].input
         model = replace(self.model, beams=max(self.model.beams, count + 1))
         results: list[list[str]] = [[] for _ in texts]
-        for index, found in zip(wanted, model.translate([*wanted.values()], count + 1), strict=True):
-            for text in dict.fromkeys(sentence.output for sentence in found if sentence.ended):
-                written: list[Pieces] = [[text] if part.sentence else [] for part in segmented[index]]
-                results[index].append(as_text(join(segmented[index], written, *self.direction)))
+        for index, found in zip(
+            wanted, model.search(model.encode([*wanted.values()]), count + 1), strict=True
+        ):
+            segments = [part for part, _ in split[index]]
+            for text in dict.fromkeys(model.engine.decode(x.tokens) for x in found if model.has_ended(x)):
+                written: list[Pieces] = [[text] if part.sentence else [] for part in segments]
+                results[index].append(as_text(join(segments, written, *self.direction)))
         return results
 
     @contextmanager
@@ -82,50 +101,94 @@ class Pipeline:
                 *(name, self.glossary.first_term),
             )
 
-    def _split(self, text: Pieces) -> list[Segment]:
-        return segment(text, self.direction.source, self.model.wrap)
+    def _split(self, text: Pieces) -> list[Part]:
+        if not any(isinstance(piece, str) and LETTER.search(piece) for piece in text):
+            return [(Segment(text, [], []), Sentence([]))]
+        segments = segment(text, self.direction.source, self.model.wrap, self._places_of_terms)
+        if self.memory:
+            return with_exact_matches(segments, self.memory, self.direction)
+        return [(part, Sentence(part.sentence, part.parts)) for part in segments]
 
-    def _protect(self, sentence: Sentence) -> None:
-        pieces = self.glossary.mark(sentence.source) if self.glossary else sentence.source
+    def _find_examples(self, sentences: list[Sentence]) -> None:
+        if self.memory:
+            found = self.memory.similar([as_text(x.source) for x in sentences], self.direction)
+            examples = as_examples(found, self.model.engine, self.direction)
+            for sentence, matches, encoded in zip(sentences, found, examples, strict=True):
+                sentence.examples = encoded
+                sentence.match = matches[0] if matches and matches[0].score >= SHOWN_MATCH else None
+
+    def _places_of_terms(self, line: str) -> list[range]:
+        return [place for place, _ in self.glossary.find(line)] if self.glossary else []
+
+    def _protect(self, sentence: Sentence, source: Pieces) -> None:
+        """Make the model's input: words in their usual case, with stand-ins for spans, and no markup."""
+        pieces = self.glossary.mark(source) if self.glossary else source
         self.sentences_seen += 1
         self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
-        if len(pieces) == 1 and isinstance(text := pieces[0], str) and not TWO_CAPITALS.search(text):
-            sentence.input = text
-            return
-        words, sentence.markup = parse(pieces)
-        sentence.words, sentence.recased = in_usual_case(words, self.model)
+        match pieces:
+            case [str(text)] if not has_unusual_case(text, self.direction.source):
+                sentence.input = text
+            case _:
+                words, sentence.markup = parse(pieces)
+                words, sentence.in_capitals = in_usual_case(words, self.model)
+                sentence.words = choose_stand_ins(words, self.model)
+                require_stand_ins(sentence, self.model)
 
     def _translate(self, sentences: list[Sentence]) -> None:
-        plain = [sentence for sentence in sentences if not sentence.words]
-        rich = [sentence for sentence in sentences if sentence.words]
-        found = [best for (best,) in self.model.translate(plain)]
-        found += translate_with_terms([sentence.words for sentence in rich], self.model)
-        for sentence, best in zip(plain + rich, found, strict=True):
-            kept = {name: getattr(sentence, name) for name in ("source", "parts", "markup", "recased")}
-            vars(sentence).update(vars(best) | kept)
+        """One search, and another only for a sentence that has lost a name or lacks a term."""
+        to_search = []
+        for sentence in sentences:
+            if not sentence.words or any(not x.span and x.text[0].isalpha() for x in sentence.words):
+                to_search.append(sentence)
+            else:  # it is all terms and spans
+                sentence.target, sentence.input = [*map(as_translated, sentence.words)], ""
+        translate_with_stand_ins(to_search, self.model)
+        again = []
+        for sentence in to_search:
+            if source := with_lost_names_protected(sentence, self.model):
+                self._protect(sentence, source)
+                again.append(sentence)
+        translate_with_stand_ins(again, self.model)
+        enforce_terms(to_search, self.model)
 
     def _restore(self, sentences: list[Sentence]) -> None:
-        to_align = [sentence for sentence in sentences if sentence.markup or sentence.recased]
-        found = self.model.align([(sentence.words, sentence.target) for sentence in to_align])
-        alignments = dict(zip(to_align, found, strict=True))
+        """Put the markup and the capitals back, around the words that translate those that had them."""
+        language = self.direction.target
+        to_align = [x for x in sentences if x.markup or x.in_capitals]
+        alignments = dict(
+            zip(to_align, self.model.align([(x.words, x.target) for x in to_align]), strict=True)
+        )
         for sentence in sentences:
-            if not sentence.words:
-                sentence.translation = [sentence.output]
-                continue
-            pieces = self.glossary.mark(sentence.source) if self.glossary else sentence.source
-            words, _ = parse(pieces)
-            alignment = alignments.get(sentence, np.zeros((len(sentence.target), len(words))))
-            in_capitals = is_all_capitals(words) | (alignment[:, sentence.recased].sum(axis=1) > SHARE)
-            target = restore_case(words, sentence.target, in_capitals.tolist(), self.direction.target)
-            placer = Placer(sentence.words, target, alignment)
-            sentence.translation = placer.write(sentence.markup)
-            sentence.guessed = sentence.guessed + placer.doubtful
+            words, target = sentence.words, sentence.target
+            if not words:
+                pieces: Pieces = [sentence.output]
+            elif sentence.output == sentence.input and not any(word.is_term for word in words):
+                pieces = sentence.source
+            else:
+                alignment = alignments.get(sentence, np.zeros((len(target), len(words))))
+                in_capitals = alignment[:, sentence.in_capitals].sum(axis=1) > SHARE
+                in_capitals |= is_all_capitals(words, sentence.in_capitals)
+                placer = Placer(words, with_capitals(target, in_capitals.tolist(), language), alignment)
+                pieces = placer.write(sentence.markup)
+                sentence.guessed += placer.doubtful
+            pieces = with_first_capital(sentence.source, pieces, language)
+            sentence.translation = (
+                _without_added_stop(sentence.source, pieces) if sentence.is_fragment else pieces
+            )
 
-    def _join(self, segments: list[Segment], sentences: list[Sentence]) -> TranslatedText:
-        for part, sentence in zip(segments, sentences, strict=True):
-            sentence.warnings += _source_warnings(part, self.model)
+    def _join(self, text: Pieces, parts: list[Part]) -> TranslatedText:
+        segments, sentences = [part for part, _ in parts], [sentence for _, sentence in parts]
+        numbers = localised_numbers(text, self.direction)
+
+        def localised(pieces: Pieces) -> Pieces:
+            return [x if isinstance(x, str) else numbers.get(x, x) for x in unpacked(pieces)]
+
+        for part, sentence in parts:
+            if not (sentence.match and sentence.match.score == 1):
+                sentence.warnings += _source_warnings(part, self.model)
+            sentence.translation = localised(sentence.translation)
         pieces = join(segments, [sentence.translation for sentence in sentences], *self.direction)
-        return TranslatedText(pieces, [each for each in sentences if each.source or each.warnings])
+        return TranslatedText(localised(pieces), [each for each in sentences if each.source or each.warnings])
 
 
 def _without_added_stop(sentence: Pieces, translation: Pieces) -> Pieces:

@@ -1,10 +1,17 @@
 """The record that carries a sentence through the pipeline, and a text as its translated sentences."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ...documents.spans import Pieces, Span, as_text
 from ..confidence import CheckedTranslation, Problem, is_doubtful
+from ..engine import Example, Phrase
 from .words import Markup, Word
+
+if TYPE_CHECKING:
+    from ..memory.match import Match
 
 
 @dataclass(eq=False)
@@ -14,16 +21,22 @@ class Sentence:
     # Split
     source: Pieces
     parts: int = 1  # for the first part of a sentence that was too long, how many it has
+    is_fragment: bool = False  # it is meant to have no final punctuation, as a heading is
+    # Look up. An exact match sets `translation`, and the other steps are skipped.
+    match: Match | None = None
+    examples: list[Example] = field(default_factory=list)  # the near matches, which guide the search
     # Protect. A sentence of ordinary words has only an `input`.
     input: str = ""  # what the model reads
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
-    recased: list[int] = field(default_factory=list)  # the words that were in capitals
+    in_capitals: list[int] = field(default_factory=list)  # the places of the words that were
+    required: list[Phrase] = field(default_factory=list)  # the stand-ins, which the output must hold
     # Translate
     output: str = ""  # what the model wrote
     log_probability: float = 0.0  # the mean for a token
     ended: bool = True  # false if it was stopped at the length limit
     unknown: str = ""  # the characters of the input that have no token
+    length_ratio: float = 1.0  # of the output's tokens to the input's
     # Restore
     target: list[Word] = field(default_factory=list)
     guessed: list[Span] = field(default_factory=list)  # the spans that the model gave no place
@@ -33,7 +46,7 @@ class Sentence:
     warnings: list[Problem] = field(default_factory=list)
 
     def checked(self) -> CheckedTranslation:
-        return CheckedTranslation(as_text(self.translation), self.confidence, [*map(str, self.warnings)])
+        return _checked(as_text(self.translation), self)
 
 
 @dataclass
@@ -55,8 +68,20 @@ class TranslatedText:
         return [warning for sentence in self.sentences for warning in sentence.warnings]
 
     @property
+    def match(self) -> Match | None:
+        """That of the sentence for which the memory has least."""
+        matches = [sentence.match for sentence in self.sentences]
+        return min(filter(None, matches), default=None) if all(matches) else None
+
+    @property
     def is_doubtful(self) -> bool:
         return is_doubtful(self.confidence, self.warnings)
 
     def checked(self) -> CheckedTranslation:
-        return CheckedTranslation(self.text, self.confidence, [*map(str, self.warnings)])
+        return _checked(self.text, self)
+
+
+def _checked(text: str, result: Sentence | TranslatedText) -> CheckedTranslation:
+    checked = CheckedTranslation(text, result.confidence, [*map(str, result.warnings)])
+    checked.match = result.match
+    return checked

@@ -1,180 +1,164 @@
 """Translating around spans that have a word's place in the sentence, such as numbers, URLs and placeholders.
 
-The model reads a stand-in for each, one that it tends to copy, and the span goes where the stand-in comes
-out. Several stand-ins are tried. The sentence is also translated without its spans, which are then put in by
-alignment; that cannot fail. The model's scores choose among these candidates.
+The model reads a short stand-in for each, and the search must write each stand-in exactly once. The span goes
+where its stand-in comes out. If an engine cannot make sure of that, the span is placed by alignment.
 """
 
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, count
 
 import numpy as np
 import regex
 
-from ...documents.spans import Kind, Span
+from ...documents.prose import LETTER, UNSPACED
+from ...documents.segments import is_unspaced
+from ...documents.spans import Kind
+from ..engine import Phrase
 from ..text_model import TextModel
 from .placement import gap_scores
 from .sentence import Sentence
-from .words import LETTER, Word, model_text, spans_of, spelt_as_in, split_words, without
+from .words import Word, model_text, split_words
 
-ATTEMPTS = 3
-NUMBERS = ["8", "6", "5", "9", "14", "12", "15", "13", "25", "11", "18", "16"]
-ABBREVIATION = regex.compile(r"[A-Z]{3,4}")  # most languages copy those, and do not inflect them
-DIGITS = regex.compile(r"\d+")
-JOINS = regex.compile(rf"{LETTER}|[\d-]", regex.V1)
-QUANTITY = regex.compile(r"\D*(?:\d+|\d{1,3}(?:[.,\s]\d{3})+)(?:[.,]\d+)?\D*")
-
-
-def translate_words(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
-    """A translation of each sentence that holds each of its spans once."""
-    copyable = [i for i, words in enumerate(sentences) if all(map(_is_copyable, spans_of(words)))]
-    results = dict(zip(copyable, _attempt([sentences[i] for i in copyable], model), strict=True))
-    if rest := [i for i in range(len(sentences)) if not results.get(i)]:
-        results.update(zip(rest, _with_stand_ins([sentences[i] for i in rest], model), strict=True))
-    return [best for i in range(len(sentences)) if (best := results[i])]
+# For a model that has learnt no placeholder. It copies short numbers more readily than letters or names, and
+# these take an ordinary plural in most languages, which 1 to 4 do not.
+NUMBERS = ["8", "9", "6", "5", "12", "14", "15", "13", "7", "11", "18", "16"]
+INSIDE = regex.compile(rf"(?<=\d)[.,:]?\d|(?<=\d[.,:])\d|(?<={LETTER})[{LETTER}--\p{{Hangul}}]", regex.V1)
+NO_SPACE_AFTER = regex.compile(rf"[\p{{Ps}}¿¡{UNSPACED}\u3000-\u303f\uff00-\uff65]")
 
 
-def _attempt(sentences: list[list[Word]], model: TextModel, n_best: int = 1) -> list[Sentence | None]:
-    """The best of the model's translations in which every span's word has come through."""
-    attempts = [Sentence([], input=model_text(words), words=words) for words in sentences]
-    results = []
-    for words, found in zip(sentences, model.translate(attempts, n_best), strict=True):
-        targets = ((_find_spans(words, each.output), each) for each in found)
-        whole = (replace(each, target=t or [Word("", "")]) for t, each in targets if t is not None)
-        results.append(next(whole, None))
-    return results
-
-
-def _with_stand_ins(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
-    """The best candidate reads well both with its stand-ins and without them."""
-    has_names = any(span.kind is Kind.NAME for words in sentences for span in spans_of(words))
-    names = [*filter(ABBREVIATION.fullmatch, model.whole_words)] if has_names else []
-    versions = [[_stand_in(words, names, turn) for turn in range(ATTEMPTS)] for words in sentences]
-    attempts = iter(_attempt([version for each in versions for version in each], model, model.beams))
-    guesses = _by_alignment([each[0] for each in versions], model)
-    groups = [[*filter(None, islice(attempts, ATTEMPTS)), guess] for guess in guesses]
-    pairs = []
-    for group in groups:
-        source = group[-1].words
-        spans = spans_of(source)
-        for candidate in group:
-            target = spelt_as_in(source, candidate.target)
-            pairs += [(source, target), (without(source, spans), without(target, spans))]
-    scores = iter(np.reshape(model.score(pairs), (-1, 2)).sum(axis=1))
-    chosen = [max(group, key=lambda _: next(scores)) for group in groups]
-    return [
-        best if len(group) == 1 else replace(best, guessed=[])
-        for best, group in zip(chosen, groups, strict=True)
-    ]
-
-
-def _by_alignment(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
-    """Each is translated without its spans, which then go beside the translations of their neighbours."""
-    drafts = [*filter(None, _attempt([without(words, spans_of(words)) for words in sentences], model))]
-    alignments = model.align([(draft.words, draft.target) for draft in drafts])
-    return [
-        replace(draft, words=words, target=_insert_spans(words, draft, alignment), guessed=spans_of(words))
-        for words, draft, alignment in zip(sentences, drafts, alignments, strict=True)
-    ]
-
-
-def _is_copyable(span: Span) -> bool:
-    return span.kind is Kind.TERM or (span.kind is Kind.NUMBER and len(span.text) < 30)
-
-
-def _stand_in(words: list[Word], names: list[str], turn: int) -> list[Word]:
-    """Each span's word becomes one that the sentence does not hold already. Each turn takes others."""
-
-    def stays(word: Word) -> bool:
-        if word.span is None or word.span.kind is Kind.TERM:
-            return True
-        is_small = word.span.kind is Kind.NUMBER and len(word.text) <= 2  # grammar depends on 1, 2 and 3
-        return is_small and turn == 0 and len(spans_of(words)) > 1
-
-    taken = {word.text.upper() for word in words if stays(word)}
-    numbers = [*NUMBERS[turn:], *NUMBERS[:turn], *map(str, range(26, 26 + len(words)))]
+def choose_stand_ins(words: list[Word], model: TextModel) -> list[Word]:
+    """Each span's word becomes one that the model can copy, and that the sentence does not hold already."""
+    stays = [_is_read_as_it_is(words, place, model) for place in range(len(words))]
+    taken = {word.text for word, flag in zip(words, stays, strict=True) if flag}
+    placeholders = getattr(model.config, "placeholders", None) or []
     result = []
-    for word in words:
-        if word.span and not stays(word):
-            choices = names + numbers if word.span.kind is Kind.NAME and turn == 1 else numbers
+    for word, flag in zip(words, stays, strict=True):
+        if word.span and not flag:
+            choices = chain(placeholders, NUMBERS, map(str, count(26)))
             word = replace(word, text=next(choice for choice in choices if choice not in taken))
             taken.add(word.text)
-        result.append(word)
+        is_copied = word.span and (not word.is_term or word.text == word.span.text)
+        result.append(replace(word, is_stand_in=True) if is_copied else word)
     return result
 
 
-def _find_spans(source: list[Word], translation: str) -> list[Word] | None:
-    """The translation, with each span where its word came out. None if any is lost, changed or doubled."""
-    by_text: dict[str, list[int]] = {}
-    for place, word in enumerate(source):
-        if word.span:
-            by_text.setdefault(word.span.text if word.span.kind is Kind.TERM else word.text, []).append(place)
-    found = []
-    rest = translation
-    for text in sorted(by_text, key=len, reverse=True):
-        matches = list(regex.finditer(_pattern(source[by_text[text][0]]), rest, regex.V1))
-        if len(matches) != len(by_text[text]):
-            return None
-        for place, match in zip(by_text[text], matches, strict=True):
-            if _is_joined(translation, match) and not _was_joined(source, place):
-                return None
-            found.append((match.start(), match.end(), place))
-            rest = rest[: match.start()] + " " * len(match[0]) + rest[match.end() :]
-    found.sort()
-    in_order = [place for _, _, place in found if (span := source[place].span) and span.is_positional]
-    if in_order != sorted(in_order) or (by_text and DIGITS.search(rest)):
-        return None
-    target, position = [], 0
-    for start, end, place in found:
-        word, text = source[place], translation[start:end]
-        assert word.span
-        is_respelt = word.span.kind is Kind.NUMBER and word.text == word.span.text != text
-        target += split_words(translation[position:start])
-        space = " " if translation[:start].endswith(" ") else ""
-        target.append(Word(space, text, word.span, text if is_respelt else None))
-        position = end
-    return target + split_words(translation[position:])
-
-
-def _pattern(word: Word) -> str:
-    """A number may come out with other separators."""
-    if word.span and word.span.kind is Kind.TERM:
-        return rf"(?i)(?<!{LETTER}){regex.escape(word.span.text)}(?!{LETTER})"
-    pattern = regex.escape(word.text, literal_spaces=True)
-    if QUANTITY.fullmatch(word.text):
-        pattern = regex.sub(r"(?<=\d)(?:\\?[.,\s])(?=\d{3}(?!\d))", "[., ]", pattern)
-        pattern = regex.sub(r"(?<=\d)(?:\\\.|,)(?=\d)", "[.,]", pattern)
-        pattern = regex.sub(r"(?<=\d)\\?\s?(?=[%‰°\p{Sc}])", " ?", pattern)
-    return rf"(?<!\d[.,:]?){pattern}(?![.,:]?\d)"
-
-
-def _is_joined(text: str, match: regex.Match[str]) -> bool:
-    return bool(JOINS.match(text[match.start() - 1 : match.start()]) or JOINS.match(text, match.end()))
-
-
-def _was_joined(words: list[Word], place: int) -> bool:
-    before = place > 0 and not words[place].space and JOINS.match(words[place - 1].text[-1])
-    after = place + 1 < len(words) and not words[place + 1].space and JOINS.match(words[place + 1].text)
-    return bool(before or after)
-
-
-def _insert_spans(words: list[Word], draft: Sentence, alignment: np.ndarray) -> list[Word]:
-    """Spans that a program fills in by their order keep it."""
-    inserted: dict[int, list[Word]] = {}
-    place = earliest = 0
-    for word in words:
-        if not word.span:
-            place += 1
+def require_stand_ins(sentence: Sentence, model: TextModel) -> None:
+    """Set the sentence's input, and the phrases that its translation must hold."""
+    vocabulary, words = model.vocabulary, sentence.words
+    sentence.input, sentence.required, sentence.guessed = model_text(words), [], []
+    earlier = None  # the last of the placeholders that a program fills in by their order
+    for place, word in enumerate(words):
+        if not (word.span and word.is_stand_in):
             continue
-        scores = gap_scores(alignment, draft.words, draft.target, place)
-        start = earliest if word.span.is_positional else 0
+        joining = vocabulary.continuations
+        spellings = {vocabulary.spelling(word.text, after_space=True)}
+        if (place and not word.space) or is_unspaced(model.direction.target):
+            spellings.add(vocabulary.spelling(word.text, after_space=False))
+        if _has_ending(words, place) or (word.text == word.span.text and not word.is_term):
+            not_before = joining.digits
+        else:  # a placeholder may start a compound, but the model would take a number for an age
+            not_before = joining.with_hyphens if word.text.isdigit() else joining.letters_or_digits
+        after = earlier if word.span.is_positional else None
+        earlier = len(sentence.required) if word.span.is_positional else earlier
+        sentence.required.append(Phrase(tuple(sorted(spellings)), after, not_before))
+
+
+def translate_with_stand_ins(sentences: list[Sentence], model: TextModel) -> None:
+    """Give each sentence its output and, if it has `words`, a `target` with each stand-in's span once."""
+    model.translate(sentences)
+    incomplete = {}
+    for sentence in sentences:
+        if sentence.words:
+            sentence.target, missing = _find_stand_ins(sentence.words, sentence.output)
+            if missing:
+                incomplete[sentence] = missing
+    alignments = model.align([(sentence.words, sentence.target) for sentence in incomplete])
+    for (sentence, missing), alignment in zip(incomplete.items(), alignments, strict=True):
+        sentence.target = _with_inserted(sentence, missing, alignment)
+        sentence.guessed += [span for place in missing if (span := sentence.words[place].span)]
+
+
+def _is_read_as_it_is(words: list[Word], place: int, model: TextModel) -> bool:
+    """A number that the model knows is its own stand-in: grammar depends on whether it is 1, 2 or a year."""
+    word = words[place]
+    if word.span is None or word.is_term:
+        return True
+    if word.span.kind is not Kind.NUMBER or not word.text.isdecimal() or len(word.text) > 4:
+        return False
+    return len(word.text) == 1 or _has_ending(words, place) or model.vocabulary.knows(word.text)
+
+
+def _has_ending(words: list[Word], place: int) -> bool:
+    """As in `3rd`, `8-year-old` and `{name}'s`."""
+    text = model_text(words[place : place + 3])[len(words[place].text) :]
+    return bool(regex.match(rf"[-'’]?{LETTER}", text, regex.V1))
+
+
+def _find_stand_ins(source: list[Word], output: str) -> tuple[list[Word], list[int]]:
+    """The output's words, with each span where its stand-in came out, and the places of the other spans."""
+    waiting: dict[str, list[int]] = {}
+    for place, word in enumerate(source):
+        if word.is_stand_in:
+            waiting.setdefault(word.text, []).append(place)
+    target: list[Word] = []
+    position, out_of_order = 0, []
+    for start, end in _occurrences([*waiting], output):
+        target += split_words(output[position:start])
+        position = end
+        if not (places := waiting[output[start:end]]):
+            continue  # it came out once too often
+        word = source[place := places.pop(0)]
+        unplaced = chain(out_of_order, *waiting.values())
+        if _is_positional(word) and any(i < place and _is_positional(source[i]) for i in unplaced):
+            out_of_order.append(place)
+            continue
+        has_space = output[start - 1 : start] == " " and not _clings(source, place, target)
+        target.append(replace(word, space=" " * has_space))
+    target += split_words(output[position:])
+    return target or [Word("", "")], sorted(chain(out_of_order, *waiting.values()))
+
+
+def _occurrences(stand_ins: list[str], output: str) -> list[tuple[int, int]]:
+    """Where each comes out, other than as a part of a longer number or word."""
+    found = []
+    for text in sorted(stand_ins, key=len, reverse=True):
+        start = output.find(text)
+        while start >= 0:
+            end = start + len(text)
+            if not (INSIDE.match(output, start) or INSIDE.match(output, end)):
+                found.append((start, end))
+                output = output[:start] + "\0" * len(text) + output[end:]
+            start = output.find(text, start + 1)
+    return sorted(found)
+
+
+def _is_positional(word: Word) -> bool:
+    return word.span is not None and word.span.is_positional
+
+
+def _clings(source: list[Word], place: int, target: list[Word]) -> bool:
+    """A placeholder's token always has a space before it, even after a bracket or in Chinese."""
+    if not target or source[place].text[0].isalnum():
+        return False
+    follows_same = place > 0 and not source[place].space and source[place - 1].text == target[-1].text
+    is_opening = target[-1].text in "“«\"'" and place > 0 and not source[place].space
+    return follows_same or is_opening or bool(NO_SPACE_AFTER.match(target[-1].text))
+
+
+def _with_inserted(sentence: Sentence, missing: list[int], alignment: np.ndarray) -> list[Word]:
+    """Each missing span goes beside the translations of its neighbours. Positional ones keep their order."""
+    source, target = sentence.words, sentence.target
+    inserted: dict[int, list[Word]] = {}
+    earliest = max((i + 1 for i, word in enumerate(target) if _is_positional(word)), default=0)
+    for place in missing:
+        others = [i for i in range(len(source)) if i != place] or [place]
+        scores = gap_scores(alignment[:, others], [source[i] for i in others], target, place)
+        start = earliest if _is_positional(source[place]) else 0
         gap = start + int(scores[start:].argmax())
-        earliest = gap if word.span.is_positional else earliest
-        text = word.span.text if word.span.kind is Kind.TERM else word.text
-        inserted.setdefault(gap, []).append(Word(" ", text, word.span))
-    target = []
-    for gap, word in enumerate(draft.target):
-        target += inserted.get(gap, [])
-        needs_space = gap in inserted and not word.is_punctuation
-        target.append(replace(word, space=" ") if needs_space else word)
-    return target + inserted.get(len(draft.target), [])
+        earliest = gap if _is_positional(source[place]) else earliest
+        inserted.setdefault(gap, []).append(replace(source[place], space=" "))
+    result = []
+    for gap, word in enumerate(target):
+        result += inserted.get(gap, [])
+        result.append(replace(word, space=" ") if gap in inserted and not word.is_punctuation else word)
+    return result + inserted.get(len(target), [])

@@ -2,22 +2,19 @@
 
 The sentence is first translated as it is. Where the model has not chosen a term itself, there are two
 candidates: the term replaces the words that the model did choose, or the model reads the term in place of the
-source's words and copies it. The model's scores choose between them.
+source's words and must copy it. The model's scores choose between them.
 """
 
 from dataclasses import replace
 from enum import Enum, auto
-from itertools import compress
 
 import numpy as np
 
-from ...documents.spans import Kind
 from ..text_model import TextModel
-from .agreement import agree
 from .placement import SHARE, best_range
 from .sentence import Sentence
-from .stand_ins import translate_words
-from .words import Word, spelt_as_in, split_words
+from .stand_ins import require_stand_ins, translate_with_stand_ins
+from .words import Word, split_words
 
 
 class Outcome(Enum):
@@ -26,78 +23,55 @@ class Outcome(Enum):
     LOSSY = auto()  # there is nothing to replace, or more than the term would go
 
 
-def translate_with_terms(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
-    """As `translate_words`, for sentences that may hold terms. One that is all terms needs no model."""
-    needs_model = [any(not word.span and word.text[0].isalpha() for word in words) for words in sentences]
-    translated = iter(_translate(list(compress(sentences, needs_model)), model))
-    return [
-        next(translated) if needed else Sentence([], words=words, target=[*map(_as_translated, words)])
-        for words, needed in zip(sentences, needs_model, strict=True)
-    ]
-
-
-def _translate(sentences: list[list[Word]], model: TextModel) -> list[Sentence]:
-    results = translate_words([[_as_plain(word) for word in words] for words in sentences], model)
-    with_terms = [i for i, words in enumerate(sentences) if any(map(_is_term, words))]
-    alignments = model.align([(results[i].words, results[i].target) for i in with_terms])
-    unsettled, lossy, to_copy = [], set(), []
-    for i, alignment in zip(with_terms, alignments, strict=True):
-        results[i], outcomes = _replace_aligned(sentences[i], results[i], alignment)
-        if missed := {place for place, outcome in outcomes.items() if outcome is not Outcome.CHOSEN}:
-            unsettled.append(i)
-            to_copy.append(
-                [_as_translated(x) if place in missed else x for place, x in enumerate(sentences[i])]
-            )
+def enforce_terms(sentences: list[Sentence], model: TextModel) -> None:
+    """Put each translated sentence's terms into its `target`."""
+    sentences = [sentence for sentence in sentences if any(map(_is_pending, sentence.words))]
+    alignments = model.align([([*map(_as_plain, each.words)], each.target) for each in sentences])
+    copies, lossy = {}, set()
+    for sentence, alignment in zip(sentences, alignments, strict=True):
+        sentence.target, outcomes = _replace_aligned(sentence.words, sentence.target, alignment)
+        if any(outcome is not Outcome.CHOSEN for outcome in outcomes.values()):
+            copies[sentence] = replace(sentence, words=[*map(as_translated, sentence.words)])
+            require_stand_ins(copies[sentence], model)
         if Outcome.LOSSY in outcomes.values():
-            lossy.add(i)
-    copies = translate_words(to_copy, model)
-    _mend_agreement([results[i] for i in unsettled], [copy.words for copy in copies], model)
-    pairs = []
-    for i, copy in zip(unsettled, copies, strict=True):
-        for candidate in (results[i], copy):
-            target = spelt_as_in(copy.words, candidate.target)
-            pairs += [(copy.words, target), (spelt_as_in(copy.words, sentences[i]), target)]
+            lossy.add(sentence)
+    translate_with_stand_ins([*copies.values()], model)
+    pairs = [
+        (source, target)
+        for sentence, copy in copies.items()
+        for target in (sentence.target, copy.target)
+        for source in (sentence.words, copy.words)
+    ]
     scores = np.reshape(model.score(pairs), (-1, 2, 2)).sum(axis=2)
-    for i, copy, (replaced_score, copy_score) in zip(unsettled, copies, scores, strict=True):
-        if i in lossy or (copy_score > replaced_score and not copy.guessed):
-            results[i] = copy
-    return results
+    for (sentence, copy), (replaced_score, copy_score) in zip(copies.items(), scores, strict=True):
+        if sentence in lossy or (copy_score > replaced_score and not copy.guessed):
+            sentence.target, sentence.guessed, sentence.ended = copy.target, copy.guessed, copy.ended
 
 
-def _mend_agreement(candidates: list[Sentence], sources: list[list[Word]], model: TextModel) -> None:
-    """For each sentence's first term, then for each one's second, and so on."""
-    places = [[i for i, word in enumerate(each.target) if _is_term(word)] for each in candidates]
-    for turn in range(max(map(len, places), default=0)):
-        due = [i for i, found in enumerate(places) if turn < len(found)]
-        pairs = [(sources[i], spelt_as_in(sources[i], candidates[i].target), places[i][turn]) for i in due]
-        for i, target in zip(due, agree(pairs, model), strict=True):
-            candidates[i].target = spelt_as_in(candidates[i].target, target)
+def as_translated(word: Word) -> Word:
+    """A term becomes its translation, for the model to copy."""
+    return replace(word, text=word.span.text, is_stand_in=True) if word.span and word.is_term else word
 
 
-def _is_term(word: Word) -> bool:
-    return word.span is not None and word.span.kind is Kind.TERM
+def _is_pending(word: Word) -> bool:
+    return word.is_term and not word.is_stand_in
 
 
 def _as_plain(word: Word) -> Word:
-    return Word(word.space, word.text) if _is_term(word) else word
-
-
-def _as_translated(word: Word) -> Word:
-    return replace(word, text=word.span.text) if word.span and _is_term(word) else word
+    return Word(word.space, word.text) if _is_pending(word) else word
 
 
 def _replace_aligned(
-    words: list[Word], plain: Sentence, alignment: np.ndarray
-) -> tuple[Sentence, dict[int, Outcome]]:
+    words: list[Word], translation: list[Word], alignment: np.ndarray
+) -> tuple[list[Word], dict[int, Outcome]]:
     """With each term in place of its source's translation. Also, how that went at each term's place."""
-    source, target = list(plain.words), list(plain.target)
+    target = list(translation)
     ranges, outcomes = [], {}
     is_taken = np.array([word.span is not None for word in target])
     is_punctuation = np.array([word.is_punctuation for word in target])
     for place, word in enumerate(words):
-        if not (word.span and _is_term(word)):
+        if not (word.span and _is_pending(word)):
             continue
-        source[place] = word
         shares = np.where(is_taken, -1e3, alignment[:, place] * ~is_punctuation)
         chosen = _occurrence([part.text.casefold() for part in split_words(word.span.text)], target, shares)
         start, end = chosen or best_range(shares, 0, len(target))[1:]
@@ -116,7 +90,7 @@ def _replace_aligned(
             outcomes[place] = Outcome.LOSSY
     for start, end, span in sorted(ranges, key=lambda each: -each[0]):
         target[start:end] = [Word(target[start].space, span.text, span)]
-    return replace(plain, words=source, target=target), outcomes
+    return target, outcomes
 
 
 def _is_compound(words: list[Word], place: int, replaced: list[Word], alignment: np.ndarray) -> bool:

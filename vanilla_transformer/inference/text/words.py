@@ -1,12 +1,13 @@
 """A sentence as the words that the model reads, and the tags and marks that stand between them."""
 
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import regex
 
-from ...documents.spans import UNSPACED, Kind, Pieces, Span
+from ...documents.prose import LETTER
+from ...documents.spans import Kind, Pieces, Span
 
-LETTER = rf"[[\p{{L}}\p{{M}}\u200c\u200d]--[{UNSPACED}]]"
 WORD = regex.compile(rf"(\s*)({LETTER}+|\d+|\S\p{{M}}*)", regex.V1)
 JOINED = regex.compile(rf"{LETTER}{{2}}", regex.V1)
 NO_SPACE_BEFORE = set(".,;:!?")
@@ -19,13 +20,15 @@ class Word:
     space: str  # before it
     text: str  # what the model reads or wrote
     span: Span | None = None  # what the reader gets instead
-    spelling: str | None = None  # of the span, where that has changed: a number's separators, a term's case
+    is_stand_in: bool = False  # the model must copy `text`, and the span goes where that comes out
 
     @property
     def piece(self) -> str | Span:
-        if self.span and self.spelling:
-            return replace(self.span, text=self.spelling)
         return self.span or self.text
+
+    @property
+    def is_term(self) -> bool:
+        return self.span is not None and self.span.kind is Kind.TERM
 
     @property
     def is_punctuation(self) -> bool:
@@ -62,34 +65,13 @@ def model_text(words: list[Word]) -> str:
     return "".join(word.space + word.text for word in words).lstrip()
 
 
-def spans_of(words: list[Word]) -> list[Span]:
-    return [word.span for word in words if word.span]
-
-
-def spelt_as_in(other: list[Word], words: list[Word]) -> list[Word]:
-    """The words, with the same stand-in for each span, terms aside, as in `other`."""
-    texts = {word.span: word.text for word in other if word.span and word.span.kind is not Kind.TERM}
-    return [replace(word, text=texts[word.span]) if word.span in texts else word for word in words]
-
-
-def without(words: list[Word], spans: list[Span]) -> list[Word]:
-    """The words but for those of some spans."""
-    kept, space = [], ""
-    for word in words:
-        if word.span in spans:
-            space = space or word.space
-        else:
-            kept.append(word if word.space or word.text in NO_SPACE_BEFORE else replace(word, space=space))
-            space = ""
-    return kept
-
-
 def last_word_end(words: list[Word]) -> int:
     """Where the final punctuation starts."""
     return next((i + 1 for i in reversed(range(len(words))) if not words[i].is_punctuation), len(words))
 
 
 def parse(sentence: Pieces) -> tuple[list[Word], Markup]:
+    """The sentence's words, among which are the spans that have a word's place, and its tags and marks."""
     words: list[Word] = []
     opened = [Tag(None, None, 0, 0)]  # the first stands for the sentence
     space = ""  # since the last piece
@@ -106,7 +88,7 @@ def parse(sentence: Pieces) -> tuple[list[Word], Markup]:
             if new:
                 if mark:
                     mark.space_after = space + leading or (" " if new[0].is_punctuation else "")
-                _extend(words, new, separated and not (mark and new[0].text in NO_SPACE_BEFORE))
+                _extend(words, new, separated and not (mark and new[0].text in NO_SPACE_BEFORE), opened)
                 mark = None
             space = piece[len(piece.rstrip()) :] if isinstance(piece, str) else ""
             separated = bool(space)
@@ -128,8 +110,8 @@ def parse(sentence: Pieces) -> tuple[list[Word], Markup]:
     return words, opened[0].inside
 
 
-def _extend(words: list[Word], new: list[Word], separated: bool) -> None:
-    """A tag in the middle of a word does not make two of it."""
+def _extend(words: list[Word], new: list[Word], separated: bool, opened: list[Tag]) -> None:
+    """A tag in the middle of a word does not make two of it, and goes around the whole word."""
     first = replace(new[0], space=" ") if separated else new[0]
     if (
         words
@@ -137,6 +119,10 @@ def _extend(words: list[Word], new: list[Word], separated: bool) -> None:
         and JOINED.match(words[-1].text[-1] + first.text)
     ):
         words[-1] = replace(words[-1], text=words[-1].text + first.text)
+        for outer, tag in pairwise(opened):
+            is_taken = any(isinstance(x, Tag) and x.end == len(words) for x in outer.inside[-2:-1])
+            if tag.start == len(words) > outer.start and not is_taken:
+                tag.start -= 1
     else:
         words.append(first)
     words += new[1:]
