@@ -57,6 +57,8 @@ def load_marian(
 ) -> tuple[Model, VanillaTransformerTokenizer]:
     """In float32. It is run beside stock Marian, and refused if they differ."""
     settings = files.json("config.json") or {}
+    if not any(map(files.find, WEIGHTS)) and files.find("onnx/encoder_model.onnx"):
+        raise UserError(f"{files.name} is an ONNX export. Give the model that it was exported from.")
     theirs = _read_config(files, settings)
     tokenizer = _read_tokenizer(files, theirs)
     marian = _read_weights(files, theirs)
@@ -253,8 +255,6 @@ def _read_search(files: ModelFiles, config: Any, tokenizer: VanillaTransformerTo
 
 def _read_weights(files: ModelFiles, config: MarianConfig) -> MarianMTModel:
     if (file := next(filter(files.find, WEIGHTS), None)) is None:
-        if files.find("onnx/encoder_model.onnx"):
-            raise UserError(f"{files.name} is an ONNX export. Give the model that it was exported from.")
         raise UserError(f"The model {files.name} has no model.safetensors or pytorch_model.bin.")
     with files.reading(file), torch.random.fork_rng([]):
         loaded: Any = MarianMTModel.from_pretrained(

@@ -1,4 +1,4 @@
-"""Writing a model for runtimes that do not know our code: stock Marian and CTranslate2."""
+"""Writing a model for runtimes that do not know our code: stock Marian, CTranslate2 and ONNX."""
 
 import json
 from collections.abc import Iterator
@@ -21,11 +21,12 @@ from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformer
 from .card import write_export_card
 from .ctranslate2 import save_ctranslate2
 from .marian import save_marian
+from .onnx import save_onnx
 
 
 def export(
     model: str | Path,
-    to: Literal["marian", "ctranslate2"],
+    to: Literal["marian", "ctranslate2", "onnx"],
     output: str | Path,
     quantization: str | None = None,
     *,
@@ -39,10 +40,12 @@ def export(
     as `train` takes it, from which to learn a shortlist. `reading` is how to read it, such as `encoding`.
     """
     output = Path(output)
-    if to not in ("marian", "ctranslate2"):
-        raise UserError(f"A model can be exported to marian or ctranslate2, not {to!r}.")
+    if to not in ("marian", "ctranslate2", "onnx"):
+        raise UserError(f"A model can be exported to marian, ctranslate2 or onnx, not {to!r}.")
+    if to == "onnx" and quantization == "int8":
+        quantization = None  # it always has both
     if quantization is not None and to != "ctranslate2":
-        raise UserError("Only the ctranslate2 export can be quantised.")
+        raise UserError(f"The {to} export cannot be quantised to {quantization}.")
     if lexicon is not None and to != "ctranslate2":
         raise UserError("Only the ctranslate2 export can have a `lexicon`.")
     if is_export(model, revision=revision):
@@ -62,6 +65,8 @@ def export(
     with _reporting(network, output), no_progress_bars(), new_folder(output) as draft:
         if to == "marian":
             save_marian(network, draft)
+        elif to == "onnx":
+            save_onnx(network, draft)
         else:
             save_ctranslate2(network, tokenizer, draft, quantization, learnt, trained_on(model, revision))
         if tokenizer.kind == SENTENCEPIECE:
@@ -96,6 +101,7 @@ def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, 
     (folder / "tokenizer.json").write_text(backend.imitation.to_str(), encoding="utf-8")
     settings = {"tokenizer_class": "MarianTokenizer", "model_max_length": tokenizer.model_max_length}
     settings |= {"source_lang": config.source_language, "target_lang": config.target_language}
+    settings |= {"clean_up_tokenization_spaces": False}  # transformers.js would otherwise rewrite "Oui !"
     vocabulary = dict(sorted(tokenizer.get_vocab().items(), key=lambda item: item[1]))
     files = {"tokenizer_config.json": settings | tokenizer.special_tokens_map, "vocab.json": vocabulary}
     for name, content in files.items():
