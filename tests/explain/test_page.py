@@ -4,6 +4,7 @@ from itertools import combinations
 from pathlib import Path
 
 import pytest
+from opus import save_opus
 
 from vanilla_transformer import Translator, VanillaTransformerConfig
 from vanilla_transformer.errors import UserError
@@ -291,6 +292,13 @@ def test_the_page_explains_a_tag_and_what_translate_would_give(visit, shared):
     assert [page.text_content("#usual")] == translator.translate([text], source="de", target="hsb")
     assert "bare model" in page.inner_text("#bare") and ">>hsb<<, is not part of" in page.inner_text("#tag")
     assert shared[SHORT].locator("#usual, #tag").count() == 0
+
+
+def test_an_opus_mt_model_is_described_as_it_is(visit, tmp_path):
+    translator = Translator.from_pretrained(save_opus(tmp_path / "opus", max_position_embeddings=20))
+    text = visit(explain(translator, "The man.", beams=1).to_html()).inner_text("body")
+    assert "swish(yW" in text and "max(0" not in text and "a learned bias after each of attention's" in text
+    assert "start token <pad>" in text and "▁" not in text
 
 
 def test_zero_has_no_sign(shared):

@@ -5,7 +5,7 @@ import unicodedata
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from ..tokenization_vanilla_transformer import BYTE_TOKENS, VanillaTransformerTokenizer
+from ..tokenization_vanilla_transformer import BYTE_TOKENS, SENTENCEPIECE, VanillaTransformerTokenizer
 
 BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 REACH = 3  # a character has at most four bytes, so it reaches at most this many tokens to either side
@@ -47,7 +47,7 @@ class Labels:
             return bytes([BYTE_TOKENS.index(spelling)])
         if self.tokenizer.kind == "byte-bpe" and token not in self.added:
             return bytes(BYTE_OF[character] for character in spelling)
-        return spelling.encode()
+        return (spelling.replace("▁", " ") if self.tokenizer.kind == SENTENCEPIECE else spelling).encode()
 
 
 def _shared_characters(before: bytes, own: bytes, after: bytes) -> list[str]:

@@ -62,7 +62,13 @@ def explain(
 
     changed = changes(model)
     ((best,),) = search_with(
-        PlainDecoder if changed else TreeDecoder, model, [ids], beams, alpha, observe=observe
+        PlainDecoder if changed else TreeDecoder,
+        model,
+        [ids],
+        beams,
+        alpha,
+        extra_length=translator.extra_length,
+        observe=observe,
     )
     tensors = record(model, ids, best.tokens)
     if missing := _unrecorded(tensors, model.config):
@@ -81,7 +87,7 @@ def explain(
         logger.warning(
             "The numbers are this model's, but the page's equations lack its %s.", ", ".join(changed)
         )
-    (usual,) = Translator(model, tokenizer).translate_with_confidence(
+    (usual,) = Translator(model, tokenizer, extra_length=translator.extra_length).translate_with_confidence(
         [text], source=source, target=target, beams=beams
     )
     return Trace(
