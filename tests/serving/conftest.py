@@ -19,9 +19,9 @@ def serving():
     from vanilla_transformer.serving.server import make_server
 
     @contextmanager
-    def run(translator, glossary=None, timeout=60, kind=Service, **options):
+    def run(translator, glossary=None, timeout=60, kind=Service, memory=None, **options):
         with (
-            make_server(kind(translator, {}, glossary), Options(timeout, **options)) as server,
+            make_server(kind(translator, {}, glossary, memory), Options(timeout, **options)) as server,
             socket.create_server(("127.0.0.1", 0)) as listener,
         ):
             thread = threading.Thread(target=server.run, args=[[listener]])

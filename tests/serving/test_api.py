@@ -4,6 +4,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
+import time
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -68,6 +70,21 @@ def test_a_two_way_model_tells_its_languages_apart_and_needs_a_glossary_that_nam
         serving(two_way, tmp_path / "terms.tsv"),
     ):
         pass
+
+
+def test_a_wrapped_paragraph_is_translated_as_one(url):
+    text = f"{EN} " * 5 + EN
+    answer = post(url, q=textwrap.fill(text, 55), details=True).json()
+    assert [each["translation"] for each in answer["sentences"]] == [DE] * 6
+    assert answer["translatedText"].split() == DE.split() * 6 and answer["translatedText"].count("\n") >= 2
+
+
+def test_blank_lines_are_no_work(url):
+    started, blank = time.monotonic(), b"\n" * 1_000_000  # at a sentence's cost each, that took minutes
+    answer = upload(url, "a.txt", blank, details="true").json()
+    assert client.get(answer["translatedFileUrl"]).content == blank and "no text" in answer["warnings"][0]
+    assert post(url, q="\n" * 50_000).json() == {"translatedText": "\n" * 50_000}
+    assert time.monotonic() - started < 30
 
 
 def test_html_keeps_its_markup(url):

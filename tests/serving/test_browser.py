@@ -1,7 +1,12 @@
 """The page, in a real browser."""
 
+from contextlib import closing
+
 import pytest
 from asking import DE, EN
+
+from vanilla_transformer import Translator
+from vanilla_transformer.serving.corrections import Corrections
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -129,6 +134,34 @@ def test_a_file_that_fails_says_why_and_its_encoding_can_be_chosen(page):
         expect(page.locator("#document")).to_contain_text(cause)
     page.select_option("#encoding", "windows-1252")
     assert downloaded(page) == ("a.de.txt", f"{DE}\n\n5 €\n")
+
+
+def test_a_correction_is_made_by_keyboard_stays_text_and_can_be_taken_back(page, serving, exported, tmp_path):
+    right = "<img src=x onerror=alert(1)> Er sieht ihn."
+    with (
+        closing(Corrections(tmp_path / "c.jsonl")) as corrections,
+        serving(Translator.from_pretrained(exported), memory=[], corrections=corrections) as url,
+    ):
+        page.goto(url)
+        page.keyboard.insert_text(EN)
+        press(page, "Correct")
+        page.keyboard.press("Control+a")
+        page.keyboard.type(right)
+        page.reload()  # the draft is still there
+        press(page, "Save for everyone")
+        expect(page.locator("#output")).to_have_text(right)
+        expect(page.locator("#sentences .match")).to_contain_text("100% match")
+        page.evaluate(DROP, ["notes.txt", f"{EN}\n"])
+        assert downloaded(page)[1] == f"{right}\n"
+        page.fill("#input", EN.replace("man", "woman"))
+        expect(page.locator("#sentences .match")).to_have_text(f"83% match in the memory{EN}{right}")
+        page.fill("#input", EN)
+        page.press("#corrections summary", "Enter")
+        press(page, "Take back")
+        expect(page.locator("#output")).to_have_text(DE)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        press(page, "Undo")
+        expect(page.locator("#output")).to_have_text(right)
 
 
 def test_the_key_and_what_was_typed_outlast_swap_and_reload(page, serving, two_way, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .options import Once, add_model, add_search, load_translator, positive, search_options
+from .options import Once, add_memory, add_model, add_search, load_translator, positive, search_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,6 +31,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--timeout", type=positive, default=600, metavar="SECONDS", help=about)
     about = "terms and the translations that they must get"
     parser.add_argument("--glossary", action=Once, type=Path, metavar="FILE", help=about)
+    add_memory(parser)
+    about = "let people correct translations, and keep their corrections in this .jsonl file"
+    parser.add_argument("--corrections", action=Once, type=Path, metavar="FILE", help=about)
     add_search(parser)
 
 
@@ -43,6 +46,6 @@ def run(args: Namespace) -> None:
     def load() -> tuple[Any, str]:
         return load_translator(args, args.model, args.device), trained_on(args.model, args.revision)
 
-    names = ("host", "port", "api_key", "allow_origin", "allow_host", "timeout", "glossary")
-    options = {name: getattr(args, name) for name in names}
+    names = ("host", "port", "api_key", "allow_origin", "allow_host", "timeout")
+    options = {name: getattr(args, name) for name in (*names, "glossary", "memory", "corrections")}
     serve(load, search_options(args), **options)

@@ -1,10 +1,12 @@
 """The routes: LibreTranslate's, and the page at `/`."""
 
 import json
+import logging
 import re
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
@@ -17,10 +19,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ..data.directions import Direction
 from ..documents.files import suffixes_handled
 from ..errors import UserError
 from ..runtime.pages import render_page
 from .access import Access
+from .corrections import Corrections
 from .detection import SAMPLE
 from .dispatcher import Dispatcher
 from .parameters import MOST_BYTES, MOST_CHARACTERS, Parameters, read_body
@@ -28,7 +32,9 @@ from .service import SURE, Question, Service
 from .uploads import stored
 from .workers import Workers
 
+logger = logging.getLogger(__name__)
 SHORT = 1000  # characters of plain text that are too few to hold anyone up, and so need no worker
+MOST_LISTED = 100  # corrections
 MOST_DOWNLOADS, DOWNLOAD_SECONDS = 100, 600  # a translated file is kept in memory, for so long
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
 HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
@@ -42,6 +48,7 @@ class Options:
     api_key: str | None = None
     access: Access = field(default_factory=Access)
     trained_on: str = ""
+    corrections: Corrections | None = None
 
 
 def make_app(service: Service, workers: Workers, options: Options) -> FastAPI:
@@ -117,6 +124,33 @@ def make_app(service: Service, workers: Workers, options: Options) -> FastAPI:
         headers = HEADERS | {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}"}
         return Response(content, headers=headers, media_type="application/octet-stream")
 
+    @post("/suggest")
+    def suggest(_: Request, given: Parameters) -> Any:
+        with _using(options.corrections) as corrections:
+            text, translation = given.correction()
+            direction = service.choose(given.code("source"), given.code("target"), text)[0]
+            corrections.add(direction, text, translation)
+        return {"success": True}
+
+    @post("/withdraw")
+    def withdraw(_: Request, given: Parameters) -> Any:
+        with _using(options.corrections) as corrections:
+            direction = Direction(given.code("source"), given.code("target"))
+            if not corrections.withdraw(direction, given.required("q").strip(), given.required("s").strip()):
+                raise HTTPException(404, "There is no such correction.")
+        return {"success": True}
+
+    @post("/corrections")
+    def list_corrections(_: Request, given: Parameters) -> Any:
+        with _using(options.corrections) as corrections:
+            found = corrections.latest(given.required("q") if given.values.get("q") else "")
+        listed = [
+            {"q": x.text, "s": x.translation, "time": x.time}
+            | {side: service.codes.public.get(code, code) for side, code in x.direction._asdict().items()}
+            for x in found[:MOST_LISTED]
+        ]
+        return {"corrections": listed, "count": len(found)}
+
     return app
 
 
@@ -169,6 +203,19 @@ class Downloads:
                 found[2].cancel()
 
 
+@contextmanager
+def _using(corrections: Corrections | None) -> Iterator[Corrections]:
+    if corrections is None:
+        raise HTTPException(403, "This server keeps no corrections. Its operator can add --corrections.")
+    try:
+        yield corrections
+    except ConnectionAbortedError:
+        raise
+    except OSError as error:
+        logger.error("%s could not be changed: %s.", corrections.path, error.strerror)
+        raise HTTPException(507, f"The change was not saved: {error.strerror}.") from None
+
+
 def _is_weblates_check(question: Question, service: Service) -> bool:
     """Weblate adds a server only if it can send "test" from English to German, whatever its languages."""
     if question != Question(["test"], "en", "de"):
@@ -205,7 +252,7 @@ def _settings(service: Service, options: Options) -> dict[str, Any]:
         "frontendTimeout": 300,
         "apiKeys": options.api_key is not None,
         "keyRequired": options.api_key is not None,
-        "suggestions": False,
+        "suggestions": options.corrections is not None,
         "filesTranslation": True,
         "supportedFilesFormat": suffixes_handled(),
         "language": {"source": source, "target": target},

@@ -1,13 +1,15 @@
 """A request's parameters, from JSON, a form or the address, within the stated limits."""
 
 import json
+import re
 import secrets
 from pathlib import PureWindowsPath
 from typing import Any, Self
 from urllib.parse import parse_qsl
 
-from fastapi import HTTPException, Request
+from fastapi import Request
 from python_multipart.multipart import FormParser, parse_options_header
+from starlette.exceptions import HTTPException
 
 from ..runtime.lines import is_unicode
 from .service import Question
@@ -17,6 +19,8 @@ MOST_TEXTS = 1000
 MOST_FIELDS = MOST_TEXTS + 10
 MOST_BYTES = 2_000_000  # in a request, and so in a file
 MOST_ALTERNATIVES = 10
+MOST_IN_CORRECTION = 5000  # characters, on each side
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 async def read_body(request: Request) -> bytes:
@@ -92,6 +96,20 @@ class Parameters:
             raise invalid("the format parameter must be text or html")
         source, target = self.code("source"), self.code("target")
         return Question(texts, source, target, kind == "html", int(count), self.wants_details())
+
+    def correction(self) -> tuple[str, str]:
+        """A text and its right translation."""
+        text, translation = (self.required(name).strip() for name in ("q", "s"))
+        for name, value in {"q": text, "s": translation}.items():
+            if len(value) > MOST_IN_CORRECTION:
+                raise invalid(
+                    f"{name} ({len(value):,} characters) exceeds text limit ({MOST_IN_CORRECTION:,})"
+                )
+            if not value or not is_unicode(value) or CONTROL.search(value):
+                raise invalid(f"the {name} parameter must be Unicode text, without control characters")
+        if not any(map(str.isalpha, text)):
+            raise invalid("q has no words, so it is never translated")
+        return text, translation
 
     def file(self) -> tuple[str, bytes, str]:
         """Its name without folders, its content and its encoding."""

@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ..runtime.signals import stop_requests
 from .access import Access
 from .app import Options, make_app
 from .connections import Connection
+from .corrections import Corrections
 from .service import Service
 from .workers import Workers
 
@@ -36,19 +37,19 @@ def serve(
     allow_host: Sequence[str],
     timeout: float,
     glossary: Path | None,
+    memory: Sequence[str] | None,
+    corrections: Path | None,
 ) -> None:
     """`load` gives the translator, and a line on what it was trained on."""
     api_key = os.environ.get(KEY_VARIABLE) if api_key is None else api_key
     if api_key is not None and not api_key.strip():
         raise UserError(f"The API key is empty. Give one, or leave out --api-key and {KEY_VARIABLE}.")
-    with _listen(host, port) as listener:
+    with _listen(host, port) as listener, _opened(corrections, memory or ()) as saved:
         address, port = listener.getsockname()[:2]
         access = Access(allow_origin, allow_host, ipaddress.ip_address(address).is_loopback, own_name=host)
         translator, trained_on = load()
-        service, options = (
-            Service(translator, search, glossary),
-            Options(timeout, api_key, access, trained_on),
-        )
+        service = Service(translator, search, glossary, memory or ([] if saved else None))
+        options = Options(timeout, api_key, access, trained_on, saved)
         if not (api_key or access.loopback):
             logger.warning("Anyone who can reach this computer can use the server. --api-key limits that.")
         with make_server(service, options) as server, stop_requests() as stop:
@@ -65,10 +66,20 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter) or self.stop_requested()
 
 
+def _opened(corrections: Path | None, memory: Sequence[str]) -> AbstractContextManager[Corrections | None]:
+    if corrections is None:
+        return nullcontext()
+    if any(Path(data).resolve() == corrections.resolve() for data in memory):  # none could be taken back
+        raise UserError(f"{corrections} is used as a memory already. Give it only as `corrections`.")
+    return closing(Corrections(corrections))
+
+
 @contextmanager
 def make_server(service: Service, options: Options) -> Iterator[Server]:
     """A server that is ready to `run`. The engine and the workers are closed after the block."""
     with closing(service.engine), closing(Workers(service, service.shared, options.timeout)) as workers:
+        if options.corrections:
+            options.corrections.fill(service.memory_for)
         protocol: Any = partial(Connection, work_seconds=options.timeout)
         quiet: dict[str, Any] = {"log_level": "warning", "access_log": False}
         app = make_app(service, workers, options)

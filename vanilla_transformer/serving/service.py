@@ -1,18 +1,21 @@
 """What the routes ask of the model. It knows no HTTP. Many threads call it, and each worker has a copy."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard
 
 from ..data.directions import Direction, choose_direction, choose_directions
-from ..documents import html
+from ..documents import html, plain
 from ..documents.document import Document, Unit
 from ..documents.files import read_document
-from ..documents.spans import as_text
+from ..documents.spans import as_text, protect
 from ..errors import UserError
 from ..inference.confidence import is_doubtful
 from ..inference.files import UNITS_AT_ONCE
+from ..inference.memory.memory import Memory, open_memories
 from ..inference.text.pipeline import Pipeline
 from ..inference.text.sentence import Sentence, TranslatedText
 from ..inference.translator import Translator
@@ -37,12 +40,20 @@ class Question(NamedTuple):
 
 
 class Service:
-    def __init__(self, translator: Translator, search: dict[str, Any], glossary: Path | None = None) -> None:
+    def __init__(
+        self,
+        translator: Translator,
+        search: dict[str, Any],
+        glossary: Path | None = None,
+        memory: Sequence[str] | None = None,
+    ) -> None:
+        """`memory` is data, or an empty list for a memory that only corrections will fill."""
+        memories = {} if memory is None else open_memories(list(memory), translator.directions)
         made = {  # a model need not name its languages
-            Direction(source or "source", target or "target"): translator.pipeline(
-                source, target, glossary=glossary, **search
+            Direction(known.source or "source", known.target or "target"): translator.pipeline(
+                *known, glossary=glossary, memory=memories.get(known), **search
             )
-            for source, target in translator.directions
+            for known in translator.directions
         }
         self.engine = SharedEngine(next(iter(made.values())).model.engine)
         self.pipelines = {
@@ -56,7 +67,7 @@ class Service:
     @property
     def shared(self) -> list[Any]:
         """What stays in the server's process when a worker gets its copy."""
-        return [self.engine, self.engine.config]
+        return [self.engine, self.engine.config, *(x.memory for x in self.pipelines.values() if x.memory)]
 
     def fitting(self, source: str, target: str) -> list[Direction]:
         """The one direction that was asked for, or with "auto" all that lead to `target`."""
@@ -67,15 +78,27 @@ class Service:
             found = [choose_direction(config, self.codes.of_model(source), target)]
         return self.directions if len(self.directions) == 1 else found
 
+    def memory_for(self, asked: Direction) -> tuple[Memory, bool] | None:
+        """The memory that a pair of texts belongs in, if any, and whether it has them the other way round."""
+        for languages in (asked, asked.reverse):
+            with suppress(UserError):
+                pipeline = self.pipelines[self.fitting(*languages)[0]]
+                if memory := pipeline.memory:
+                    return memory, (memory.direction == pipeline.direction) != (languages is asked)
+        return None
+
     def detect(self, text: str) -> list[dict[str, Any]]:
         return [*map(self._described, detect(text, self.pipelines))]
 
     def translate(self, question: Question) -> dict[str, list[Any]]:
         """The fields of the answer, each with an item for each text."""
         texts, count = question.texts, question.alternatives
-        documents = [html.parse(text, Path("q")) if question.is_html else _plain(text) for text in texts]
-        sample = _sample(documents)
-        direction, detected = self._choose(question.source, question.target, sample)
+        pipeline = self.pipelines[self.fitting(question.source, question.target)[0]]
+        documents = [
+            html.parse(text, Path("q"), pipeline.direction) if question.is_html else _plain(text, pipeline)
+            for text in texts
+        ]
+        direction, detected = self.choose(question.source, question.target, _sample(documents))
         answers: dict[str, list[Any]] = {"translatedText": texts}
         others: list[list[str]] = [[] for _ in texts]
         if not (_is_sure(detected) and detected.language == direction.target):
@@ -104,7 +127,7 @@ class Service:
             document = read_document(upload.path, upload.encoding, self.pipelines[direction].direction)
             upload.path.unlink()
             sample = _sample([document])
-            direction, detected = self._choose(source, target, sample)
+            direction, detected = self.choose(source, target, sample)
             with self.pipelines[direction].expecting_terms(upload.name):
                 (results,) = self._translate([document], direction)
             content = document.as_bytes([result.pieces for result in results])
@@ -119,13 +142,16 @@ class Service:
                 for sentence in map(_details, result.sentences)
                 if sentence["doubtful"]
             ],
+            "approvedSentences": sum(
+                bool(x.match and x.match.score == 1) for _, result in pairs for x in result.sentences
+            ),
             "warnings": messages,
         }
         if sample and len({each.source for each in self.directions}) > 1:
             details["detectedLanguage"] = self._described(detected or detect(sample, self.pipelines)[0])
         return content, details
 
-    def _choose(self, source: str, target: str, sample: str) -> tuple[Direction, Detection | None]:
+    def choose(self, source: str, target: str, sample: str) -> tuple[Direction, Detection | None]:
         """The direction and, for "auto", the detected language. That may be the target itself."""
         fitting = {direction.source: direction for direction in self.fitting(source, target)}
         first = next(iter(fitting.values()))
@@ -149,7 +175,12 @@ class Service:
         return {"confidence": detected.confidence, "language": self.codes.public[detected.language]}
 
 
-def _plain(text: str) -> Document:
+def _plain(text: str, pipeline: Pipeline) -> Document:
+    """A text is one unit, unless it has wrapped paragraphs and no approved translation as a whole."""
+    document, lines = plain.parse(text), {line.strip() for line in text.split("\n")}
+    is_wrapped = any(as_text(unit.pieces).strip() not in lines for unit in document.units)
+    if is_wrapped and not (pipeline.memory and pipeline.memory.exact(protect([text]), pipeline.direction)):
+        return document
     return Document([Unit(1, [text])], lambda translations: as_text(translations[0]), fragments=False)
 
 
@@ -170,11 +201,12 @@ def _sample(documents: list[Document]) -> str:
 
 def _details(sentence: Sentence) -> dict[str, Any]:
     return {
-        "source": as_text(sentence.source),
-        "translation": as_text(sentence.translation),
+        "source": as_text(sentence.source).strip(),
+        "translation": as_text(sentence.translation).strip(),
         "confidence": sentence.confidence,
         "warnings": [*map(str, sentence.warnings)],
         "doubtful": is_doubtful(sentence.confidence, sentence.warnings),
+        "match": sentence.match._asdict() if sentence.match else None,
     }
 
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from ..documents.files import obstacle, suffixes_handled
 from ..errors import UserError
 
-BYTE_ORDER_MARKS = {  # that of UTF-32 starts with that of UTF-16
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8": (codecs.BOM_UTF8,),
+BYTE_ORDER_MARKS = {  # that of UTF-32 comes first, since it starts with that of UTF-16
+    **dict.fromkeys([codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE], "utf-32"),
+    **dict.fromkeys([codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE], "utf-16"),
+    codecs.BOM_UTF8: "utf-8",
 }
 WRONG_ENCODING = "If it is text, choose its encoding, such as windows-1252 or utf-16."
 
@@ -53,10 +53,9 @@ class Upload(NamedTuple):
 def stored(name: str, content: bytes, encoding: str, languages: Collection[str]) -> Iterator[Upload]:
     """Put a file in a private folder for the block. A byte-order mark overrides `encoding`."""
     suffix = _suffix(name, languages)
-    marks = {mark: each for each, marks in BYTE_ORDER_MARKS.items() for mark in marks}
-    if not content or content in marks:
+    if not content or content in BYTE_ORDER_MARKS:
         raise UserError(f"{name} is empty. {_formats()}")
-    encoding = next((each for mark, each in marks.items() if content.startswith(mark)), encoding)
+    encoding = next((each for mark, each in BYTE_ORDER_MARKS.items() if content.startswith(mark)), encoding)
     try:
         "".encode(encoding)
     except (LookupError, UnicodeError):

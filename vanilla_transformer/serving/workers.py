@@ -21,6 +21,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO, Any
 
+from ..documents.spans import Span
 from ..errors import UserError
 from .shared_engine import check_wanted
 
@@ -107,7 +108,8 @@ class Worker:
         self.is_busy = True
         self._send((method, args, timeout))
         while (message := self._receive())[0] == "call":
-            self._send(_outcome(partial(self._use_shared, *message[1])))
+            call = message[1]
+            self._send(_outcome(partial(self._use_shared, *call)), _spans_in(call))
         self.is_busy, self.last_used = False, time.monotonic()
         return _value(message)
 
@@ -130,8 +132,8 @@ class Worker:
         value = getattr(self._shared[index], name)
         return ("method", None) if callable(value) else ("value", value)
 
-    def _send(self, message: Any) -> None:
-        data, self._unsent = self._unsent + _pickled(message, self._shared), b""
+    def _send(self, message: Any, spans: Sequence[Span] = ()) -> None:
+        data, self._unsent = self._unsent + _pickled(message, self._shared, spans), b""
         with suppress(OSError):  # if the process has ended, `_receive` says so
             self._process.stdin.write(data)
             self._process.stdin.flush()
@@ -177,7 +179,7 @@ def work() -> None:
 
     def ask(*call: Any) -> Any:
         send(("call", call))
-        return _value(_unpickled(incoming, ask))
+        return _value(_unpickled(incoming, ask, _spans_in(call)))
 
     service = _unpickled(incoming, ask)
     while incoming.peek():  # type: ignore[union-attr]
@@ -206,9 +208,16 @@ def _value(outcome: tuple[str, Any]) -> Any:
     return value
 
 
-def _pickled(message: Any, shared: Sequence[Any]) -> bytes:
-    """Each shared object is replaced by its index."""
+def _spans_in(call: tuple[Any, ...]) -> list[Span]:
+    """The spans in a call's arguments. Documents know their own by identity, so copies must not come back."""
+    _, _, args, _ = call
+    return [item for arg in args or () if isinstance(arg, list) for item in arg if isinstance(item, Span)]
+
+
+def _pickled(message: Any, shared: Sequence[Any], spans: Sequence[Span] = ()) -> bytes:
+    """A shared object is replaced by its index, and one of the worker's own `spans` by a negative index."""
     indices = {id(each): index for index, each in enumerate(shared)}
+    indices |= {id(span): index - len(spans) for index, span in enumerate(spans)}
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
@@ -218,9 +227,9 @@ def _pickled(message: Any, shared: Sequence[Any]) -> bytes:
     return buffer.getvalue()
 
 
-def _unpickled(pipe: IO[bytes], ask: Callable[..., Any]) -> Any:
+def _unpickled(pipe: IO[bytes], ask: Callable[..., Any], spans: Sequence[Span] = ()) -> Any:
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, index: int) -> Proxy:
-            return Proxy(ask, index)
+        def persistent_load(self, index: int) -> Proxy | Span:
+            return spans[index] if index < 0 else Proxy(ask, index)
 
     return Unpickler(pipe).load()

@@ -41,6 +41,7 @@ async function translateFile(file) {
       [element("a", { href: downloadAddress, download: name }, `Download the translation of ${file.name}`),
         element("span", { className: "note" }, describe(asked)), button("Translate again", again)],
       ...answer.warnings.map((warning) => [warning]),
+      answer.approvedSentences ? [`Sentences with an approved translation: ${answer.approvedSentences.toLocaleString("en")}`] : [],
       doubts.length ? [`${doubts.length.toLocaleString("en")} to check:`] : [],
     ], doubts.map((sentence) => sentenceRow(sentence, asked)));
   } catch (error) {
@@ -58,7 +59,9 @@ function acceptFiles() {
     if ($("file").files.length) translateFile($("file").files[0]);
     $("file").value = ""; // so that the same file can be chosen again
   };
-  $("encoding").onchange = () => lastFile && translateFile(lastFile);
+  $("encoding").onchange = () => {
+    if (lastFile) translateFile(lastFile);
+  };
   document.ondragover = document.ondragleave = document.ondrop = (event) => {
     if (!event.dataTransfer.types.includes("Files")) return;
     event.preventDefault();

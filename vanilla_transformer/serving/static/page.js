@@ -23,6 +23,9 @@ async function start() {
   };
   $("swap").onclick = swap;
   $("copy").onclick = copy;
+  $("corrections").hidden = !settings.suggestions;
+  $("corrections").ontoggle = $("filter").oninput = listCorrections;
+  $("key").onchange = listCorrections;
   acceptFiles();
   showEarlier();
   translateText();

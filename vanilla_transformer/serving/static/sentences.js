@@ -1,6 +1,8 @@
 // One sentence of a text or a document, with its translation and what is known about it.
 const REASONS = {
   span: "a number, link, tag or bracket may be out of place",
+  number: "it has a number that the original does not",
+  omission: "something may have been left out",
   repetition: "it repeats itself",
   length: "it was cut short",
   empty: "nothing was written for it",
@@ -8,17 +10,35 @@ const REASONS = {
   unfamiliar: "the text is unlike what the model knows",
 };
 
-// A warning is "kind: message".
+// A warning is "kind: message". Other kinds than those above show their message.
 function reasons({ warnings }) {
   const each = warnings.map((warning) => REASONS[warning.split(":")[0]] ?? warning.replace(/^\w+: |\.$/g, ""));
   return [...new Set(each)].join("; ") || "the model is unsure of it";
 }
 
-function sentenceRow(sentence) {
+// The memory's entry, unless it is just what the row shows already.
+function matchOf({ match, source, translation }) {
+  const title = match.score === 1 ? "100% match: an approved translation" : `${Math.min(99, Math.round(100 * match.score))}% match in the memory`;
+  const isShown = match.source === source && match.target === translation;
+  return element("div", { className: "match" }, element("p", {}, title), ...(isShown ? [] : [passage(match.source, "note"), passage(match.target)]));
+}
+
+// `asked` is its direction. Once it is corrected, the row shows the correction and calls `onSaved`.
+function sentenceRow(sentence, asked, onSaved = () => {}) {
   const row = element("li");
   if (sentence.place) row.append(element("p", { className: "place" }, sentence.place));
   row.append(passage(sentence.source, "note"), passage(sentence.translation));
   if (sentence.doubtful) row.append(element("p", { className: "reason" }, `Check this: ${reasons(sentence)}.`));
+  if (sentence.saved) row.append(element("p", { className: "match", role: "status" }, "Saved. It is used from the next translation."));
+  if (sentence.match) row.append(matchOf(sentence));
+  if (settings.suggestions && sentence.source) {
+    row.append(corrector(sentence, asked, (translation) => {
+      const saved = sentenceRow({ ...sentence, translation, doubtful: false, match: null, saved: true }, asked, onSaved);
+      row.replaceWith(saved);
+      saved.querySelector("button").focus();
+      onSaved();
+    }));
+  }
   return row;
 }
 

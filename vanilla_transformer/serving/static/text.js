@@ -4,11 +4,14 @@ let typingPause;
 let earlier = recall("earlier", []); // each is { text, source, target }, the latest first
 let swappedIn = recall("swappedIn", null); // the translation that Swap last put in the input
 
-function showTranslation({ translatedText = "", sentences = [] }) {
-  const listed = sentences.filter((sentence) => sentence.doubtful);
+function showTranslation({ translatedText = "", sentences = [] }, asked) {
+  const listed = sentences.filter((sentence) => sentence.doubtful || sentence.match || settings.suggestions);
+  const focused = [...$("sentences").children].findIndex((row) => row.contains(document.activeElement));
+  const wasEditing = document.activeElement?.matches("textarea");
   fill($("output"), marked(translatedText, sentences));
-  fill($("sentences"), listed.map(sentenceRow));
-  $("review-title").textContent = "Sentences to check";
+  fill($("sentences"), listed.map((sentence) => sentenceRow(sentence, asked, translateText)));
+  $("sentences").children[focused]?.querySelector(wasEditing ? "textarea, button" : "button")?.focus();
+  $("review-title").textContent = listed.every((sentence) => sentence.doubtful) ? "Sentences to check" : "Sentences";
   $("review").hidden = !listed.length;
   $("output").ariaBusy = "false";
   $("copy").disabled = !translatedText;
@@ -50,7 +53,7 @@ async function translateText() {
   }
   endProgress();
   if (signal.aborted) return;
-  showTranslation(answer);
+  showTranslation(answer, asked);
   fill($("error"), problem);
   fill($("offer"), offer(detected, asked, () => {
     $("input").focus();
