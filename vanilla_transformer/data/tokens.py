@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from math import ceil
 from pathlib import Path
@@ -81,7 +81,7 @@ def default_vocab_size(pairs: int, spelling: bool = False) -> int:
 
 
 def learn_vocabulary(
-    pairs: Dataset, kind: str = "bpe", size: int | None = None
+    pairs: Dataset, kind: str = "bpe", size: int | None = None, placeholders: Sequence[str] = ()
 ) -> VanillaTransformerTokenizer:
     """One vocabulary from both languages."""
     pairs = in_cache(pairs)
@@ -90,12 +90,16 @@ def learn_vocabulary(
     def write(path: Path) -> None:
         sample = _vocabulary_sample(pairs)
         try:
-            learnt = VanillaTransformerTokenizer(kind).train_new_from_iterator(sample, vocab_size)
+            learnt = VanillaTransformerTokenizer(kind).train_new_from_iterator(
+                sample, vocab_size, placeholders=placeholders
+            )
         except ValueError as error:
             raise UserError(str(error).replace("vocab_size", "`vocab_size`")) from None
         path.write_text(learnt.backend_tokenizer.to_str(), encoding="utf-8")
 
-    path, _ = write_once((VERSION, pairs._fingerprint, kind, vocab_size), "tokenizer.json", write)
+    path, _ = write_once(
+        (VERSION, pairs._fingerprint, kind, vocab_size, *placeholders), "tokenizer.json", write
+    )
     return VanillaTransformerTokenizer(kind, tokenizer_object=Tokenizer.from_file(str(path)))
 
 

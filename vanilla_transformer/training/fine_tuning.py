@@ -69,6 +69,7 @@ def _settings_for(
     beams, length_penalty = default_search(model)
     # A preset's rates for biases and spelling were only measured from scratch, so they are not used here.
     defaults: dict[str, Any] = {"bias_rate": 1.0, "spelling_rate": 0.0}
+    defaults["augment"] = settings.augment if model.config.placeholders else 0.0  # as the parent was trained
     defaults |= {"beams": beams, "length_penalty": length_penalty}
     defaults["learning_rate"] = settings.learning_rate and settings.learning_rate * RATE_SHARE
     if tokenizer.model_max_length <= LONGEST:  # a tokenizer that has no limit gives a huge number

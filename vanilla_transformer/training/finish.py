@@ -27,6 +27,7 @@ from ..sharing.card import CURVE, write_card
 from . import back_translation
 from .folder import RunFolder
 from .loop.state import TrainingState, copy_weights, set_weights
+from .loop.validation import learnt_placeholders
 from .prepared import PreparedData
 from .record import RunRecord
 from .request import Request
@@ -66,6 +67,10 @@ def finish(
         )
     if data.monolingual and not state.back_translations:
         logger.warning("The run ended before it back-translated, so the `monolingual` text was not used.")
+    if data.augmentation:
+        translator.model.config.placeholders = group.on_main(
+            lambda: learnt_placeholders(translator.model, data)
+        )
     record = replace(
         record,
         status="finished",

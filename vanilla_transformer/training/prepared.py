@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datasets import Dataset
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
+from ..data.augmentation import Augmentation
 from ..data.batches import BatchSampler
 from ..data.directions import TAG, Direction
 from ..data.mixture import Mixture, with_tag
@@ -22,6 +23,7 @@ class PreparedData:
     tokenizer: VanillaTransformerTokenizer
     training: TokenPairs  # of the model's directions
     sampler: BatchSampler  # of those, and of the directions that are learnt in order to back-translate
+    augmentation: Augmentation | None
     validation: TokenPairs  # one direction after another
     monolingual: list[TokenPairs]  # for each of the mixture's
     scored: dict[str, dict[Direction, Dataset]]  # the splits to translate at the end
@@ -55,7 +57,12 @@ def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
             _check_scorable(tokenise(as_input(direction, texts), tokenizer), split, limit)
     pairs = TokenPairs.join([training, *auxiliary])
     sampler = BatchSampler(pairs, settings.batch_tokens, settings.seed, settings.length_groups)
-    return PreparedData(mixture, tokenizer, training, sampler, validation, monolingual, scored, as_input)
+    augmentation = None
+    if settings.augment:
+        augmentation = Augmentation(pairs, tokenizer, settings.augment, settings.max_length, settings.seed)
+    return PreparedData(
+        mixture, tokenizer, training, sampler, augmentation, validation, monolingual, scored, as_input
+    )
 
 
 def _check_scorable(pairs: TokenPairs, name: str, limit: int) -> None:

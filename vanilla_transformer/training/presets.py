@@ -28,6 +28,7 @@ SMALL = Settings(
     steps=None,
     batch_tokens=2048,
     length_groups=2,
+    augment=0.2,
     optimizer="muon",
     learning_rate=0.005,
     bias_rate=4.0,
@@ -53,6 +54,7 @@ PRESETS = {
         steps=300,
         batch_tokens=512,
         length_groups=1,
+        augment=0.0,
         bias_rate=1.0,
         spelling_rate=0.0,
         weight_decay=0.1,
@@ -82,6 +84,8 @@ def choose_settings(preset: str, requested: dict[str, Any]) -> Settings:
         raise UserError(f"Give the run's length once, not as both {' and '.join(lengths)}.")
     cleared: dict[str, Any] = dict.fromkeys(LENGTHS if lengths else ())
     settings = replace(PRESETS[preset], **(cleared | requested))
+    if settings.tokenizer == "word" and "augment" not in requested:  # it cannot spell a word that is new
+        settings = replace(settings, augment=0.0)
     settings.check_shape()
     return settings
 

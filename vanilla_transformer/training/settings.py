@@ -58,6 +58,9 @@ class Settings:
     batch_tokens: int = setting(25_000, "source tokens, and target tokens, in one update over all processes")
     length_groups: int = setting(1, "groups of like length that share an update", (1, 64))
     max_length: int = setting(256, "skip pairs with more tokens than this on a side", (2, LONGEST))
+    augment: float = setting(
+        0.0, "share of the pairs to vary in case, length, names, numbers and placeholders; 0 is off", (0, 1)
+    )
     seed: int = setting(0, "seed of the weights, the order of the data and the dropout", (0, 2**32 - 1))
 
     optimizer: str = setting("adam", "Adam throughout, or Muon on the layers' matrices", ("adam", "muon"))

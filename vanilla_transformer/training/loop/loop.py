@@ -78,6 +78,8 @@ class Loop:
     def update(self, progress: float) -> float:
         """Make the next update, and return its learning rate."""
         pairs = self.sampler.at(self.state.step)
+        if self.data.augmentation:
+            pairs = self.data.augmentation.vary(pairs, self.state.step)
         self.state.step += 1
         step = self.state.step
         rate = learning_rate(self.settings, step, progress)

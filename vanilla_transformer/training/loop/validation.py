@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from random import Random
 from statistics import fmean
 
 import numpy as np
@@ -13,6 +14,7 @@ from ...inference.batching import default_batch_size, in_batches
 from ...inference.engine import decode
 from ...inference.metrics import score
 from ...inference.pytorch.search import beam_search
+from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..prepared import PreparedData
 from ..schedules import VALIDATIONS
 from ..update.gradients import Gradients
@@ -22,6 +24,7 @@ SMALLEST_SAMPLE, LARGEST_SAMPLE = 10, 500
 # training on one, or four times that while the model cannot yet end a sentence, so under 3% of a run.
 SAMPLE_SHARE = 0.01
 EXTRA_LENGTH = 20  # tokens; fewer than the real search allows, since only a model that rambles needs more
+PLACEHOLDER_TRIALS, LEAST_COPIED = 50, 0.9
 
 
 class Validator:
@@ -76,6 +79,25 @@ class Validator:
             default_batch_size(self.model),
         )
         return [decode(self.data.tokenizer.backend_tokenizer, best.tokens) for (best,) in found]
+
+
+def learnt_placeholders(model: Model, data: PreparedData) -> list[str]:
+    """The vocabulary's placeholders, if the model has learnt to copy them in validation sentences."""
+    if not (augmentation := data.augmentation) or not augmentation.placeholders:
+        return []
+    rows = np.resize(
+        np.random.default_rng(0).permutation(data.validation.usable), PLACEHOLDER_TRIALS
+    ).tolist()
+    changes = [augmentation.with_placeholder] * len(rows)
+    pairs = augmentation.apply([data.validation[row] for row in rows], changes, Random(0))
+    sources = [source.tolist() for source, _ in pairs]
+    tokens = {data.tokenizer.encode(text)[0] for text in augmentation.placeholders}
+    found = beam_search(model.eval(), sources, 1, extra_length=EXTRA_LENGTH)
+    copied = [
+        [x for x in source if x in tokens] == [x for x in best.tokens if x in tokens]
+        for source, (best,) in zip(sources, found, strict=True)
+    ]
+    return augmentation.placeholders if fmean(copied) >= LEAST_COPIED else []
 
 
 @contextmanager
