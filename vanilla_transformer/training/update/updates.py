@@ -1,6 +1,6 @@
 """One update of a model's weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +36,7 @@ class Updater:
         if group.compile is None:
             group = replace(group, compile=compiling_pays(model, settings, group.device))
         self.model, self.settings, self.group = model.to(group.device), settings, group
+        self.add_gradient: Callable[[int], None] | None = None  # of a further term of the loss, by step
         self.weights, self.spelling = list(model.parameters()), None
         if tokenizer and settings.spelling_rate:
             self.spelling = Spelling(tokenizer, model.get_input_embeddings().get_parameter("weight"))
@@ -58,6 +59,8 @@ class Updater:
         with current_device(self.group.device):
             self._seed(step)
             loss = self.gradients.accumulate(pairs, shortlist)
+            if self.add_gradient:
+                self.add_gradient(step)
         if self.settings.clip_norm:
             self.accelerator.clip_grad_norm_(self.weights, self.settings.clip_norm)
         if self.spelling:

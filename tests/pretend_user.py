@@ -1,0 +1,44 @@
+"""What `test_pretend_device.py` does in a process of its own, which must be able to import it."""
+
+import signal
+
+import pretend_device
+import pytest
+import torch
+from runs import metric, quick_train, same_bytes
+
+from vanilla_transformer import Translator
+from vanilla_transformer.explain import explain
+from vanilla_transformer.layers import Sinusoids
+
+SOURCES = ["The man sees the <b>ball</b>.", "The tired men buy the 25 shoes."]
+
+
+def use_everything(trained, corpus, folder):
+    device = pretend_device.install()
+    train_and_resume(corpus, folder, device)
+    translator, on_cpu = (Translator.from_pretrained(trained, device=where) for where in (device, "cpu"))
+    assert translator.model.device.type == device.type
+    assert translator.translate(SOURCES) == on_cpu.translate(SOURCES)
+    assert translator.score(SOURCES, SOURCES) == pytest.approx(on_cpu.score(SOURCES, SOURCES), abs=1e-3)
+    assert explain(translator, SOURCES[0]).to_html().count("<html") == 1
+
+    Sinusoids.forward = lambda self, positions: torch.zeros(len(positions), self.d_model)
+    with pytest.raises(RuntimeError, match="two devices"):
+        translator.translate(SOURCES)
+
+
+def train_and_resume(corpus, folder, device):
+    methods = {"spelling_rate": 0.5, "shortlist": 0.5, "consistency": 1.0, "logit_factor": 2.0, "average": 2}
+
+    def run(name, **options):
+        quick_train(corpus, folder / name, **{"device": device, "steps": 4} | methods | options)
+
+    run("whole")
+    with pytest.raises(KeyboardInterrupt):
+        run("resumed", on_validation=lambda row: row["step"] == 2 and signal.raise_signal(signal.SIGINT))
+    run("resumed")
+    assert same_bytes(folder / "resumed", folder / "whole")
+    assert max(metric(folder / "resumed", "loss")) == 4
+    with torch.compiler.set_stance("force_eager"):  # packed batches, as a GPU has them
+        run("packed", compile=True, shortlist=0.0, augment=0.5)
