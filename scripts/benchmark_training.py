@@ -1,11 +1,12 @@
 """Training speed beside MarianMTModel: the same weights, pairs, loss, threads, precision and fused Adam.
 
 For example:
-    python scripts/benchmark_training.py --data bentrevett/multi30k
+    python scripts/benchmark_training.py --data bentrevett/multi30k [--compile]
 """
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -94,9 +95,45 @@ def linear_operations(settings: Settings, batches: list[list[Pair]]) -> float:
     return 6 * (for_source * source / target + for_target)
 
 
+class Counts(NamedTuple):
+    """Of one update."""
+
+    operations: int  # that Python asks of PyTorch. A compiled layer's call is one.
+    launches: int  # of a GPU's kernels or graphs
+    waits: int  # of the host for a GPU
+
+    def __str__(self) -> str:
+        return f"{self.operations:,} operations, {self.launches:,} launches and {self.waits} waits an update"
+
+
+def count_operations(step: Step, batch: list[Pair]) -> Counts:
+    step(batch).item()
+    with torch.profiler.profile() as profiler:
+        with torch.profiler.record_function("update"):
+            loss = step(batch)
+        loss.item()
+    events = [event for event in profiler.events() if event.device_type.name == "CPU"]
+    (update,) = (event.time_range for event in events if event.name == "update")
+    events = [event for event in events if update.start <= event.time_range.start <= update.end]
+
+    def is_operation(event: Any) -> bool:
+        return event.name.startswith(("aten::", "CompiledFunction"))
+
+    def is_outermost(event: Any) -> bool:
+        return event.cpu_parent is None or (
+            not is_operation(event.cpu_parent) and is_outermost(event.cpu_parent)
+        )
+
+    return Counts(
+        sum(is_operation(event) and is_outermost(event) for event in events),
+        sum("Launch" in event.name for event in events),
+        sum("Synchronize" in event.name for event in events),
+    )
+
+
 def race_marian(
     settings: Settings, batches: list[list[Pair]], side: int, group: ProcessGroup, rounds: int
-) -> dict[str, Result]:
+) -> tuple[dict[str, Result], Counts]:
     """Our loop, Marian, and a loop whose linear layers ran as fast as a product of two square matrices."""
     gpu, size = group.device.type == "cuda", settings.batch_tokens
     loop, _, marian = contenders(settings, group)
@@ -107,20 +144,22 @@ def race_marian(
         return sum(2 * side * (square @ square).numel() for _ in range(20 if gpu else 2)) / operations
 
     turns = {OURS: {size: over(batches, loop)}, MARIAN: {size: over(batches, marian)}}
-    return compare(turns | {MATRIX_RATE: {side: multiply}}, group.device.type, rounds)
+    results = compare(turns | {MATRIX_RATE: {side: multiply}}, group.device.type, rounds)
+    return results, count_operations(loop, batches[0])
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--shapes", nargs="+", choices=["small", "base"], default=["small", "base"])
     parser.add_argument("--tokens", type=int, help="target tokens in each turn")
+    parser.add_argument("--compile", action="store_true", help="compile our loop's update")
     args = parser.parse_args(argv)
     gpu = args.device == "cuda"
     texts = load_corpus(args.data, args.source, args.target).training_splits()[0]
     tokenizer = learn_vocabulary(texts)
     pairs = tokenise(texts, tokenizer)
 
-    with join_process_group("bf16" if gpu else "no", args.device) as group:
+    with join_process_group("bf16" if gpu else "no", args.device, args.compile) as group:
         if "small" in args.shapes:
             shape = {name: getattr(SMALL, name) for name in SHAPE}
             loop, public, marian = contenders(
@@ -141,8 +180,9 @@ def main(argv: list[str] | None = None) -> None:
         if "base" in args.shapes:
             settings = Settings(batch_tokens=25_000 if gpu else 4096)
             batches = sorted_batches(pairs, settings.batch_tokens, args.tokens or (200_000 if gpu else 4096))
-            results = race_marian(settings, batches, 8192 if gpu else 4096, group, args.rounds)
+            results, counts = race_marian(settings, batches, 8192 if gpu else 4096, group, args.rounds)
             report("base", "Target tokens/s", results)
+            print(f"\n{OURS}: {counts}")
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ GPU = Scale(
     timed_name="`base`",
     timed=PRESETS["base"],
     timed_pairs=100_000,
-    timed_updates=40,
+    timed_updates=24,
     matrix_side=8192,
     sentences=1024,
     rounds=3,
@@ -218,10 +218,12 @@ def timed_batches(scale: Scale, args: argparse.Namespace) -> list[list[Pair]]:
     return training.sorted_batches(pairs, size, scale.timed_updates * size)
 
 
-def training_speed(scale: Scale, args: argparse.Namespace) -> Outcome:
+def training_speed(scale: Scale, args: argparse.Namespace, compile: bool) -> Outcome:
+    if compile and scale.device == "cpu":
+        return Outcome(SKIPPED, "compiling takes minutes on a CPU")
     batches = timed_batches(scale, args)
-    with join_process_group("bf16" if scale.device == "cuda" else "no", scale.device) as group:
-        results = training.race_marian(scale.timed, batches, scale.matrix_side, group, scale.rounds)
+    with join_process_group("bf16" if scale.device == "cuda" else "no", scale.device, compile) as group:
+        results, counts = training.race_marian(scale.timed, batches, scale.matrix_side, group, scale.rounds)
     ours, marian, ideal = (results[x].speed for x in (training.OURS, training.MARIAN, training.MATRIX_RATE))
     teraflops = ideal * training.linear_operations(scale.timed, batches) / 1e12
     tokens, pairs = sum(map(target_tokens, batches)), sum(map(len, batches))
@@ -230,7 +232,7 @@ def training_speed(scale: Scale, args: argparse.Namespace) -> Outcome:
         MEASURED,
         f"{ours:,.0f} target tokens/s, {ours / marian:.2f} × Marian's {marian:,.0f}; "
         f"{ours / ideal:.0%} of the matrix rate ({teraflops:,.2f} TFLOP/s); "
-        f"100,000 updates in {minutes:,.0f} minutes "
+        f"100,000 updates in {minutes:,.0f} minutes; {counts} "
         f"(targets of {tokens / pairs:.0f} tokens, {tokens / len(batches):,.0f} an update)",
     )
 
@@ -297,7 +299,8 @@ def list_checks(args: argparse.Namespace, scratch: Path) -> dict[str, Check]:
         "Several devices against one": partial(
             many_make_the_updates_of_one, scale.device, processes, folder()
         ),
-        f"Training {model}": partial(in_own_process, training_speed, scale, args),
+        f"Training {model}": partial(in_own_process, training_speed, scale, args, False),
+        f"Training {model}, compiled": partial(in_own_process, training_speed, scale, args, True),
         "Decoding, the Multi30k model": partial(in_own_process, trained_decoding, scale),
         f"Decoding, {model} untrained": partial(in_own_process, untrained_decoding, scale, folder()),
     }

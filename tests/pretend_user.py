@@ -7,7 +7,7 @@ import pytest
 import torch
 from runs import metric, quick_train, same_bytes
 
-from vanilla_transformer import Translator
+from vanilla_transformer import Memory, Translator
 from vanilla_transformer.explain import explain
 from vanilla_transformer.layers import Sinusoids
 
@@ -22,6 +22,9 @@ def use_everything(trained, corpus, folder):
     assert translator.translate(SOURCES) == on_cpu.translate(SOURCES)
     assert translator.score(SOURCES, SOURCES) == pytest.approx(on_cpu.score(SOURCES, SOURCES), abs=1e-3)
     assert explain(translator, SOURCES[0]).to_html().count("<html") == 1
+    approved = [("The man sees the red ball.", "Der Mann sieht den roten Ball.")]
+    memory, near = Memory(approved, source="en", target="de"), ["The man sees the new ball."]
+    assert translator.translate(near, memory=memory) == on_cpu.translate(near, memory=memory)
 
     Sinusoids.forward = lambda self, positions: torch.zeros(len(positions), self.d_model)
     with pytest.raises(RuntimeError, match="two devices"):

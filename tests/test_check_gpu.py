@@ -34,6 +34,7 @@ def test_the_cpu_mode_passes_and_says_what_it_skipped(script, capsys):
         "fp16, killed and resumed": "skipped",
         "Several devices against one": "passed",
         "Training a tiny model": "measured",
+        "Training a tiny model, compiled": "skipped",
         "Decoding, the Multi30k model": "passed",
         "Decoding, a tiny model untrained": "measured",
         "Profile of an update": "measured",

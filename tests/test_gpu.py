@@ -38,6 +38,26 @@ def test_float32_updates_are_the_cpus(tmp_path):
     assert metric(tmp_path / "cuda", "loss") == pytest.approx(metric(tmp_path / "cpu", "loss"), rel=1e-3)
 
 
+@pytest.mark.parametrize("consistency", [0.0, 2.0])
+def test_a_cuda_graph_makes_the_update_that_its_kernels_do_one_at_a_time(consistency):
+    texts = load_corpus("sample").splits["train"]
+    pairs = tokenise(texts, learn_vocabulary(texts))
+    batches = [
+        [pairs[i] for i in range(start, start + size)] for start, size in [(0, 60), (60, 200), (300, 60)]
+    ]
+
+    def losses(with_graphs):
+        model, settings = small_model(vocab_size=2000, consistency=consistency, dropout=0.3)
+        with join_process_group("no") as group:
+            updater = Updater(model, settings, group)
+        updater.gradients.graphs = updater.gradients.graphs if with_graphs else None
+        found = [updater.update(batch, step, 1e-3).item() for step, batch in enumerate(batches * 2)]
+        assert not with_graphs or len(updater.gradients.graphs.recordings) in (2, 3)
+        return found
+
+    assert losses(True) == pytest.approx(losses(False), rel=1e-4)
+
+
 def test_fp16_resumes(tmp_path):
     corpus, flags = write_corpus(tmp_path / "corpus"), "--device cuda --precision fp16"
     argv = command(corpus, tmp_path / "stopped", flags)

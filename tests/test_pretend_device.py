@@ -1,4 +1,4 @@
-"""Training, resuming, search, scoring and `explain` on a pretend accelerator, where a stray CPU tensor fails."""
+"""Training, search, scoring and `explain` on a pretend accelerator, where a stray CPU tensor fails."""
 
 from concurrent.futures import ProcessPoolExecutor
 

@@ -1,4 +1,4 @@
-"""An `Accelerator` makes the updates, and each setting of it or of a launcher is obeyed or refused by name."""
+"""An `Accelerator` makes the updates. Its settings, and a launcher's, are obeyed or refused by name."""
 
 import os
 import sys
