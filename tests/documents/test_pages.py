@@ -56,7 +56,7 @@ def test_prose_between_two_rules_is_no_front_matter(tmp_path, body):
 def test_what_is_nested_too_deeply_is_counted(tmp_path, caplog):
     path = written(tmp_path, "a.md", ">" * 150 + " cat\n\ndog\n")
     assert [line for line, _ in read_document(path, "utf-8", Direction("en", "de")).left] == [1]
-    assert "line 1: left untranslated" in caplog.text and texts(path) == ["dog"]
+    assert "line 1: a text is left untranslated" in caplog.text and texts(path) == ["dog"]
 
 
 def test_a_link_to_a_heading_still_leads_there(tmp_path):

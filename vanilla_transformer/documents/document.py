@@ -1,6 +1,5 @@
 """What the formats share: a file as the texts to translate, and a way to write it with their translations."""
 
-import codecs
 import logging
 import re
 from collections.abc import Callable, Iterable
@@ -13,7 +12,6 @@ from lxml import etree
 
 from ..data.languages import base_language
 from ..errors import UserError
-from ..runtime.lines import open_file, read_lines, reading
 from .spans import Pieces, Span
 
 logger = logging.getLogger(__name__)
@@ -32,7 +30,7 @@ class Unit(NamedTuple):
 class Left(NamedTuple):
     """A text that stays untranslated."""
 
-    line: int
+    line: int  # 0 if it has none
     reason: str
 
 
@@ -125,15 +123,6 @@ def assemble(
 
     units = [slot.unit for slots in (outer, *inner.values()) for slot in slots if has_text(slot.unit.pieces)]
     return Document(units, write, fragments, left=list(left))
-
-
-def read_text(path: Path, encoding: str) -> str:
-    """With its line endings and its byte-order mark, which some programs need to read UTF-8."""
-    with reading(path), open_file(path, "rb") as file:
-        start = file.read(3)
-    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = read_lines(path, "utf-16" if is_utf16 and encoding == "utf-8" else encoding, keep_ends=True)
-    return "\ufeff" * (is_utf16 or start == codecs.BOM_UTF8) + "".join(lines)
 
 
 def line_ending(text: str) -> str:

@@ -18,24 +18,26 @@ logger = logging.getLogger(__name__)
 MODULES = {
     "po": ".po .pot",
     "xliff": ".xlf .xliff",
+    "docx": ".docx",
+    "app_strings": ".json .xml .strings",
     "subtitles": ".srt .vtt",
     "markdown": ".md .markdown",
     "html": ".html .htm .xhtml",
 }
 LIBRARIES = {"po": "translate.storage", "markdown": "markdown_it"}
+SEVERAL_FORMATS = (None, "subtitles", "app_strings")  # here each suffix is a format of its own
 MERGED = ("po", "xliff")  # an existing output of these is filled in, not replaced
 NOT_HANDLED = {
     "CSV": ".csv",
     "TSV": ".tsv .tab",
-    "JSON": ".json .jsonl .ndjson .arb .ipynb",
+    "JSON": ".jsonl .ndjson .arb .xcstrings .ipynb",
     "YAML": ".yaml .yml",
-    "XML": ".xml .svg .resx .dita .ttml .plist",
+    "XML": ".svg .resx .dita .ttml .plist .stringsdict",
     "TMX": ".tmx",
     "SDLXLIFF": ".sdlxliff",
-    "DOCX": ".docx",
     "XLSX": ".xlsx",
     "PPTX": ".pptx",
-    "an office document": ".doc .xls .ppt .odt .ods .odp .rtf",
+    "an office document": ".doc .docm .dotx .xls .ppt .odt .ods .odp .rtf",
     "PDF": ".pdf",
     "EPUB": ".epub",
     "e-mail": ".eml",
@@ -44,7 +46,7 @@ NOT_HANDLED = {
     "AsciiDoc": ".adoc",
     "MDX": ".mdx",
     "a subtitle file": ".ass .ssa .sbv .sub",
-    "a file of keys and values": ".toml .ini .properties .strings .ftl",
+    "a file of keys and values": ".toml .ini .properties .ftl",
     "source code": ".py .js .jsx .tsx .php .java .cpp .css .vue",
     "binary": ".parquet .zip",
 }
@@ -69,7 +71,7 @@ def obstacle(path: Path) -> str | None:
         if suffix(path) in suffixes.split():
             return (
                 f"{path} is {name}, and that format ({suffix(path)}) cannot be translated whole. "
-                "PO, XLIFF, SRT, WebVTT, Markdown, HTML and plain text can."
+                "PO, XLIFF, DOCX, app strings, subtitles, Markdown, HTML and plain text can."
             )
     try:
         if library := LIBRARIES.get(_module(path) or ""):
@@ -86,8 +88,10 @@ def read_document(path: Path, encoding: str, direction: Direction, existing: Pat
     read = importlib.import_module(f".{_module(path) or 'plain'}", __package__).read
     document = read(path, encoding, direction, existing) if existing else read(path, encoding, direction)
     for line, reason in document.left:
-        message = f"{path}, {document.counted_in} {line:,}: left untranslated, because {reason}."
-        warn_sparingly(message, "texts were left untranslated")
+        place = f"{path}, {document.counted_in} {line:,}" if line else path
+        warn_sparingly(
+            f"{place}: a text is left untranslated, because {reason}.", "texts were left untranslated"
+        )
     return document
 
 
@@ -113,8 +117,7 @@ def check_output(output: Path, input: Path, *also_read: Path, overwrite: bool = 
 
 def check_format(input: Path, output: Path) -> None:
     """Warn if the output's suffix names another format than the input's."""
-    module = _module(output)
-    is_same = module and module == _module(input) and {suffix(input), suffix(output)} != {".srt", ".vtt"}
+    is_same = suffix(input) == suffix(output) or _module(input) == _module(output) not in SEVERAL_FORMATS
     if _names_a_format(output) and not is_same:
         logger.warning("%s gets the format of %s: a file is translated, not converted.", output, input)
 

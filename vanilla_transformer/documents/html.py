@@ -14,7 +14,8 @@ from typing import NamedTuple
 from ..data.directions import Direction
 from ..data.languages import base_language, usual_script
 from ..errors import UserError
-from .document import NOT_XML, Document, Left, Slot, Unit, assemble, escaped, has_text, read_text
+from ..runtime.files import read_text
+from .document import NOT_XML, Document, Left, Slot, Unit, assemble, escaped, has_text
 from .segments import merged
 from .spans import Kind, Pieces, Span
 from .templates import TEMPLATE, find_shortcodes, without_front_matter
@@ -282,8 +283,8 @@ def _masked(text: str) -> str:
     text = CODE_OR_TEMPLATE.sub(lambda found: found[0] if found[1] else re.sub(".", "_", found[0]), text)
     # Older Pythons take quadratic time over what never closes, and raise at other marked sections than CDATA.
     for opening, closing in [("<!--", "-->"), ("<![", "]]>"), ("<", ">")]:
-        closed, end, rest = text.rpartition(closing)
-        text = closed + end + rest.replace(opening, "_" if opening == "<" else "<!".ljust(len(opening), "_"))
+        closed, last, rest = text.rpartition(closing)
+        text = closed + last + rest.replace(opening, "_" if opening == "<" else "<!".ljust(len(opening), "_"))
     return re.sub(r"<!\[(?!CDATA\[)", "<!_", text)
 
 

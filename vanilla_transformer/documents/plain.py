@@ -12,8 +12,9 @@ import regex
 
 from ..data.directions import Direction
 from ..errors import UserError
+from ..runtime.files import read_text
 from ..runtime.lines import read_lines
-from .document import ENDS_SENTENCE, Document, Slot, Unit, assemble, line_ending, read_text
+from .document import ENDS_SENTENCE, Document, Slot, Unit, assemble, line_ending
 from .spans import Pieces, as_text
 
 WIDTHS = range(30, 133)  # that text is wrapped to, in columns

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..data.directions import Direction
 from ..errors import UserError
+from ..runtime.files import read_text
 from .document import (
     ENDS_SENTENCE,
     Document,
@@ -19,7 +20,6 @@ from .document import (
     escaped,
     has_text,
     line_ending,
-    read_text,
 )
 from .segments import merged, tag_pairs
 from .spans import Kind, Pieces, Span, as_text

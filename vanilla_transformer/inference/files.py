@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import BinaryIO
 
-from ..documents.files import check_format, is_document, is_merged, read_document, write_document
+from ..documents.files import check_format, is_document, is_merged, read_document, suffix, write_document
 from ..errors import UserError
 from .confidence import Report, progress
 from .text.pipeline import Pipeline
@@ -25,6 +25,8 @@ def translate_file(
     if isinstance(output, Path):
         check_format(input, output)
         existing = output if is_merged(input, output) and not overwrite else None
+    elif suffix(input) == ".docx" and output.isatty():
+        raise UserError(f"{input} cannot be shown in a terminal. Give an `output`.")
     saved_at = existing and existing.stat().st_mtime_ns
     document = read_document(input, encoding, pipeline.direction, existing)
 
@@ -50,5 +52,6 @@ def translate_file(
     if not is_document(input):  # lines without words count too
         report.count = len(content.splitlines())
     for line, _ in document.left:
-        report.add(line, 0.0, [])
+        if line:
+            report.add(line, 0.0, [])
     report.end()

@@ -1,5 +1,6 @@
-"""Writing files whole or not at all, and never over a model's."""
+"""Whole files: reading one as text, and writing one whole or not at all, never over a model's."""
 
+import codecs
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..errors import UserError
+from .lines import open_file, read_lines, reading
 
 # A folder that has one of these holds a model, a run or an export.
 SIGNS_OF_A_MODEL = ("run.json", "*.safetensors", "model.bin", "pytorch_model.bin", "onnx/*.onnx")
@@ -18,6 +20,15 @@ MODEL_FILES = (
     *("README.md", "LICENSE*", "NOTICE*", "metrics.jsonl", "dropped.jsonl", "training_curve.png"),
 )
 MODEL_SUBFOLDERS = ("checkpoints", "onnx")
+
+
+def read_text(path: Path, encoding: str) -> str:
+    """With its line endings and its byte-order mark, which some programs need. That mark may say UTF-16."""
+    with reading(path), open_file(path, "rb") as file:
+        start = file.read(3)
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = read_lines(path, "utf-16" if is_utf16 and encoding == "utf-8" else encoding, keep_ends=True)
+    return "\ufeff" * (is_utf16 or start == codecs.BOM_UTF8) + "".join(lines)
 
 
 def check_utf8(text: str, what: str) -> None:

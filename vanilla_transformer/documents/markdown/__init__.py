@@ -13,8 +13,9 @@ from markdown_it.common.utils import unescapeAll
 from markdown_it.token import Token
 
 from ...data.directions import Direction
+from ...runtime.files import read_text
 from .. import html
-from ..document import Document, Left, Slot, Unit, assemble, escaped, line_ending, read_text
+from ..document import Document, Left, Slot, Unit, assemble, escaped, line_ending
 from ..segments import merged
 from ..spans import Kind, Pieces, Span, as_text
 from ..templates import without_front_matter

@@ -1,0 +1,139 @@
+"""Android's string resources: strings, arrays of them, and plurals."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+from lxml import etree
+
+from ....errors import UserError
+from .entry import CATEGORIES, Code, Entry, Form, space_before
+
+# lxml checks the file, but does not say where an element is. In well-formed XML these patterns find that.
+MARKUP = re.compile(
+    r"(?s)<!--.*?-->|<!\[CDATA\[(?P<cdata>.*?)\]\]>|<\?.*?\?>|<!(?:[^<>\"']++|\"[^\"]*+\"|'[^']*+')*+"
+    r"|<(?P<slash>/?)(?P<name>[^\s/>]++)(?:[^>\"']++|\"[^\"]*+\"|'[^']*+')*+>|&(?P<reference>[^;\s]++);"
+)
+ENTITIES = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
+SYNTAX = re.compile(r'(?s)\\u([\da-fA-F]{4})|\\(.)|(")|([ \t\r\n]+)|[^\\" \t\r\n]+')
+REFERENCE = re.compile(r"\s*[@?][\w:+*./]+\s*")  # to another resource
+ESCAPES = {ord(x): f"\\{x}" for x in "\\'\""} | {10: "\\n", 9: "\\t"}
+CONTROLS = {code: f"\\u{code:04x}" for code in (*range(32), 0xFFFE, 0xFFFF)}
+
+
+def parse(text: str, path: Path) -> Iterator[Entry]:
+    root = _root(text, path)
+    places = dict(zip(root.iter(etree.Element), _places(text), strict=True))
+    for resource in root.iterchildren(etree.Element):
+        kind = resource.get("type") if resource.tag == "item" else resource.tag
+        if kind not in ("string", "string-array", "plurals") or resource.get("translatable") == "false":
+            continue
+        name = " ".join(filter(None, [kind, resource.get("name"), resource.get("product")]))
+        for index, element in enumerate([resource] if kind == "string" else resource.iterchildren("item")):
+            first, start, end, last = places[element]
+            if REFERENCE.fullmatch(text, start, end) or element.get("translatable") == "false":
+                continue
+            quantity = element.get("quantity")
+            entry = Entry(f"{name} {quantity or index}", start, end, _parts(text[start:end]), _escape_xml)
+            entry.finish = _finish
+            entry.may_be_printf = resource.get("formatted") != "false"
+            if quantity in CATEGORIES:
+                entry.form = _form(name, quantity, first, text[end:last] + space_before(text, first))
+            if (cdata := MARKUP.fullmatch(text[start:end].strip())) and cdata["cdata"] is not None:
+                entry.escape, entry.finish = _escape, _finish_cdata
+            yield entry
+
+
+def _root(text: str, path: Path) -> etree._Element:
+    parser = etree.XMLParser(encoding="utf-8", resolve_entities=False, no_network=True)
+    try:
+        root = etree.fromstring(text.removeprefix("\ufeff").encode(), parser)
+    except etree.XMLSyntaxError as error:
+        raise UserError(f"{path} is not well-formed XML: {error.msg}.") from None
+    if root.tag != "resources":
+        raise UserError(f"{path} is XML, but not Android's strings, whose root is <resources>.")
+    return root
+
+
+def _places(text: str) -> list[list[int]]:
+    """For each element: where its first tag starts and ends, and where its last tag does."""
+    places: list[list[int]] = []
+    opened: list[list[int]] = []
+    for tag in MARKUP.finditer(text):
+        if tag["name"] and tag["slash"]:
+            opened.pop()[2:] = tag.span()
+        elif tag["name"]:
+            places.append([*tag.span(), tag.end(), tag.end()])
+            opened += [] if tag[0].endswith("/>") else places[-1:]
+    return places
+
+
+def _form(group: str, category: str, start: int, ending: str) -> Form:
+    return Form(group, category, start, lambda new, spelt: f'<item quantity="{new}">{spelt}{ending}')
+
+
+def _parts(source: str) -> list[str | Code]:
+    """Android reads the XML first, and then its own escapes. Outside quotes, white space collapses."""
+    parts: list[str | Code] = []
+    is_quoted = False
+    pieces = [*_xml_parts(source.strip())]
+    for index, piece in enumerate(pieces):
+        if isinstance(piece, Code):
+            parts.append(piece)
+            continue
+        text = []
+        for found in SYNTAX.finditer(piece):
+            is_at_edge = (index, found.start()) == (0, 0) or (index + 1, found.end()) == (
+                len(pieces),
+                len(piece),
+            )
+            if found[3]:
+                is_quoted = not is_quoted
+            elif found[4] and not is_quoted:
+                text.append("" if is_at_edge else " ")
+            else:
+                text.append(
+                    chr(int(found[1], 16))
+                    if found[1]
+                    else {"n": "\n", "t": "\t"}.get(found[2], found[2] or found[0])
+                )
+        parts.append("".join(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    return parts
+
+
+def _xml_parts(source: str) -> Iterator[str | Code]:
+    text, position = [], 0
+    while found := MARKUP.search(source, position):
+        text.append(source[position : found.start()])
+        position, reference = found.end(), found["reference"] or ""
+        if found["cdata"] is not None or reference in ENTITIES:
+            text.append(ENTITIES.get(reference) or found["cdata"])
+        elif reference.startswith("#"):
+            text.append(chr(int(reference[2:], 16) if reference[1] == "x" else int(reference[1:])))
+        else:
+            yield "".join(text)
+            text, shown = [], found[0] if reference else None
+            if (found["name"] or "").endswith(":g") and not (found["slash"] or found[0].endswith("/>")):
+                end = source.index(f"</{found['name']}", position)  # <xliff:g> holds what is not translated
+                shown, position = source[position:end], source.index(">", end) + 1
+            yield Code(source[found.start() : position], shown)
+    yield "".join([*text, source[position:]])
+
+
+def _escape(text: str) -> str:
+    return text.translate(CONTROLS | ESCAPES)
+
+
+def _escape_xml(text: str) -> str:
+    return escape(_escape(text))
+
+
+def _finish(value: str) -> str:
+    """Escape the spaces that Android would drop, and a first character that would make a reference."""
+    value = re.sub(r"<[^<>]*>|(\A |(?<= ) | \Z)", lambda found: "\\u0020" if found[1] else found[0], value)
+    return "\\" * value.startswith(("@", "?")) + value
+
+
+def _finish_cdata(value: str) -> str:
+    return f"<![CDATA[{_finish(value).replace(']]>', ']]]]><![CDATA[>')}]]>"

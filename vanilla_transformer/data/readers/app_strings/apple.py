@@ -1,0 +1,40 @@
+"""Apple's .strings: `"key" = "value";`, with comments as in C."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ....errors import UserError
+from .entry import Entry
+
+SKIPPED = r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/)*+"
+STRING = r'"(?:[^"\\]++|\\.)*+"|[\w$:./-]++'
+SPACE = re.compile(SKIPPED, re.DOTALL)
+ENTRY = re.compile(rf"(?P<key>{STRING}){SKIPPED}(?:={SKIPPED}(?P<value>{STRING}){SKIPPED})?;", re.DOTALL)
+ESCAPE = re.compile(r"(?s)\\(?:[Uu]([\da-fA-F]{1,4})|([0-7]{1,3})|(.))")
+CONTROLS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
+ESCAPES = str.maketrans({x: f"\\{letter}" for letter, x in (CONTROLS | {'"': '"', "\\": "\\"}).items()})
+
+
+def parse(text: str, path: Path) -> Iterator[Entry]:
+    position = 0
+    while (position := SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        if not (entry := ENTRY.match(text, position)):
+            line = text.count("\n", 0, position) + 1
+            raise UserError(f'{path}, line {line}: expected "key" = "value"; with its quotes and semicolon.')
+        position = entry.end()
+        if (entry["value"] or "").startswith('"'):
+            start, end = entry.span("value")
+            value = _unescape(entry["value"][1:-1])
+            yield Entry(_unescape(entry["key"].strip('"')), start + 1, end - 1, [value], _escape)
+
+
+def _unescape(spelt: str) -> str:
+    def character(found: re.Match[str]) -> str:
+        return CONTROLS.get(found[3], found[3]) or chr(int(found[1], 16) if found[1] else int(found[2], 8))
+
+    return ESCAPE.sub(character, spelt).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _escape(text: str) -> str:
+    return text.translate(ESCAPES)

@@ -1,0 +1,50 @@
+"""What the three formats have in common."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+CATEGORIES = ("zero", "one", "two", "few", "many", "other")  # of plurals, as CLDR names them
+
+
+class Code(NamedTuple):
+    """Markup inside a string, as the file spells it."""
+
+    source: str
+    text: str | None = None  # what it shows, if it is no mere tag
+
+
+class Form(NamedTuple):
+    """Says that a string is one form of a plural, and how to write another form like it."""
+
+    group: str
+    category: str
+    start: int  # of the whole item
+    write: Callable[[str, str], str]  # given a category and a spelt value, an item to insert at `start`
+    is_ordinal: bool = False
+
+
+@dataclass
+class Entry:
+    key: str
+    start: int  # of its value in the file's text
+    end: int
+    parts: list[str | Code]  # text is unescaped
+    escape: Callable[[str], str]
+    form: Form | None = None
+    may_be_printf: bool = True
+    finish: Callable[[str], str] = str  # applied to a whole value, once its text is escaped
+
+
+def line_numbers(text: str) -> Callable[[int], int]:
+    """A function from a place in the text to its line."""
+    starts = [0, *(index + 1 for index, character in enumerate(text) if character == "\n")]
+    return lambda place: bisect_right(starts, place)
+
+
+def space_before(text: str, place: int) -> str:
+    start = place
+    while start and text[start - 1].isspace():
+        start -= 1
+    return text[start:place]
