@@ -124,3 +124,8 @@ def test_the_files_of_two_languages_are_paired_by_key(tmp_path, source, target):
     assert find_app_strings(tmp_path / "app", "en", "it") == []
     assert list(read_app_strings(*pair, "utf-8", notes := Counter())) == [("A dog runs.", "Ein Hund läuft.")]
     assert sum(notes.values()) == 2 * notes["app strings"] - 1
+
+
+def test_json_lines_in_folders_named_for_languages_are_no_app_strings(tmp_path):
+    files = [written(tmp_path, f"{name}/a.json", '{"en": "a", "de": "b"}\n' * 2) for name in ("en", "de")]
+    assert find_app_strings(files[1], "en", "de") == []

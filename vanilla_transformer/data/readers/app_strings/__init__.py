@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ....errors import UserError
 from ....runtime.files import read_text
+from ....runtime.lines import open_file, reading
 from ...languages import matching
 from . import android, apple, i18next
 from .entry import Entry
@@ -88,11 +89,17 @@ def _pair(files: dict[str, Path], source: str, target: str) -> tuple[Path, Path]
     # The default files are in the app's own language, which is whichever of the two has no files.
     default = [files[DEFAULT]] if DEFAULT in labels and bool(sources) != bool(targets) else []
     sources, targets = sources or default, targets or default
-    if not (sources and targets) or sources == targets:
+    if not (sources and targets) or sources == targets or _is_json_lines(targets[0]):
         return None
     if len(sources) > 1 or len(targets) > 1:
         raise UserError(f"Cannot tell which two of these to read: {', '.join(map(str, sources + targets))}.")
     return sources[0], targets[0]
+
+
+def _is_json_lines(path: Path) -> bool:
+    """Such a file is a corpus by itself, even if it is named for a language."""
+    with reading(path), open_file(path, "rb") as file:
+        return _suffix(path) == ".json" and bool(re.search(rb"\}[ \r]{0,9}\n\{", file.read(100_000)))
 
 
 def _text(entry: Entry) -> str:
