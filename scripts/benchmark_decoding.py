@@ -31,13 +31,7 @@ from vanilla_transformer.sharing.marian import to_marian
 
 Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
 OURS, MARIAN = "Translator", "Marian `generate()`"
-ANSWER_LINES = """
-import sys
-from vanilla_transformer import Translator
-translator = Translator.from_pretrained(sys.argv[1])
-for line in sys.stdin:
-    print(translator.translate([line.strip()], beams=4, split_sentences=False)[0], flush=True)
-"""
+OPUS_MT = {"vocab_size": 58_101, "activation": "swish", "attention_bias": True, "output_bias": True}
 # A child's peak memory counts its parent's, so a small process stands between.
 PEAK_MEMORY = """
 import resource, subprocess, sys
@@ -47,7 +41,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
 
 
 def contenders(
-    folder: str, device: str, scratch: Path | None = None, latency: bool = False
+    folder: str, device: str, scratch: Path | None = None, latency: bool = False, extra_length: int = 50
 ) -> dict[str, Translate]:
     """On a CPU, CTranslate2 takes part if there is a `scratch` folder to export to."""
     model, tokenizer = load_model(folder)
@@ -55,7 +49,7 @@ def contenders(
     marian = to_marian(model).to(device, dtype).eval()
     model.to(device, dtype)
 
-    translator = Translator(model, tokenizer)
+    translator = Translator(model, tokenizer, extra_length=extra_length)
 
     def ours(texts: list[str], size: int) -> list[str]:
         translator.batch_size = size
@@ -67,15 +61,16 @@ def contenders(
         for start in range(0, len(order), size):
             batch = order[start : start + size]
             inputs = tokenizer([texts[i] for i in batch], padding=True, return_tensors="pt").to(device)
+            longest = inputs.input_ids.shape[1] + extra_length
             with sdpa_kernel(ATTENTION_KERNELS):
-                output = marian.generate(**inputs, num_beams=4, max_length=inputs.input_ids.shape[1] + 51)
+                output = marian.generate(**inputs, num_beams=4, max_new_tokens=longest, max_length=None)
             found |= dict(zip(batch, tokenizer.batch_decode(output, skip_special_tokens=True), strict=True))
         return [found[i] for i in range(len(texts))]
 
     def with_ctranslate2(engine: Any, texts: list[str], size: int) -> list[str]:
         tokens = [encoding.tokens for encoding in tokenizer(texts).encodings]
         search = {"beam_size": 4, "length_penalty": model.generation_config.length_penalty or 0.6}
-        longest = max(map(len, tokens)) + 50
+        longest = max(map(len, tokens)) + extra_length
         results = engine.translate_batch(tokens, max_batch_size=size, max_decoding_length=longest, **search)
         return [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
 
@@ -100,20 +95,6 @@ def on_export(folder: Path) -> dict[str, Translate]:
         "Translator, int8 export with a lexicon": lambda texts, _: translate(texts, split_sentences=False),
         "The same, splitting sentences and protecting spans": lambda texts, _: translate(texts),
     }
-
-
-def in_checkout(checkout: str, model: str) -> Translate:
-    """Another release's `Translator`, in a process of its own that ends with this one."""
-    command = [sys.executable, "-c", ANSWER_LINES, str(Path(model).resolve())]
-    child: Any = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=checkout, text=True
-    )
-
-    def translate(texts: list[str], _: int) -> list[str]:
-        print(*texts, sep="\n", file=child.stdin, flush=True)
-        return [child.stdout.readline() for _ in texts]
-
-    return translate
 
 
 def time_starts(models: dict[str, str], text: str, rounds: int) -> None:
@@ -169,9 +150,8 @@ def forty_tokens_each(model: str, texts: list[str], count: int) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--model", required=True)
-    parser.add_argument("--checkout", help="another release's folder, for the time of a lone sentence")
     parser.add_argument("--split", help="default: test, or else validation")
-    parts = ["corpus", "latency", "base", "growth", "start"]
+    parts = ["corpus", "latency", "base", "opus", "growth", "start"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args(argv)
     gpu = args.device == "cuda"
@@ -181,9 +161,9 @@ def main(argv: list[str] | None = None) -> None:
     def show(title: str, racers: dict[str, Translate], sentences: list[str], sizes: list[int]) -> None:
         report(title, "Sentences/s", race(racers, sentences, sizes, args.device, args.rounds))
 
-    racers = contenders(args.model, args.device, Path(scratch.name))
+    racers = contenders(args.model, args.device, Path(scratch.name) if "corpus" in args.parts else None)
     exported, fastest = Path(scratch.name, "fastest"), {}
-    if not gpu:
+    if not gpu and {"corpus", "latency", "start"} & {*args.parts}:
         export(args.model, "ctranslate2", exported, "int8", lexicon=args.data)
         fastest = on_export(exported)
     logging.disable(logging.WARNING)
@@ -196,8 +176,6 @@ def main(argv: list[str] | None = None) -> None:
     if "latency" in args.parts:
         alone = contenders(args.model, args.device, Path(scratch.name), latency=True)
         alone |= fastest
-        if args.checkout:
-            alone["Translator of --checkout"] = in_checkout(args.checkout, args.model)
         one_by_one = {name: lambda ts, _, f=f: [f([t], 1) for t in ts] for name, f in alone.items()}
         show("One sentence at a time", one_by_one, texts[:30], [1])
     if "base" in args.parts:
@@ -205,6 +183,15 @@ def main(argv: list[str] | None = None) -> None:
         long = forty_tokens_each(args.model, texts, 128 if gpu else 16)
         racing = contenders(folder, args.device, Path(scratch.name))
         show("base, 40 tokens in and 90 out", racing, long, [128 if gpu else 8])
+    if "opus" in args.parts:  # the shape of opus-mt-en-de
+        save_untrained(VanillaTransformerConfig(**OPUS_MT), args.model, folder := f"{scratch.name}/opus")
+        racing = contenders(folder, args.device, extra_length=0)
+        if not gpu:
+            export(folder, "ctranslate2", f"{folder}-int8", "int8")
+            translate = Translator.from_pretrained(f"{folder}-int8", extra_length=0).translate
+            racing["Translator, int8 export"] = lambda texts, _: translate(texts, split_sentences=False)
+        sentences = forty_tokens_each(args.model, texts, 256 if gpu else 32)
+        show("OPUS-MT's shape, 40 tokens in and 40 out", racing, sentences, [len(sentences)])
     if "growth" in args.parts:
         turns = {f"{n * len(texts):,}": {128: lambda n=n: len(racers[OURS](texts * n, 128))} for n in (1, 4)}
         report("Translator, by the number of sentences", "Sentences/s", compare(turns, args.device, 1))

@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration, train
+from vanilla_transformer.inference.evaluation import evaluate_models
 from vanilla_transformer.layers import DecoderLayer, EncoderLayer
 
 
@@ -55,20 +56,29 @@ class PreNormModel(VanillaTransformerForConditionalGeneration):
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--output", type=Path, required=True, help="a folder for the two runs")
+    parser.add_argument("--output", type=Path, required=True, help="a folder for the runs")
     parser.add_argument("--source")
     parser.add_argument("--target")
     parser.add_argument("--preset", default="small")
     parser.add_argument("--epochs", type=float)
+    parser.add_argument("--seeds", type=int, default=1, help="runs of each model")
     args = parser.parse_args(argv)
     same = {"source": args.source, "target": args.target, "preset": args.preset, "epochs": args.epochs}
 
-    baseline = train(args.data, args.output / "post-norm", **same)
-    variant = train(args.data, args.output / "pre-norm", model_class=PreNormModel, **same)
-    if variant.is_main:
-        result = variant.translator.evaluate(args.data, "validation", baseline=baseline.translator)
-        print(f"Post-norm: BLEU {result['baseline']['bleu']:.2f}")
-        print(f"Pre-norm: BLEU {result['bleu']:.2f}, p = {result['p_value']:.3f}")
+    def runs(name: str, **change: Any) -> list[Any]:
+        folders = [args.output / (f"{name}-{seed}" if seed else name) for seed in range(args.seeds)]
+        return [train(args.data, folder, seed=seed, **same, **change) for seed, folder in enumerate(folders)]
+
+    baselines, variants = runs("post-norm"), runs("pre-norm", model_class=PreNormModel)
+    if variants[0].is_main:
+        ours, theirs = ([run.translator for run in side] for side in (variants, baselines))
+        result = evaluate_models(ours, args.data, "validation", baselines=theirs)
+        print(f"Post-norm: {bleu(result['baseline'])}")
+        print(f"Pre-norm: {bleu(result)}, p = {result['p_value']:.3f}")
+
+
+def bleu(scores: dict[str, Any]) -> str:
+    return f"BLEU {scores['bleu']:.2f}" + (f" (sd {scores['bleu_sd']:.2f})" if "runs" in scores else "")
 
 
 if __name__ == "__main__":

@@ -132,9 +132,9 @@ def test_no_repeated_flag_drops_a_file(trained, tmp_path, capsys):
     (tmp_path / "in.txt").write_text(ENGLISH)
     assert main(["translate", "--model", str(trained), *["--input", str(tmp_path / "in.txt")] * 2]) == 0
     assert capsys.readouterr().out == f"{GERMAN}\n" * 2
-    for flag in ("--model", "--hypotheses", "--baseline", "--output"):
+    for command, flag in [("translate", "--model"), ("evaluate", "--output")]:
         with pytest.raises(SystemExit, match="2"):
-            main(["evaluate", flag, "a", flag, "b"])
+            main([command, flag, "a", flag, "b"])
         assert f"{flag} takes one value" in capsys.readouterr().err
 
 

@@ -2,6 +2,7 @@ import json
 import random
 import subprocess
 import sys
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pytest
@@ -14,6 +15,7 @@ from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.evaluation.comparison import MAX_COMPARED, compare, welch_test
 from vanilla_transformer.inference.metrics import make_bleu, score
 
+RELEASED = Path(__file__).parents[1] / "released/7e30015"
 PAIRS = sample_splits()["test"][:40]
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
 
@@ -232,6 +234,34 @@ def test_the_report_says_where_translations_fail(tmp_path, capsys):
     assert [each["line"] for each in report["worst"]] == [4, 2, 1]
     assert main(["evaluate", *flags, "--report"]) == 0
     assert "nicht (2 of 3)" in capsys.readouterr().out
+
+
+def test_sentences_that_are_in_the_memory_are_counted_and_the_others_scored_apart(
+    trained, data, tmp_path, capsys
+):
+    """The references are not what the model would write, so only a leak can match them."""
+    write(data.with_suffix(".de"), references := [f"Also so: {line}" for line in TARGETS])
+    write(tmp_path / "memory.en", [*SOURCES[:9], SOURCES[9].upper()[:-1]])
+    write(tmp_path / "memory.de", references[:10])
+    flags = ["--model", trained, "--baseline", trained, "--data", data, "--memory", tmp_path / "memory"]
+    found = evaluate(capsys, *flags, "--output", tmp_path / "out")
+    written, others = (tmp_path / "out").read_text("utf-8").splitlines(), found["memory"]["unmatched"]
+    assert written[:9] == references[:9] and found["bleu"] > found["baseline"]["bleu"] + 3
+    assert (found["memory"]["matched"], others["sentences"]) == (10, 30)
+    assert others["bleu"] == score(written[10:], references[10:])["bleu"] and "p_value" in others
+    assert main(["evaluate", *map(str, flags)]) == 0
+    assert "In the memory: 10 of the 40 sentences" in capsys.readouterr().out
+    everything = Translator.from_pretrained(trained).evaluate(data, memory=data.with_name("test"))
+    assert everything["memory"] == {"matched": 40, "unmatched": None}
+
+
+def test_the_length_limit_can_be_raised():
+    """This barely trained model never ends a sentence."""
+    pytest.importorskip("ctranslate2")
+    for name in ("finished", "ctranslate2"):
+        engine = Translator.from_pretrained(RELEASED / name, extra_length=70)._engine
+        (source,) = engine.encode(["The man."])
+        assert len(engine.search([source.ids], 1, 0.6, 1)[0][0].tokens) == len(source) + 70
 
 
 def test_too_large_a_comparison_is_refused():

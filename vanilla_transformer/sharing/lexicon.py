@@ -62,7 +62,9 @@ def learn_lexicon(corpora: dict[Direction, Dataset], tokenizer: Tokenizer, confi
         for source, likely in () if is_shared else _likely_translations(pairs, size):
             allowed[source].update(likely)
     seen = sum(_counts(pairs, 0, size) for pairs in encoded.values())
-    return Lexicon(dict(allowed), np.flatnonzero(seen < LEAST_SEEN).tolist())
+    placeholders = {tokenizer.encode(text).ids[0] for text in config.placeholders or []}  # no corpus has them
+    allowed[None] |= placeholders
+    return Lexicon(dict(allowed), sorted({*np.flatnonzero(seen < LEAST_SEEN).tolist()} - placeholders))
 
 
 def _counts(pairs: list[Pair], side: int, size: int) -> np.ndarray:

@@ -18,6 +18,7 @@ FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 BATCH, SOURCE, TARGET = "batch_size", "encoder_sequence_length", "decoder_sequence_length"
 CACHE_PARTS = ("decoder.key", "decoder.value", "encoder.key", "encoder.value")  # of each layer
 MASKED = -1e30  # added to the score of a key that a query may not look at
+CERTAIN = 1e4  # a logit that beats all others
 
 Branch = Callable[[], list[str]]
 
@@ -124,7 +125,8 @@ def decoder_graph(model: Any, int8: bool) -> ModelProto:
         return cache
 
     given = [g.input(f"past_key_values.{part}", FLOAT, *shape(part, "past")) for part in parts]
-    past = g.either(g.input("use_cache_branch", BOOL, 1), lambda: given, first_cache)
+    uses_cache = g.input("use_cache_branch", BOOL, 1)
+    past = g.either(uses_cache, lambda: given, first_cache)
     start = _size(g, past[0], 2)
     end = g.op("Add", start, _size(g, ids, 1))
     positions = g.op("Range", start, end, 1)
@@ -141,7 +143,12 @@ def decoder_graph(model: Any, int8: bool) -> ModelProto:
         x = _add_and_norm(g, layer.cross_attention_norm, x, attended)
         x = _add_and_norm(g, layer.feed_forward_norm, x, _feed_forward(g, layer.feed_forward, x))
         present += [k, v, *of_source]
-    g.output(_linear(g, model.lm_head, x), "logits", BATCH, TARGET, config.vocab_size)
+    # transformers.js goes on with a finished sentence until all of its batch have finished, and keeps what it
+    # writes. So while decoding, the end token is followed by itself.
+    has_ended = g.op("And", uses_cache, g.op("Equal", g.op("Unsqueeze", ids, [2]), config.eos_token_id))
+    is_end = g.op("Equal", g.op("Range", 0, config.vocab_size, 1), config.eos_token_id)
+    logits = g.op("Where", g.op("And", has_ended, is_end), CERTAIN, _linear(g, model.lm_head, x))
+    g.output(logits, "logits", BATCH, TARGET, config.vocab_size)
     for part, value in zip(parts, present, strict=True):
         g.output(value, f"present.{part}", *shape(part, "present"))
     return g.finish("decoder")

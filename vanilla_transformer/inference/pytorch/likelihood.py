@@ -1,5 +1,6 @@
 """What one pass of the model's `forward` says about given translations."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...modeling_vanilla_transformer import IGNORED
 from ...runtime.devices import attention_kernels
+
+FIRST_LAYER_WEIGHT = 0.4  # chosen by how often tags land on the right words, on validation data
 
 
 @torch.inference_mode()
@@ -29,15 +32,20 @@ def cross_attention(
 ) -> list[np.ndarray]:
     """For each pair, how much each target token looks at each source token: [target, source].
 
-    It is the mean of the heads. The lowest third of the layers is left out: it looks at what came before.
+    It is the mean over the heads of the upper two thirds of the layers. The first layer looks at the source
+    of the token that it has just read, so its next row is added.
     """
     output, _ = forward_pairs(model, sources, targets, output_attentions=True)
     layers = getattr(output, "cross_attentions", None)
     if not layers:  # a changed model need not give them
         return [np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)]
-    upper = layers[len(layers) // 3 :]
-    weights = torch.stack([layer.float().mean(dim=1).cpu() for layer in upper]).mean(dim=0).numpy()
-    return [each[: len(t), : len(s)] for each, s, t in zip(weights, sources, targets, strict=True)]
+    means = torch.stack(
+        [layer.float().mean(dim=1).cpu() for layer in layers]
+    )  # [layer, batch, target, source]
+    weights = means[min(math.ceil(len(means) / 3), len(means) - 1) :].mean(dim=0)
+    if len(means) > 1:
+        weights[:, :-1] += FIRST_LAYER_WEIGHT * means[0, :, 1:]
+    return [each[: len(t), : len(s)] for each, s, t in zip(weights.numpy(), sources, targets, strict=True)]
 
 
 def forward_pairs(
