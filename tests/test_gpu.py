@@ -12,6 +12,7 @@ from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
 from vanilla_transformer.explain import explain
 from vanilla_transformer.runtime.processes import join_process_group
+from vanilla_transformer.training.update import packing
 from vanilla_transformer.training.update.updates import Updater
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -19,7 +20,14 @@ SOURCES = [source for source, _ in sample_splits()["test"]]
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "--shortlist 0.25", "--precision fp16", "--precision fp16 --optimizer adam --consistency 1"]
+    "flags",
+    [
+        "",
+        "--compile",
+        "--shortlist 0.25",
+        "--precision fp16",
+        "--precision fp16 --optimizer adam --consistency 1",
+    ],
 )
 def test_mixed_precision_learns_on_the_gpu_unasked(tmp_path, flags):
     assert (
@@ -48,7 +56,7 @@ def test_a_cuda_graph_makes_the_update_that_its_kernels_do_one_at_a_time(consist
 
     def losses(with_graphs):
         model, settings = small_model(vocab_size=2000, consistency=consistency, dropout=0.3)
-        with join_process_group("no") as group:
+        with join_process_group("no", compile=True) as group:
             updater = Updater(model, settings, group)
         updater.gradients.graphs = updater.gradients.graphs if with_graphs else None
         found = [updater.update(batch, step, 1e-3).item() for step, batch in enumerate(batches * 2)]
@@ -56,6 +64,19 @@ def test_a_cuda_graph_makes_the_update_that_its_kernels_do_one_at_a_time(consist
         return found
 
     assert losses(True) == pytest.approx(losses(False), rel=1e-4)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_kernel_for_packed_sentences_equals_attention_over_padded_ones(causal):
+    lengths = torch.tensor([[0, 0], [5, 9], [1, 1], [70, 3], [20, 100]], device="cuda")
+    queries, keys = lengths.cumsum(0).int().T.contiguous()
+    mask = packing.Boundaries(queries, queries if causal else keys, 128)
+    starts = (queries, mask.key_starts, mask.key_starts)
+    q_k_v = [torch.randn(int(each[-1]), 4, 16, device="cuda", requires_grad=True) for each in starts]
+    fast = packing._in_place(*(x[None] for x in q_k_v), mask, causal, 0.25)[0]
+    plain = packing._padded(*q_k_v, mask, causal, 0.25)
+    results = ([heads, *torch.autograd.grad(heads.square().sum(), q_k_v)] for heads in (fast, plain))
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
 
 
 def test_fp16_resumes(tmp_path):

@@ -123,18 +123,17 @@ def launched_by(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "config", "precision", "compile"),
+    ("flags", "config", "precision"),
     [
-        ("", None, None, None),
-        ("", "num_processes: 1", None, None),
-        ("--mixed_precision no --dynamo_backend no", None, "no", False),
-        ("", "mixed_precision: 'no'", "no", None),
+        ("", None, None),
+        ("", "num_processes: 1", None),
+        ("--mixed_precision no", None, "no"),
+        ("", "mixed_precision: 'no'", "no"),
     ],
 )
-def test_the_launchers_no_counts_only_if_the_user_chose_it(launched_by, flags, config, precision, compile):
+def test_the_launchers_no_counts_only_if_the_user_chose_it(launched_by, flags, config, precision):
     launched_by(flags, config)
-    with join_process_group() as group:
-        assert (asked_precision(None), group.compile) == (precision, compile)
+    assert asked_precision(None) == precision
 
 
 def test_what_cannot_be_obeyed_is_refused_by_name(launched_by):

@@ -49,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=["no", "bf16", "fp16"],
         help="mixed precision (default: bf16 on a GPU that has it, or with --minutes on such a CPU)",
     )
-    about = "compile the update with torch.compile (default: in a long run of the stock model on a GPU)"
+    about = "compile the update with torch.compile (default: only if the launcher has a dynamo_backend)"
     add("--compile", action=BooleanOptionalAction, help=about)
     add_device(parser)
     add_attention(parser)

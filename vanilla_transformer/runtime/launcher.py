@@ -19,14 +19,14 @@ SHARDING = {
 }
 
 
-def chosen_in_launcher(setting: str, variable: str) -> str | None:
-    """A setting of `accelerate launch`, or None if the user left it open.
+def launchers_precision() -> str | None:
+    """The mixed precision of `accelerate launch`, or None if the user left it open.
 
     The launcher passes "no" both when the user chose it and when they chose nothing. Only its own command
     line and config file tell the two apart.
     """
-    value = os.environ.get(variable, "").lower() or None
-    if value == "no" and (arguments := _launch_arguments()) and not _given(arguments, setting):
+    value = os.environ.get("ACCELERATE_MIXED_PRECISION", "").lower() or None
+    if value == "no" and (arguments := _launch_arguments()) and not _given(arguments, "mixed_precision"):
         return None
     return value
 
@@ -99,6 +99,5 @@ def _given(arguments: Namespace, setting: str) -> Any:
     if (value := getattr(arguments, setting)) is not None:
         return value
     if arguments.config_file or (os.path.isfile(default_config_file) and not arguments.cpu):
-        config = load_config_from_file(arguments.config_file)
-        return (vars(config) | (config.dynamo_config or {})).get(setting)
+        return getattr(load_config_from_file(arguments.config_file), setting, None)
     return None

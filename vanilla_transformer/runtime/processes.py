@@ -15,7 +15,7 @@ from torch import Tensor, distributed
 
 from ..errors import UserError
 from .devices import check_precision, choose_device
-from .launcher import adopt_mpi_variables, check_launcher, chosen_in_launcher, is_launched
+from .launcher import adopt_mpi_variables, check_launcher, is_launched, launchers_precision
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -35,7 +35,7 @@ class ProcessGroup:
     rank: int = 0
     size: int = 1
     hosts: Any = None  # the gloo group
-    compile: bool | None = None  # None leaves it to the length of the run
+    compile: bool = False
     accelerator: Accelerator | None = None  # the user's own
 
     def compile_options(self) -> dict[str, Any]:
@@ -129,16 +129,15 @@ def asked_precision(given: str | None, accelerator: Accelerator | None = None) -
         raise UserError(f"`precision` is {given}, but the accelerator's is {accelerator.mixed_precision}.")
     if accelerator:
         return accelerator.mixed_precision
-    return given or chosen_in_launcher("mixed_precision", "ACCELERATE_MIXED_PRECISION")
+    return given or launchers_precision()
 
 
-def _asked_to_compile(given: bool | None, accelerator: Accelerator | None) -> bool | None:
+def _asked_to_compile(given: bool | None, accelerator: Accelerator | None) -> bool:
     if given is not None:
         return given
     if accelerator:
-        return True if accelerator.state.dynamo_plugin.backend.value != "NO" else None
-    backend = chosen_in_launcher("dynamo_backend", "ACCELERATE_DYNAMO_BACKEND")
-    return None if backend is None else backend != "no"
+        return accelerator.state.dynamo_plugin.backend.value != "NO"
+    return TorchDynamoPlugin().to_dict()["backend"] != "no"
 
 
 def _asked_device(given: str | torch.device | None, accelerator: Accelerator | None) -> torch.device:

@@ -208,9 +208,9 @@ def _run(
     updater = Updater(model, plan.settings, group, plan.micro_batch_tokens, data.tokenizer.backend_tokenizer)
     # Processes sum their gradients in another order the first time. Doing that now keeps a resume exact.
     # Compiled code is tuned to its first batch, so it gets a whole one.
-    if updater.group.compile:
+    if group.compile:
         logger.info("Compiling the update, which may take a minute.")
-    updater.rehearse(data.sampler.at(0)[: None if updater.group.compile else 1])
+    updater.rehearse(data.sampler.at(0)[: None if group.compile else 1])
     if checkpoint:
         state = restore(checkpoint, updater)
     else:

@@ -67,7 +67,7 @@ def _resolve(
     if settings.minutes or settings.shortlist or settings.spelling_rate:
         trial = start.build(trial_settings(settings), request.attn_implementation)
         settings = _without_methods_that_skip_changes(trial, start, request)
-    if settings.shortlist is None and group.device.type == "cuda":  # there the whole softmax is faster
+    if settings.shortlist is None and group.compile:  # its size varies, and a packed batch takes none
         settings = replace(settings, shortlist=0.0)
     if minutes := settings.minutes:
         updater = Updater(trial, trial_settings(settings), group, request.micro_batch_tokens)
@@ -115,7 +115,7 @@ def _time_gradient(updater: Updater, settings: ResolvedSettings, data: PreparedD
     allocates memory. There each batch is run once before it is timed; elsewhere only the first is.
     """
     shortlists, group = Shortlists(data.sampler.pairs, updater.model, settings), updater.group
-    warms_up_slowly = group.device.type != "cpu" or bool(group.compile)
+    warms_up_slowly = group.device.type != "cpu" or group.compile
     seconds: list[float] = []
     while len(seconds) < TIMED_BATCHES and sum(seconds) < TIMING_SHARE * 60 * (settings.minutes or 0):
         pairs = data.sampler.at(len(seconds))

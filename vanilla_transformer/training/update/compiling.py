@@ -1,30 +1,11 @@
-"""`torch.compile` for batches whose shapes vary, and when it is worth its start-up."""
+"""`torch.compile` for batches whose shapes vary."""
 
-import shutil
 from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 
-from ...changes import changes
 from ...errors import UserError
-from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..settings import Settings
-
-# From either length on, compiling saves a GPU more time than it takes.
-LONG_MINUTES = 5
-LONG_WORK = 1e16  # updates × tokens × weights: about 6,000 updates of `base`
-
-
-def compiling_pays(model: Model, settings: Settings, device: torch.device) -> bool:
-    """In a long run of the stock model, on a GPU that Triton serves and with the C compiler that it needs."""
-    if device.type != "cuda" or changes(model) or torch.cuda.get_device_capability(device) < (8, 0):
-        return False
-    if not find_spec("triton") or not any(map(shutil.which, ["gcc", "clang"])):
-        return False
-    work = (settings.steps or 0) * settings.batch_tokens * model.num_parameters()
-    return (settings.minutes or 0) >= LONG_MINUTES or work >= LONG_WORK
 
 
 def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:

@@ -39,7 +39,7 @@ class Gradients:
         self.passes = 2 if loss.consistency else 1
         self.least_parts = self.accelerator.gradient_accumulation_steps  # `backward` divides by it
         on_cuda, alone = group.device.type == "cuda", group.size == 1
-        self.packs = loss.can_pack and (on_cuda or bool(group.compile))
+        self.packs = loss.can_pack and group.compile
         self.micro_batch_tokens = micro_batch_tokens or self._default_micro_batch_tokens()
         self.graphs = None
         has_own_graphs = group.compile and group.compile_options()["mode"]  # as in "reduce-overhead"
@@ -137,10 +137,10 @@ class Gradients:
         token_bytes = (
             4 * (config.encoder_layers + config.decoder_layers) * (16 * config.d_model + config.d_ff)
         )
-        if self.packs:  # the logits, their softmax and the gradients, of which compiled code keeps fewer
-            token_bytes += (4 if self.group.compile else 12) * config.vocab_size
+        if self.packs:
+            token_bytes += 4 * config.vocab_size  # the logits and their gradient, in half precision
         elif not self.loss.stock_loss:
-            token_bytes += 16 * config.vocab_size
+            token_bytes += 16 * config.vocab_size  # the logits, their softmax, and the gradient of each
         return max(1024, memory_bytes(self.group.device) // 3 // token_bytes)
 
 

@@ -1,7 +1,6 @@
 """One update of a model's weights."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from ...runtime.devices import PRECISIONS, current_device
 from ...runtime.processes import ProcessGroup
 from ..optimizers import make_optimizer
 from ..settings import ResolvedSettings
-from .compiling import compiling_pays
 from .gradients import Gradients
 from .loss import Loss
 from .shortlists import Shortlist
@@ -33,8 +31,6 @@ class Updater:
         micro_batch_tokens: int | None = None,
         tokenizer: Tokenizer | None = None,  # without it, `spelling_rate` does nothing
     ) -> None:
-        if group.compile is None:
-            group = replace(group, compile=compiling_pays(model, settings, group.device))
         self.model, self.settings, self.group = model.to(group.device), settings, group
         self.add_gradient: Callable[[int], None] | None = None  # of a further term of the loss, by step
         self.weights, self.spelling = list(model.parameters()), None
