@@ -111,7 +111,7 @@ def test_the_very_same_text_wins_over_a_newer_one_with_other_numbers():
     "near, far, text",
     [
         ("The black dog runs home.", "The cat runs.", "The brown dog runs home."),
-        ("我今天想去北京看朋友。", "他今天很忙。", "我明天想去北京看朋友。"),
+        ("我今天想去北京看朋友。", "他明天想看电影。", "我明天想去北京看朋友。"),
         ("ฉันชอบกินข้าวผัดมาก", "ฉันไปโรงเรียน", "ฉันชอบกินข้าวต้มมาก"),
     ],
 )
@@ -125,7 +125,7 @@ def test_near_matches_are_ranked_in_any_script(near, far, text):
     "text", ['dog" OR terms:* AND (', "row:[0 TO 9] dog^9 -dog", "dog\0" * 9, "dog " * 9999]
 )
 def test_query_syntax_is_only_text(text):
-    memory = memory_of(("dog", "Hund"), ("cat", "Katze"))
+    memory = memory_of((f"{text} too", "Hund"), ("cat", "Katze"))
     assert [match.target for match in memory.similar([text], EN_DE)[0]] == ["Hund"]
     assert memory.match("*") is memory.match("") is None
 
@@ -134,6 +134,14 @@ def test_query_syntax_is_only_text(text):
 def test_an_entry_needs_two_texts(pair):
     with pytest.raises(UserError, match="two texts"):
         memory_of(pair)
+
+
+def test_near_matches_cover_different_parts_of_the_text_and_small_words_make_none():
+    rivals = [(f"The old fisherman sings {word}", "first half") for word in "abcdefghij"]
+    memory = memory_of(("beside harbour walls", "second half"), *rivals)
+    found, none = memory.similar(["The old fisherman sings beside harbour walls", "The tax is due"], EN_DE)
+    assert [match.target for match in found[:2]] == ["first half", "second half"]
+    assert none == []
 
 
 def test_the_index_is_built_once_and_again_if_it_is_damaged(monkeypatch):

@@ -1,10 +1,14 @@
-"""Near matches as the token ids that guide an engine's search."""
+"""Near matches as the token ids that guide an engine's search, and which of those tokens must not."""
 
 from collections.abc import Sequence
+
+import numpy as np
 
 from ...data.directions import Direction, model_input
 from ..engine import Engine, Example, segment_limit
 from .match import Match
+
+OWNED = 0.25  # a target token translates a source token if it pays this share of the attention that it gets
 
 
 def as_examples(
@@ -14,6 +18,20 @@ def as_examples(
     limit = min(engine.trained_length, segment_limit(engine.config))
     flat = [match for found in matches for match in found]
     sources = iter(engine.encode([model_input(engine.config, match.source, direction) for match in flat]))
-    targets = iter(engine.encode([match.target for match in flat]))
+    targets = iter(engine.encode([" ".join(match.target.split()) for match in flat], target=True))
     encoded = [[Example(next(sources).ids, next(targets).ids, x.score) for x in found] for found in matches]
     return [[x for x in found if max(len(x.source), len(x.target)) <= limit] for found in encoded]
+
+
+def own_facts(example: Example, sentence: Sequence[int], attention: np.ndarray) -> np.ndarray:
+    """Mark the example's target tokens that copy or translate a source token which the sentence lacks.
+
+    `attention` is [target, source] for the example. It is all zeros if the model gives none.
+    """
+    missing = set(example.source).difference(sentence)
+    weights = attention**2  # this favours the peaks
+    weights[:, -1] *= 1e-4  # idle heads look at the end token
+    weights /= weights.sum(axis=1, keepdims=True) + 1e-12
+    of_missing = weights[:, [token in missing for token in example.source]]
+    translates = (of_missing > OWNED * of_missing.sum(axis=0)).any(axis=1)
+    return translates | [token in missing for token in example.target]

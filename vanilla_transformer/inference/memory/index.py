@@ -1,11 +1,9 @@
 """The entries of a memory in one direction, in a tantivy index on disk or in RAM."""
 
 from collections.abc import Iterable
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-import regex
 import tantivy
 import xxhash
 from tantivy import Occur, Query
@@ -13,14 +11,12 @@ from tantivy import Occur, Query
 from ...data.directions import Direction
 from ...documents.spans import Pieces, as_text, protect
 from .exact import normalised, pattern, sentence_pairs
-from .match import UNSPACED, words_of
+from .match import terms_of, words_of
 
-VERSION = 1  # raise it when the same pairs would be indexed otherwise
-STEM = 6  # the letters of a word that are indexed, so that its inflected forms match
-MAX_TERMS = 64  # of a query
+VERSION = 2  # raise it when the same pairs would be indexed otherwise
+MAX_TERMS = 128  # of a query
 MAX_EXACT = 32  # entries with one key that are tried
 WRITER_BYTES = 100_000_000
-IS_UNSPACED = regex.compile(f"[{UNSPACED}]")
 
 
 class Entry(NamedTuple):
@@ -65,9 +61,9 @@ class Index:
         query = Query.term_query(self.schema, "keys", _keys(pieces)[but_for_spans])
         return self._search(query, MAX_EXACT, order_by_field="row")
 
-    def similar(self, words: list[str], count: int) -> list[Entry]:
-        """The entries that share the most and the rarest words with a text, by BM25."""
-        terms = list(dict.fromkeys(terms_of(words)))[:MAX_TERMS]
+    def similar(self, text: str, count: int) -> list[Entry]:
+        """The entries that share the most and the rarest terms with a text, by BM25."""
+        terms = list(dict.fromkeys(terms_of(words_of(text))))[:MAX_TERMS]
         clauses = [(Occur.Should, Query.term_query(self.schema, "terms", term, "freq")) for term in terms]
         return self._search(Query.boolean_query(clauses), count)
 
@@ -76,14 +72,6 @@ class Index:
         hits = searcher.search(query, limit, count=False, order_by_field=order_by_field).hits
         documents = [searcher.doc(address) for _, address in hits]
         return [Entry(x["row"][0], *map(bytes.decode, x["pair"][0].split(b"\xff"))) for x in documents]
-
-
-def terms_of(words: list[str]) -> list[str]:
-    """The stems of the words. In a script with no spaces, two neighbouring characters stand for a word."""
-    stems = [word[:STEM] for word in words if word[0].isalnum()]
-    if not IS_UNSPACED.search("".join(stems)):
-        return stems
-    return stems + [a + b for a, b in pairwise(stems) if IS_UNSPACED.match(a) and IS_UNSPACED.match(b)]
 
 
 def _keys(pieces: Pieces) -> list[int]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ...data.directions import Direction
 from ...data.languages import matching
 from ...data.readers.columns import Columns, NoPairs
-from ...documents import spans
+from ...documents import prose, sentences, spans
 from ...documents.segments import merged
 from ...documents.spans import Pieces, as_text, protect
 from ...errors import UserError
@@ -19,7 +19,7 @@ from ...runtime.lines import MAX_LINE, is_unicode
 from . import index as index_format
 from .exact import normalised, reuse
 from .index import Entry, Index
-from .match import Match, similarity, words_of
+from .match import Match, near_matches
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ...data.sources import Data
 
 logger = logging.getLogger(__name__)
-CANDIDATES = 16  # fetched from each index for a near match
+CANDIDATES = 32  # fetched from each index for a near match
 MANY_PAIRS = 20_000  # indexing so many takes long enough to mention
 
 
@@ -84,7 +84,7 @@ class Memory:
                     self._removed.add((number, entry.row))
 
     def match(self, text: str, *, source: str | None = None, target: str | None = None) -> Match | None:
-        """The best entry for a text, if any shares a word with it. The languages choose the direction."""
+        """The best entry for a text, if any is near. The languages choose the direction."""
         forward, backward = self.direction, self.direction.reverse
         is_backward = bool(
             source and matching(forward, source) == [1] or target and matching(forward, target) == [0]
@@ -118,11 +118,11 @@ class Memory:
         """For each text, the entries that are most like it, best first. Each source's newest entry counts."""
         indexes, results = self._open(direction), []
         for text in texts:
-            words, newest = words_of(text), {}
+            newest = {}
             for number, index in enumerate(indexes):
-                for _, source, target in sorted(self._current(number, index.similar(words, CANDIDATES))):
-                    newest[normalised(source)] = Match(similarity(words, words_of(source)), source, target)
-            results.append(sorted(newest.values(), key=lambda match: match.score)[::-1])
+                for _, source, target in sorted(self._current(number, index.similar(text, CANDIDATES))):
+                    newest[normalised(source)] = source, target
+            results.append(near_matches(text, list(newest.values())))
         return results
 
     def _mark_changed(self, row: int) -> None:
@@ -240,8 +240,12 @@ def _cached_index(name: str, pairs: "Dataset", direction: Direction, backward: b
             )
         Index(direction, folder).update(entries())
 
-    # The keys of exact matches depend on what counts as a span.
-    code = index_format.VERSION, version("tantivy"), file_hash(Path(spans.__file__))
+    # The keys of exact matches depend on what counts as a span, and on where sentences end.
+    code = (
+        index_format.VERSION,
+        version("tantivy"),
+        [file_hash(Path(x.__file__ or "")) for x in (prose, spans, sentences)],
+    )
     return Index(
         direction, write_folder_once(("memory", code, pairs._fingerprint, direction, backward), write)
     )

@@ -13,6 +13,7 @@ from ...runtime.threads import side_by_side
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches
 from .constraints import search_width
+from .guidance import Guidance
 from .likelihood import cross_attention, log_probabilities
 from .search import beam_search
 
@@ -62,7 +63,7 @@ class TorchEngine:
 
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
             these, phrases = [sources[i] for i in batch], [required[i] for i in batch]
-            guide = None
+            guide = Guidance(self.model, these, [examples[i] for i in batch]) if examples[batch[0]] else None
             return beam_search(self.model, these, beams, alpha, n_best, self.extra_length, phrases, guide)
 
         widths = [search_width(phrases, beams) for phrases in required]

@@ -1,0 +1,75 @@
+"""What a memory does to a model's translations. `test_memory.py` has the look-ups."""
+
+from pathlib import Path
+
+import benchmark_memory
+import pytest
+import torch
+
+from vanilla_transformer import Memory, Translator
+from vanilla_transformer.inference.engine import Example
+from vanilla_transformer.inference.pytorch.guidance import Guidance
+
+MODEL = Path(__file__).parents[2] / "model_cards" / "multi30k-en-de"
+APPROVED = [
+    ("A man is walking his dog in the park.", "Ein Herr führt seinen Vierbeiner im Park aus."),
+    ("He pays 30 euros on Monday.", "Er bezahlt am Montag 30 Euro."),
+    ("Two boys in red shirts play soccer.", "Zwei Buben in roten Leibchen spielen Fußball."),
+]
+NEAR = [
+    "A man is walking his dog in the snow.",
+    "She pays 40 euros on Friday.",
+    "Three boys in blue shirts play soccer.",
+]
+
+
+@pytest.fixture(scope="module")
+def translator():
+    return Translator.from_pretrained(MODEL, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def memory():
+    return Memory(APPROVED, source="en", target="de")
+
+
+def test_a_near_match_lends_its_wording_and_not_its_facts(translator, memory):
+    walking, paying, playing = translator.translate(NEAR, memory=memory)
+    assert "Herr führt seinen Vierbeiner" in walking and "Schnee" in walking
+    assert paying.startswith("Sie bezahlt") and "40 Euro" in paying and "Montag" not in paying
+    assert playing.startswith("Drei Buben in blauen Leibchen")
+    assert not any("Vierbeiner" in text or "Buben" in text for text in translator.translate(NEAR))
+
+
+def test_generated_near_matches_bring_none_of_their_facts(capsys):
+    benchmark_memory.main(["facts", f"--model={MODEL}", "--source=en", "--target=de", "--lines=8"])
+    assert capsys.readouterr().out.count(" 0 as in the entry") == 2
+
+
+def test_a_sentence_with_no_match_is_translated_as_without_a_memory(translator, memory):
+    texts = ["A woman sings on a stage.", "Children swim in the lake."]
+    assert translator.translate_with_confidence(texts, memory=memory) == translator.translate_with_confidence(
+        texts
+    )
+
+
+def test_a_sentence_is_guided_the_same_alone_in_a_batch_and_by_a_changed_model(translator, memory):
+    together = translator.translate(NEAR, memory=memory)
+    assert [translator.translate([text], memory=memory)[0] for text in NEAR] == together
+    with translator.model.model.decoder.layers[0].register_forward_hook(lambda *_: None):
+        assert translator.translate(NEAR, memory=memory) == together
+
+
+@torch.inference_mode()
+def test_guided_probabilities_sum_to_one(translator):
+    examples = [
+        [Example([5, 6, 3], [7, 7, 8, 3], 0.9), Example([5, 3], [7, 3], 0.5)],
+        [Example([3], [9, 3], 0.2)],
+    ]
+    guidance = Guidance(translator.model, [[5, 6, 3], [3]], examples)
+    generator = torch.Generator().manual_seed(0)
+    states = torch.randn(2, 4, translator.model.config.d_model, generator=generator)
+    plain = translator.model.lm_head(states).log_softmax(-1)
+    guided = guidance.adjust(plain.clone(), states, torch.full((2, 4, 1), 7))
+    torch.testing.assert_close(guided.exp().sum(-1), torch.ones(2, 4))
+    assert set((guided > plain)[1].nonzero()[:, 1].tolist()) == {9, 3}  # its own example's, and no padding

@@ -1,0 +1,144 @@
+"""Near matches from a translation memory guide the search, after SK-MT (Dai et al. 2023).
+
+The model reads each example, and its last layer's state before each target token is kept with that token.
+At each step of the search, the kept states that are nearest to a beam's own vote for their tokens:
+
+    p(token) = (p_model(token) + the votes for the token) / (1 + all the votes)
+
+A token that translates a word which the example has and the sentence lacks gets no vote, so that an example
+lends its wording and not its facts.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ...changes import changes
+from ...modeling_vanilla_transformer import IGNORED
+from ...runtime.devices import attention_kernels
+from ..engine import Example, Ids, length_batches
+from ..memory.examples import own_facts
+from .likelihood import padded
+
+NEIGHBOURS = 16
+EXAMPLES_AT_ONCE = 64
+
+# A vote's logarithm is BASE, plus each weight below times its evidence. They were fitted to the likelihood of
+# validation sentences, for two models and five memories, and then adjusted by validation BLEU.
+BASE = -1.5
+SIMILARITY = 5.0  # squared, of the example's source and the sentence
+DISTANCE = -6.0  # the cosine distance between the two states
+SAME_PREVIOUS = 0.9  # 1 if the token follows the same one in the beam as in the example
+LOG_PROBABILITY = 0.14  # of the token, by the model
+CERTAINTY = -1.2  # the log-probability of the model's own choice
+LOGIT_DROP = -0.36  # how much lower the token's logit is in the beam than it was in the example
+
+
+class Datastore(NamedTuple):
+    """The examples' target tokens. Each field is [sentences, tokens], and `keys` has d_model besides."""
+
+    keys: Tensor  # the state before the token
+    tokens: Tensor
+    previous: Tensor  # the token before it
+    logits: Tensor  # the token's own, in its example
+    priors: Tensor  # what is known of a vote's logarithm before the search; -inf for none
+    is_real: Tensor  # false for padding
+
+
+class Guidance:
+    """The search's `Guide` for one batch of sentences, each of which has at least one example."""
+
+    @torch.inference_mode()
+    def __init__(self, model: Any, sources: Ids, examples: Sequence[Sequence[Example]]) -> None:
+        self.projection = model.get_output_embeddings().weight
+        self.start = model.config.decoder_start_token_id or 0
+        store = _build_datastore(model, sources, examples)
+        # States share a large common part, which would hide their differences.
+        self.centres = store.keys.sum(dim=1, keepdim=True) / store.is_real.sum(dim=1)[:, None, None]
+        self.store = store._replace(keys=F.normalize(store.keys - self.centres, dim=-1))
+
+    def adjust(self, log_probs: Tensor, states: Tensor, tokens: Tensor) -> Tensor:
+        store, states = self.store, states.float()
+        closeness = F.normalize(states - self.centres, dim=-1) @ store.keys.transpose(1, 2)
+        closeness.masked_fill_(~store.is_real[:, None], -2.0)
+        closeness, nearest = closeness.topk(
+            min(NEIGHBOURS, closeness.shape[-1])
+        )  # [batch, beams, neighbours]
+
+        def of_neighbours(field: Tensor) -> Tensor:
+            return field.gather(1, nearest.flatten(1)).view_as(nearest)
+
+        offered = of_neighbours(store.tokens)
+        own = log_probs.gather(-1, offered)
+        logits = (F.embedding(offered, self.projection).float() @ states[..., None])[..., 0]
+        previous = tokens[..., -1:] if tokens.shape[-1] else self.start
+        votes = torch.exp(
+            of_neighbours(store.priors)
+            + DISTANCE * (1 - closeness)
+            + SAME_PREVIOUS * (of_neighbours(store.previous) == previous)
+            + LOG_PROBABILITY * own
+            + CERTAINTY * log_probs.amax(dim=-1, keepdim=True)
+            + LOGIT_DROP * (of_neighbours(store.logits) - logits).clamp(min=0)
+        )
+        for_token = ((offered[..., None] == offered[..., None, :]) * votes[..., None, :]).sum(dim=-1)
+        log_probs.scatter_(-1, offered, torch.logaddexp(own, for_token.log()))
+        return log_probs.sub_(votes.sum(dim=-1, keepdim=True).log1p())
+
+    def keep(self, order: list[int]) -> None:
+        rows = torch.tensor(order, device=self.centres.device)
+        self.store, self.centres = Datastore(*(field[rows] for field in self.store)), self.centres[rows]
+
+
+def _build_datastore(model: Any, sources: Ids, examples: Sequence[Sequence[Example]]) -> Datastore:
+    """Examples of like length are read together, and their tokens then put in their sentences' rows."""
+    flat: list[Example] = []
+    rows, starts, widths = [], [], [0] * len(sources)
+    for row, own in enumerate(examples):
+        for example in own:
+            flat.append(example)
+            rows.append(row)
+            starts.append(widths[row])
+            widths[row] += len(example.target)
+    width, fields = max(widths), []
+    for batch in length_batches([max(len(x.source), len(x.target)) for x in flat], EXAMPLES_AT_ONCE):
+        read = _read(model, [flat[i] for i in batch], [sources[rows[i]] for i in batch])
+        fields = fields or [field.new_zeros(len(sources) * width, *field.shape[2:]) for field in read]
+        firsts = torch.tensor([rows[i] * width + starts[i] for i in batch], device=model.device)
+        places = (firsts[:, None] + torch.arange(read.tokens.shape[1], device=model.device))[read.is_real]
+        for field, values in zip(fields, read, strict=True):
+            field[places] = values[read.is_real]
+    store = Datastore(*(field.unflatten(0, (len(sources), width)) for field in fields))
+    return store._replace(priors=store.priors.masked_fill(~store.is_real, -math.inf))
+
+
+def _read(model: Any, examples: list[Example], sentences: Ids) -> Datastore:
+    """A row for each example. `sentences` has the source that each is to guide."""
+    device, is_stock = model.device, not changes(model)
+    source, mask = padded([example.source for example in examples], model.config.pad_token_id or 0, device)
+    labels, is_real = padded([example.target for example in examples], IGNORED, device)
+    previous, tokens = model.prepare_decoder_input_ids_from_labels(labels), labels.clamp(min=0)
+    inputs = {"input_ids": source, "attention_mask": mask.long(), "decoder_input_ids": previous}
+    with attention_kernels(device):
+        if is_stock:  # without the output layer, which would take longer than all the rest
+            output = model.model(**inputs, use_cache=False, output_attentions=True)
+        else:
+            output = model(**inputs, use_cache=False, output_attentions=True, output_hidden_states=True)
+    states = (output.last_hidden_state if is_stock else output.decoder_hidden_states[-1]).float()
+
+    attention = np.zeros((*labels.shape, source.shape[1]))  # a changed model need not give it
+    if layers := getattr(output, "cross_attentions", None):
+        upper = layers[len(layers) // 3 :]
+        attention = torch.stack([layer.float().mean(dim=1).cpu() for layer in upper]).mean(dim=0).numpy()
+    is_fact = np.zeros(labels.shape, bool)
+    for row, (example, sentence) in enumerate(zip(examples, sentences, strict=True)):
+        weights = attention[row, : len(example.target), : len(example.source)]
+        is_fact[row, : len(example.target)] = own_facts(example, sentence, weights)
+    similarity = torch.tensor([[example.similarity] for example in examples], device=device)
+    priors = torch.where(torch.from_numpy(is_fact).to(device), -math.inf, BASE + SIMILARITY * similarity**2)
+    logits = (F.embedding(tokens, model.get_output_embeddings().weight) * states).sum(dim=-1)
+    return Datastore(states, tokens, previous, logits, priors, is_real)
