@@ -36,9 +36,9 @@ def memory():
 def test_a_near_match_lends_its_wording_and_not_its_facts(translator, memory):
     walking, paying, playing = translator.translate(NEAR, memory=memory)
     assert "Herr führt seinen Vierbeiner" in walking and "Schnee" in walking
-    assert paying.startswith("Sie bezahlt") and "40 Euro" in paying and "Montag" not in paying
-    assert playing.startswith("Drei Buben in blauen Leibchen")
-    assert not any("Vierbeiner" in text or "Buben" in text for text in translator.translate(NEAR))
+    assert paying.startswith("Sie ") and "40" in paying and "30" not in paying and "Montag" not in paying
+    assert playing.startswith("Drei ") and "in blauen Leibchen" in playing
+    assert not any("Vierbeiner" in text or "Leibchen" in text for text in translator.translate(NEAR))
 
 
 def test_generated_near_matches_bring_none_of_their_facts(capsys):

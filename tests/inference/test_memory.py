@@ -76,6 +76,17 @@ def test_a_documents_markup_is_put_back_or_the_entry_is_not_used():
     assert memory_of(("A <b>dog</b>", "Ein Hund")).exact(pieces, EN_DE) is None
 
 
+def test_a_wrapped_sentence_matches_and_is_wrapped_again():
+    soft = Span("\n", Kind.MARK, is_markup=True)
+    memory = memory_of(("A man plays a guitar.", "Ein Mann spielt auf der Gitarre."), ("Go on", "Weiter"))
+    assert memory.exact(["A man plays", soft, "a guitar."], EN_DE)[0] == [
+        "Ein Mann spielt",
+        soft,
+        "auf der Gitarre.",
+    ]
+    assert memory.exact(["Go", soft, "on"], EN_DE) is None
+
+
 def test_the_newest_entry_wins_in_both_directions_until_it_is_taken_back():
     Path("old.csv").write_text("Deutsch;Englisch\nKöter;dog\nTöle;dog\nKatze;cat\n", encoding="utf-8")
     Path("empty.jsonl").touch()

@@ -9,6 +9,7 @@ from ...errors import UserError
 from ...runtime.lines import printable
 from ..languages import matching
 from ..splits import SPLITS, declared_split, is_devtest, split_in, usual_name
+from .app_strings import find_app_strings, is_app_strings
 from .columns import NoPairs
 from .formats import OTHER_SPREADSHEETS, SUFFIXES, suffix
 
@@ -57,6 +58,8 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
         if error.errno == errno.ENAMETOOLONG:
             return None
         raise
+    if shards := find_app_strings(path, source, target):  # en.json and de.json, or values/ and values-de/
+        return Found({"train": FileSet("train", [*shards])})
     if is_file and suffix(path) in SUFFIXES:
         return lone((path,))
     prefix, neighbours = path.name.removesuffix("."), _listing(path.parent)
@@ -70,6 +73,11 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
             return lone(pair.shards[0])
     if is_file:
         _refuse_spreadsheet(path)
+        if is_app_strings(path):
+            raise NoPairs(
+                f"{path} has no partner in {source} or {target}. An app's strings are read from two files, "
+                "such as values/strings.xml and values-de/strings.xml."
+            )
         raise UserError(
             f"{path} is not in a known format ({', '.join(SUFFIXES)}). For two line-aligned files such as "
             f"corpus.{source} and corpus.{target}, give their common prefix: corpus."

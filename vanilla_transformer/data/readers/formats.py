@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...errors import UserError
 from ...runtime.lines import read_lines
+from .app_strings import is_app_strings, read_app_strings
 from .arrow import read_parquet
 from .columns import Columns, Pairs
 from .jsonl import read_jsonl
@@ -42,6 +43,8 @@ def suffix(path: Path) -> str:
 
 def read_files(files: Sequence[Path], columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
     """Read two line-aligned files, or one file of pairs. `notes` counts what a file holds besides pairs."""
+    if len(files) == 2 and all(map(is_app_strings, files)):
+        return read_app_strings(files[0], files[1], encoding, notes)
     if len(files) == 2:
         return read_aligned(files[0], files[1], encoding)
     return READERS.get(suffix(files[0]), read_tsv)(files[0], columns, encoding, notes)

@@ -4,12 +4,14 @@ import unicodedata
 
 import regex
 
+from ...documents.prose import UNSPACED
 from ...documents.segments import merged
 from ...documents.sentences import split_line
-from ...documents.spans import Kind, Pieces, Span, as_text, protect
+from ...documents.spans import Kind, Pieces, Span, as_items, as_text, protect
 
 FIGURE = regex.compile(r"\d+(?:[.,'’\s]\d+)*")  # a number without its sign, currency or unit
 LINE_BREAK = regex.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
+GAP = regex.compile(rf"(?V1)[ [{UNSPACED}--\p{{M}}]]")  # a line may break at a space, or before one of these
 LENGTH_TOLERANCE = 1.6  # by which a sentence's share of its paragraph may differ between the two languages
 
 Replacements = dict[int, Pieces]  # by the place in the target of the piece that they replace
@@ -26,10 +28,15 @@ def pattern(pieces: Pieces) -> str:
 
 
 def reuse(query: Pieces, source: str, target: str) -> Pieces | None:
-    """The approved target, with the query's spans in place of the stored source's.
+    """The approved target, with the query's spans in place of the stored source's, and wrapped as the query is.
 
     None if that cannot be done for certain, as when a number that differs was translated as a word.
     """
+    translation = _with_spans_replaced(query, source, target)
+    return translation and _wrapped(translation, query)
+
+
+def _with_spans_replaced(query: Pieces, source: str, target: str) -> Pieces | None:
     stored, approved = protect([source.strip()]), protect([target.strip()])
     if pattern(stored) != pattern(query) or len(_spans(stored)) != len(_spans(query)):
         return None
@@ -86,6 +93,23 @@ def _replacements(text: str, spans: list[Span], approved: Pieces, stored: list[s
     return {place: [before, Span(figure[0], Kind.NUMBER), after] for place, (before, after) in around.items()}
 
 
+def _wrapped(translation: Pieces, query: Pieces) -> Pieces | None:
+    """With each of the query's soft line breaks, such as that between two cues, at about the same place."""
+    items, length = as_items(translation), len(as_items(query))
+    for position, item in enumerate(as_items(query)):
+        if isinstance(item, Span) and _is_soft_break(item):
+            gaps = [i for i, x in enumerate(items) if isinstance(x, str) and i and GAP.match(x)]
+            if not gaps:
+                return None
+            _, gap = min((abs(i - len(items) * position / length), i) for i in gaps)
+            items[gap : gap + (items[gap] == " ")] = [item]
+    return merged(items)
+
+
+def _is_soft_break(span: Span) -> bool:
+    return span.kind is Kind.MARK and span.text.isspace()
+
+
 def _role(span: Span) -> str:
     if not _counts(span):
         return " "
@@ -93,8 +117,8 @@ def _role(span: Span) -> str:
 
 
 def _counts(span: Span) -> bool:
-    """A tab is only spacing, but a line break has its place in the translation."""
-    return bool(span.text.strip() or LINE_BREAK.search(span.text))
+    """A tab or a soft line break is only spacing, but a hard one has its own place in the translation."""
+    return bool(span.text.strip() or (LINE_BREAK.search(span.text) and not _is_soft_break(span)))
 
 
 def _spans(pieces: Pieces) -> list[Span]:

@@ -104,9 +104,10 @@ def _build_datastore(model: Any, sources: Ids, examples: Sequence[Sequence[Examp
             rows.append(row)
             starts.append(widths[row])
             widths[row] += len(example.target)
-    width, fields = max(widths), []
+    width, is_stock = max(widths), not changes(model)
+    fields: list[Tensor] = []
     for batch in length_batches([max(len(x.source), len(x.target)) for x in flat], EXAMPLES_AT_ONCE):
-        read = _read(model, [flat[i] for i in batch], [sources[rows[i]] for i in batch])
+        read = _read(model, is_stock, [flat[i] for i in batch], [sources[rows[i]] for i in batch])
         fields = fields or [field.new_zeros(len(sources) * width, *field.shape[2:]) for field in read]
         firsts = torch.tensor([rows[i] * width + starts[i] for i in batch], device=model.device)
         places = (firsts[:, None] + torch.arange(read.tokens.shape[1], device=model.device))[read.is_real]
@@ -116,9 +117,9 @@ def _build_datastore(model: Any, sources: Ids, examples: Sequence[Sequence[Examp
     return store._replace(priors=store.priors.masked_fill(~store.is_real, -math.inf))
 
 
-def _read(model: Any, examples: list[Example], sentences: Ids) -> Datastore:
+def _read(model: Any, is_stock: bool, examples: list[Example], sentences: Ids) -> Datastore:
     """A row for each example. `sentences` has the source that each is to guide."""
-    device, is_stock = model.device, not changes(model)
+    device = model.device
     source, mask = padded([example.source for example in examples], model.config.pad_token_id or 0, device)
     labels, is_real = padded([example.target for example in examples], IGNORED, device)
     previous, tokens = model.prepare_decoder_input_ids_from_labels(labels), labels.clamp(min=0)
