@@ -28,7 +28,7 @@ def pattern(pieces: Pieces) -> str:
 
 
 def reuse(query: Pieces, source: str, target: str) -> Pieces | None:
-    """The approved target, with the query's spans in place of the stored source's, and wrapped as the query is.
+    """The approved target, with the query's spans in place of the stored source's, and its line breaks.
 
     None if that cannot be done for certain, as when a number that differs was translated as a word.
     """

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...data.directions import Direction, model_input
-from ..engine import Engine, Example, segment_limit
+from ..engine import Engine, Example, Ids, segment_limit
 from .match import Match
 
-OWNED = 0.25  # a target token translates a source token if it pays this share of the attention that it gets
+LEAST_FOR_PREFIX = 0.6  # the similarity of an example
+OWNED = 0.25  # of all the attention to a source token: a target token that pays so much translates it
 
 
 def as_examples(
@@ -35,3 +36,16 @@ def own_facts(example: Example, sentence: Sequence[int], attention: np.ndarray) 
     of_missing = weights[:, [token in missing for token in example.source]]
     translates = (of_missing > OWNED * of_missing.sum(axis=0)).any(axis=1)
     return translates | [token in missing for token in example.target]
+
+
+def prefixes(sources: Ids, examples: Sequence[Sequence[Example]], engine: Engine) -> dict[int, list[int]]:
+    """For an engine that can only lean to a prefix: a close example's target, up to its first own fact."""
+    close = {i: like[0] for i, like in enumerate(examples) if like and like[0].similarity >= LEAST_FOR_PREFIX}
+    if not close:
+        return {}
+    weights = engine.attention([x.source for x in close.values()], [x.target for x in close.values()])
+    found = {}
+    for (i, example), attention in zip(close.items(), weights, strict=True):
+        is_fact = [*own_facts(example, sources[i], attention)[:-1], True]  # the end token is left out
+        found[i] = list(example.target[: is_fact.index(True)])
+    return {i: prefix for i, prefix in found.items() if prefix}
