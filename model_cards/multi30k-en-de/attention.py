@@ -32,7 +32,7 @@ def attend(
         q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
     kernel = ALL_ATTENTION_FUNCTIONS[name]
     if kernel is sdpa_attention_forward:  # call PyTorch directly: the wrapper adds a tenth to a short search
-        causal = mask is None and module.is_causal and q.shape[2] > 1
+        causal = q.shape[2] > 1 and mask is None and module.is_causal  # in this order, a bool when compiled
         heads = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=module.scaling)
         return heads.transpose(1, 2), None
     return kernel(module, q, k, v, mask, scaling=module.scaling)

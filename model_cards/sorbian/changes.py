@@ -30,7 +30,7 @@ STOCK = {
     "FeedForward": "dc20fa4a",
     "PositionalEncoding": "ce740bf9",
     "Sinusoids": "2eef5008",
-    "attend": "f7daf603",
+    "attend": "3a603cc9",
     "additive": "9e10e2a6",
     "cached_keys_and_values": "ae72d6dc",
     "Dropout": "7c251bd0",

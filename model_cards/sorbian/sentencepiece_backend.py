@@ -7,12 +7,14 @@ between equally likely cuts, differently. So SentencePiece cuts the text, and `t
 import base64
 import json
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 from tokenizers import (
+    AddedToken,
     Encoding,
     Regex,
     Tokenizer,
@@ -82,6 +84,20 @@ class SentencePieceBackend:
             Path(folder, name).write_bytes(model)
         return [str(Path(folder, name)) for name in FILES]
 
+    def add_tokens(self, tokens: Sequence[Any]) -> int:
+        """A new character also becomes a piece of both models, so that it can stand inside a word."""
+        added = {token.content for token in self.imitation.get_added_tokens_decoder().values()}
+        characters = [
+            text for text in dict.fromkeys(map(str, tokens)) if len(text) == 1 and text not in added
+        ]
+        vars(self)["sides"] = tuple(_with_pieces(model, characters) for model in self.sides)
+        return self.imitation.add_tokens(tokens)
+
+    def separate_tokens(self) -> dict[int, AddedToken]:
+        """The added tokens that are found before SentencePiece sees the text: all that are not its pieces."""
+        source, added = _processor(self.sides[0]), self.imitation.get_added_tokens_decoder()
+        return {i: x for i, x in added.items() if len(x.content) > 1 or source[x.content] == source.unk_id()}
+
     def encode(self, sequence: str, pair: str | None = None, **options: Any) -> Encoding:
         return self.encode_batch([sequence if pair is None else (sequence, pair)], **options)[0]
 
@@ -90,11 +106,12 @@ class SentencePieceBackend:
     ) -> list[Encoding]:
         if is_pretokenized:
             raise ValueError("A SentencePiece tokenizer takes whole texts, not lists of words.")
-        added = self.imitation.get_added_tokens_decoder().values()
-        found = {x.content for x in added if not (x.special and self.imitation.encode_special_tokens)}
+        separate = self.separate_tokens().values()
+        found = [x.content for x in separate if not (x.special and self.imitation.encode_special_tokens)]
+        added = "|".join(map(re.escape, sorted(found, key=len, reverse=True))) or "(?!)"
         encodings = []
         for item in inputs:
-            parts = [self._encoding(text, found) for text in ([item] if isinstance(item, str) else item)]
+            parts = [self._encoding(text, added) for text in ([item] if isinstance(item, str) else item)]
             pair = parts[1] if parts[1:] else None
             encodings.append(self.imitation.post_process(parts[0], pair, add_special_tokens))
         if padding := self.imitation.padding:  # each is padded alone so far
@@ -106,7 +123,7 @@ class SentencePieceBackend:
 
     encode_batch_fast = encode_batch
 
-    def _encoding(self, text: str, added: set[str]) -> Encoding:
+    def _encoding(self, text: str, added: str) -> Encoding:
         pieces, find = list(self._pieces(text, added)), self.imitation.token_to_id
         tokens = [UNKNOWN if find(token) is None else token for token, _, _ in pieces]
         state = {
@@ -124,14 +141,10 @@ class SentencePieceBackend:
         encoding.__setstate__(json.dumps(state).encode())  # it has no other way to take its contents
         return encoding
 
-    def _pieces(self, text: str, added: set[str]) -> Iterator[Piece]:
-        """As `MarianTokenizer` cuts: at added tokens, then after a leading tag, then by SentencePiece.
-
-        An added token of one character does not cut the text, as that would put a space after it.
-        """
-        longer = sorted((token for token in added if len(token) > 1), key=len, reverse=True)
-        start = 0
-        for index, part in enumerate(re.split(f"({'|'.join(map(re.escape, longer)) or '(?!)'})", text)):
+    def _pieces(self, text: str, added: str) -> Iterator[Piece]:
+        """As `MarianTokenizer` cuts: at the pattern `added`, after a leading tag, then by SentencePiece."""
+        processor, start = _processor(self.sides[self.side]), 0
+        for index, part in enumerate(re.split(f"({added})", text)):
             end = start + len(part)
             if index % 2:
                 yield part, start, end
@@ -139,16 +152,10 @@ class SentencePieceBackend:
                 if tag := re.match(r"(?s)>>.*?<<", part):
                     yield tag[0], start, start + tag.end()
                     start += tag.end()
-                yield from self._cut(text[start:end], start, added)
+                cut = processor.encode_as_offset_mapping(text[start:end])
+                for token, (first, last) in zip(cut["pieces"], cut["offsets"], strict=True):
+                    yield token, start + first, start + last
             start = end
-
-    def _cut(self, text: str, offset: int, added: set[str]) -> Iterator[Piece]:
-        cut = _processor(self.sides[self.side]).encode_as_offset_mapping(text)
-        for token, (start, end) in zip(cut["pieces"], cut["offsets"], strict=True):
-            # A run of characters that SentencePiece does not know is one piece, but some may have been added.
-            is_split = not added.isdisjoint(token) and self.imitation.token_to_id(token) is None
-            for part in token if is_split else [token]:
-                yield part, offset + start, offset + end
 
 
 def for_targets(backend: Any) -> Any:
@@ -165,6 +172,19 @@ def backend_from_str(text: str) -> Any:
     state = json.loads(text)
     sides = [base64.b64decode(model) for model in state["sentencepiece"]]
     return SentencePieceBackend(Tokenizer.from_str(state["imitation"]), sides, state["side"])
+
+
+def _with_pieces(model: bytes, characters: list[str]) -> bytes:
+    """The model, with each character that it lacks as a piece, as rare as its rarest.
+
+    A model is a protocol buffer. Its field 1 lists the pieces, each with a text (1) and a score (2), and
+    such a list grows by appending to the file.
+    """
+    processor = _processor(model)
+    missing = [each.encode() for each in characters if processor[each] == processor.unk_id()]
+    score = struct.pack("<f", min(processor.get_score(index) for index in range(processor.vocab_size())))
+    pieces = [b"\x0a" + bytes([len(text)]) + text + b"\x15" + score for text in missing]
+    return model + b"".join(b"\x0a" + bytes([len(piece)]) + piece for piece in pieces)
 
 
 @lru_cache(maxsize=16)

@@ -55,13 +55,21 @@ def test_threads_may_encode_sources_and_targets_at_once(opus):
         ]
 
 
-def test_offsets_and_added_characters(opus):
-    tokenizer, text = load_model(opus)[1], ">>fra<<The  ﬁne řš the"
+def test_offsets_and_added_tokens(opus, tmp_path):
+    (model, tokenizer), text = load_model(opus), ">>fra<<The  ﬁne řš the"
     found = tokenizer(text, return_offsets_mapping=True)
     spans = [text[start:end] for start, end in found.offset_mapping]
     assert "".join(spans) == text and spans[0] == ">>fra<<" and spans[found.tokens().index("<unk>")] == "řš"
-    tokenizer.add_tokens(["ř", "š"])
+    tokenizer.add_tokens(["ř", "š", "[X]"])
     assert tokenizer.decode(tokenizer("The řšman").input_ids, skip_special_tokens=True) == "The řšman"
+
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    for part in model, tokenizer:
+        part.save_pretrained(tmp_path / "grown")
+    export(tmp_path / "grown", "marian", folder := tmp_path / "export")
+    texts = {"text": "The řšman [X] sees[X]š", "text_target": "Derřš [X]"}
+    for other in MarianTokenizer.from_pretrained(folder), load_model(folder)[1]:
+        assert dict(other(**texts)) == dict(tokenizer(**texts))
 
 
 @pytest.mark.parametrize("options", [{"pickled": True}, {"end": 57, "activation_function": "relu"}])

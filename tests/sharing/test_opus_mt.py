@@ -40,15 +40,16 @@ def test_the_manuals_commands(hub, tmp_path, monkeypatch, capsys):
         f"evaluate --model {OPUS} --data corpus",
         "export --model user/ours --to marian --output marian",
         "export --model user/ours --to ctranslate2 --lexicon corpus --output lexicon",
-        "export --model user/ours --to onnx --output web",
-        *(f"push --model {name} --repo user/{name}" for name in ("marian", "lexicon", "web")),
+        *(f"push --model {name} --repo user/{name}" for name in ("marian", "lexicon", "ours-web")),
         "translate --model user/lexicon 'The man'",
     ]
     for argv in map(shlex.split, commands):
         assert main(argv + extra.get(argv[0], [])) == 0, capsys.readouterr().err
 
-    assert {"onnx/encoder_model.onnx", "tokenizer.json", "README.md"} < hub.repos["user/web"].files.keys()
-    assert main(["translate", "--model", "user/web", "The man"]) == 1
+    assert {"onnx/encoder_model.onnx", "tokenizer.json", "README.md"} < hub.repos[
+        "user/ours-web"
+    ].files.keys()
+    assert main(["translate", "--model", "user/ours-web", "The man"]) == 1
     assert "is an ONNX export" in capsys.readouterr().err
     ours = Translator.from_pretrained("runs/ours", device="cpu")
     scores = ours.score(SOURCES, TARGETS)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from langcodes.registry_parser import parse_registry
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 from torch import Tensor
 from transformers import GenerationConfig, MarianConfig, MarianMTModel
 
@@ -210,12 +210,17 @@ def _sentencepiece_tokenizer(
             raise ValueError("the ids are not those of a vocabulary")
         tokens = [by_id.get(index, f"<unused{index}>") for index in range(max(by_id) + 1)]
         backend = SentencePieceBackend.from_vocabulary(tokens, sides)
-    tokenizer = VanillaTransformerTokenizer(SENTENCEPIECE, tokenizer_object=backend, model_max_length=length)
+    tokenizer: Any = VanillaTransformerTokenizer(
+        SENTENCEPIECE, tokenizer_object=backend, model_max_length=length
+    )
     with files.reading("tokenizer_config.json"):
         added = {int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()}
         for index, token in sorted(added.items()):
             if token["content"] not in tokenizer.all_special_tokens:
-                tokenizer.add_tokens([token["content"]], special_tokens=bool(token.get("special")))
+                imitation = (
+                    tokenizer.backend_tokenizer.imitation
+                )  # SentencePiece's own pieces stay as they are
+                imitation.add_tokens([AddedToken(token["content"], special=bool(token.get("special")))])
             if tokenizer.convert_tokens_to_ids(token["content"]) != index:
                 raise ValueError(f"its added token {token['content']} cannot have the id {index}")
     return tokenizer

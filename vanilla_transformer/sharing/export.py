@@ -102,6 +102,8 @@ def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, 
     settings = {"tokenizer_class": "MarianTokenizer", "model_max_length": tokenizer.model_max_length}
     settings |= {"source_lang": config.source_language, "target_lang": config.target_language}
     settings |= {"clean_up_tokenization_spaces": False}  # transformers.js would otherwise rewrite "Oui !"
+    separate = backend.separate_tokens().items()
+    settings["added_tokens_decoder"] = {i: {"content": x.content, "special": x.special} for i, x in separate}
     vocabulary = dict(sorted(tokenizer.get_vocab().items(), key=lambda item: item[1]))
     files = {"tokenizer_config.json": settings | tokenizer.special_tokens_map, "vocab.json": vocabulary}
     for name, content in files.items():
