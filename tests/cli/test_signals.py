@@ -11,7 +11,7 @@ from runs import SIGHUP, command, launch, posix_only, record, write_corpus
 
 from vanilla_transformer.cli import main
 from vanilla_transformer.runtime.signals import stop_requests
-from vanilla_transformer.training import finish, start
+from vanilla_transformer.training import selection, start
 from vanilla_transformer.training.update.updates import Updater
 
 pytestmark = posix_only
@@ -33,7 +33,7 @@ def test_a_signal_during_the_imports_ends_in_a_message(tmp_path, program, number
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, SIGHUP])
-@pytest.mark.parametrize(("owner", "function"), [(start, "learn_vocabulary"), (finish, "score")])
+@pytest.mark.parametrize(("owner", "function"), [(start, "learn_vocabulary"), (selection, "score")])
 def test_a_signal_outside_the_loop_ends_in_a_message_and_blocks_no_retry(
     argv, monkeypatch, capsys, owner, function, number
 ):

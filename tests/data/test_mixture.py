@@ -62,7 +62,7 @@ def test_overlap_in_the_first_corpus_is_reported_and_kept_but_not_reversed(tmp_p
     corpus = write(tmp_path, "hsb", train=range(10), val=[8, 9, 10])
     (tmp_path / "text").write_text("hsb 20\n")
     mixture = load_mixture(corpus, "de", "hsb", monolingual=[tmp_path / "text"])
-    assert len(mixture.train["de", "hsb"]) == 10 and len(mixture.auxiliary["hsb", "de"]) == 8
+    assert len(mixture.train["de", "hsb"]) == 10 and len(mixture.reversed(("de", "hsb"))) == 8
     assert mixture.directions == [("de", "hsb")]
     assert mixture.remarks[0].startswith("2 training pairs")
 

@@ -25,7 +25,8 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.cli.arguments import build_parser
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import Interrupted, UserError
-from vanilla_transformer.training import finish
+from vanilla_transformer.training import selection
+from vanilla_transformer.training.loop.loop import Loop
 from vanilla_transformer.training.loop.validation import Validator
 from vanilla_transformer.training.settings import Settings
 
@@ -142,36 +143,37 @@ def test_quality_reaches_the_progress_line_the_metrics_and_the_tracker(trained, 
     assert metric(tmp_path, "validation_sample")[2] == 10 < run.scores["validation"]["sentences"]
 
 
-def test_an_overfitted_run_saves_its_better_weights_even_after_a_resume(trained, tmp_path, caplog):
-    wrong = [(en, de) for (en, _), (_, de) in zip(PAIRS[:20], PAIRS[20:40], strict=True)]
-    data = DatasetDict(train=as_dataset(wrong), validation=as_dataset(PAIRS[-10:]))
-    settings = {"from_model": trained, "steps": 20, "device": "cpu", "warmup": 20, "learning_rate": 0.01}
-    whole = train(data, tmp_path / "whole", **settings)
-    losses = metric(whole.output, "validation_loss")
-    best = min(losses, key=losses.get)
-    assert whole.record["saved_step"] == best < 10 and whole.scores["validation"]["bleu"] > 50
-    assert "The run overfitted" in caplog.text and "overfitted" in (whole.output / "README.md").read_text(
-        "utf-8"
+def test_an_overfitted_run_saves_its_better_weights_even_after_a_resume(tmp_path, monkeypatch, caplog):
+    """The validation loss is lowest at update 5, and later weights translate no better."""
+    real = selection.score
+    monkeypatch.setattr(selection, "score", lambda *given: real(*given) | {"bleu": 1.0})
+    monkeypatch.setattr(
+        Loop, "validate", lambda loop, real=Loop.validate: steps.append(loop.state.step) or real(loop)
     )
-    stopped = train(data, tmp_path / "stopped", on_validation=lambda row: row["step"] == best, **settings)
+    monkeypatch.setattr(Validator, "loss", lambda _: abs(steps[-1] - 5.0))
+    data, steps, settings = PAIRS[:60], [], {"steps": 8}
+    whole = quick_train(data, tmp_path / "whole", **settings)
+    assert whole.record["saved_step"] == 5 and "The run overfitted" in caplog.text
+    assert "overfitted" in (whole.output / "README.md").read_text("utf-8")
+    stopped = quick_train(data, tmp_path / "stopped", on_validation=lambda row: row["step"] == 5, **settings)
     assert same_bytes(whole.output, stopped.output)
 
     def interrupt(row):
-        if row["step"] == 15:
+        if row["step"] == 7:
             signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(Interrupted):
-        train(data, tmp_path / "resumed", on_validation=interrupt, **settings)
-    assert same_bytes(whole.output, train(data, tmp_path / "resumed", **settings).output)
-    averaged = train(data, tmp_path / "averaged", average=2, **settings)
-    assert averaged.record["saved_step"] == 20 and averaged.scores["validation"]["bleu"] < 50
+        quick_train(data, tmp_path / "resumed", on_validation=interrupt, **settings)
+    assert same_bytes(whole.output, quick_train(data, tmp_path / "resumed", **settings).output)
+    averaged = quick_train(data, tmp_path / "averaged", average=2, **settings)
+    assert averaged.record["saved_step"] == 8
 
 
 def test_the_last_weights_are_saved_if_they_translate_better(tmp_path, monkeypatch):
     expected = quick_train(PAIRS[:60], tmp_path / "plain")
-    losses, scores, real = iter(range(12)), iter([9.0, 1.0]), finish.score
+    losses, scores, real = iter(range(12)), iter([9.0, 1.0]), selection.score
     monkeypatch.setattr(Validator, "loss", lambda _: float(next(losses)))
-    monkeypatch.setattr(finish, "score", lambda *given: real(*given) | {"bleu": next(scores)})
+    monkeypatch.setattr(selection, "score", lambda *given: real(*given) | {"bleu": next(scores)})
     run = quick_train(PAIRS[:60], tmp_path / "run")
     assert run.record["saved_step"] == 12 and same_bytes(run.output, expected.output)
 

@@ -1,16 +1,21 @@
 """A child starts as its parent, and is never handed back worse."""
 
+import shutil
+import signal
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from opus import save_opus
-from runs import quick_train
+from runs import quick_train, record, same_bytes
 from transformers import MarianTokenizer
 from variants import Gelu
 
 from vanilla_transformer import Translator, train
+from vanilla_transformer.cli import main
 from vanilla_transformer.data.directions import Direction, config_fields
 from vanilla_transformer.data.sample import sample_splits
+from vanilla_transformer.training.fine_tuning import replay
 from vanilla_transformer.training.update.updates import Updater
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -81,6 +86,55 @@ def test_an_opus_model_learns_targets_as_its_own_tokenizer_cuts_them(parents, tm
     seen = {tuple(tuple(side.tolist()) for side in pair) for pair in batches[0]}
     assert len(seen & {(tuple(x.input_ids), tuple(x.labels)) for x in expected}) >= 30
     assert [each["name"] for each in run.record["lineage"]] == ["tags"]
+
+
+def test_if_nothing_beats_the_parent_its_weights_are_saved_even_after_a_resume(trained, tmp_path, capsys):
+    wrong = [(en, de) for (en, _), (_, de) in zip(PAIRS[:20], PAIRS[20:40], strict=True)]
+    (data := tmp_path / "data").mkdir()
+    for split, pairs in {"train": wrong, "val": PAIRS[-10:], "test": PAIRS[-20:-10]}.items():
+        (data / f"{split}.tsv").write_text("en\tde\n" + "".join(f"{a}\t{b}\n" for a, b in pairs), "utf-8")
+    parent, output = shutil.copytree(trained, tmp_path / "parent"), tmp_path / "child"
+    settings = {"from_model": parent, "steps": 4, "learning_rate": 0.03, "test": True}
+    with pytest.raises(KeyboardInterrupt):
+        train(data, output, on_validation=lambda _: signal.raise_signal(signal.SIGTERM), **settings)
+    shutil.rmtree(parent)
+    flags = f"--data {data} --output {output} --from {parent} --steps 4 --learning-rate 0.03 --test"
+    assert main(["train", *flags.split()]) == 0
+    run, printed = record(output), capsys.readouterr()
+    assert same_bytes(output, trained) and run["kept_parent"] and run["scores"] == run["parent_scores"]
+    assert printed.out.count("Parent: BLEU") == 2 and "the parent's weights are saved" in printed.err
+    assert "These are the parent's weights" in (output / "README.md").read_text("utf-8")
+
+
+def test_a_small_corpus_is_learnt_without_forgetting_the_rest(trained, tmp_path):
+    """The corpus renames one noun. Sentences without that noun must stay as they were."""
+    pairs = [(en, de.replace("Ball", "Tisch")) for en, de in PAIRS if "ball" in en][:60]
+    others = list(zip(*[pair for pair in PAIRS[:200] if "ball" not in pair[0]], strict=True))
+    settings = {"from_model": trained, "steps": 12, "learning_rate": 0.003, "beams": 1}
+    anchored, free = (
+        train(pairs, tmp_path / "a", **settings),
+        train(pairs, tmp_path / "f", anchor=0, **settings),
+    )
+    assert anchored.scores["validation"]["bleu"] >= anchored.record["parent_scores"]["validation"]["bleu"]
+    assert not anchored.record["kept_parent"]
+    before, held, lost = (
+        fmean(model.score(*others))
+        for model in (Translator.from_pretrained(trained), anchored.translator, free.translator)
+    )
+    assert before - held < (before - lost) / 2 and lost < before
+
+
+def test_the_directions_that_the_corpus_lacks_are_replayed(parents, tmp_path, monkeypatch):
+    batches, real = [], Updater.update
+    monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
+    monkeypatch.setattr(replay, "machine_translate", lambda _, texts, *__: ["made"] * len(texts))
+    languages = {"source": "en", "target": "ru", "batch_tokens": 9999, "beams": 1}
+    run = train(pairs_of("en", "ru"), tmp_path, from_model=parents["tagged"], steps=1, **languages)
+    pairs = [run.translator.tokenizer.batch_decode([x[:-1].tolist() for x in pair]) for pair in batches[0]]
+    english = {text["en"] for text in TEXTS}
+    assert sum(source[7:] in english and source[:6] + target == ">>de<<made" for source, target in pairs) == 2
+    assert sum(source == ">>en<< made" and target in english for source, target in pairs) == 2
+    assert run.record["data"]["pairs"] == len(pairs) - 4 and not run.record["parent_scores"]
 
 
 def test_a_new_target_gets_a_tag_and_an_old_one_keeps_what_it_had():

@@ -1,13 +1,12 @@
-"""Several directions, back-translation, transfer to a new language, and cleaning, in real runs."""
+"""Several directions, transfer to a new language, and cleaning, in real runs."""
 
 import json
 import re
-import signal
 
 import ctranslate2
 import pytest
 import torch
-from runs import SIGKILL, command, launch, quick_train, record, same_bytes, write_corpus
+from runs import command, quick_train, record, write_corpus
 from transformers import AutoTokenizer, MarianMTModel
 
 from vanilla_transformer import Translator
@@ -16,11 +15,7 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.evaluation import languages_to_score, load_test_set
-from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.sharing.export import export
-from vanilla_transformer.training import back_translation
-from vanilla_transformer.training.loop.validation import Validator
-from vanilla_transformer.training.update.updates import Updater
 
 CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопщрстувшжыз")
 NUMBERS = {
@@ -68,8 +63,9 @@ def test_the_commands_choose_a_direction_or_list_them(trilingual, tmp_path, caps
             assert "en to de, en to fr, de to en, fr to en" in capsys.readouterr().err
 
 
-def test_the_cards_snippets_and_the_exports_follow_the_tag(trilingual, tmp_path, capsys):
+def test_the_cards_snippets_and_the_exports_follow_the_tag(trilingual, tmp_path, capsys, monkeypatch):
     run = trilingual[1]
+    monkeypatch.chdir(run.output.parent)  # the card names no path
     card = (run.output / "README.md").read_text("utf-8").replace("The man sees the ball.", spell(27, "en"))
     for snippet in re.findall(r"```python\n(from .*?)```", card, re.DOTALL):
         exec(snippet.replace(", trust_remote_code=True", ""))
@@ -132,87 +128,6 @@ def test_a_new_language_gets_tokens_and_what_was_learnt_stays(corpus, tmp_path, 
         torch.testing.assert_close(child.model.state_dict()[name][: len(weight)], weight)
     table = child.model.get_input_embeddings().weight
     assert table is child.model.lm_head.weight and table.isfinite().all()
-
-
-@pytest.fixture
-def monolingual(corpus, tmp_path):
-    """Forty new German sentences, and the validation set's."""
-    lines = [de for _, de in sample_splits()["train"][100:140]]
-    (tmp_path / "text.de").write_text(
-        "\n".join(lines) + "\n" + (corpus / "val.de").read_text("utf-8"), "utf-8"
-    )
-    return tmp_path / "text.de", lines
-
-
-def tag_is_read_as_text(translator, tag, monkeypatch):
-    sources, real = [], TorchEngine.search
-    monkeypatch.setattr(TorchEngine, "search", lambda *args: sources.extend(args[1]) or real(*args))
-    translator.n_best([f"{tag} one two"], 1)
-    (ids,) = sources
-    return translator.tokenizer.get_added_vocab()[tag] not in ids and "en<<" in translator.tokenizer.decode(
-        ids
-    )
-
-
-def test_the_second_half_trains_on_back_translations(corpus, monolingual, tmp_path, monkeypatch):
-    (path, lines), batches, real = monolingual, [], Updater.update
-    monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
-    run = quick_train(corpus, tmp_path / "run", monolingual=path, steps=12, batch_tokens=512)
-    tokenizer = run.translator.tokenizer
-    first, second = (
-        [
-            [tokenizer.decode(ids.tolist(), skip_special_tokens=True) for ids in pair]
-            for x in half
-            for pair in x
-        ]
-        for half in (batches[:6], batches[6:])
-    )
-    german, english = (set((corpus / f"train.{x}").read_text("utf-8").splitlines()) for x in ("de", "en"))
-    assert {target for _, target in first} == german | english
-    assert all(source.startswith(">>en<< ") == (target in english) for source, target in first)
-    assert {target for _, target in second} == german | set(lines)
-    assert not any(">>" in source for source, _ in second)
-    assert run.translator.directions == [("en", "de")] and run.record["back_translated"] == 40
-    assert tag_is_read_as_text(run.translator, ">>en<<", monkeypatch)
-    assert run.record["data"]["pairs"] == 60 and run.record["data"]["monolingual"][0]["left_out"] == 7
-    assert "Back-translated: 40 lines" in (run.output / "README.md").read_text("utf-8")
-    with pytest.raises(UserError, match="different run"):
-        quick_train(corpus, tmp_path / "run", steps=12, batch_tokens=512)
-
-
-def test_a_stop_while_back_translating_resumes_to_the_same_bits(corpus, monolingual, tmp_path, monkeypatch):
-    def run(name):
-        quick_train(corpus, tmp_path / name, monolingual=monolingual[0])
-
-    monkeypatch.setattr(back_translation, "CHUNK", 25)
-    run("whole")
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt, match="at update 6"):
-        real = Validator.translate
-
-        def translate(self, sources):
-            if len(sources) == 25:
-                signal.raise_signal(signal.SIGINT)
-            return real(self, sources)
-
-        patch.setattr(Validator, "translate", translate)
-        run("stopped")
-    run("stopped")
-    assert same_bytes(tmp_path / "stopped", tmp_path / "whole")
-
-
-def test_two_processes_back_translate_and_resume_after_a_kill(corpus, monolingual, tmp_path):
-    def run(name, fault=None):
-        flags = ["--monolingual", str(monolingual[0]), "--save-every", "2"]
-        return launch(
-            command(corpus, tmp_path / name, length="--steps 6") + flags, tmp_path / "log", 2, fault
-        )
-
-    assert run("whole")[0] == [0, 0]
-    assert run("killed", (1, "update", 5, SIGKILL))[0] != [0, 0]
-    codes, log = run("killed")
-    assert codes == [0, 0] and "Resuming after update 4" in log and "Back-translated" not in log
-    assert same_bytes(tmp_path / "killed", tmp_path / "whole")
-    assert record(tmp_path / "killed")["back_translated"] == 40
 
 
 def test_cleaning_lists_what_it_dropped(tmp_path, capsys):

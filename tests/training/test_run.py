@@ -118,7 +118,7 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_vocabulary(trained, cor
     assert tuned["settings"]["embedding_factor"] == tuned["settings"]["logit_factor"] == 1  # for new models
     assert (tuned["settings"]["bias_rate"], tuned["settings"]["spelling_rate"]) == (1, 0)
     assert tuned["settings"]["dropout"] == 0.05  # a new model has none in so short a run
-    assert not same_bytes(trained, tmp_path / "tuned")
+    assert same_bytes(trained, tmp_path / "tuned") == tuned["kept_parent"]
     vocabularies = [AutoTokenizer.from_pretrained(f).get_vocab() for f in (trained, tmp_path / "tuned")]
     assert vocabularies[0] == vocabularies[1]
     assert main([*argv, str(tmp_path / "wider"), "--d-model", "256"]) == 1

@@ -74,9 +74,12 @@ def run(args: Namespace) -> None:
     if not result.is_main:
         return
     for split, scores in result.scores.items():
-        for each in scores.get("directions", {"": scores}).values():
-            direction = f", {each['source']} to {each['target']}" if "source" in each else ""
+        before = result.record["parent_scores"].get(split, {})
+        for name, each in scores.get("directions", {"": scores}).items():
+            direction = f", {each['source']} to {each['target']}" if name else ""
             print_scores(each, " + ".join(args.data), split + direction)
+            if parent := before.get("directions", {"": before}).get(name):
+                print(f"Parent: BLEU {parent['bleu']:.2f}, chrF {parent['chrf']:.2f}")
     first = result.translator.directions[0]
     for text, translation in zip(
         result.examples, result.translator.translate(result.examples, **first._asdict()), strict=True

@@ -26,8 +26,6 @@ class Mixture:
 
     corpora: list[Corpus]  # one for each pair of languages
     train: dict[Direction, Dataset] = field(default_factory=dict)  # the model's directions
-    # Directions that are learnt only in order to back-translate
-    auxiliary: dict[Direction, Dataset] = field(default_factory=dict)
     # For each direction to back-translate in, a file's lines, each paired with itself
     monolingual: list[tuple[Direction, Dataset]] = field(default_factory=list)
     parts: list[dict[str, Any]] = field(default_factory=list)  # `Corpus.parts`, for each direction
@@ -76,6 +74,14 @@ class Mixture:
     def unseen(self) -> list[Dataset]:
         """Every validation and test set, which training must not see."""
         return [pairs for corpus in self.corpora for pairs in corpus.scored_splits()]
+
+    def reversed(self, direction: Direction) -> Dataset:
+        """A direction's training pairs, the other way round."""
+        return leave_out([reverse(self.train[direction])], self.unseen())[0]
+
+    def extended(self, real: list[Dataset], made: Dataset) -> Dataset:
+        """Training pairs, and then pairs that a model has made, less any that hold a scored sentence."""
+        return leave_out([*real, made], self.unseen(), exempt=sum(map(len, real)))[0]
 
 
 def with_tag(pairs: Dataset, language: str | None) -> Dataset:
@@ -198,5 +204,3 @@ def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
             back = direction.reverse
             check_language_of_text(lines, mixture.train[direction], direction, path)
             mixture.monolingual.append((back, lines))
-            if back not in mixture.train:
-                mixture.auxiliary[back] = leave_out([reverse(mixture.train[direction])], mixture.unseen())[0]

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -22,16 +23,18 @@ from ..inference.metrics import check_language
 from ..inference.translator import Translator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.checkpoints import has_checkpoint
-from ..runtime.console import no_progress_bars, showing_messages
+from ..runtime.console import few_warnings, no_progress_bars, showing_messages
 from ..runtime.devices import out_of_memory_advice
 from ..runtime.processes import ProcessGroup, asked_precision, join_process_group
 from ..sharing import hub
-from .fine_tuning import from_parent
-from .finish import finish, reopen
+from .back_translation import BackTranslation, first_stage
+from .fine_tuning.anchor import Anchor
+from .fine_tuning.parent import from_parent, score_parent
+from .finish import Fitted, choose_back_translated, choose_weights, finish, reopen
 from .folder import RunFolder, begin_record
 from .loop.loop import Loop
 from .loop.monitor import Monitor, check_trackers, open_trackers
-from .loop.state import TrainingState, restore, share_checkpoint
+from .loop.state import TrainingState, copy_weights, restore, set_weights, share_checkpoint
 from .plan import Plan, make_plan
 from .prepared import prepare_data
 from .presets import choose_settings
@@ -190,6 +193,31 @@ def _run(
     group: ProcessGroup,
 ) -> tuple[RunRecord, Translator]:
     """Start or resume a run, from the text of its corpus to its saved model."""
+    run = _fit(request, first_stage(settings, mixture), mixture, parent, folder, earlier, group)
+    with few_warnings():
+        choice = choose_weights(run)
+        if mixture.monolingual and run.state.stopped:
+            logger.warning("The run was ended early, so the `monolingual` text was not used.")
+        elif mixture.monolingual:
+            stages = BackTranslation(run, request, settings, folder, partial(_fit, earlier=None, group=group))
+            choice, report = choose_back_translated(run, choice, stages.train())
+            run.state.seconds += stages.seconds
+            run = replace(
+                run, record=replace(run.record, back_translated=stages.lines, back_translation=report)
+            )
+        return finish(run, choice, folder), run.translator
+
+
+def _fit(
+    request: Request,
+    settings: Settings,
+    mixture: Mixture,
+    parent: Trained | None,
+    folder: RunFolder,
+    earlier: RunRecord | None,
+    group: ProcessGroup,
+) -> Fitted:
+    """Make a run's updates, or those that its checkpoint still lacks."""
     # Tokens
     if checkpoint := share_checkpoint(folder.checkpoints, group):
         start = from_own_checkpoint(checkpoint, request)
@@ -215,11 +243,17 @@ def _run(
         state = restore(checkpoint, updater)
     else:
         scale_logits(model, plan.settings.logit_factor, data.sampler.at(0)[0])
-        state = TrainingState()
+        state = TrainingState(parent_weights=copy_weights(model) if start.is_parent else {})
     del checkpoint  # it is three times the model's size
+    if plan.settings.anchor and state.parent_weights:
+        frozen = start.build(plan.settings, plan.attn_implementation)
+        set_weights(frozen, state.parent_weights)
+        updater.add_gradient = Anchor(frozen, data.tokenizer, updater).add_gradient
 
     # Updates
     record = begin_record(request, data, updater, state.is_over(plan.settings), earlier)
+    if parent and request.from_model and not state.step:
+        record = replace(record, parent_scores=score_parent(parent, data, plan.settings, group))
     group.on_main(lambda: folder.write_record(record))
     if record.data.clean:
         group.on_main(lambda: folder.write_dropped(mixture))
@@ -231,10 +265,8 @@ def _run(
     ):
         Loop(plan, updater, state, data, monitor, request.on_validation).run()
 
-    # Scores and card
     data.tokenizer.model_max_length = plan.settings.max_length
-    translator = Translator(model, data.tokenizer)
-    return finish(translator, state, data, record, folder, group), translator
+    return Fitted(Translator(model, data.tokenizer), state, data, plan, record, group)
 
 
 def _check_request(
@@ -293,6 +325,10 @@ def _announce(record: RunRecord, plan: Plan, state: TrainingState, changed: list
     )
     if plan.seconds_per_update:
         logger.info(f"An update takes about {plan.seconds_per_update:.2g} seconds.")
+    if plan.settings.anchor and state.parent_weights:
+        logger.info(
+            "The model is anchored to its parent. With a lower `anchor` it learns more, and forgets more."
+        )
     if changed:
         logger.info(
             f"The model is not stock ({', '.join(changed[:5])}), so fast paths that would skip a change step "

@@ -1,87 +1,160 @@
-"""Back-translation (Sennrich et al. 2016) within one run, by the model that is being trained.
+"""Back-translation (Sennrich et al. 2016), as further stages after an ordinary run.
 
-Until half-way the model also learns the reverse direction. It then translates the monolingual text, and each
-translation becomes the source of a new pair whose target is the real text.
+1. A copy of the trained model learns the reverse direction, unless the model already has it.
+2. That translates the monolingual text. Each translation is the source of a new pair, whose target is real.
+3. Another copy of the trained model goes on training, on the real pairs and the new ones.
+
+Each stage keeps its state among the run's checkpoints, so a run resumes at any point.
 """
 
 import json
 import logging
+import math
 import time
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..data.batches import BatchSampler
 from ..data.cache import cached_by_text
-from ..data.holdout import leave_out
-from ..data.tokens import TokenPairs, tokenise
-from .loop.validation import Validator
-from .prepared import PreparedData
-from .settings import ResolvedSettings
+from ..data.directions import Direction
+from ..data.mixture import Mixture
+from ..inference.translator import Translator
+from ..runtime.files import write_atomically
+from .fine_tuning.parent import INITIAL_SCALES
+from .fine_tuning.replay import machine_translate
+from .finish import Fitted, choose_weights
+from .folder import RunFolder
+from .request import Request
+from .selection import Choice
+from .settings import Settings
+from .start import Trained
 
 logger = logging.getLogger(__name__)
-STARTS_AT = 0.5  # of the run
-MOST_TIME = 0.15  # of a run of `minutes`
-FEWEST_LINES, MOST_LINES = 1_000, 1_000_000  # between them, as many as the rest of the run could train on
-FEW_EPOCHS = 5  # a guess: only runs far shorter have been measured, and they lost
+# The length of each stage, as a multiple of the ordinary run's. The time to translate is only a limit.
+REVERSE, TRANSLATING, MIXED = 0.5, 0.25, 1.0
+FEWEST_LINES, MOST_LINES = 1_000, 1_000_000  # between them, as many as the last stage could train on
 CHUNK = 1_000  # lines for each process, between looks at the clock
+# The stages start from a trained model, but take these from the ordinary run, not fine-tuning's defaults.
+AS_THE_RUN = ("learning_rate", "batch_tokens", "bias_rate", "spelling_rate", "augment", "replay", "anchor")
+
+Pairs = list[list[tuple[str, str]]]  # for each of the mixture's monolingual texts
 
 
-def back_translate(
-    data: PreparedData,
-    validator: Validator,
-    settings: ResolvedSettings,
-    step: int,
-    stopped: Callable[[], bool],
-) -> Tensor | None:
-    """The new (source, target) pairs, as JSON in bytes, which a checkpoint can hold. None if `stopped`."""
-    group, texts = validator.group, data.mixture.monolingual
-    # The file and the row of each line, in a fixed random order
-    rows = np.concatenate(
-        [np.c_[np.full(len(x.usable), i), x.usable] for i, x in enumerate(data.monolingual)]
-    )
-    trained_on = step * len(data.sampler.pairs.usable) // len(data.sampler)
-    chosen = np.random.default_rng(settings.seed).permutation(rows)
-    chosen = chosen[: np.clip(trained_on, FEWEST_LINES, MOST_LINES)].tolist()
+def first_stage(settings: Settings, mixture: Mixture) -> Settings:
+    """The settings of the ordinary run. The later stages share its `minutes`, but add to its `steps`."""
+    if not (mixture.monolingual and settings.minutes):
+        return settings
+    stages = 1 + TRANSLATING + MIXED + (REVERSE if _unlearnt(mixture) else 0)
+    return replace(settings, minutes=settings.minutes / stages)
 
-    if (epochs := step / len(data.sampler)) < FEW_EPOCHS:
-        logger.warning(
-            f"The model has made only {epochs:.1f} passes over its real pairs. In so short a run, "
-            "`monolingual` can lower the score: compare with a run without it."
+
+def _unlearnt(mixture: Mixture) -> list[Direction]:
+    return list(dict.fromkeys(back for back, _ in mixture.monolingual if back not in mixture.train))
+
+
+@dataclass
+class BackTranslation:
+    """The stages that follow `run`, whose model holds the weights that were chosen for it."""
+
+    run: Fitted
+    request: Request
+    settings: Settings  # as they were asked for, with some still open
+    folder: RunFolder
+    fit: Callable[[Request, Settings, Mixture, Trained, RunFolder], Fitted]  # trains one stage
+    lines: int = 0  # that were back-translated
+    seconds: float = 0.0  # that the stages took
+
+    def train(self) -> Choice:
+        """The weights that the last stage ends with."""
+        mixture, path = self.run.data.mixture, self.folder.stages / "translations.json"
+        saved = self.run.group.on_main(lambda: json.loads(path.read_bytes()) if path.exists() else None)
+        if saved is None:
+            pairs = self._translate(self._reverse_model())
+            saved = {"pairs": pairs, "seconds": self.seconds}
+            self.run.group.on_main(lambda: self._save(path, saved))
+        self.lines, self.seconds = sum(map(len, saved["pairs"])), saved["seconds"]
+        logger.info("Training on the real pairs and the back-translated ones.")
+        mixed = self.run.group.on_each(lambda: _with_new_pairs(mixture, saved["pairs"]))
+        return self._stage("mixed", mixed, MIXED, {})[1]
+
+    def _reverse_model(self) -> Translator:
+        mixture = self.run.data.mixture
+        if not _unlearnt(mixture):
+            return self.run.translator
+        logger.info("Training a model in the reverse direction, to back-translate with.")
+        train = self.run.group.on_each(
+            lambda: {d: mixture.reversed(d.reverse) for d, _ in mixture.monolingual}
         )
-    deadline = time.monotonic() + MOST_TIME * 60 * (settings.minutes or np.inf)
-    pairs: list[list[tuple[str, str]]] = [[] for _ in texts]
-    for start in range(0, len(chosen), CHUNK * group.size):
-        if group.any(stopped()):
-            return None
-        chunk = chosen[start : start + CHUNK * group.size]
-        sources = validator.translate([data.monolingual[file][row][0] for file, row in chunk])
-        for (file, row), source in zip(chunk, sources, strict=True):
-            pairs[file].append((source, texts[file][1][row]["target"]))
-        if group.any(time.monotonic() > deadline):
-            break
-    done = sum(map(len, pairs))
-    reason = "" if done == len(rows) else ": a longer run would use more"
-    logger.info(f"Back-translated {done:,} of {len(rows):,} lines{reason}.")
-    return torch.frombuffer(bytearray(json.dumps(pairs, ensure_ascii=False).encode()), dtype=torch.uint8)
+        reverse = replace(mixture, train=train, monolingual=[])
+        translator, choice = self._stage("reverse", reverse, REVERSE, {"replay": 0.0, "anchor": 0.0})
+        logger.info(f"Its validation BLEU is {choice.scores['bleu']:.2f}.")
+        return translator
+
+    def _stage(
+        self, name: str, mixture: Mixture, length: float, changes: dict[str, Any]
+    ) -> tuple[Translator, Choice]:
+        minutes = self.run.plan.settings.minutes and length * self.run.plan.settings.minutes
+        changes = {key: getattr(self.run.plan.settings, key) for key in AS_THE_RUN} | changes
+        changes |= {"steps": None if minutes else math.ceil(length * self.run.state.step), "epochs": None}
+        changes |= {"minutes": minutes}
+        for_new_models = ("vocab_size", *INITIAL_SCALES)
+        requested = {key: value for key, value in self.request.requested.items() if key not in for_new_models}
+        folder = RunFolder(self.folder.stages / name)
+        self.run.group.on_main(folder.create)
+        quiet: dict[str, Any] = {"on_validation": None, "trackers": [], "test": False}
+        request = replace(
+            self.request,
+            output=folder.path,
+            requested=requested | changes,
+            from_model=None,
+            revision=None,
+            **quiet,
+        )
+        parent = self.run.translator.model, self.run.translator.tokenizer
+        stage = self.fit(request, replace(self.settings, **changes), mixture, parent, folder)
+        self.seconds += stage.state.seconds
+        return stage.translator, choose_weights(stage)
+
+    def _translate(self, translator: Translator) -> Pairs:
+        """Back-translate the lines in a fixed random order, until there are enough or the time is up."""
+        texts, sampler, group = self.run.data.mixture.monolingual, self.run.data.sampler, self.run.group
+        # The file and the row of each line
+        rows = np.concatenate(
+            [np.c_[np.full(len(x.usable), i), x.usable] for i, x in enumerate(self.run.data.monolingual)]
+        )
+        pairs_seen = int(MIXED * self.run.state.step * len(sampler.pairs.usable) / len(sampler))
+        chosen = np.random.default_rng(self.run.plan.settings.seed).permutation(rows)
+        chosen = chosen[: np.clip(pairs_seen // 2, FEWEST_LINES, MOST_LINES)]  # the other half are real
+        started, allowed = time.monotonic(), TRANSLATING * 60 * (self.run.plan.settings.minutes or math.inf)
+        pairs: Pairs = [[] for _ in texts]
+        for start in range(0, len(chosen), CHUNK * group.size):
+            chunk = chosen[start : start + CHUNK * group.size]
+            for file, (back, text) in enumerate(texts):
+                lines = [text[row]["target"] for row in chunk[chunk[:, 0] == file, 1].tolist()]
+                pairs[file] += zip(machine_translate(translator, lines, back, group), lines, strict=True)
+            if group.any(time.monotonic() - started > allowed):
+                break
+        self.seconds += group.max(time.monotonic() - started)
+        done = sum(map(len, pairs))
+        reason = "" if done == len(rows) else ": a longer run would use more"
+        logger.info(f"Back-translated {done:,} of {len(rows):,} lines{reason}.")
+        return pairs
+
+    def _save(self, path: Path, content: dict[str, Any]) -> None:
+        with self.folder.writing():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, lambda draft: draft.write_bytes(json.dumps(content).encode()))
 
 
-def with_back_translations(data: PreparedData, saved: Tensor, settings: ResolvedSettings) -> BatchSampler:
-    """The batches of the run's second half: the model's own directions, and the new pairs."""
-    mixture, tokenised = (
-        data.mixture,
-        partial(tokenise, tokenizer=data.tokenizer, max_length=settings.max_length),
-    )
-    parts = [data.training]
-    for (back, _), pairs in zip(mixture.monolingual, json.loads(saved.numpy().tobytes()), strict=True):
-        # A translation may happen to be a sentence that is scored.
-        kept, _ = leave_out([cached_by_text(pairs, "The back-translation")], mixture.unseen())
-        parts.append(tokenised(data.as_input(back.reverse, kept)))
-    return BatchSampler(TokenPairs.join(parts), settings.batch_tokens, settings.seed, settings.length_groups)
-
-
-def count(saved: Tensor | None) -> int:
-    return 0 if saved is None else sum(map(len, json.loads(saved.numpy().tobytes())))
+def _with_new_pairs(mixture: Mixture, made: Pairs) -> Mixture:
+    """The real pairs are repeated until they are about as many as the new ones."""
+    train = dict(mixture.train)
+    for direction, real in mixture.train.items():
+        files = zip(mixture.monolingual, made, strict=True)
+        if pairs := [pair for (back, _), pairs in files if back.reverse == direction for pair in pairs]:
+            repeated = [real] * max(1, round(len(pairs) / len(real)))
+            train[direction] = mixture.extended(repeated, cached_by_text(pairs, "The back-translation"))
+    return replace(mixture, train=train, monolingual=[])

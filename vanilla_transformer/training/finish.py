@@ -1,89 +1,117 @@
-"""After the last update: choosing the weights, scoring them, and saving the model with its card."""
+"""After the last update: choosing the weights, and saving the model with its scores and its card."""
 
 import inspect
 import logging
 import shutil
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
-
-from datasets import Dataset
 
 from ..changes import differing_code, is_ours
 from ..configuration_vanilla_transformer import copy_code
-from ..data.cache import scan
-from ..data.directions import Direction
 from ..errors import UserError
-from ..inference.evaluation import translate_whole
-from ..inference.metrics import score
 from ..inference.model_files import vocabulary_digest
 from ..inference.translator import Translator
-from ..runtime.console import few_warnings
 from ..runtime.files import flush_to_disk
 from ..runtime.processes import ProcessGroup
 from ..sharing.card import CURVE, write_card
-from . import back_translation
 from .folder import RunFolder
-from .loop.state import TrainingState, copy_weights, set_weights
+from .loop.state import TrainingState, set_weights
 from .loop.validation import learnt_placeholders
+from .plan import Plan
 from .prepared import PreparedData
 from .record import RunRecord
 from .request import Request
+from .selection import Choice, Scorer, best_of_run, no_worse_than
 from .start import share_model
 
 logger = logging.getLogger(__name__)
 
 
-@few_warnings()
-def finish(
-    translator: Translator,
-    state: TrainingState,
-    data: PreparedData,
-    record: RunRecord,
-    folder: RunFolder,
-    group: ProcessGroup,
-) -> RunRecord:
-    def score_split(name: str) -> dict[str, Any]:
-        return _combined({d: _score(translator, pairs, d, group) for d, pairs in data.scored[name].items()})
+@dataclass(frozen=True)
+class Fitted:
+    """A run after its last update."""
 
-    set_weights(translator.model, state.average())
-    saved_step, validation = state.step, score_split("validation")
-    if state.best_weights and state.best_step < state.step:
-        # BLEU often goes on rising after the loss has turned, so BLEU decides between the two.
-        last_weights, last_bleu = copy_weights(translator.model), validation["bleu"]
-        set_weights(translator.model, state.best_weights)
-        earlier = score_split("validation")
-        if earlier["bleu"] >= last_bleu:
-            saved_step, validation = state.best_step, earlier
-            verdict = "The run overfitted, so those earlier weights are saved"
-        else:
-            set_weights(translator.model, last_weights)
-            verdict = "The last weights translate better all the same, and are saved"
-        logger.warning(
-            f"The validation loss was lowest at update {state.best_step:,} of {state.step:,}. {verdict}: "
-            f"BLEU was {earlier['bleu']:.2f} then, and {last_bleu:.2f} at the end."
-        )
-    if data.monolingual and not state.back_translations:
-        logger.warning("The run ended before it back-translated, so the `monolingual` text was not used.")
+    translator: Translator
+    state: TrainingState
+    data: PreparedData
+    plan: Plan
+    record: RunRecord
+    group: ProcessGroup
+
+    def scorer(self, split: str = "validation") -> Scorer:
+        return Scorer(self.translator, self.data.scored[split], self.group)
+
+
+def choose_weights(run: Fitted) -> Choice:
+    """The best of the run, or the parent's if they score higher. The run's model is left with them."""
+    choice = best_of_run(run.scorer(), run.state)
+    if (parent := run.state.parent_weights) and run.record.parent_scores:
+        before = Choice(parent, run.record.parent_scores["validation"], step=0, share=0.0)
+        choice = no_worse_than(before, choice, run.scorer())
+    set_weights(run.translator.model, choice.weights)
+    return choice
+
+
+def choose_back_translated(run: Fitted, without: Choice, made: Choice) -> tuple[Choice, dict[str, Any]]:
+    """The weights that were trained with back-translations, if they are better, and a report on them."""
+    choice = no_worse_than(without, replace(made, step=run.state.step), run.scorer())
+    kept = choice is not without
+    report = {
+        "without": without.scores["bleu"],
+        "with": (choice if kept else made).scores["bleu"],
+        "kept": kept,
+    }
+    logger.warning(
+        f"Validation BLEU is {report['with']:.2f} with back-translation and {report['without']:.2f} without, "
+        f"so the model that was trained {'with' if kept else 'without'} it is saved."
+    )
+    return choice, report
+
+
+def finish(run: Fitted, choice: Choice, folder: RunFolder) -> RunRecord:
+    """Score the chosen weights, and save them with their card and their record."""
+    state, data, translator, group = run.state, run.data, run.translator, run.group
+    set_weights(translator.model, choice.weights)
     if data.augmentation:
         translator.model.config.placeholders = group.on_main(
             lambda: learnt_placeholders(translator.model, data)
         )
+    scores = {name: run.scorer(name).scores({}) for name in data.scored if name != "validation"}
     record = replace(
-        record,
+        run.record,
         status="finished",
         steps=state.step,
         epochs=state.step / len(data.sampler),
         minutes=state.seconds / 60,
         stopped_early=state.stopped,
-        saved_step=saved_step,
-        back_translated=back_translation.count(state.back_translations.get("pairs")),
-        scores={name: validation if name == "validation" else score_split(name) for name in data.scored},
+        saved_step=choice.step,
+        kept_parent=choice.step == 0,
+        kept_change=choice.share,
+        scores={"validation": choice.scores} | scores,
     )
+    _compare_with_parent(record)
     group.on_main(lambda: _save(translator, record, folder))
     return record
+
+
+def _compare_with_parent(record: RunRecord) -> None:
+    if record.kept_parent:
+        logger.warning(
+            "No weights beat the parent's on the validation set, so the parent's weights are saved."
+        )
+        return
+    parent, own = record.parent_scores.get("validation"), record.scores["validation"]
+    before, after = parent.get("directions", {"": parent}) if parent else {}, own.get("directions", {"": own})
+    for name, old in before.items():
+        if (bleu := after[name]["bleu"]) < old["bleu"]:
+            logger.warning(
+                f"The model is worse than its parent{f' in {name}' if name else ''}: its validation BLEU is "
+                f"{bleu:.2f}, against {old['bleu']:.2f}."
+            )
+    if before and not record.settings["anchor"]:
+        logger.info("With no `anchor`, expect lower scores than the parent's on other subjects.")
 
 
 def reopen(record: RunRecord, request: Request, folder: RunFolder, group: ProcessGroup) -> Translator:
@@ -98,27 +126,6 @@ def reopen(record: RunRecord, request: Request, folder: RunFolder, group: Proces
         logger.warning("A finished run gains no test score: use `evaluate`.")
     group.on_main(folder.clear_checkpoints)
     return Translator(model.to(group.device), tokenizer)
-
-
-def _score(
-    translator: Translator, pairs: Dataset, direction: Direction, group: ProcessGroup
-) -> dict[str, Any]:
-    sources, references = zip(*scan(pairs), strict=True)
-    translations = translate_whole(translator, sources, group, **direction._asdict())
-    scores = group.on_main(lambda: score(translations, references, direction.target))
-    return scores | {"sentences": len(sources)}
-
-
-def _combined(scores: dict[Direction, dict[str, Any]]) -> dict[str, Any]:
-    """The scores of the one direction, or the mean of several with each one's own under "directions"."""
-    each = list(scores.values())
-    if len(each) == 1:
-        return each[0]
-    combined: dict[str, Any] = {name: fmean(one[name] for one in each) for name in ("bleu", "chrf")}
-    for name in ("signature", "chrf_signature"):
-        combined[name] = " + ".join(dict.fromkeys(one[name] for one in each))
-    combined["sentences"] = sum(one["sentences"] for one in each)
-    return combined | {"directions": {"-".join(d): d._asdict() | one for d, one in scores.items()}}
 
 
 def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:

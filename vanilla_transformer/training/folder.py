@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -33,6 +34,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoints, self.metrics = path / "checkpoints", path / "metrics.jsonl"
+        self.stages = self.checkpoints / "back-translation"
         self.dropped = path / "dropped.jsonl"
         self._record, self._lock = path / "run.json", FileLock(path / ".lock", timeout=0)
 
@@ -85,9 +87,12 @@ class RunFolder:
         finally:
             self._lock.release()
 
-    def _acquire(self, earlier: RunRecord | None) -> None:
+    def create(self) -> None:
         with self.writing():
             self.path.mkdir(parents=True, exist_ok=True)
+
+    def _acquire(self, earlier: RunRecord | None) -> None:
+        self.create()
         try:
             self._lock.acquire()
         except Timeout:
@@ -112,6 +117,7 @@ class RunFolder:
 
     def clear_checkpoints(self) -> None:
         """Delete the run's own checkpoints. Any other file that is kept beside them stays."""
+        shutil.rmtree(self.stages, ignore_errors=True)
         with suppress(OSError):
             delete_checkpoints(self.checkpoints)
             self.checkpoints.rmdir()
@@ -151,6 +157,7 @@ def begin_record(
         from_model=parent,
         revision=request.revision,
         lineage=ancestors,
+        parent_scores=earlier.parent_scores if earlier else {},
         model_class=request.class_name,
         changed_code=changed_code(updater.model),
         license=request.license or (earlier.license if earlier else None),

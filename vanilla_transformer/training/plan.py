@@ -73,7 +73,9 @@ def _resolve(
         updater = Updater(trial, trial_settings(settings), group, request.micro_batch_tokens)
 
         def updates_that_fit(candidate: ResolvedSettings) -> int:
-            measured.append(OVERHEAD * _time_gradient(updater, candidate, data))
+            measured.append(
+                OVERHEAD * (2 if settings.anchor else 1) * _time_gradient(updater, candidate, data)
+            )
             return max(1, int(60 * minutes / measured[-1]))
 
         resolved = resolve_for_minutes(settings, updates_per_epoch, updates_that_fit)

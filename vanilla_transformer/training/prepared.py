@@ -1,6 +1,5 @@
 """A mixture made ready for a run: tokenised, batched, and checked for what would stop the run later."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from datasets import Dataset
@@ -8,13 +7,14 @@ from datasets import Dataset
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.augmentation import Augmentation
 from ..data.batches import BatchSampler
+from ..data.cache import cached_by_text
 from ..data.directions import TAG, Direction
 from ..data.mixture import Mixture, with_tag
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
 from ..inference.engine import segment_limit
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .start import Start, tag_language
+from .start import Replay, Start, tag_language
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class PreparedData:
     mixture: Mixture
     tokenizer: VanillaTransformerTokenizer
     training: TokenPairs  # of the model's directions
-    sampler: BatchSampler  # of those, and of the directions that are learnt in order to back-translate
+    sampler: BatchSampler  # of those, and of `replay`
     augmentation: Augmentation | None
     validation: TokenPairs  # one direction after another
     monolingual: list[TokenPairs]  # for each of the mixture's
     scored: dict[str, dict[Direction, Dataset]]  # the splits to translate at the end
-    as_input: Callable[[Direction, Dataset], Dataset]
+    replay: Replay  # pairs that keep a parent's other directions from being forgotten
 
 
 def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
@@ -48,20 +48,24 @@ def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
 
     scored = {split: mixture.scored(split) for split in ["validation", *(["test"] if test else [])]}
     training = TokenPairs.join([usable(*item, "training pair") for item in mixture.train.items()])
-    auxiliary = [usable(*item, "training pair") for item in mixture.auxiliary.items()]
+    replayed = [
+        (Direction(source, target), mixture.extended([], cached_by_text(pairs, "The replayed text")))
+        for source, target, pairs in start.replay
+    ]
+    replay = [tokenise(as_input(*item), tokenizer, settings.max_length) for item in replayed]
     validation = TokenPairs.join([usable(*item, "validation pair") for item in scored["validation"].items()])
-    monolingual = [usable(*item, "monolingual line") for item in mixture.monolingual]
+    monolingual = [usable(back.reverse, lines, "monolingual line") for back, lines in mixture.monolingual]
     limit = segment_limit(VanillaTransformerConfig.from_dict(dict(start.config)))
     for split, directions in scored.items():
         for direction, texts in directions.items():
             _check_scorable(tokenise(as_input(direction, texts), tokenizer), split, limit)
-    pairs = TokenPairs.join([training, *auxiliary])
+    pairs = TokenPairs.join([training, *replay])
     sampler = BatchSampler(pairs, settings.batch_tokens, settings.seed, settings.length_groups)
     augmentation = None
     if settings.augment:
         augmentation = Augmentation(pairs, tokenizer, settings.augment, settings.max_length, settings.seed)
     return PreparedData(
-        mixture, tokenizer, training, sampler, augmentation, validation, monolingual, scored, as_input
+        mixture, tokenizer, training, sampler, augmentation, validation, monolingual, scored, start.replay
     )
 
 

@@ -53,12 +53,16 @@ class RunRecord:
     hardware: str
     precision: str
     versions: dict[str, str] = field(default_factory=dict)
+    parent_scores: dict[str, dict[str, Any]] = field(default_factory=dict)  # in the directions that it has
     # Known once the run has finished
     steps: int | None = None
     epochs: float | None = None
     minutes: float | None = None
     stopped_early: bool = False
     saved_step: int | None = None  # the update whose weights were saved: before `steps` if the run overfitted
+    kept_parent: bool = False  # no weights beat the parent's, so those were saved
+    kept_change: float = 1.0  # the share of the change from the parent's weights that the saved ones have
+    back_translation: dict[str, Any] | None = None  # validation BLEU "with" and "without", and "kept"
     back_translated: int = 0  # lines
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)
 

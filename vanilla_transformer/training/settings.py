@@ -81,6 +81,8 @@ class Settings:
     label_smoothing: float = setting(0.1, "label smoothing", RATE)
     consistency: float | None = setting(0.0, "weight of agreement between two dropout passes", NOT_NEGATIVE)
     shortlist: float | None = setting(0.0, "sample this share of the softmax's tokens; 0 is off", (0, 1))
+    anchor: float = setting(0.0, "weight of agreement with the parent in fine-tuning; 0 is off", NOT_NEGATIVE)
+    replay: float = setting(0.0, "pairs of a parent's other directions to add, for each real pair", (0, 10))
     average: int = setting(5, "the saved model is the mean of this many last snapshots", (1, 10_000))
     average_spacing: float = setting(0.015, "share of the run between those snapshots", (1e-9, 1))
 

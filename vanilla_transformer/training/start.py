@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..data.augmentation import PLACEHOLDERS
 from ..data.cache import cached, scan
-from ..data.directions import Direction, choose_direction, config_fields, directions_of, tag, tagged_targets
+from ..data.directions import Direction, choose_directions, config_fields, tag, tagged_targets
 from ..data.mixture import Mixture
 from ..data.tokens import default_vocab_size, learn_vocabulary
 from ..errors import UserError
@@ -29,6 +29,7 @@ from .loop.state import set_weights
 from .request import Request
 from .settings import ResolvedSettings, Settings
 
+Replay = Sequence[tuple[str, str, list[tuple[str, str]]]]  # for a direction: its languages, and its pairs
 Trained = tuple[Model, VanillaTransformerTokenizer]
 
 
@@ -42,6 +43,8 @@ class Start:
     config: dict[str, Any]
     weights: dict[str, Tensor]  # any that are not here are drawn from the seed
     suppressed: Sequence[int] = ()  # tokens that a parent's search never writes
+    replay: Replay = ()
+    is_parent: bool = False  # whether the parent has every direction that is trained, and is of this class
 
     def build(self, settings: ResolvedSettings, attention: str | None) -> Model:
         """A new model on the CPU. The same settings always give the same weights."""
@@ -72,25 +75,20 @@ def from_scratch(
     if settings.tokenizer not in KINDS:
         raise UserError(f"A new model's `tokenizer` must be one of {', '.join(KINDS)}.")
     languages = config_fields(mixture.directions)
-    tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture, needed_tags(languages, mixture)))
+    tokenizer = group.on_main(lambda: _new_tokenizer(settings, mixture, needed_tags(languages)))
     config = settings.shape() | languages | {"vocab_size": len(tokenizer)}
     return Start(settings, tokenizer, model_class or Model, config, {})
 
 
 def tag_language(config: dict[str, Any], direction: Direction) -> str | None:
-    """The language whose tag starts the sources of a direction, if any does."""
+    """The language whose tag starts the sources of a direction, as the model spells it, if any does."""
     model = SimpleNamespace(**config)
-    try:
-        target = choose_direction(model, *direction).target
-    except UserError:  # it is learnt only to back-translate
-        target = direction.target
-    has_none = {each.target for each in directions_of(model)} - set(tagged_targets(model))
-    return None if target in has_none else target
+    target = choose_directions(model, *direction)[0].target
+    return target if target in tagged_targets(model) else None
 
 
-def needed_tags(config: dict[str, Any], mixture: Mixture) -> list[str]:
-    languages = (tag_language(config, direction) for direction in [*mixture.train, *mixture.auxiliary])
-    return [tag(language) for language in dict.fromkeys(languages) if language]
+def needed_tags(config: dict[str, Any]) -> list[str]:
+    return [tag(language) for language in tagged_targets(SimpleNamespace(**config))]
 
 
 def _new_tokenizer(settings: Settings, mixture: Mixture, tags: list[str]) -> VanillaTransformerTokenizer:
@@ -107,11 +105,9 @@ def _new_tokenizer(settings: Settings, mixture: Mixture, tags: list[str]) -> Van
 def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:
     """Resume a run. Its weights are restored later, with the optimiser's state."""
     model, tokenizer = from_checkpoint(checkpoint, request.output, request.model_class)
-    settings, suppressed = (
-        ResolvedSettings(**checkpoint.facts["settings"]),
-        checkpoint.facts.get("suppressed"),
-    )
-    return Start(settings, tokenizer, type(model), config_of(model), {}, suppressed or ())
+    settings, facts = ResolvedSettings(**checkpoint.facts["settings"]), checkpoint.facts
+    suppressed, replay = facts.get("suppressed") or (), facts.get("replay", ())
+    return Start(settings, tokenizer, type(model), config_of(model), {}, suppressed, replay)
 
 
 def share_model(

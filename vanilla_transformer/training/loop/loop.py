@@ -8,11 +8,10 @@ from typing import NoReturn
 import numpy as np
 import torch
 
-from ...data.batches import BatchSampler, target_tokens
+from ...data.batches import target_tokens
 from ...errors import Interrupted, UserError
 from ...runtime.checkpoints import save_checkpoint
 from ...runtime.signals import stop_requests
-from ..back_translation import STARTS_AT, back_translate, with_back_translations
 from ..plan import Plan
 from ..prepared import PreparedData
 from ..schedules import learning_rate, snapshot_is_due, validation_is_due
@@ -41,7 +40,7 @@ class Loop:
         self.settings, self.model, self.group = plan.settings, updater.model, updater.group
         self.folder = monitor.folder
         self.shortlists = Shortlists(data.sampler.pairs, self.model, self.settings)
-        self.sampler = self.current_sampler()
+        self.sampler = data.sampler
         self.validator = Validator(updater.gradients, data, self.settings.batch_tokens)
         self.saved_at = self.logged_at = state.seconds
         # The summed loss and the target tokens since the last row of metrics
@@ -53,8 +52,6 @@ class Loop:
         with stop_requests() as signalled:
             while not state.is_over(settings):
                 before = state.progress(settings)
-                if self.data.monolingual and before >= STARTS_AT and not state.back_translations:
-                    self.back_translate(signalled.is_set)
                 rate = self.update(before)
                 state.seconds = group.max(time.monotonic() - started)  # so that all reach the end together
                 interrupted = group.any(signalled.is_set())
@@ -86,21 +83,6 @@ class Loop:
         self.loss += self.updater.update(pairs, step, rate, self.shortlists.draw(pairs, step, progress))
         self.tokens += target_tokens(pairs)
         return rate
-
-    def back_translate(self, stopped: Callable[[], bool]) -> None:
-        """Back-translate the monolingual text. If interrupted, a resumed run starts that again."""
-        pairs = back_translate(self.data, self.validator, self.settings, self.state.step, stopped)
-        if pairs is None:
-            self.save_and_stop()
-        self.state.back_translations = {"pairs": pairs}
-        self.sampler, self.saved_at = self.current_sampler(), -math.inf  # so a checkpoint is due
-
-    def current_sampler(self) -> BatchSampler:
-        if pairs := self.state.back_translations:
-            return self.group.on_each(
-                lambda: with_back_translations(self.data, pairs["pairs"], self.settings)
-            )
-        return self.data.sampler
 
     def log(self, rate: float, check_weights: bool) -> None:
         loss = self.group.sum(self.loss.item()) / self.tokens
@@ -142,7 +124,7 @@ class Loop:
 
     def save(self) -> None:
         def write() -> None:
-            checkpoint = make_checkpoint(self.updater, self.state, self.data.tokenizer)
+            checkpoint = make_checkpoint(self.updater, self.state, self.data.tokenizer, self.data.replay)
             with self.folder.writing():
                 save_checkpoint(self.folder.checkpoints, self.state.step, checkpoint)
 

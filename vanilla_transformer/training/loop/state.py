@@ -3,8 +3,10 @@
 A checkpoint's tensors are named `kind/parameter`, as in `weight/lm_head.weight`.
 """
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -16,7 +18,7 @@ from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..settings import ResolvedSettings
 from ..update.updates import Updater
 
-OWN_KINDS = ("weight", "sum", "best", "back")  # every other kind is a key of the optimiser's state
+OWN_KINDS = ("weight", "sum", "best", "parent", "back")  # any other is the optimiser's. "back" is unused now.
 
 
 @dataclass
@@ -33,7 +35,7 @@ class TrainingState:
     best_loss: float | None = None
     snapshot_sum: dict[str, Tensor] = field(default_factory=dict)
     best_weights: dict[str, Tensor] = field(default_factory=dict)
-    back_translations: dict[str, Tensor] = field(default_factory=dict)  # "pairs", once they are made
+    parent_weights: dict[str, Tensor] = field(default_factory=dict)  # if the run could fall back on them
 
     def progress(self, settings: ResolvedSettings) -> float:
         """The share of the run that is done, by the clock or by updates."""
@@ -69,11 +71,11 @@ def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
 
 
 def make_checkpoint(
-    updater: Updater, state: TrainingState, tokenizer: VanillaTransformerTokenizer
+    updater: Updater, state: TrainingState, tokenizer: VanillaTransformerTokenizer, replay: Sequence[Any]
 ) -> Checkpoint:
     model = updater.model
     kinds = {"weight": unique_state(model), "sum": state.snapshot_sum, "best": state.best_weights}
-    kinds["back"] = state.back_translations
+    kinds["parent"] = state.parent_weights
     tensors = {f"{kind}/{name}": tensor for kind, named in kinds.items() for name, tensor in named.items()}
     for name, weight in updater.optimised().items():
         tensors |= {
@@ -86,6 +88,7 @@ def make_checkpoint(
         "scaler": updater.gradients.scaler.state_dict(),
         "config": model.config.to_dict(),
         "suppressed": model.generation_config.suppress_tokens,
+        "replay": replay,
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
     }
     return Checkpoint(tensors, facts)
@@ -105,7 +108,7 @@ def restore(checkpoint: Checkpoint, updater: Updater) -> TrainingState:
         **checkpoint.facts["position"],
         snapshot_sum={name: total.to(device, copy=True) for name, total in checkpoint.of_kind("sum").items()},
         best_weights={name: tensor.clone() for name, tensor in checkpoint.of_kind("best").items()},
-        back_translations={name: tensor.clone() for name, tensor in checkpoint.of_kind("back").items()},
+        parent_weights={name: tensor.clone() for name, tensor in checkpoint.of_kind("parent").items()},
     )
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from torch import nn
 
 from ...data.batches import BatchSampler
-from ...inference.batching import default_batch_size, in_batches
-from ...inference.engine import decode
+from ...inference.engine import ALPHA, decode
 from ...inference.metrics import score
-from ...inference.pytorch.search import beam_search
+from ...inference.pytorch.engine import TorchEngine, default_batch_size
 from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..prepared import PreparedData
 from ..schedules import VALIDATIONS
 from ..update.gradients import Gradients
@@ -72,13 +72,16 @@ class Validator:
             return self.group.share_out(self._search, [ids.tolist() for ids in sources])
 
     def _search(self, sources: Sequence[list[int]]) -> list[str]:
-        found = in_batches(
-            self.model,
-            lambda batch: beam_search(self.model, [sources[i] for i in batch], 1, extra_length=EXTRA_LENGTH),
-            [len(source) for source in sources],
-            default_batch_size(self.model),
-        )
-        return [decode(self.data.tokenizer.backend_tokenizer, best.tokens) for (best,) in found]
+        found = greedy_search(self.model, self.data.tokenizer, sources)
+        return [decode(self.data.tokenizer.backend_tokenizer, tokens) for tokens in found]
+
+
+def greedy_search(
+    model: nn.Module, tokenizer: VanillaTransformerTokenizer, sources: Sequence[list[int]]
+) -> list[list[int]]:
+    """Each source's translation, as token ids."""
+    engine = TorchEngine(model, tokenizer, default_batch_size(model), EXTRA_LENGTH)
+    return [best.tokens for (best,) in engine.search(sources, 1, ALPHA, 1)]
 
 
 def learnt_placeholders(model: Model, data: PreparedData) -> list[str]:
@@ -92,10 +95,10 @@ def learnt_placeholders(model: Model, data: PreparedData) -> list[str]:
     pairs = augmentation.apply([data.validation[row] for row in rows], changes, Random(0))
     sources = [source.tolist() for source, _ in pairs]
     tokens = {data.tokenizer.encode(text)[0] for text in augmentation.placeholders}
-    found = beam_search(model.eval(), sources, 1, extra_length=EXTRA_LENGTH)
+    found = greedy_search(model.eval(), data.tokenizer, sources)
     copied = [
-        [x for x in source if x in tokens] == [x for x in best.tokens if x in tokens]
-        for source, (best,) in zip(sources, found, strict=True)
+        [x for x in source if x in tokens] == [x for x in target if x in tokens]
+        for source, target in zip(sources, found, strict=True)
     ]
     return augmentation.placeholders if fmean(copied) >= LEAST_COPIED else []
 

@@ -1,0 +1,105 @@
+"""`monolingual` adds stages to an ordinary run, and keeps their model only if it is better."""
+
+import signal
+
+import pytest
+from runs import SIGKILL, command, launch, quick_train, record, same_bytes
+
+from vanilla_transformer import Translator
+from vanilla_transformer.data.sample import sample_splits
+from vanilla_transformer.errors import UserError
+from vanilla_transformer.training import back_translation, finish
+from vanilla_transformer.training.update.updates import Updater
+
+LINES = [de for _, de in sample_splits()["train"][100:140]]
+
+
+@pytest.fixture
+def text(corpus, tmp_path):
+    """Forty new German sentences, and the validation set's."""
+    path = tmp_path / "text.de"
+    path.write_text("\n".join(LINES) + "\n" + (corpus / "val.de").read_text("utf-8"), "utf-8")
+    return path
+
+
+@pytest.fixture
+def always_kept(monkeypatch):
+    monkeypatch.setattr(finish, "no_worse_than", lambda _before, after, _scorer: after)
+
+
+def test_each_stage_trains_on_its_own_pairs(corpus, text, tmp_path, monkeypatch):
+    batches, real = [], Updater.update
+    monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
+    monkeypatch.setattr(back_translation, "machine_translate", lambda _, lines, *__: ["made"] * len(lines))
+    run = quick_train(corpus, tmp_path / "run", monolingual=text, steps=4, batch_tokens=4000)
+    tokenizer = run.translator.tokenizer
+    ordinary, reverse, mixed = (
+        {tokenizer.decode(target.tolist(), skip_special_tokens=True) for _, target in batch}
+        for batch in (batches[3], batches[5], batches[6])
+    )
+    german, english = (set((corpus / f"train.{x}").read_text("utf-8").splitlines()) for x in ("de", "en"))
+    assert (ordinary, reverse, mixed) == (german, english, german | set(LINES)) and len(batches) == 10
+    assert run.record["back_translated"] == 40 and run.record["data"]["monolingual"][0]["left_out"] == 7
+    assert "Back-translated: 40 lines" in (run.output / "README.md").read_text("utf-8")
+    saved = Translator.from_pretrained(run.output)
+    assert saved.directions == [("en", "de")] and not (run.output / "checkpoints").exists()
+    assert not any(token.startswith(">>") for token in saved.tokenizer.get_vocab())  # so a tag is only text
+    with pytest.raises(UserError, match="different run"):
+        quick_train(corpus, tmp_path / "run", steps=4, batch_tokens=4000)
+
+
+def test_if_it_does_harm_the_model_is_the_one_without_it(corpus, text, tmp_path, monkeypatch, caplog):
+    without, real = quick_train(corpus, tmp_path / "without", steps=6), Updater.update
+
+    def update(self, pairs, step, rate, *rest):
+        return real(self, pairs, step, -rate if "Back-translated" in caplog.text else rate, *rest)
+
+    monkeypatch.setattr(Updater, "update", update)
+    with caplog.at_level("INFO", "vanilla_transformer"):
+        run = quick_train(corpus, tmp_path / "with", monolingual=text, steps=6)
+    assert same_bytes(run.output, without.output) and run.scores == without.scores
+    assert not run.record["back_translation"]["kept"] and "trained without it is saved" in caplog.text
+
+
+def test_a_stop_in_any_stage_resumes_to_the_same_bits(corpus, text, tmp_path, monkeypatch, always_kept):
+    whole = quick_train(corpus, tmp_path / "whole", monolingual=text, steps=4)
+    updates, real = [], Updater.update
+
+    def update(*args):
+        updates.append(args[2])
+        if len(updates) in (2, 5, 8):
+            signal.raise_signal(signal.SIGINT)
+        return real(*args)
+
+    monkeypatch.setattr(Updater, "update", update)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            quick_train(corpus, tmp_path / "stopped", monolingual=text, steps=4)
+    assert same_bytes(
+        quick_train(corpus, tmp_path / "stopped", monolingual=text, steps=4).output, whole.output
+    )
+    assert updates == [1, 2, 3, 4, 1, 2, 1, 2, 3, 4]
+
+
+def test_the_stages_share_the_minutes_and_a_two_way_model_needs_no_other(corpus, text, tmp_path, monkeypatch):
+    minutes, real = [], Updater.update
+    monkeypatch.setattr(
+        Updater, "update", lambda *args: minutes.append(args[0].settings.minutes) or real(*args)
+    )
+    quick_train(corpus, tmp_path / "run", monolingual=text, both_directions=True, steps=None, minutes=0.0009)
+    assert set(minutes) == {0.0009 / 2.25}
+
+
+def test_two_processes_back_translate_and_resume_after_a_kill(corpus, text, tmp_path):
+    def run(name, fault=None):
+        flags = ["--monolingual", str(text), "--save-every", "2"]
+        return launch(
+            command(corpus, tmp_path / name, length="--steps 4") + flags, tmp_path / "log", 2, fault
+        )
+
+    assert run("whole")[0] == [0, 0]
+    assert run("killed", (1, "update", 9, SIGKILL))[0] != [0, 0]
+    codes, log = run("killed")
+    assert codes == [0, 0] and "Resuming after update 2" in log and "Back-translated" not in log
+    assert same_bytes(tmp_path / "killed", tmp_path / "whole")
+    assert record(tmp_path / "killed")["back_translated"] == 40

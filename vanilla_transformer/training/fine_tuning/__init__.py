@@ -1,0 +1,1 @@
+"""Starting from a trained model, the parent, without losing what it knows."""
