@@ -72,11 +72,14 @@ def test_the_kernel_for_packed_sentences_equals_attention_over_padded_ones(causa
     queries, keys = lengths.cumsum(0).int().T.contiguous()
     mask = packing.Boundaries(queries, queries if causal else keys, 128)
     starts = (queries, mask.key_starts, mask.key_starts)
-    q_k_v = [torch.randn(int(each[-1]), 4, 16, device="cuda", requires_grad=True) for each in starts]
-    fast = packing._in_place(*(x[None] for x in q_k_v), mask, causal, 0.25)[0]
+    q_k_v = [
+        torch.randn(int(each[-1]), 4, 16, device="cuda", dtype=torch.half, requires_grad=True)
+        for each in starts
+    ]
+    fast = packing._flash(*q_k_v, mask, causal, 0.25)
     plain = packing._padded(*q_k_v, mask, causal, 0.25)
     results = ([heads, *torch.autograd.grad(heads.square().sum(), q_k_v)] for heads in (fast, plain))
-    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(*results, rtol=2e-2, atol=2e-2)
 
 
 def test_fp16_resumes(tmp_path):

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import torch
 from runs import small_model
-from torch._dynamo.testing import CompileCounter
+from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime.processes import ProcessGroup
+from vanilla_transformer.training.update import packing
+from vanilla_transformer.training.update.compiling import compiled
 from vanilla_transformer.training.update.loss import Loss
 from vanilla_transformer.training.update.packing import pack
 from vanilla_transformer.training.update.updates import Updater
@@ -62,6 +64,18 @@ def test_fillers_leave_few_shapes_and_no_sentence_empty_or_too_long():
             assert side.starts[-1] == len(side.ids)
         shapes |= {batch.shape} if alike else set()
     assert len(shapes) <= 4
+
+
+def test_the_gpus_attention_compiles_once_for_any_shapes():
+    counter = CompileCounterWithBackend("aot_eager")
+    flash = compiled(packing._flash, {"backend": counter, "dynamic": True, "fullgraph": True})
+    for tokens, sentences, longest in [(512, 64, 64), (768, 128, 128)]:
+        q, k, v = (
+            torch.empty(tokens, 8, 16, device="meta", dtype=torch.half, requires_grad=True) for _ in "qkv"
+        )
+        starts = torch.empty(sentences + 1, device="meta", dtype=torch.int32)
+        flash(q, k, v, packing.Boundaries(starts, starts, longest), True, 0.25).sum().backward()
+        assert k.grad.shape == k.shape and counter.frame_count == 1
 
 
 def test_compiling_makes_few_graphs_whatever_the_shapes_and_the_same_updates(monkeypatch):

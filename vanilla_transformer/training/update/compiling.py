@@ -21,7 +21,7 @@ def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[
             try:
                 return inner(*args, **kwargs)
             except exc.BackendCompilerFailed as error:
-                cause = str(error).strip().partition("\n")[0]
+                cause = str(error.inner_exception).strip().partition("\n")[0]
                 raise UserError(
                     f"The update cannot be compiled here: {cause}. Give --no-compile, or compile=False."
                 ) from error

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
 
 from ...data.batches import to_device
@@ -103,21 +104,34 @@ def _attend(
     module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, scaling: float
 ) -> tuple[Tensor, None]:
     """From [1, heads, tokens, width] to [1, tokens, heads, width]."""
-    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-    if q.is_cuda and q.shape[-1] % 8 == v.shape[-1] % 8 == 0:
-        return _in_place(q, k, v, mask, bool(module.is_causal), scaling), None
-    return _padded(q[0], k[0], v[0], mask, bool(module.is_causal), scaling)[None], None
+    q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
+    kernel = _flash if _flash_serves(q, v) else _padded
+    return kernel(q, k, v, mask, bool(module.is_causal), scaling)[None], None
 
 
-def _in_place(q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, causal: bool, scaling: float) -> Tensor:
-    """The kernel behind PyTorch's attention over nested tensors."""
+def _flash_serves(q: Tensor, v: Tensor) -> bool:
+    if not q.is_cuda or q.dtype not in (torch.bfloat16, torch.float16):
+        return False
+    fits = q.shape[-1] == v.shape[-1] and q.shape[-1] % 8 == 0 and q.shape[-1] <= 128
+    return fits and _has_flash(q.device.index)
+
+
+@torch.compiler.assume_constant_result
+def _has_flash(index: int) -> bool:
+    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(index) >= (
+        8,
+        0,
+    )
+
+
+def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, causal: bool, scaling: float) -> Any:
+    """FlashAttention, which reads the sentences where they lie."""
     starts, longest = (mask.query_starts, mask.key_starts), (mask.longest, mask.longest)
-    kernel = torch.ops.aten._efficient_attention_forward
-    return kernel(q, k, v, None, *starts, *longest, 0.0, int(causal), True, scale=scaling)[0]
+    return varlen_attn(q, k, v, *starts, *longest, scale=scaling, window_size=(-1, 0 if causal else -1))
 
 
 def _padded(q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, causal: bool, scaling: float) -> Tensor:
-    """For other devices: give each sentence a row, attend, and take the real tokens back."""
+    """Anywhere else: give each sentence a row, attend, and take the real tokens back."""
     places = torch.arange(mask.longest, device=q.device)
 
     def rows(x: Tensor, starts: Tensor) -> Tensor:
