@@ -8,12 +8,21 @@ import argparse
 import contextlib
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from vanilla_transformer import Translator
 from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.directions import (
+    Direction,
+    choose_direction,
+    config_fields,
+    model_input,
+    tag,
+    tagged_targets,
+)
 from vanilla_transformer.data.holdout import is_empty
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.loading import load_model
@@ -30,7 +39,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--epochs", type=float, default=1)
     parser.add_argument("--learning-rate", type=float, default=1e-3)
     parser.add_argument("--batch-size", type=int, default=32, help="sentence pairs")
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    if Path(args.output, "config.json").exists():
+        parser.error(f"{args.output} already holds a model. Choose another --output.")
+    return args
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -40,13 +52,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     corpus = load_corpus(
         args.data, args.source or config.source_language, args.target or config.target_language
     )
-    config.source_language, config.target_language = corpus.source, corpus.target
+    # The model keeps its directions, and reads each source with the tag that it was trained with, if any.
+    config.update(config_fields([Direction(corpus.source, corpus.target)], config))
+    direction = choose_direction(config, corpus.source, corpus.target)
+    if direction.target in tagged_targets(config) and tag(direction.target) not in tokenizer.get_vocab():
+        raise UserError(f"The model does not write {corpus.target}. `train --from` can add a language.")
     split, unseen = corpus.evaluation_split()
     limit = min(tokenizer.model_max_length, config.max_position_embeddings)
     pairs = (
         corpus.training_splits()[0]
         .filter(lambda pair: not is_empty(pair["source"], pair["target"]))
-        .map(lambda pairs: tokenizer(pairs["source"], text_target=pairs["target"]), batched=True)
+        .map(
+            lambda pair: tokenizer(model_input(config, pair["source"], direction), text_target=pair["target"])
+        )
         .filter(lambda pair: max(len(pair["input_ids"]), len(pair["labels"])) <= limit)
     )
     print(f"Training on {len(pairs):,} non-empty pairs of at most {limit:,} tokens.", file=sys.stderr)

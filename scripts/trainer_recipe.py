@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import math
 import sys
+from pathlib import Path
 
 import torch
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
@@ -30,6 +31,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--batch-size", type=int, default=128, help="sentence pairs")
     parser.add_argument("--adamw", type=float, metavar="RATE")
     args = parser.parse_args(argv)
+    if Path(args.output, "config.json").exists():
+        parser.error(f"{args.output} already holds a model. Choose another --output.")
 
     texts, validation = load_corpus(args.data, args.source, args.target).training_splits()
     tokenizer = VanillaTransformerTokenizer().train_new_from_iterator(

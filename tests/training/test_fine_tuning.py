@@ -1,5 +1,6 @@
 """A child starts as its parent, and is never handed back worse."""
 
+import runpy
 import shutil
 import signal
 from pathlib import Path
@@ -7,7 +8,7 @@ from statistics import fmean
 
 import pytest
 from opus import save_opus
-from runs import quick_train, record, same_bytes
+from runs import quick_train, record, same_bytes, write_corpus
 from transformers import MarianTokenizer
 from variants import Gelu
 
@@ -19,6 +20,7 @@ from vanilla_transformer.training.fine_tuning import replay
 from vanilla_transformer.training.update.updates import Updater
 
 RELEASED = Path(__file__).parents[1] / "released"
+SCRIPTS = Path(__file__).parents[2] / "scripts"
 PAIRS = sample_splits()["train"]
 CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопщрстувшжыз")
 TEXTS = [{"en": en, "de": de, "ru": de.lower().translate(CYRILLIC)} for en, de in PAIRS[:40]]
@@ -135,6 +137,33 @@ def test_the_directions_that_the_corpus_lacks_are_replayed(parents, tmp_path, mo
     assert sum(source[7:] in english and source[:6] + target == ">>de<<made" for source, target in pairs) == 2
     assert sum(source == ">>en<< made" and target in english for source, target in pairs) == 2
     assert run.record["data"]["pairs"] == len(pairs) - 4 and not run.record["parent_scores"]
+
+
+def test_one_language_is_enough_to_choose_among_a_parents_directions(parents, tmp_path):
+    run = train(pairs_of("de", "en"), tmp_path, from_model=parents["tagged"], target="en", steps=1, beams=1)
+    assert run.translator.directions == [("de", "en"), ("en", "de")]
+
+
+def test_the_trainer_script_keeps_tags_and_directions_and_overwrites_no_model(parents, corpus, tmp_path):
+    flags = f"--model {parents['tagged']} --data {corpus} --output {tmp_path} --source en --target de"
+    finetune = runpy.run_path(str(SCRIPTS / "finetune.py"))["main"]
+    finetune([*flags.split(), "--learning-rate", "0"])
+    old, new = (Translator.from_pretrained(folder) for folder in (parents["tagged"], tmp_path))
+    pair = [[text] for text in PAIRS[0]]
+    assert new.directions == old.directions and new.score(*pair) == old.score(*pair, target="de")
+    with pytest.raises(SystemExit):
+        finetune(flags.split())
+
+
+def test_the_benchmark_prints_a_row_for_the_parent_and_each_size(trained, tmp_path, capsys):
+    for language in ("en", "de"):
+        shutil.copy(write_corpus(tmp_path) / f"val.{language}", tmp_path / f"test.{language}")
+    flags = f"--model {trained} --subject {tmp_path} --general {tmp_path} --source en --target de --pairs 20"
+    runpy.run_path(str(SCRIPTS / "benchmark_fine_tuning.py"))["main"](
+        [*flags.split(), "--settings", '{"steps": 1}']
+    )
+    rows = [line.split("|") for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[1].strip() for row in rows] == ["0", "20"] and float(rows[1][3].split()[0]) > 60
 
 
 def test_a_new_target_gets_a_tag_and_an_old_one_keeps_what_it_had():

@@ -1,17 +1,21 @@
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.runtime.processes import ProcessGroup
+from vanilla_transformer.training import plan
 from vanilla_transformer.training.presets import (
     PRESETS,
     choose_settings,
     planned_steps,
     resolve,
     resolve_for_minutes,
+    trial_settings,
 )
 from vanilla_transformer.training.request import read_settings
 from vanilla_transformer.training.schedules import learning_rate
@@ -100,6 +104,21 @@ def test_a_budget_decides_shortlist_consistency_and_dropout(preset, settings, ep
     else:
         resolved = resolve(asked, asked.steps, 100)
     assert (resolved.shortlist, resolved.consistency, resolved.dropout) == chosen
+
+
+@pytest.mark.parametrize(("device", "compile"), [("cuda", False), ("cpu", True)])
+def test_minutes_times_each_batch_only_once_it_is_warm(monkeypatch, device, compile):
+    clock, seen = [0.0], set()
+
+    def rehearse(batch, _shortlist):
+        clock[0] += 0.01 if batch in seen else 30
+        seen.add(batch)
+
+    monkeypatch.setattr(plan, "time", Mock(monotonic=lambda: clock[0]))
+    updater = Mock(rehearse=rehearse, group=ProcessGroup(torch.device(device), compile=compile))
+    data = Mock(sampler=Mock(at=lambda step: step))
+    settings = trial_settings(choose_settings("small", {"minutes": 1}))
+    assert plan._time_gradient(updater, settings, data) == pytest.approx(0.01) and len(seen) == 9
 
 
 def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path):

@@ -64,8 +64,11 @@ def _with_new_characters(
 ) -> VanillaTransformerTokenizer:
     """A trained SentencePiece model cannot learn further pieces, so it gains only characters."""
     counts = Counter(character for text in texts for character in unicodedata.normalize("NFKC", text))
-    vocabulary, grown = tokenizer.get_vocab(), copy.deepcopy(tokenizer)
-    missing = [x for x, _ in counts.most_common() if x not in vocabulary and x.isprintable() and x != " "]
+    grown, unknown = copy.deepcopy(tokenizer), tokenizer.unk_token_id
+    characters = [x for x, _ in counts.most_common() if x.isprintable() and x != " "]
+    # One side may know a character that the other does not, and then only a run of them shows it.
+    sides = ((x, tokenizer(2 * x, text_target=2 * x)) for x in characters)
+    missing = [x for x, ids in sides if unknown in ids.input_ids + ids.labels]
     grown.add_tokens(missing[:most])
     return grown
 

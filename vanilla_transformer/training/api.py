@@ -202,9 +202,8 @@ def _run(
             stages = BackTranslation(run, request, settings, folder, partial(_fit, earlier=None, group=group))
             choice, report = choose_back_translated(run, choice, stages.train())
             run.state.seconds += stages.seconds
-            run = replace(
-                run, record=replace(run.record, back_translated=stages.lines, back_translation=report)
-            )
+            record = replace(run.record, back_translated=stages.lines, back_translation=report)
+            run = replace(run, record=record)
         return finish(run, choice, folder), run.translator
 
 

@@ -39,6 +39,7 @@ FEWEST_LINES, MOST_LINES = 1_000, 1_000_000  # between them, as many as the last
 CHUNK = 1_000  # lines for each process, between looks at the clock
 # The stages start from a trained model, but take these from the ordinary run, not fine-tuning's defaults.
 AS_THE_RUN = ("learning_rate", "batch_tokens", "bias_rate", "spelling_rate", "augment", "replay", "anchor")
+FOR_NEW_MODELS = ("vocab_size", *INITIAL_SCALES)
 
 Pairs = list[list[tuple[str, str]]]  # for each of the mixture's monolingual texts
 
@@ -94,41 +95,35 @@ class BackTranslation:
         return translator
 
     def _stage(
-        self, name: str, mixture: Mixture, length: float, changes: dict[str, Any]
+        self, name: str, mixture: Mixture, length: float, overrides: dict[str, Any]
     ) -> tuple[Translator, Choice]:
-        minutes = self.run.plan.settings.minutes and length * self.run.plan.settings.minutes
-        changes = {key: getattr(self.run.plan.settings, key) for key in AS_THE_RUN} | changes
-        changes |= {"steps": None if minutes else math.ceil(length * self.run.state.step), "epochs": None}
-        changes |= {"minutes": minutes}
-        for_new_models = ("vocab_size", *INITIAL_SCALES)
-        requested = {key: value for key, value in self.request.requested.items() if key not in for_new_models}
-        folder = RunFolder(self.folder.stages / name)
-        self.run.group.on_main(folder.create)
-        quiet: dict[str, Any] = {"on_validation": None, "trackers": [], "test": False}
-        request = replace(
-            self.request,
-            output=folder.path,
-            requested=requested | changes,
-            from_model=None,
-            revision=None,
-            **quiet,
-        )
-        parent = self.run.translator.model, self.run.translator.tokenizer
+        """Train a copy of the run's model on `mixture`, for `length` times as long as the run took."""
+        run, folder = self.run, RunFolder(self.folder.stages / name)
+        minutes = run.plan.settings.minutes and length * run.plan.settings.minutes
+        changes = {key: getattr(run.plan.settings, key) for key in AS_THE_RUN} | overrides
+        changes |= {"minutes": minutes, "steps": None if minutes else math.ceil(length * run.state.step)}
+        changes |= {"epochs": None}
+        requested = {key: value for key, value in self.request.requested.items() if key not in FOR_NEW_MODELS}
+        request = replace(self.request, output=folder.path, requested=requested | changes, test=False)
+        request = replace(request, from_model=None, revision=None, on_validation=None, trackers=[])
+        run.group.on_main(folder.create)
+        parent = run.translator.model, run.translator.tokenizer
         stage = self.fit(request, replace(self.settings, **changes), mixture, parent, folder)
         self.seconds += stage.state.seconds
         return stage.translator, choose_weights(stage)
 
     def _translate(self, translator: Translator) -> Pairs:
         """Back-translate the lines in a fixed random order, until there are enough or the time is up."""
-        texts, sampler, group = self.run.data.mixture.monolingual, self.run.data.sampler, self.run.group
+        data, settings, group = self.run.data, self.run.plan.settings, self.run.group
+        texts = data.mixture.monolingual
         # The file and the row of each line
         rows = np.concatenate(
-            [np.c_[np.full(len(x.usable), i), x.usable] for i, x in enumerate(self.run.data.monolingual)]
+            [np.c_[np.full(len(x.usable), i), x.usable] for i, x in enumerate(data.monolingual)]
         )
-        pairs_seen = int(MIXED * self.run.state.step * len(sampler.pairs.usable) / len(sampler))
-        chosen = np.random.default_rng(self.run.plan.settings.seed).permutation(rows)
+        pairs_seen = int(MIXED * self.run.state.step * len(data.sampler.pairs.usable) / len(data.sampler))
+        chosen = np.random.default_rng(settings.seed).permutation(rows)
         chosen = chosen[: np.clip(pairs_seen // 2, FEWEST_LINES, MOST_LINES)]  # the other half are real
-        started, allowed = time.monotonic(), TRANSLATING * 60 * (self.run.plan.settings.minutes or math.inf)
+        started, allowed = time.monotonic(), TRANSLATING * 60 * (settings.minutes or math.inf)
         pairs: Pairs = [[] for _ in texts]
         for start in range(0, len(chosen), CHUNK * group.size):
             chunk = chosen[start : start + CHUNK * group.size]

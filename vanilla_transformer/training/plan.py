@@ -73,9 +73,8 @@ def _resolve(
         updater = Updater(trial, trial_settings(settings), group, request.micro_batch_tokens)
 
         def updates_that_fit(candidate: ResolvedSettings) -> int:
-            measured.append(
-                OVERHEAD * (2 if settings.anchor else 1) * _time_gradient(updater, candidate, data)
-            )
+            passes = 2 if settings.anchor else 1  # an anchor costs about as much as the batch does
+            measured.append(OVERHEAD * passes * _time_gradient(updater, candidate, data))
             return max(1, int(60 * minutes / measured[-1]))
 
         resolved = resolve_for_minutes(settings, updates_per_epoch, updates_that_fit)
@@ -93,10 +92,8 @@ def _without_methods_that_skip_changes(model: Model, start: Start, request: Requ
     settings = start.settings
     if not has_stock_loss(model):
         if settings.shortlist:
-            raise UserError(
-                f"`shortlist` would skip the changed forward or lm_head of {type(model).__name__}. "
-                "Set it to 0."
-            )
+            what = "output bias" if model.config.output_bias else "changed forward or lm_head"
+            raise UserError(f"`shortlist` would skip the {what} of {type(model).__name__}. Set it to 0.")
         settings = replace(settings, shortlist=0.0)
     # A hook on the embeddings' gradient may freeze some rows, which spelling would move all the same.
     hooked = model.get_input_embeddings().get_parameter("weight")._backward_hooks

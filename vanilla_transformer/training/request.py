@@ -4,6 +4,7 @@ import json
 import logging
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from ..data.directions import as_trained, main_directions
+from ..data.directions import as_trained, choose_direction, main_directions
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.files import check_utf8
@@ -83,7 +84,11 @@ class Request:
         """The `source`, `target` and `both_directions` to train. Fine-tuning defaults to the parent's."""
         source, target, both = "", "", False
         if parent_config:
-            source, target, both = as_trained(main_directions(parent_config))
+            directions = main_directions(parent_config)
+            if self.source or self.target:
+                with suppress(UserError):  # a direction that is new to the parent
+                    directions = [choose_direction(parent_config, self.source, self.target)]
+            source, target, both = as_trained(directions)
         elif earlier and self.from_model:
             source, target, both = earlier.data.source, earlier.data.target, earlier.data.both_directions
         source, target = self.source or source, self.target or target

@@ -72,6 +72,8 @@ class Start:
 def from_scratch(
     settings: Settings, mixture: Mixture, model_class: type[Model] | None, group: ProcessGroup
 ) -> Start:
+    if settings.anchor:
+        raise UserError("`anchor` goes with `from_model`.")
     if settings.tokenizer not in KINDS:
         raise UserError(f"A new model's `tokenizer` must be one of {', '.join(KINDS)}.")
     languages = config_fields(mixture.directions)
