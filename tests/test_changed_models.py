@@ -159,8 +159,10 @@ def test_a_bias_on_the_head_is_learnt_saved_and_refuses_what_would_skip_it(train
     assert type(reloaded) is BiasedHead and reloaded.lm_head.bias.abs().max() > 1e-3
     with pytest.raises(UserError, match="shortlist.*BiasedHead"):
         quick_train(PAIRS, tmp_path / "sampled", model_class=BiasedHead, shortlist=0.5)
-    with pytest.raises(UserError, match="cannot express this model's BiasedHead"):
-        export(run.output, "marian", tmp_path / "marian")
+    export(run.output, "marian", tmp_path / "marian")  # Marian has such a bias
+    assert torch.equal(
+        Translator.from_pretrained(tmp_path / "marian").model.lm_head.bias, reloaded.lm_head.bias
+    )
     timed = quick_train(
         PAIRS, tmp_path / "timed", model_class=BiasedHead, preset="small", steps=None, minutes=1e-4
     )

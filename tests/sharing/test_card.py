@@ -105,6 +105,7 @@ def test_the_parents_scores_stand_beside_the_childs(tmp_path, record):
     text = card_for(tmp_path, record | {"parent_scores": before, "kept_parent": True}).text
     assert "| validation | 1,014 | 31.23 | 55.50 | 12.30 | 45.60 |\n| test |" in text
     assert "the parent's weights" in text
+    assert "25% of the way" in card_for(tmp_path, record | {"kept_change": 0.25}).text
 
 
 def test_the_curve_is_shown_if_anything_was_logged(tmp_path, record):

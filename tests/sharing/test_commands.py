@@ -1,7 +1,9 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
+from runs import write_corpus
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from vanilla_transformer import Translator
@@ -81,3 +83,20 @@ def test_int8_shrinks_the_weights(trained, tmp_path):
         assert main(["export", "--model", str(trained), *options]) == 0
     full, small = ((tmp_path / name / "model.bin").stat().st_size for name in ("float32", "int8"))
     assert small < 0.7 * full
+
+
+def test_fine_tuning_from_private_folders_publishes_terms_and_no_path(hub, tmp_path, trained):
+    private = tmp_path / "secret place"
+    parent = shutil.copytree(trained, private / "parent")
+    with (parent / "README.md").open("a") as card:
+        card.write("\n## Terms\n\nAsk Ann first.\n")
+    write_corpus(private / "corpus")
+    (private / "recipe.toml").write_text("steps = 1\nbeams = 1")
+    paths = {"--from": "parent", "--data": "corpus", "--settings": "recipe.toml", "--output": "run"}
+    flags = [f"{flag}={private / name}" for flag, name in paths.items()]
+    assert main(["train", *flags, "--push-to-hub", "user/name"]) == 0
+    assert main(["export", "--model", str(private / "run"), "--to=marian", f"--output={private}/out"]) == 0
+    assert main(["push", "--model", str(private / "out"), "--repo", "user/export"]) == 0
+    for repo in hub.repos.values():
+        assert [name for name, data in repo.files.items() if b"secret" in data or b"pytest" in data] == []
+        assert b"Ask Ann first." in repo.files["README.md"]
