@@ -10,6 +10,7 @@ import logging
 import random
 import re
 import statistics
+import string
 import time
 from collections import Counter
 from itertools import islice
@@ -31,7 +32,7 @@ SPANS = {
     "number": ["4711", "38", "12.75", "1,250,000", "2031"],
     "emoji": ["🐶", "👍🏽", "👩‍🔬"],
 }
-PARTS = ["plain", "spans", "tags", "capitals", "glossary", "confidence"]
+PARTS = ["plain", "spans", "tags", "capitals", "glossary", "confidence", "time"]
 
 
 def words(text):
@@ -114,7 +115,7 @@ class Benchmark:
         print(f"All sentences: BLEU {bleu(self.usual, self.references):.2f}; the bare model's {bare:.2f}")
 
     def spans(self):
-        print("\n| Span | Planted | Lines | Survive | Warned | Same neighbour | BLEU around | Without span |")
+        print("\n| Span | Planted | Lines | Survive | Guessed | Same neighbour | BLEU around | Without span |")
         print("|---|---|---|---|---|---|---|---|")
         for kind, examples in SPANS.items():
             self._spans(kind, "between words", self._between_words(examples))
@@ -155,8 +156,8 @@ class Benchmark:
             around.append(without(result.translation, pattern))
             if expected and right:
                 beside.append(bool(set(words(left)[-1:] + words(right[0])[:1]) & set(expected)))
-        warned = [any(warning.startswith("span") for warning in result.warnings) for result in results]
-        shares = " | ".join(f"{np.mean(each):.1%}" for each in (survive, warned, beside))
+        guessed = [any(warning.endswith("is a guess.") for warning in result.warnings) for result in results]
+        shares = " | ".join(f"{np.mean(each):.1%}" for each in (survive, guessed, beside))
         scores = f"{bleu(around, list(references)):.2f} | {bleu(list(usual), list(references)):.2f}"
         print(f"| {kind} | {how} | {len(spans)} | {shares} | {scores} |", flush=True)
 
@@ -187,7 +188,8 @@ class Benchmark:
             possible.append(is_right(words(plain)[min(places) : max(places) + 1]))
         around = bleu([re.sub("</?b>", "", output) for output in outputs], list(references))
         print(f"\nTags: {np.mean(survive):.1%} of {len(cases)} pairs survive; {np.mean(right):.1%} are right")
-        print(f"A right place exists for {np.mean(possible):.1%}")
+        found = np.mean(np.array(right)[possible])
+        print(f"A right place exists for {np.mean(possible):.1%}, and {found:.1%} of those are right")
         print(f"BLEU around them {around:.2f}; without tags {bleu(list(usual), list(references)):.2f}")
 
     def capitals(self):
@@ -197,6 +199,22 @@ class Benchmark:
         usual = bleu([output.upper() for output in self.usual], references)
         score = bleu(outputs, references)
         print(f"\nCapitals: {share:.1%} come back so; BLEU {score:.2f}; in ordinary case {usual:.2f}")
+        titles = self.translate(string.capwords(source) for source in self.sources)
+        print(f"Title Case: BLEU {bleu(titles, self.references):.2f}; in ordinary case ", end="")
+        print(f"{bleu(self.usual, self.references):.2f}")
+
+    def time(self):
+        """The least of three runs each."""
+        examples = [span for kind in ("URL", "address", "code", "placeholder") for span in SPANS[kind]]
+        planted = [text for _, text, *_ in self._between_words(examples)]
+        seconds = [], []
+        for _ in range(3):
+            for texts, times in zip((self.sources, planted), seconds, strict=True):
+                started = time.perf_counter()
+                self.translate(texts)
+                times.append(time.perf_counter() - started)
+        plain, spans = map(min, seconds)
+        print(f"\nSeconds: {plain:.2f}; with a span in every sentence {spans:.2f} ({spans / plain:.2f} times)")
 
     def glossary(self):
         """Each sentence gets one term: a word of its reference that the model did not choose."""

@@ -163,8 +163,10 @@ def test_marks_for_feet_and_inches_stay_with_their_numbers():
     assert through(drop_marks, 'It is 4" long.')[0] == 'It is 4" long.'
 
 
-def test_words_inside_braces_are_reported():
-    text = "{n, plural, one {a dog} other {# dogs}}"
+def test_each_branch_of_an_icu_message_is_translated_and_a_broken_one_is_reported(translator):
+    (found,) = translator.translate(["A man has {n, plural, one {a dog} other {# dogs}}."])
+    assert found == "Ein Mann hat {n, plural, one {einen Hund} other {# Hunde}}."
+    text = "{n, plural, one {a dog} other}"
     assert through(str.upper, text) == (text, [f"span: The words in {text!r} are not translated."])
 
 

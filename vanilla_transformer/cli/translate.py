@@ -103,13 +103,15 @@ def _check_arguments(args: Namespace) -> None:
 
 def _can_print_whole(path: Path, args: Namespace) -> bool:
     from ..documents.files import is_document, obstacle
+    from ..documents.plain import has_wrapped_paragraphs
 
     problem = obstacle(path)
     if not problem and is_document(path) and (args.jsonl or args.n_best):
         problem = f"{path} is a document, but --jsonl and --n-best take lines."
     if problem:
         logger.warning("%s\nIt is translated line by line, which may break its syntax.", problem)
-    return is_document(path) and not problem
+    is_wrapped = not (args.jsonl or args.n_best) and has_wrapped_paragraphs(path, args.encoding)
+    return (is_document(path) or is_wrapped) and not problem
 
 
 def _print(groups: Iterable[list[str]], path: Path | None) -> None:

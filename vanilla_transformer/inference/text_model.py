@@ -145,6 +145,8 @@ def _shares(weights: np.ndarray, source: list[Word], target: list[Word]) -> np.n
     """Rows that sum to 1, scaled so that no source word draws all the attention (Sinkhorn's method)."""
     distance = np.abs(np.linspace(0, 1, len(target))[:, None] - np.linspace(0, 1, len(source)))
     shares = weights + 1e-9 * np.exp(-10 * distance)  # with nothing else to go by, the order is kept
+    is_mark = [np.array([word.is_punctuation for word in words]) for words in (target, source)]
+    shares[is_mark[0][:, None] != is_mark[1]] *= 0.1  # a comma seldom translates a word
     places = {word.span: i for i, word in enumerate(source) if word.span}
     for row, word in enumerate(target):
         if word.span in places:
@@ -153,6 +155,6 @@ def _shares(weights: np.ndarray, source: list[Word], target: list[Word]) -> np.n
             shares[row, places[word.span]] = 1
     shares /= shares.sum(axis=1, keepdims=True)
     for _ in range(3):
-        shares /= shares.sum(axis=0, keepdims=True)
+        shares /= shares.sum(axis=0, keepdims=True) + 0.3  # a source word need not be translated at all
         shares /= shares.sum(axis=1, keepdims=True)
     return shares

@@ -10,6 +10,7 @@ from ..confidence import Problem, ProblemKind
 from .capitals import MAY_BE_A_WORD
 from .glossary import Glossary
 from .sentence import Sentence
+from .words import split_words
 
 UNFAMILIAR = 0.3  # with less confidence, the model is guessing at nearly every word
 REPEATED_WORDS = regex.compile(r"\b(?:(\w+)(?:\W+\1\b){2}|(\w+(?:\W+\w+){1,7})\W+\2\b)")
@@ -19,7 +20,6 @@ REPEATED_LETTERS = regex.compile(r"(\p{L}{2,8})\1\1")
 ENCLOSING = regex.compile(r"""[[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]--[‘’‚]]""", regex.V1)
 MARKUP = regex.compile(r"[<>{}⟦\\|*_#@^~]")
 DIGITS = regex.compile(r"\d+")
-SHORT, FEW_WORDS = 0.6, 6
 
 
 def check(sentence: Sentence, glossary: Glossary | None) -> None:
@@ -75,8 +75,15 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
     prose = " ".join(piece for piece in translation if isinstance(piece, str))
     if sentence.output != sentence.input and (number := DIGITS.search(prose)):  # the source's are spans
         yield Problem(ProblemKind.NUMBER, f"The translation of {name} has a number of its own: {number[0]}.")
-    if sentence.ended and sentence.length_ratio < SHORT and len(read.split()) >= FEW_WORDS:
-        yield Problem(ProblemKind.OMISSION, f"The translation of {name} is much shorter than it.")
+    if sentence.ended and _is_short(sentence):
+        yield Problem(ProblemKind.OMISSION, f"The translation of {name} is so short that it may lack a part.")
+
+
+def _is_short(sentence: Sentence) -> bool:
+    """Whether it is shorter in tokens than chance allows, and in characters too: languages differ in each."""
+    if sentence.length_ratio > 0.8 or len(sentence.output) >= 0.9 * len(sentence.input):
+        return False
+    return sentence.length_ratio < 1 - 1.3 / math.sqrt(len(split_words(sentence.input)))
 
 
 def _missed_terms(sentence: Sentence, glossary: Glossary) -> Iterator[Problem]:

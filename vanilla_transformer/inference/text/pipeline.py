@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 import regex
 
 from ...data.directions import Direction
+from ...documents import icu
 from ...documents.segments import Segment, join, segment
 from ...documents.spans import Kind, Pieces, Span, as_text, protect, unpacked
 from ..confidence import Problem, ProblemKind
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 SHOWN_MATCH = 0.5  # the least score of a near match that is worth showing
 LETTER = regex.compile(r"\p{L}")
-# Words inside braces, as in ICU's `{n, plural, one {# file} other {# files}}`.
+# Words inside braces: a sentence, or an ICU message that is not well formed.
 HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
 
 
@@ -52,21 +52,15 @@ class Pipeline:
 
     def translate(self, texts: Iterable[Pieces], fragments: bool = False) -> list[TranslatedText]:
         """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
-        protected = [protect(text) for text in texts]
-        split = [self._split(text) for text in protected]
-        sentences = []
-        for part, sentence in chain.from_iterable(split):
-            if sentence.source and not sentence.match:
-                sentence.is_fragment = fragments or as_text(part.after).startswith("::")
-                sentences.append(sentence)
-        self._find_examples(sentences)
-        for sentence in sentences:
-            self._protect(sentence, sentence.source)
-        self._translate(sentences)
-        self._restore(sentences)
-        for sentence in sentences:
-            check(sentence, self.glossary)
-        return [*map(self._join, protected, split)]
+        messages = [icu.split(text) for text in texts]  # a plural or a select has a text for each branch
+        flags = [fragments or message.has_choices for message in messages for _ in message.texts]
+        done = iter(self._translate_texts([text for message in messages for text in message.texts], flags))
+        results = []
+        for message in messages:
+            branches = [next(done) for _ in message.texts]
+            sentences = [sentence for branch in branches for sentence in branch.sentences]
+            results.append(TranslatedText(message.join([branch.pieces for branch in branches]), sentences))
+        return results
 
     def alternatives(self, texts: list[str], count: int) -> list[list[str]]:
         """The `count + 1` best translations of each text that is one plain sentence. Others have none."""
@@ -100,6 +94,24 @@ class Pipeline:
                 "swap the glossary's columns, or name their languages in a header.",
                 *(name, self.glossary.first_term),
             )
+
+    def _translate_texts(self, texts: list[Pieces], are_fragments: list[bool]) -> list[TranslatedText]:
+        protected = [protect(text) for text in texts]
+        split = [self._split(text) for text in protected]
+        sentences = []
+        for parts, is_fragment in zip(split, are_fragments, strict=True):
+            for part, sentence in parts:
+                if sentence.source and not sentence.match:
+                    sentence.is_fragment = is_fragment or as_text(part.after).startswith("::")
+                    sentences.append(sentence)
+        self._find_examples(sentences)
+        for sentence in sentences:
+            self._protect(sentence, sentence.source)
+        self._translate(sentences)
+        self._restore(sentences)
+        for sentence in sentences:
+            check(sentence, self.glossary)
+        return [*map(self._join, protected, split)]
 
     def _split(self, text: Pieces) -> list[Part]:
         if not any(isinstance(piece, str) and LETTER.search(piece) for piece in text):

@@ -112,7 +112,8 @@ class Placer:
         return [(*placed[i], markup[i]) for i in sorted(placed, key=lambda i: (placed[i], i))]
 
     def _range(self, tag: Tag, free: list[tuple[int, int]]) -> tuple[int, int]:
-        shares = self.alignment[:, tag.start : tag.end].sum(axis=1)
+        inside = self.alignment[:, tag.start : tag.end]
+        shares = (inside * (1 + 0.5 * (inside == inside.max(axis=0)))).sum(axis=1)  # favour each word's best
         has_punctuation = tag.end > last_word_end(self.source)
         if not has_punctuation:
             shares[last_word_end(self.target) :] = 0
