@@ -115,7 +115,9 @@ class Benchmark:
         print(f"All sentences: BLEU {bleu(self.usual, self.references):.2f}; the bare model's {bare:.2f}")
 
     def spans(self):
-        print("\n| Span | Planted | Lines | Survive | Guessed | Same neighbour | BLEU around | Without span |")
+        print(
+            "\n| Span | Planted | Lines | Survive | Guessed | Same neighbour | BLEU around | Without span |"
+        )
         print("|---|---|---|---|---|---|---|---|")
         for kind, examples in SPANS.items():
             self._spans(kind, "between words", self._between_words(examples))
@@ -214,7 +216,9 @@ class Benchmark:
                 self.translate(texts)
                 times.append(time.perf_counter() - started)
         plain, spans = map(min, seconds)
-        print(f"\nSeconds: {plain:.2f}; with a span in every sentence {spans:.2f} ({spans / plain:.2f} times)")
+        print(
+            f"\nSeconds: {plain:.2f}; with a span in every sentence {spans:.2f} ({spans / plain:.2f} times)"
+        )
 
     def glossary(self):
         """Each sentence gets one term: a word of its reference that the model did not choose."""

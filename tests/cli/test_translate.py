@@ -113,3 +113,22 @@ def test_an_existing_document_is_replaced_only_when_asked(run):
     status, _, err = run("--input a.md --output b.md", a_md=ENGLISH, b_md="Mine.")
     assert status == 1 and "overwrite" in err and Path("b.md").read_text() == "Mine."
     assert run("--input a.md --output b.md --overwrite")[0] == 0 and Path("b.md").read_text() == GERMAN
+
+
+def test_a_memory_is_used_shown_and_never_overwritten(run):
+    files = {
+        "a": f"{ENGLISH}\nA dog runs on the grass.\nTwo girls dance!\n",
+        "m_tsv": f"en\tde\n{ENGLISH}\tWau.\n",
+    }
+    exact, near, none = map(json.loads, run("--input a --memory m.tsv --jsonl", **files)[1].splitlines())
+    match = {"score": 1, "source": ENGLISH, "target": "Wau."}
+    assert exact == {"translation": "Wau.", "confidence": 1, "warnings": [], "match": match}
+    assert 0.5 < near["match"]["score"] < 1 and none["match"] is None
+    assert run("--input a --memory m.tsv --output b")[0] == 0 and Path("b").read_text().startswith("Wau.\n")
+    assert "would be overwritten" in run("--input a --memory m.tsv --output m.tsv --overwrite")[2]
+
+
+def test_a_wrapped_paragraph_is_printed_as_one(run):
+    text = "A young woman in a red shirt is reading a\nbook on a bench in the park.\n"
+    whole = run("--input a", a=text.replace("\n", " ", 1))[1]
+    assert run("--input a.txt", a_txt=text)[1].split() == whole.split()

@@ -1,5 +1,7 @@
+import time
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.documents.segments import join, segment
@@ -26,7 +28,14 @@ def test_each_span_is_found_whole_and_without_the_punctuation_after_it(kind):
 
 @pytest.mark.parametrize(
     "text",
-    ["It is, e.g., his and/or hers.", "McDonald's R&D isn't z.B. here!", "می\u200cخواهم", "A T-shirt..."],
+    [
+        "It is, e.g., his and/or hers. McDonald's R&D isn't z.B. here! A T-shirt... Mr.Smith, Ph.D.",
+        "The dog(s) [sic] (re)load--fast—at km/h & more: 'tis the boys' “rock'n'roll” (etc.).",
+        "-Hallo, Lehrer*innen: Ein- und Verkauf, „gut“ oder »schlecht«?! ¿Qué? L’eau – « oui » ; col·legi",
+        "Т.е. «кто-то» сказал; Τι κάνεις; Բարև՛ ձեզ։ נ״ל בית־ספר",
+        "می\u200cخواهم، چرا؟ यह है। ሰላም፡ዓለም።",
+        "他说：“你好（吗）？”《书》、「ジョン・スミス」。 안녕하세요, 세계! สวัสดีๆ",
+    ],
 )
 def test_language_is_no_span(text):
     assert protect([text]) == [text]
@@ -39,6 +48,73 @@ def test_a_phone_number_is_one_span(number):
 
 def test_a_span_ends_where_chinese_starts():
     assert [as_text([piece]) for piece in protect(["发到a@b.org吧"])] == ["发到", "a@b.org", "吧"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "«%name%» «$t(app.name)» «$(PRODUCT_NAME)» «%1$#@dogs@» «%Ln» «%Id» «%[2]d» «[X0X]»",
+        r"«:py:func:`fetch`», «\|product\|». «:material-arrow-right:» Like this«::» a«\N»dog a«\h»dog",
+        r"""«\newline» «C:\new\table» «%first name%» «<% a b %>» «[[a b]]» «$t(a, b)» a «[NAME]» «"%s"»""",
+        "(«2019») (see «%s») «3»rd «7b» «1990»s «3»-year-old «{n}»-day «%name%»'s Hello,«%name%»!",
+        "«&»red«» E«&»xit«» «m²» dog«¹» «_»two words«_» «MP3»-Player «__init__» «*.txt»",
+        "你好«%名字%»。 «%name%»님",
+    ],
+)
+def test_the_edges_of_a_span(text):
+    pieces = protect([text.replace("«", "").replace("»", "")])
+    assert "".join(x if isinstance(x, str) else f"«{x.text}»" for x in pieces) == text
+
+
+SIGNS = "%$#@^|=+\\§¤"
+BRACKETS = ["", "()", "[]", "{}", "<>", "⟦⟧", "::", "!!", "__", "//", "??", ";;"]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=500)
+@given(
+    st.text(SIGNS, max_size=2),
+    st.lists(st.sampled_from(BRACKETS), max_size=2),
+    st.text(SIGNS, max_size=1),
+    st.sampled_from(["name", "Name", "user_name", "user.name", "NAME", "0", "имя"]),
+    st.booleans(),
+    st.sampled_from(["A man gives @ a ball.", "@ runs.", "He sees @.", "Hello, @, and (see @) go!"]),
+)
+def test_a_placeholder_of_any_syntax_is_protected_whole(sigil, brackets, inner, name, is_mirrored, frame):
+    placeholder = inner + name + inner
+    for pair in brackets:
+        placeholder = pair[:1] + placeholder + pair[1:]
+    placeholder = sigil + placeholder + sigil[::-1] * is_mirrored
+    assume(sigil or inner or set(brackets) - {"", "()", "[]"})  # or it is prose
+    (part,) = segment(protect([frame.replace("@", placeholder)]), "en")
+    pieces = [*part.before, *part.sentence, *part.after]
+    assert as_text(x if isinstance(x, str) else "@" for x in pieces) == frame
+
+
+@pytest.mark.parametrize(
+    "text, expected",
+    [
+        ("Drink H<sub>2</sub>O on 5 m<sup>2</sup> now", ["H<sub>2</sub>O", "5", "m<sup>2</sup>"]),
+        (
+            "A dog<sup>1</sup> and a <ruby>cat<rt>neko</rt></ruby> run",
+            ["<sup>1</sup>", "<ruby>", "<rt>neko</rt>", "</ruby>"],
+        ),
+        ("A 🐶 🐶 🐶 runs", ["🐶 🐶 🐶"]),
+    ],
+)
+def test_markup_inside_a_word_and_a_row_of_marks_are_one_span(text, expected):
+    (part,) = segment(protect([text]), "en")
+    assert [piece.text for piece in part.sentence if isinstance(piece, Span)] == expected
+
+
+@pytest.mark.parametrize(
+    "fragment", ["🐶", "🐶 ", "🇩", "{{", "{% ", "[[", "<code>", "<!--", "*a ", "\n ", "(", "a."]
+)
+def test_a_long_row_of_one_fragment_takes_linear_time(fragment):
+    """The bound is generous: it takes a fraction of a second."""
+    text, started = f"A dog. A {fragment * 5_000} runs.", time.process_time()
+    parts = segment(protect([text]), "en")
+    assert as_text(join(parts, [part.sentence for part in parts], "en", "en")) == text
+    assert time.process_time() - started < 5
 
 
 def test_soft_hyphens_go_and_the_word_breaks_of_thai_stay():

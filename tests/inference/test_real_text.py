@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from vanilla_transformer import Translator
+from vanilla_transformer import Memory, Translator, VanillaTransformerTokenizer
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.engine import Hypothesis
+from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.inference.text.glossary import Glossary
 from vanilla_transformer.inference.text.pipeline import Pipeline
 from vanilla_transformer.inference.text_model import TextModel
@@ -31,8 +32,8 @@ class ScriptedEngine:
 
     trained_length = 256
 
-    def __init__(self, translate, directions=None):
-        self.translate, self.noise = translate, np.random.default_rng(0)
+    def __init__(self, translate, directions=None, tokenizer=TOKENIZER):
+        self.translate, self.tokenizer, self.noise = translate, tokenizer, np.random.default_rng(0)
         self.config = SimpleNamespace(
             directions=directions,
             tagged_targets=None,
@@ -43,16 +44,16 @@ class ScriptedEngine:
         )
 
     def vocabulary(self):
-        return {token: TOKENIZER.token_to_id(token) for token in (" BMX", " die", " dog")}
+        return {token: self.tokenizer.token_to_id(token) for token in ("1", "s", "-")}
 
     def encode(self, texts, target=False):
-        return [TOKENIZER.encode(text) for text in texts]
+        return [self.tokenizer.encode(text) for text in texts]
 
     def decode(self, ids):
-        return TOKENIZER.decode(ids).strip()
+        return self.tokenizer.decode(ids).strip()
 
     def search(self, sources, beams, alpha, n_best, required, examples):
-        return [[Hypothesis(TOKENIZER.encode(self.translate(self.decode(ids))).ids, -0.1)] for ids in sources]
+        return [[Hypothesis(self.encode([self.translate(self.decode(ids))])[0].ids, -0.1)] for ids in sources]
 
     def log_probabilities(self, sources, targets):
         return [-self.noise.random() for _ in sources]
@@ -90,6 +91,14 @@ CASES = {
     "A woman is reading <i>a book</i> on a bench.": "Eine Frau liest auf einer Bank <i>ein Buch</i>.",
     "<i>A dog runs. A <b>black</b> cat</i> sits.": "<i>Ein Hund rennt. Eine <b>schwarze</b> Katze</i> sitzt.",
     "**A man** has [a guitar](http://a.org).": "**Ein Mann** hat [eine Gitarre](http://a.org).",
+    "A Man Plays The Guitar.": "Ein Mann spielt Gitarre.",
+    "Two Dogs Play in the Snow.": "Zwei Hunde spielen im Schnee.",
+    "1,500 people watch a game.": "1.500 Menschen beobachten ein Spiel.",
+    "A man has a &red ball::": "Ein Mann hat einen &roten Ball::",
+    r"A man\hholds\Na red ball.": r"Ein Mann\hhält\Neinen roten Ball.",
+    "A <b>d</b>og and a wo<i>ma</i>n run.": "Ein <b>Hund</b> und eine <i>Frau</i> laufen.",
+    "A <ruby>dog<rt>inu</rt></ruby> runs on the beach.": "Ein <ruby>Hund<rt>inu</rt></ruby> rennt am Strand.",
+    ">>de<< A dog runs on the beach.": ">>de<< Ein Hund rennt am Strand.",
     "A DOG HOLDS <b>A BALL</b> FOR {name}.": "EIN HUND HÄLT <b>EINEN BALL</b> FÜR {name}.",
 }
 
@@ -103,6 +112,72 @@ def test_numbers_and_placeholders_are_in_their_places(translator):
     cups, dollars, dogs = translator.translate(texts)
     assert re.fullmatch(r"Ein Mann hält <b>einen roten Ball</b> und .*\{count\} (Tasse|Becher)n?\.", cups)
     assert re.fullmatch(r"Ein Mann \w+ 4711 \w+\.", dollars) and dogs.startswith("2 Hunde")
+
+
+def test_spans_take_one_search_and_no_guess(translator, monkeypatch):
+    spans = ["%name%", "$t(app.name)", "%1$#@dogs@", "[X0X]", ":py:func:`fetch`", "H<sub>2</sub>O", "⟦0⟧"]
+    texts = ["A dog runs.", *(f"A man gives {span} a ball." for span in spans)]
+    calls, search = [], TorchEngine.search
+    monkeypatch.setattr(TorchEngine, "search", lambda *args: calls.append(args) or search(*args))
+    _, *results = translator.translate_with_confidence(texts)
+    assert [result.translation.count(span) for result, span in zip(results, spans, strict=True)] == [1] * 7
+    assert len(calls) == 1 and not any(result.warnings for result in results)
+
+
+def test_facts_hold_in_sorbian():
+    facts = {
+        "Er wohnt in der Hauptstraße 7b.": ["7b"],
+        "Das kostet 300 EUR.": ["300 EUR"],
+        "Herr Koch hat Frau Fischer angerufen.": ["Koch", "Fischer"],
+        "Die DDR und die EU.": ["NDR", "EU"],  # the model knows that one's Sorbian name
+    }
+    found = Translator.from_pretrained(ROOT / "model_cards/sorbian").translate(facts, target="hsb")
+    assert all(fact in text for text, kept in zip(found, facts.values(), strict=True) for fact in kept)
+
+
+def test_a_name_after_a_title_is_copied_but_a_noun_is_not():
+    def translate(text):
+        return text.replace("Koch", "cook")
+
+    assert through(translate, "Hier ist Herr Koch.")[0] == "Hier ist Herr Koch."
+    assert through(translate, "Hier wird eine Frau Koch.")[0] == "Hier wird eine Frau cook."
+
+
+def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
+    assert through(str, "It is NOT red.")[1] == [
+        "span: 'NOT' is kept, as an abbreviation, in 'It is NOT red.'."
+    ]
+
+
+def test_a_translation_starts_with_a_capital_if_its_source_does():
+    assert [through(str.lower, text)[0] for text in ("“Go on.”", "go on.")] == ["“Go on.”", "go on."]
+
+
+@pytest.mark.parametrize(
+    "written, kind",
+    [
+        ("Twelve men and a woman are sitting on a bench, and 27 dogs are running on the beach.", "number"),
+        ("Twelve men and a woman are sitting on a <bench, and six dogs are running on the beach.", "span"),
+        ("Twelve men and a woman are sitting.", "omission"),
+    ],
+)
+def test_a_translation_that_gains_or_loses_something_gets_a_warning(written, kind):
+    source = "Twelve men and a woman are sitting on a bench, and six dogs are running on the beach."
+    assert [warning.split(":")[0] for warning in through(lambda _: written, source)[1]] == [kind]
+
+
+def test_a_models_own_placeholders_are_the_stand_ins_and_a_users_stay_text():
+    tokenizer = VanillaTransformerTokenizer().train_new_from_iterator(
+        ["a dog"], 300, placeholders=["⟦0⟧", "⟦1⟧"]
+    )
+    seen = []
+    engine = ScriptedEngine(
+        lambda text: seen.append(text) or f"{text} so", tokenizer=tokenizer.backend_tokenizer
+    )
+    engine.config.placeholders = ["⟦0⟧", "⟦1⟧"]
+    text = "a ⟦1⟧ dog (%name% and a@b.org)"
+    (result,) = Pipeline(TextModel(engine, Direction("en", "de"), 4, 0.6)).translate([[text]])
+    assert seen == ["a ⟦0⟧ dog ( ⟦1⟧ and 8)"] and result.text == f"{text} so"
 
 
 def test_plain_sentences_are_the_bare_models_and_the_bare_model_is_not_protected(translator):
@@ -205,6 +280,20 @@ def test_a_term_in_a_compound_does_not_take_the_rest_of_it_away(translator):
     assert "Klampfe" in found and "koffer" in found.lower()
 
 
+def test_a_term_may_be_two_sentences():
+    terms = {"Thank you. See you soon.": "Danke. Bis bald."}
+    assert through(str, "Go. Thank you. See you soon. Stop.", terms=terms)[0] == "Go. Danke. Bis bald. Stop."
+
+
+def test_another_form_of_a_term_is_reported_unless_the_model_used_the_term():
+    def warnings(written):
+        return through(lambda _: written, "Ende des Antrags.", terms={"Antrag": "motion"})[1]
+
+    assert warnings("End of the request.")[0].startswith("term: 'Antrags'") and not warnings(
+        "End of motions."
+    )
+
+
 def test_a_term_with_capitals_needs_them():
     assert through(str, "Apple sells an apple.", terms={"Apple": "X"})[0].count("X") == 1
 
@@ -298,8 +387,26 @@ def test_whatever_the_model_writes_spans_and_terms_come_out_and_tags_nest_as_the
     assert parents(found) == parents(text)
 
 
+def test_an_exact_match_is_used_for_a_text_a_line_or_a_sentence_and_is_not_doubtful(translator):
+    memory = Memory(source="en", target="de")
+    memory.add("Xyzzy plugh. Frobnicate it.", "Beides in einem.")
+    memory.add("Quux costs 30 euros for {name}.", "Für {name} kostet Quux 30 Euro.")
+    cases = {
+        "Xyzzy plugh. Frobnicate it.": "Beides in einem.",
+        "A dog runs.\nXyzzy plugh. Frobnicate it.": "Ein Hund rennt.\nBeides in einem.",
+        '- "Quux costs 1,500 euros for %s." A dog runs on the beach.': (
+            '- "Für %s kostet Quux 1.500 Euro." Ein Hund rennt am Strand.'
+        ),
+    }
+    results = translator.translate_with_confidence(cases, memory=memory)
+    assert [result.translation for result in results] == [*cases.values()]
+    assert not any(result.is_doubtful for result in results)
+    assert results[0].match == (1, "Xyzzy plugh. Frobnicate it.", "Beides in einem.") and not results[1].match
+    assert translator.translate([*cases][:1], memory=memory, split_sentences=False) == ["Beides in einem."]
+
+
 def test_the_benchmark_runs(trained, capsys):
-    parts = ["spans", "tags", "capitals", "confidence"]
+    parts = ["spans", "tags", "capitals", "confidence", "time"]
     benchmark_real_text.main(["--model", str(trained), "--data", "sample", "--lines", "8", "--only", *parts])
     printed = capsys.readouterr().out
     assert "| number | between words | 8 | 100.0% |" in printed and "| familiar | 8 |" in printed

@@ -17,7 +17,7 @@ CLOSING_PUNCTUATION = rf"[.,;:!?)\]{QUOTE}{OTHER_PUNCTUATION}]"
 WORD = rf"(?![a-z]++[A-Z][a-z]){LETTER}++"  # not camelCase
 BEFORE_WORDS = (
     rf"(?:[(\[,{QUOTE}{OTHER_PUNCTUATION}]|\.\.\."
-    rf"|-(?=\p{{Lu}}[\p{{Ll}}'’]|[AI]\Z|[\p{{L}}--\p{{ASCII}}]|{LETTER}{{5,}}+(?!-)))*+"  # not a flag: -rf
+    rf"|-(?!\w++-\W*\Z)(?=\p{{Lu}}[\p{{Ll}}'’]|[AI]\Z|[\p{{L}}--\p{{ASCII}}]|{LETTER}{{5}}))*+"  # not -rf
 )
 BETWEEN_WORDS = "|".join(
     [
@@ -97,7 +97,7 @@ def _without_punctuation(run: str, goes_on: bool) -> tuple[int, int]:
         mark, before = run[place], run[start:place]
         opened = sum(before.count(x) for x, closing in PARTNERS.items() if mark in closing and x != mark)
         is_paired = opened > before.count(mark) or (mark in "\"'" and before.count(mark) % 2)
-        is_mirrored = prefix != "." and prefix.count(mark) > run[len(prefix) + start : place].count(mark)
+        is_mirrored = prefix.count(mark) > max(run[len(prefix) + start : place].count(mark), mark == ".")
         if is_paired or is_mirrored or (prefix and goes_on and mark in ".;!?" and place == end):
             end = place + 1
     return start, end

@@ -23,6 +23,7 @@ CLOSING |= {"[": "]", "「": "」", "『": "』", "（": "）"}
 QUOTES = set(CLOSING).union(*CLOSING.values())
 APOSTROPHES = "'’"
 FIRST_LETTERS, LAST_LETTERS = (regex.compile(rf"{flag}[\p{{Latin}}\p{{Greek}}]*") for flag in ("", "(?r)"))
+SIGNS = regex.compile(r"[\p{P}\p{Sm}\p{Sc}\p{Sk}]+")
 SHAPES = {Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " "}
 
 
@@ -124,12 +125,17 @@ def _with_neighbours_joined(pieces: Pieces) -> Pieces:
                 groups[-1] += [gap, span]
             case _:
                 groups.append([piece])
-    return [_whole(x, x[-1].kind) if x[1:] and isinstance(x[-1], Span) else x[0] for x in groups]
+    has_word = [any(isinstance(x, Span) and x.is_word for x in group) for group in groups]
+    kinds = [Kind.NAME if flag else Kind.MARK for flag in has_word]
+    return [_whole(group, kind) if group[1:] else group[0] for group, kind in zip(groups, kinds, strict=True)]
 
 
 def _belong_together(first: Span, gap: str, second: Span) -> bool:
     if first.is_word and second.is_word:
         return gap in ("", "/", ":", "-", "–", ".", "x")
+    if first.is_word or second.is_word:  # signs that touch a placeholder are a part of it, as in =<name>
+        mark = second if first.is_word else first
+        return not gap and mark.kind is Kind.MARK and not mark.is_markup and bool(SIGNS.fullmatch(mark.text))
     return first.kind is second.kind is Kind.MARK and not gap.strip()
 
 

@@ -65,6 +65,7 @@ URL = (
 LINK_END = r"\]\((?:[^()\n]|\([^()]{0,200}+\)){0,2000}+\)"
 EMOJI = r"[#*\d]\ufe0f?\u20e3|[\p{So}\p{Extended_Pictographic}\p{InArrows}\p{Co}•‣--°]"
 EDGE = rf"[\s<>(\[{CLOSING_PUNCTUATION}{UNSPACED}\p{{So}}]"  # what may stand just outside emphasis
+EMPHASISED = r"(?:[^*~\n]{0,500}+(?<=\s)[*~]++){0,2}+[^*~\n]{0,500}+(?<=\S)[*~]"  # it may hold more emphasis
 UNDERLINED = r"\p{L}{1,30} [^_\n]{0,200}"  # one word between underscores is a name, as in __init__
 
 # What has a meaning of its own even with no space around it. The first that matches is taken.
@@ -74,7 +75,7 @@ MARKUP = {
     "comment": r"<!--(?:(?!<!--|-->).)*+-->|<!\w[^<>]*+>|\{%(?:(?!\{%|%\}).)*+%\}|\{\\[^{}]*+\}",
     "tag": TAG,
     "open": rf"(?<!\w)!?\[(?=[^\[\]]{{1,500}}+\]\()|(?<=\A|{EDGE})(?:_{{1,2}}+(?={UNDERLINED}\S_)"
-    rf"|(?:\*{{1,3}}+|~~)(?=[\w(\[<{{%$&{QUOTE}](?:[^*~\n]|[*~](?<=\s\W{{1,3}})){{0,500}}+[*~]))",
+    rf"|(?:\*{{1,3}}+|~~)(?=[\w(\[<{{%$&{QUOTE}]{EMPHASISED}))",
     "close": rf"{LINK_END}|(?:(?<=[^\s*~])(?:\*{{1,3}}+|~~)|(?=_)(?<=(?<!\w)__?{UNDERLINED})__?+)"
     rf"(?=\Z|{EDGE})",
     "entity": r"&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#x[\da-fA-F]{1,6});",
@@ -96,6 +97,7 @@ UNBROKEN = "|".join(
         r"\[\[[^\[\]\n]++\]\]|\(\([^()\n]++\)\)|<<[^<>\n]++>>|[⟦⟨⟪⦃][^⟦⟨⟪⦃⟧⟩⟫⦄\n]++[⟧⟩⟫⦄]",
         rf"[(\[<](?P<inner>{SIGN}|[*?:-])[^()\[\]<>\n]{{1,200}}(?P=inner)[)\]>]",  # <% name %>
         r"[$%#@\\][a-zA-Z_]{0,30}+(?:\([^()\n]++\)|\[[^\[\]\n]++\]|<\w++>)",  # $t(a, b)
+        r"(?<!\S)[:;!?/&]++<\w++>",
         r"""(?<=\w)\((?=[^()\n]*?[,="])[^()\n]++\)""",  # f(a, b)
         rf"(?<![a-zA-Z\d])(?P<outer>{SIGN}{{1,3}}+)(?:\p{{L}}{{2,30}}+(?: \p{{L}}{{1,30}}+){{0,3}}"
         r"|(?<=\S\S) [\w.]{1,50}+ )(?P=outer)(?![a-zA-Z\d])",  # %first name%

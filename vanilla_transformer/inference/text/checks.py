@@ -75,7 +75,7 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
     prose = " ".join(piece for piece in translation if isinstance(piece, str))
     if sentence.output != sentence.input and (number := DIGITS.search(prose)):  # the source's are spans
         yield Problem(ProblemKind.NUMBER, f"The translation of {name} has a number of its own: {number[0]}.")
-    if sentence.ended and _is_short(sentence):
+    if sentence.ended and sentence.output and _is_short(sentence):
         yield Problem(ProblemKind.OMISSION, f"The translation of {name} is so short that it may lack a part.")
 
 

@@ -50,11 +50,12 @@ def with_exact_matches(segments: list[Segment], memory: Memory, direction: Direc
             return [(Segment([], whole, []), found)]
         if ways:
             return [part for each in smaller for part in look_up(each, ways[1:])]
-        first = group[0]
-        if len(group) == 1 and first.sentence and (first.before or first.after):
-            bare = merged(unpacked(first.sentence))
-            return [(first, recall(bare, memory, direction) or Sentence(first.sentence))]
-        return [(x, Sentence(x.sentence, x.parts)) for x in group]
+        if len(group) > 1:
+            return [part for each in group for part in look_up([each], [])]
+        (only,) = group
+        is_framed = only.sentence and (only.before or only.after)
+        found = recall(merged(unpacked(only.sentence)), memory, direction) if is_framed else None
+        return [(only, found or Sentence(only.sentence, only.parts))]
 
     return look_up(segments, [_lines, _sentences])
 
