@@ -84,7 +84,7 @@ class SentencePieceBackend:
             Path(folder, name).write_bytes(model)
         return [str(Path(folder, name)) for name in FILES]
 
-    def add_tokens(self, tokens: Sequence[Any]) -> int:
+    def add_tokens(self, tokens: list[Any]) -> int:
         """A new character also becomes a piece of both models, so that it can stand inside a word."""
         added = {token.content for token in self.imitation.get_added_tokens_decoder().values()}
         characters = [
