@@ -62,9 +62,7 @@ def test_a_sentence_gets_the_same_words_and_scores_alone_and_in_a_batch(narrow, 
         texts = [*SOURCES[:12], "The man.", CAPTIONS[0]]
         for text, together in zip(texts, translator.n_best(texts, 2, target="de"), strict=True):
             (alone,) = translator.n_best([text], 2, target="de")
-            assert dict(together) == pytest.approx(
-                dict(alone), abs=0.02 if translator is not narrow else 1e-6
-            )
+            assert together == alone
 
 
 def test_a_small_vocabulary_has_one_shortlist_so_that_sentences_share_batches(exported, narrow):
@@ -98,7 +96,9 @@ def test_a_missing_cuda_library_is_explained(exported, monkeypatch):
 
     translator = Translator.from_pretrained(exported)
     monkeypatch.setattr(
-        type(translator.model), "network", SimpleNamespace(num_translators=1, translate_batch=fail)
+        type(translator.model),
+        "network",
+        SimpleNamespace(num_translators=1, compute_type="int8", translate_batch=fail),
     )
     with pytest.raises(UserError, match="pip install nvidia-cublas-cu12.*LD_LIBRARY_PATH"):
         translator.translate(SOURCES[:1])

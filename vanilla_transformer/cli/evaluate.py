@@ -53,6 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    scores: dict[str, Any] | None
     if args.hypotheses and args.references and not (args.data or args.output or args.memory):
         name, scores = ", ".join(map(str, args.hypotheses)), _score_files(args)
     elif args.model and args.data and not args.hypotheses:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tokenizers import Encoding
@@ -24,19 +24,11 @@ from .engine import (
     length_penalty,
 )
 from .exported_model import ExportConfig, ExportedModel
+from .memory.examples import prefixes as example_prefixes
 
 BATCH_SIZE = 32
-# An example that is at least so similar gets this share of each step's probability, while it is followed.
-LEAST_SIMILARITY, PREFIX_BIAS = 0.7, 0.2
+PREFIX_BIAS = 0.6  # the share of each step's probability that goes to a prefix, while a beam follows it
 MISSING_CUDA_LIBRARY = re.compile(r"(?i)library (?:lib)?cublas\S*?(\d+)(?:\.dll)? is not found")
-
-
-class Task(NamedTuple):
-    """One sentence to search."""
-
-    source: Sequence[int]
-    prefix: Sequence[int] = ()  # how the translation should begin
-    bias: float = 0.0  # how strongly the search leans to the prefix; with 0, the prefix is forced
 
 
 @dataclass(frozen=True)
@@ -77,11 +69,8 @@ class CTranslate2Engine:
 
         Its search takes no constraints, so translations that happen to hold the required phrases rank first.
         """
-        tasks = [Task(source) for source in sources]
-        for i, like in enumerate(examples):
-            if like and like[0].similarity >= LEAST_SIMILARITY:
-                tasks[i] = Task(sources[i], like[0].target[:-1], PREFIX_BIAS)
-        found = self._search(tasks, beams, alpha)
+        leads = example_prefixes(sources, examples, self)
+        found = self._search(sources, [leads.get(i, ()) for i in range(len(sources))], beams, alpha)
         for hypotheses, phrases in zip(found, required, strict=False):
             if phrases:
                 hypotheses.sort(key=lambda each: (self._is_cut_off(each), not _holds(each.tokens, phrases)))
@@ -96,7 +85,7 @@ class CTranslate2Engine:
         return [sum(results[i].log_probs) for i in range(len(targets))]
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
-        """The last layer's."""
+        """The last layer's, which is all that CTranslate2 returns."""
 
         def start(batch: list[int]) -> list[Any]:
             return self.model.network.translate_batch(
@@ -119,15 +108,14 @@ class CTranslate2Engine:
                 row[: len(looked)] = looked
         return weights
 
-    def _search(self, tasks: list[Task], beams: int, alpha: float) -> list[list[Hypothesis]]:
-        """No sentence's result depends on the others.
+    def _search(self, sources: Ids, prefixes: Ids, beams: int, alpha: float) -> list[list[Hypothesis]]:
+        """The search leans to a sentence's prefix, if it has one. No result depends on other sentences.
 
-        CTranslate2 gives a whole batch one length limit, and allows each sentence the tokens that the lexicon
-        has for any of them. So sentences share a batch only if their shortlists are the same, and one that
-        outgrows its own limit is searched again alone.
+        CTranslate2 allows each sentence of a batch the tokens that the lexicon has for any of them, so only
+        equal shortlists share a batch. In int8 only equal lengths do: padding changes the last bits of a sum,
+        and rounding can then change a word. A sentence that outgrows its own limit is searched again alone.
         """
         wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
-        sources, prefixes = [task.source for task in tasks], [task.prefix for task in tasks]
         limits = [length_limit(self.config, len(source), self.extra_length) for source in sources]
         shortlists = [self.model.shortlist(source) for source in sources]
 
@@ -135,7 +123,7 @@ class CTranslate2Engine:
             return self.model.network.translate_batch(
                 self._spelt(sources, batch),
                 self._spelt(prefixes, batch) if prefixes[batch[0]] else None,
-                prefix_bias_beta=tasks[batch[0]].bias,
+                prefix_bias_beta=PREFIX_BIAS if prefixes[batch[0]] else 0,
                 beam_size=beams,
                 patience=wanted / beams,
                 num_hypotheses=wanted,
@@ -148,13 +136,14 @@ class CTranslate2Engine:
                 asynchronous=True,
             )
 
-        # A prefix adds its own tokens to a shortlist.
-        groups = [
-            (shortlist, task.bias, bool(task.prefix) if shortlist is None else frozenset(task.prefix))
-            for task, shortlist in zip(tasks, shortlists, strict=True)
-        ]
-        found: list[list[Hypothesis]] = [[] for _ in tasks]
-        for i, result in self._in_batches(start, [*map(len, sources)], [beams] * len(tasks), groups):
+        def group(i: int) -> Hashable:
+            tokens = None if shortlists[i] is None else (shortlists[i], *prefixes[i])  # a prefix adds its own
+            return tokens, bool(prefixes[i]), len(sources[i]) if is_rounded else None
+
+        is_rounded = self.model.network.compute_type.startswith("int")
+        groups = [*map(group, range(len(sources)))]
+        found: list[list[Hypothesis]] = [[] for _ in sources]
+        for i, result in self._in_batches(start, [*map(len, sources)], [beams] * len(sources), groups):
             if max(map(len, result.hypotheses)) > limits[i]:
                 result = start([i])[0].result()
             found[i] = self._ranked(result, alpha, 0.0 if shortlists[i] is None else self.config.lexicon_bias)

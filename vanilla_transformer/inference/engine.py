@@ -147,7 +147,7 @@ def segment_limit(config: Any) -> int:
 def encode_whole(engine: Engine, texts: list[str], target: bool = False) -> list[Encoding]:
     """A text that is too long is refused, never cut."""
     encoded, limit = (
-        engine.encode(texts, target) if target else engine.encode(texts),
+        engine.encode(texts, target),
         segment_limit(engine.config),
     )
     for index, encoding in enumerate(encoded):

@@ -90,7 +90,7 @@ def evaluate_models(
     bleu = make_bleu(test.target, tokenize)
     if baselines:
         check_comparable(len(test.sources))
-    search = {"beams": beams, "length_penalty": length_penalty}
+    search: dict[str, Any] = {"beams": beams, "length_penalty": length_penalty}
     ours = [search | _direction(each.model.config, test, "model") for each in models]
     theirs = [search | _direction(each.model.config, test, "baseline") for each in baselines]
     if memory is not None:

@@ -40,8 +40,8 @@ def compare(runs: Texts, baselines: Texts, references: Texts, bleu: BLEU) -> dic
         if len({tuple(run) for run in side}) < len(side):
             logger.warning("Two runs translate alike, so the p-value is too low. Give each its own seed.")
     noise = _variance_over_sentences(runs, baselines, references, bleu)
-    samples = ([each["bleu"] for each in side] for side in (ours, theirs))
-    return scores | {"p_value": welch_test(*samples, other_variance=noise)}
+    first, second = ([each["bleu"] for each in side] for side in (ours, theirs))
+    return scores | {"p_value": welch_test(first, second, noise)}
 
 
 def check_comparable(sentences: int) -> None:

@@ -7,6 +7,7 @@ each bank survives, however unlikely. So when the model omits a phrase, a transl
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -16,12 +17,13 @@ from torch import Tensor
 from ..engine import Phrase
 
 WIDEST = 32  # beams; phrases make a search no wider than this
+OFFERED = 16  # a beam may write only the first so many of its missing phrases, which bounds a step's work
 
 
 class Progress(NamedTuple):
     """How far one beam has got through its sentence's phrases."""
 
-    begun: frozenset[int] = frozenset()  # the phrases, by index
+    begun: int = 0  # bit i is set once phrase i has been begun
     rest: tuple[int, ...] = ()  # the tokens that are still to come of the last of them
     not_next: frozenset[int] = frozenset()  # the tokens that may not follow that one
     tail: tuple[int, ...] = ()  # the latest tokens outside phrases, if they begin a spelling
@@ -63,11 +65,13 @@ class Allocation:
     def _find_offers(self, progress: Progress) -> Iterator[tuple[int, Progress]]:
         begun, (complete, written) = progress.begun, progress.bank
         ways = {progress.rest: (begun, progress.not_next)} if progress.rest else {}
-        for index, phrase in enumerate(() if progress.rest else self.phrases):
-            if index not in begun and (phrase.after is None or phrase.after in begun):
+        missing = (index for index in range(len(self.phrases)) if not begun >> index & 1)
+        for index in islice(missing, 0 if progress.rest else OFFERED):
+            phrase = self.phrases[index]
+            if phrase.after is None or begun >> phrase.after & 1:
                 for spelling in phrase.spellings:
                     if spelling[0] not in progress.not_next:
-                        ways.setdefault(spelling, (begun | {index}, phrase.not_before))
+                        ways.setdefault(spelling, (begun | 1 << index, phrase.not_before))
         for (token, *rest), (begun, not_next) in ways.items():
             bank = (complete, written + 1) if rest else (complete + 1, 0)
             yield token, Progress(begun, tuple(rest), not_next, (), bank)

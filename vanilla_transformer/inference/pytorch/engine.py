@@ -59,7 +59,7 @@ class TorchEngine:
         required: Sequence[Sequence[Phrase]] = (),
         examples: Sequence[Sequence[Example]] = (),
     ) -> list[list[Hypothesis]]:
-        required, examples = (each or [()] * len(sources) for each in (required, examples))
+        required, examples = required or [()] * len(sources), examples or [()] * len(sources)
 
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
             these, phrases = [sources[i] for i in batch], [required[i] for i in batch]

@@ -95,10 +95,13 @@ def search_with(
     [batch, beams] (-inf for a beam that has ended) and the next token's [batch, beams, vocabulary].
     """
     config, device, end = model.config, model.device, model.config.eos_token_id
+    any_required = any(required)
     limits = [length_limit(config, len(source), extra_length) for source in sources]
-    results = [Finished(end, limit, beams, alpha, n_best) for limit in limits]
+    results = [
+        Finished(Allocation(phrases, beams, end) if any_required else None, end, limit, beams, alpha, n_best)
+        for limit, phrases in zip(limits, required or [()] * len(sources), strict=True)
+    ]
     banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
-    allocations = [Allocation(phrases, beams, end) for phrases in required] if any(required) else []
 
     active, limit = results, torch.tensor(limits, device=device)[:, None]
     tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
@@ -117,7 +120,8 @@ def search_with(
             if observe:
                 observe(tokens[:, :, 1:], totals, log_probs)
 
-            if allocations:
+            if any_required:
+                allocations = [found.allocation for found in active if found.allocation]
                 likeliest = top_k(log_probs, min(max(beams, 2), log_probs.shape[-1]))
                 totals, parents, chosen = constrained_continuations(allocations, totals, log_probs, likeliest)
             else:
@@ -131,12 +135,9 @@ def search_with(
                 rows, columns = (ended & totals.isfinite()).nonzero(as_tuple=True)
                 found_now = (rows, columns, tokens[rows, columns, 1:], totals[rows, columns])
                 for row, beam, output, total in zip(*(each.tolist() for each in found_now), strict=True):
-                    if not allocations or allocations[row].is_complete(allocations[row].progress[beam]):
-                        active[row].add(output, total)
+                    active[row].add(beam, output, total)
                 totals = totals.masked_fill(ended, -math.inf)
 
-            for found, allocation in zip(active, allocations, strict=False):
-                found.given_up = allocation.given_up
             best_open = totals.amax(dim=1).tolist()
             going_on = [i for i, found in enumerate(active) if found.can_be_overtaken(best_open[i], length)]
             if not going_on:
@@ -146,16 +147,13 @@ def search_with(
                 decoder.keep(order)
                 if guide:
                     guide.keep(order)
-                active, allocations = (
-                    [active[i] for i in order],
-                    allocations and [allocations[i] for i in order],
-                )
-                kept = torch.tensor(order, device=device)
+                active, kept = [active[i] for i in order], torch.tensor(order, device=device)
                 tokens, totals, limit = tokens[kept], totals[kept], limit[kept]
 
     if failed := [i for i, found in enumerate(results) if not found.hypotheses]:
-        if not any(required):
+        if not any_required:
             raise UserError(DAMAGED)
+        # No translation with their phrases was found, so they get one without.
         free = search_with(
             make_decoder, model, [sources[i] for i in failed], beams, alpha, n_best, extra_length
         )
@@ -167,19 +165,24 @@ def search_with(
 class Finished:
     """One sentence's finished translations, best first. One cut off at the limit ranks last."""
 
-    def __init__(self, end: int, limit: int, beams: int, alpha: float, n_best: int) -> None:
+    def __init__(
+        self, allocation: Allocation | None, end: int, limit: int, beams: int, alpha: float, n_best: int
+    ) -> None:
+        self.allocation = allocation  # its progress through its required phrases
         self.end, self.limit, self.beams, self.alpha, self.n_best = end, limit, beams, alpha, n_best
         self.hypotheses: list[Hypothesis] = []
-        self.given_up = 0  # translations that ended without their required phrases
 
-    def add(self, tokens: list[int], log_probability: float) -> None:
+    def add(self, beam: int, tokens: list[int], log_probability: float) -> None:
+        if self.allocation and not self.allocation.is_complete(self.allocation.progress[beam]):
+            return  # it reached the limit without its phrases
         new = Hypothesis(tokens, log_probability / length_penalty(len(tokens), self.alpha))
         bisect.insort(self.hypotheses, new, key=lambda found: found.rank(self.end))
 
     def can_be_overtaken(self, log_probability: float, length: int) -> bool:
-        """By an open beam: at any length, or, once `beams` translations have ended, by ending next."""
+        """Whether an open beam could win: at any length or, once `beams` have ended, by ending next."""
         count = len(self.hypotheses)
-        longest = self.limit if count + self.given_up < self.beams else length + 1
+        ended = count + (self.allocation.given_up if self.allocation else 0)
+        longest = self.limit if ended < self.beams else length + 1
         hope = log_probability / length_penalty(longest, self.alpha)
         return hope > (self.hypotheses[self.n_best - 1].score if count >= self.n_best else -math.inf)
 
