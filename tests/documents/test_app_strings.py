@@ -129,3 +129,8 @@ def test_the_files_of_two_languages_are_paired_by_key(tmp_path, source, target):
 def test_json_lines_in_folders_named_for_languages_are_no_app_strings(tmp_path):
     files = [written(tmp_path, f"{name}/a.json", '{"en": "a", "de": "b"}\n' * 2) for name in ("en", "de")]
     assert find_app_strings(files[1], "en", "de") == []
+
+
+def test_a_placeholder_that_starts_as_printf_does_stays_whole(tmp_path):
+    text = 'a = "A dog gives %count% of %dx%d to %sdog%.";'
+    assert translated(written(tmp_path, "a.strings", text), dog) == text.replace("A dog", "A Hund")

@@ -12,12 +12,12 @@ from ..data.readers.app_strings import read_entries
 from ..data.readers.app_strings.entry import CATEGORIES, Code, Entry, line_numbers
 from .document import Document, Edit, Unit, edited, escaped, has_text
 from .html import tag_span
+from .prose import PRINTF
 from .segments import merged
-from .spans import PRINTF, Pieces, Span, as_text, placeholder_kind, with_codes_enclosed
+from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 
-DIRECTIVE = re.compile(rf"(%%|%(?:\d+\$)?(?:#@\w+@|<?(?:[tT][a-zA-Z]|,?{PRINTF})))")
+DIRECTIVE = re.compile(rf"%(?:%|\d+\$|#@|{PRINTF})")
 DECLARED_ENCODING = re.compile(r"""\ufeff?<\?xml[^>]*?encoding\s*=\s*["'](?!utf-8)([\w-]+)""", re.IGNORECASE)
-BRACES = str.maketrans("{}", "()")
 
 
 def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
@@ -43,41 +43,21 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
     return Document(units, write)
 
 
-def _is_printf(entry: Entry) -> bool:
-    """Whether the app formats the string, so that a percent sign in it is doubled."""
-    return entry.may_be_printf and any(
-        DIRECTIVE.search(x if isinstance(x, str) else x.source) for x in entry.parts
-    )
-
-
 def _pieces(entry: Entry) -> Pieces:
-    pieces: Pieces = []
-    is_printf = _is_printf(entry)
-    for part in entry.parts:
-        if isinstance(part, Code):
-            pieces.append(
-                tag_span(part.source) if part.text is None else _placeholder(part.source, part.text)
-            )
-            continue
-        for index, text in enumerate(DIRECTIVE.split(part) if is_printf else [part]):
-            pieces.append(
-                text if index % 2 == 0 else "%" if text == "%%" else _placeholder(entry.escape(text), text)
-            )
-    return merged(with_codes_enclosed(pieces, lambda inside: _escaped(inside, entry, is_printf)))
+    pieces = [part if isinstance(part, str) else _span(part) for part in entry.parts]
+    return merged(with_codes_enclosed(pieces, lambda inside: escaped(inside, entry.escape)))
 
 
-def _placeholder(source: str, shown: str) -> Span:
-    return Span(source, placeholder_kind(shown), is_markup=True)
-
-
-def _escaped(pieces: Pieces, entry: Entry, is_printf: bool) -> str:
-    return escaped(pieces, lambda text: entry.escape(text.replace("%", "%%") if is_printf else text))
+def _span(code: Code) -> Span:
+    return tag_span(code.source) if code.text is None else Span(code.source, Kind.NAME, is_markup=True)
 
 
 def _spelt(translation: Pieces, entry: Entry) -> str:
-    """The source's braces are in spans. Any from the model could start a placeholder, and have no escape."""
-    pieces = [piece.translate(BRACES) if isinstance(piece, str) else piece for piece in translation]
-    return entry.finish(_escaped(pieces, entry, _is_printf(entry)))
+    """The source's placeholders are spans by now. What the model wrote must not look like one."""
+    is_printf = entry.may_be_printf and DIRECTIVE.search(as_text(_pieces(entry)))
+    table = str.maketrans({"{": "(", "}": ")", "%": "%%" if is_printf else "%"})
+    pieces = [piece.translate(table) if isinstance(piece, str) else piece for piece in translation]
+    return entry.finish(escaped(pieces, entry.escape))
 
 
 def _complete_plurals(entries: list[Entry], values: dict[int, str], language: str) -> list[Edit]:

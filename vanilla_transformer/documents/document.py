@@ -127,7 +127,7 @@ def assemble(
 
 def line_ending(text: str) -> str:
     """That of its first line."""
-    found = re.search("\r*\n|\r", text[:100_000])
+    found = re.search("\r{0,2}\n|\r", text)
     return "\n" if not found else found[0][-2:]
 
 

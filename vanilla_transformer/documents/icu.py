@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from .document import has_text
 from .segments import merged
-from .spans import Kind, Pieces, Span, as_text, placeholder_kind
+from .spans import Kind, Pieces, Span, as_text
 
 CHOICE = re.compile(r"\{\s*+[\w.$-]++\s*+,\s*+(plural|selectordinal|select)\s*+,\s*+(?:offset:\s*\d+)?")
 SELECTOR = re.compile(r"\s*+[^\s{}\ufffc]++\s*+\{")
@@ -82,11 +82,11 @@ class Parser:
             if item == "{" and (found := self.take(CHOICE)):
                 nodes.append(self.choice(found, depth, is_plural or found[1] != "select"))
             elif item in ("{", "'") and (found := self.take(ARGUMENT) or self.take(QUOTED)):
-                nodes.append(Span(found[0], placeholder_kind(found[0])))
+                nodes.append(Span(found[0], Kind.NAME))
             elif item == "{":
                 raise NotICU
             else:
-                nodes.append(Span("#", Kind.COUNT) if item == "#" and is_plural else item)
+                nodes.append(Span("#", Kind.NAME) if item == "#" and is_plural else item)
                 self.position += 2 if self.text.startswith("''", self.position) else 1
         if (self.position < len(self.text)) != (depth > 0):
             raise NotICU

@@ -16,15 +16,16 @@ from ..data.readers.po import has_rare_escape, read_catalogue
 from ..errors import UserError
 from ..runtime.lines import open_file
 from .document import Document, Left, Unit, check_language, escaped
+from .prose import PRINTF
 from .segments import merged
-from .spans import PRINTF, Kind, Pieces, Span, placeholder_kind, protect, with_codes_enclosed
+from .spans import Kind, Pieces, Span, protect, with_codes_enclosed
 
 logger = logging.getLogger(__name__)
 
 SORBIAN = 4, "(n%100==1 ? 0 : n%100==2 ? 1 : n%100==3 || n%100==4 ? 2 : 3)"
 PLURALS = {code: entry[1:] for code, entry in LANGUAGES.items()} | {"hsb": SORBIAN, "dsb": SORBIAN}
 # By the flag of a format string: the characters that it doubles to mean themselves, and its directives.
-PERCENT = "%", re.compile(rf"(%%|%(?:\d+\$|\([^)]*\))?[-+#0']* ?(?:{PRINTF}|[-\d.*$]*[a-zA-Z])|%<PRI\w+>)")
+PERCENT = "%", re.compile(rf"(%%|%(?:\d+\$|\([^()]*\))?[-+#0']* ?(?:{PRINTF}|[-\d.*$]*[a-zA-Z])|%<PRI\w+>)")
 BRACES = "{}", re.compile(r"(\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\})")
 PRINTF_LANGUAGES = "c objc python php perl javascript java-printf ruby lua awk tcl elisp"
 FORMATS = {f"{name}-format": PERCENT for name in PRINTF_LANGUAGES.split()}
@@ -148,7 +149,7 @@ def _pieces(text: str, entry: Any) -> Pieces:
     pieces: Pieces = [""]
     for index, part in enumerate(directive.split(text) if directive else [text]):
         if index % 2 and part not in ("%%", "{{", "}}", "''"):
-            pieces += [Span(part, placeholder_kind(part), is_markup=True), ""]
+            pieces += [Span(part, Kind.NAME, is_markup=True), ""]
             continue
         first, *rest = LINE_BREAK.split(part[0] if index % 2 else part)
         pieces[-1] = f"{pieces[-1]}{first}"

@@ -83,7 +83,7 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
 
 def _cues(text: str, path: Path, is_vtt: bool, left: list[Left]) -> Iterator[Cue]:
     """In WebVTT, a block that is no cue is skipped, as players do, and added to `left`."""
-    lines = re.findall(r"[^\r\n]*(?:\r*\n|\r)|[^\r\n]+", text)
+    lines = re.findall(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+", text)
     starts = [0, *accumulate(map(len, lines))]
     timings = ["-->" in line and TIMING.fullmatch(line.lstrip("\ufeff")) for line in [*lines, "", ""]]
 
