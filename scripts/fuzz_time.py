@@ -1,7 +1,7 @@
 """Look for inputs on which our parsers and patterns take more than linear time.
 
 Each trial repeats a few random fragments n times and then 10n times, and compares the processor time. A
-suspect is tried again at a larger size, since a pattern with a bounded repeat looks quadratic below its bound.
+suspect is tried again at a larger size, since a bounded repeat looks quadratic below its bound.
 The status is 1 if anything is found. For example:
     python scripts/fuzz_time.py --seed 0 --trials 200 markdown html
 """
@@ -17,16 +17,22 @@ import time
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from vanilla_transformer import Memory, Translator
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.documents import icu
 from vanilla_transformer.documents.files import read_document
 from vanilla_transformer.documents.segments import join, segment
 from vanilla_transformer.documents.spans import protect
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.engine import Hypothesis, Ids
+from vanilla_transformer.inference.text.pipeline import Pipeline
 
 SIZES = (1_500, 10_000)  # characters in the smaller input: of a trial, and of its confirmation
 SUSPECT = 30  # linear time gives a ratio of 10, and quadratic time 100
@@ -45,12 +51,15 @@ SIGNS = fragments(
     "< > </ <b> </b> <a␣ <code> </code> <!-- --> { } {{ }} {% %} [ ] [[ ]( % %s %1$ $ $( @ # & &a \\ \\n"
 )
 SIGNS += fragments("* ** _ __ ~ ` | = + ^ a.b a_b a@ http:// www. :: (( << <sub> </sub> <rt> 🇩")
+WORDS = 3 * fragments("a␣dog␣ Mr.␣Dog␣ DOG␣ 1,000␣ not␣ and␣ <b>dog</b>␣ %s␣")
 HTML = SIGNS + fragments(
-    '<p> </p> <a> </a> <li> <br> <script> <pre <![ <![CDATA[ <? <?php <% {#␣ &#1; a=" a=a␣ <img␣alt="a"> <meta␣ '
+    '<p> </p> <a> </a> <li> <br> <script> <pre <![ <![CDATA[ <? <?php <% {#␣ &#1; a=" a=a␣ '
+    '<img␣alt="a"> <meta␣ '
     "<p␣translate=no> <i␣lang=fr> <x-y> charset {{<␣a␣>}} {{<␣/a␣>}} {%␣a␣%} {%␣enda␣%} {%␣code␣%} ---\n"
 )
 MARKDOWN = HTML + fragments(
-    '#␣ >␣ -␣ 1.␣ ␣␣␣␣ ![ [^ [a]: [^a]:␣ ](#a) $$ ``` |a| |-| !!!␣a\n ::: \n:␣ ===␣" import␣ <A␣a={ translate=no #␣a\n'
+    '#␣ >␣ -␣ 1.␣ ␣␣␣␣ ![ [^ [a]: [^a]:␣ ](#a) $$ ``` |a| |-| !!!␣a\n ::: \n:␣ ===␣" import␣ '
+    "<A␣a={ translate=no #␣a\n"
 )
 ICU = fragments("{n,plural, {n,select, a{ other{ a{dog} } }} { # '' '{ {a} {n,select,a{dog}}")
 TIMES = "00:00:01.000 --> 00:00:02.000\n"
@@ -78,6 +87,33 @@ RUNS += ["<bookmarkStart/>", "<bookmarkEnd/>"]
 def sentences(text: str) -> None:
     segments = segment(protect([text]), "de")
     join(segments, [each.sentence for each in segments], "de", "zh")
+
+
+class CopyingEngine:
+    """A model's tokenizer, with a search that returns its input, so that only our own code takes time."""
+
+    def __init__(self, engine: Any) -> None:
+        self.engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.engine, name)
+
+    def search(self, sources: Ids, *_: object) -> list[list[Hypothesis]]:
+        return [[Hypothesis(tokens=list(source), score=-0.1)] for source in sources]
+
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
+        return [-1.0] * len(sources)
+
+    def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
+        return [np.eye(len(target), len(source)) for source, target in zip(sources, targets, strict=True)]
+
+
+@cache
+def copying_pipeline() -> Pipeline:
+    translator = Translator.from_pretrained(Path(__file__).parents[1] / "model_cards/multi30k-en-de")
+    memory = Memory([("A dog has 2 <b>balls</b>.", "Ein Hund hat 2 <b>Bälle</b>.")], source="en", target="de")
+    pipeline = translator.pipeline(glossary={"a dog": "ein Köter"}, memory=memory)
+    return replace(pipeline, model=replace(pipeline.model, engine=CopyingEngine(pipeline.model.engine)))
 
 
 def message(text: str) -> None:
@@ -112,6 +148,7 @@ PLURALS = '<resources xmlns:x="x"><plurals><item>a', "</item></plurals></resourc
 TARGETS = {
     "spans": Target(lambda text: protect([text]), PROSE + SIGNS),
     "sentences": Target(sentences, 2 * PROSE + SIGNS),
+    "pipeline": Target(lambda text: copying_pipeline().translate([[text]]), 3 * PROSE + SIGNS + WORDS),
     "icu": Target(message, PROSE + 4 * ICU),
     "text": Target(partial(document, "a.txt"), PROSE + fragments("> -␣ ␣␣␣ |") + ["A dog " * 8]),
     "markdown": Target(partial(document, "a.md"), PROSE + MARKDOWN),
@@ -191,6 +228,7 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error(f"there is no target {unknown.pop()}")
     found = 0
     for name in args.targets or TARGETS:
+        TARGETS[name].run(TARGETS[name].before + TARGETS[name].after)  # imports and loading are not timed
         generator = random.Random(f"{name} {args.seed}")
         for _ in range(args.trials):
             recipe = draw(TARGETS[name], generator)

@@ -69,6 +69,7 @@ msgstr ""
 
 # Checked twice
 #: old.c:1
+#, max-length:20
 msgid "A dog runs."
 msgstr "Ein Köter läuft.\a"
 
@@ -88,7 +89,7 @@ msgstr "Ein Köter"
 """
 
 
-def test_an_existing_po_file_is_merged_as_by_msgmerge(tmp_path):
+def test_an_existing_po_file_is_merged_as_by_msgmerge(tmp_path, caplog):
     template, output = written(tmp_path, "a.pot", TEMPLATE), written(tmp_path, "de.po", EARLIER, "latin-1")
     text = run(template, output)
     header, *entries = pofile.parsestring(text.encode()).units
@@ -100,9 +101,13 @@ def test_an_existing_po_file_is_merged_as_by_msgmerge(tmp_path):
         ("Ein Köter", True, False),
         ("Fort", False, True),
     ]
-    assert '# Checked twice\n#: new.c:1\nmsgid "A dog runs."\nmsgstr "Ein Köter läuft.\\a"' in text
+    assert (
+        '# Checked twice\n#: new.c:1\n#, max-length:20\nmsgid "A dog runs."\nmsgstr "Ein Köter läuft.\\a"'
+        in text
+    )
     assert all(part in str(header) for part in ("By Anna", "Translator: Anna", "2025-01-01", "UTF-8"))
     assert '#| msgid "A dog sat."' in text and run(template, output, str.upper) == text
+    assert "4 translations are kept, and 1 that the input lacks" in caplog.text
     if shutil.which("msgfmt"):
         subprocess.run(["msgfmt", "-f", "-o", os.devnull, output], check=True)
     assert "Köter" not in run(template, output, overwrite=True)
@@ -137,8 +142,8 @@ def test_an_existing_xliff_file_keeps_its_translations(tmp_path, version):
         ("2", "Ein Köter", False),
         ("typo", "Zwei Köter", True),
         ("code", "A  Hund", True),
-        ("empty", "No Hund", True),
         ("gone", "Fort", False),
+        ("empty", "No Hund", True),
     ]
     assert "earlier source: Groß</note>" in text and "Too dogs" not in text
     assert run(input, output, str.upper) == text
@@ -170,6 +175,10 @@ def test_xliff_2_keeps_its_codes_and_what_is_not_to_be_translated():
         ("guide.md", "de", "Mine", "already exists"),
         ("../../released/corpus/val.en", "de.po", EARLIER, "already exists"),
         ("../../released/corpus/val.en", "de.csv", "Mine", "already exists"),
+        ("../../released/corpus/val.en", "de.ts", "<?xml?><TS/>", "already exists"),
+        ("../../released/corpus/val.en", "de.po.bak", EARLIER, "already exists"),
+        ("../../released/corpus/val.en", "weights.pt", "PK\0", "already exists"),
+        ("../../released/corpus/val.en", "thesis.latex", "Mine", "already exists"),
     ],
 )
 def test_an_output_that_cannot_be_merged_is_left_as_it_is(tmp_path, input, output, content, message):
@@ -205,3 +214,26 @@ def test_no_file_of_a_model_can_be_an_output(tmp_path):
     written(tmp_path, "config.json", "{}")  # of a project that is no model
     assert run(input, written(tmp_path, "README.md", "old"), overwrite=True) == "Hund"
     assert run(input, written(tmp_path, "model/test.de", "old")) == "Hund"
+
+
+def test_all_that_people_put_into_an_xliff_file_stays(tmp_path):
+    units = [
+        '<trans-unit id="1" translate="no"><source>A dog</source></trans-unit><!-- Ask Anna -->',
+        '<trans-unit id="2" approved="yes"><source>No dog</source><target state="final"/></trans-unit>',
+        '<trans-unit id="3"><source>Dogs</source><target>Köter</target><context-group/></trans-unit>',
+        '<trans-unit id="4"><source>Gone</source><note>Why?</note></trans-unit>',
+    ]
+    input = written(tmp_path, "en.xlf", xliff("1.2", (1, "A dog", ""), (2, "No dog", ""), (3, "Dogs", "")))
+    output = written(tmp_path, "de.xlf", xliff("1.2").replace("<body>", f"<body>{''.join(units)}"))
+    text = run(input, output)
+    assert "".join(units[:3]) in text and "<note>Why?</note>" in text
+
+
+def test_no_file_of_a_corpus_that_is_read_and_no_read_only_file_is_replaced(tmp_path):
+    input, output = written(tmp_path, "a.txt", "dog"), written(tmp_path, "memory/train.de", "Köter")
+    for corpus in ("memory", "memory/train"):
+        with pytest.raises(UserError, match="is read, and"):
+            check_output(output, input, tmp_path / corpus, overwrite=True)
+    output.chmod(0o444)
+    with pytest.raises(UserError, match="read-only"):
+        check_output(output, input)

@@ -4,12 +4,17 @@ import gzip
 import importlib
 import logging
 import os
+import re
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from ..data.directions import Direction
+from ..data.languages import base_language
 from ..errors import UserError
 from ..runtime.console import warn_sparingly
 from ..runtime.files import check_not_a_models_file, write_atomically
+from ..runtime.lines import READ_ERRORS, open_file
 from .document import Document
 
 logger = logging.getLogger(__name__)
@@ -27,6 +32,8 @@ MODULES = {
 LIBRARIES = {"po": "translate.storage", "markdown": "markdown_it"}
 SEVERAL_FORMATS = (None, "subtitles", "app_strings")  # here each suffix is a format of its own
 MERGED = ("po", "xliff")  # an existing output of these is filled in, not replaced
+PLAIN_SUFFIXES = "txt text out output hyp pred mt sys tgt trg target translation translated"
+STARTS_A_FORMAT = re.compile(r"""<[?!a-zA-Z]|#!|\{\s*["\\]|\[\s*[{"]|@\w+\{|%PDF|msgid """)
 NOT_HANDLED = {
     "CSV": ".csv",
     "TSV": ".tsv .tab",
@@ -104,15 +111,49 @@ def check_output(output: Path, input: Path, *also_read: Path, overwrite: bool = 
     """Refuse an output that cannot be written, or that may hold someone's work."""
     check_not_a_models_file(output)
     for path in (input, *also_read):
-        if output.exists() and path.exists() and output.samefile(path):
+        if _belongs_to(output, path):
             raise UserError(f"{output} is read, and would be overwritten. Choose another `output`.")
     if output.exists() and not output.is_file():
         raise UserError(f"{output} is not a file. Choose another `output`.")
     if not os.access(folder := output.resolve().parent, os.W_OK) or not folder.is_dir():
         raise UserError(f"Cannot write {output}: its folder is missing or read-only.")
-    is_plain = not (_names_a_format(input) or _names_a_format(output))
-    if _has_content(output) and not (overwrite or is_plain or is_merged(input, output)):
+    if output.is_file() and not output.stat().st_mode & stat.S_IWUSR:
+        raise UserError(f"Cannot write {output}: it is read-only.")
+    if _has_content(output) and not (
+        overwrite or is_merged(input, output) or _holds_plain_lines(output, input)
+    ):
         raise UserError(f"{output} already exists. Choose another `output`, or replace it with `overwrite`.")
+
+
+def _belongs_to(output: Path, read: Path) -> bool:
+    """Whether it is the file that is read, or is in the folder, or has the prefix of a corpus."""
+    if not output.exists():
+        return False
+    file, read = output.resolve(), read.expanduser().resolve()
+    if read.exists():
+        return file.samefile(read) or file.is_relative_to(read)
+    return file.parent == read.parent and file.name.startswith((f"{read.name}.", f"{read.name}_"))
+
+
+def _holds_plain_lines(output: Path, input: Path) -> bool:
+    """Whether the output may be an earlier translation of plain text, by its name and by what it holds."""
+    if _names_a_format(input) or any(_names_a_format(Path(f"a{each}")) for each in output.suffixes):
+        return False
+    start, input_start = _start(output), _start(input) or ""
+    if start is None or (STARTS_A_FORMAT.match(start) and start[:1] != input_start[:1]):
+        return False
+    name = suffix(output).removeprefix(".")
+    is_named_plain = name in ("", *PLAIN_SUFFIXES.split()) or base_language(name) or not name.isalpha()
+    return bool(is_named_plain) or start.count("\n") == input_start.count("\n") > 0
+
+
+def _start(path: Path) -> str | None:
+    """A file's first part, or None if it is not text in UTF-8."""
+    if path.is_file():  # a pipe can be read only once
+        with suppress(UnicodeError, *READ_ERRORS), open_file(path, "rt", encoding="utf-8-sig") as file:
+            start = "".join(file.readline(10_000) for _ in range(1_000))
+            return None if "\0" in start else start.lstrip()
+    return None
 
 
 def check_format(input: Path, output: Path) -> None:

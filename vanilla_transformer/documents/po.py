@@ -42,7 +42,7 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
     if existing:
         earlier = _read_whole(existing, "utf-8")  # or what its header declares
         check_language(existing, _language(earlier), direction.target, "language", is_output=True)
-        _merge(catalogue, earlier)
+        _merge(catalogue, earlier, existing)
     wanted = [*filter(_is_wanted, catalogue.units)]
     entries = [entry for entry in wanted if not has_rare_escape(entry)]
     left = [Left(entry.line_number, "of its escapes") for entry in wanted if has_rare_escape(entry)]
@@ -77,7 +77,7 @@ def _language(catalogue: Any) -> str:
     return re.sub(r"[.@].*", "", catalogue.parseheader().get("Language", ""))  # de_DE.UTF-8, sr@latin
 
 
-def _merge(catalogue: Any, earlier: Any) -> None:
+def _merge(catalogue: Any, earlier: Any, path: Path) -> None:
     """Bring the header, translations and translators' comments of `earlier` into `catalogue`.
 
     As with msgmerge, an entry that `catalogue` no longer has becomes obsolete, and can come back.
@@ -93,9 +93,18 @@ def _merge(catalogue: Any, earlier: Any) -> None:
         if entry.msgid and (old := by_key.get(_key(entry))) is not None:
             used.add(id(old))
             entry.othercomments = old.othercomments or entry.othercomments
+            for flag in _flags(old):
+                if flag != "fuzzy" and not flag.endswith("-format"):  # such as Weblate's max-length
+                    entry.settypecomment(flag)
             if any(_targets(old)):
                 _carry_over(old, entry)
     unused = [old for old in old_entries if id(old) not in used and (any(_targets(old)) or old.othercomments)]
+    kept = sum(id(old) in used and any(_targets(old)) for old in old_entries)
+    gone = sum(any(_targets(old)) and not old.isobsolete() for old in unused)
+    message = (
+        f"{path}: {kept:,} translations are kept, and {gone:,} that the input lacks become obsolete (#~)."
+    )
+    logger.log(logging.WARNING if gone else logging.INFO, "%s", message)
     for old in unused:
         if old.msgid:
             old.makeobsolete()
@@ -139,9 +148,12 @@ def _sources(entry: Any) -> list[str]:
     return [*map(str, entry.source.strings)] if entry.hasplural() else [str(entry.source)]
 
 
+def _flags(entry: Any) -> list[str]:
+    return [flag.strip() for line in entry.typecomments for flag in line[2:].split(",") if flag.strip()]
+
+
 def _format(entry: Any) -> tuple[str, re.Pattern[str] | None]:
-    flags = re.split(r"[,\s]+", "".join(entry.typecomments))
-    return next((FORMATS[flag] for flag in flags if flag in FORMATS), ("", None))
+    return next((FORMATS[flag] for flag in _flags(entry) if flag in FORMATS), ("", None))
 
 
 def _pieces(text: str, entry: Any) -> Pieces:

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
-from copy import deepcopy
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -35,7 +34,8 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
         earlier, newline = _parse(existing, "utf-8", direction, is_output=True)
         if _is_version_2(earlier) != _is_version_2(root):
             raise UserError(f"{existing} is another version of XLIFF than {path}. Choose another `output`.")
-        _merge(root, earlier)
+        _update(earlier, root)
+        root = earlier
     for element, _, target_language in _languages(root):
         if direction.target and not element.get(target_language):
             element.set(target_language, direction.target.replace("_", "-"))
@@ -90,14 +90,14 @@ def _source(segment: Element) -> Element:
 
 
 def _is_waiting(segment: Element) -> bool:
-    allowed = next(filter(None, (x.get("translate") for x in (segment, *segment.iterancestors()))), "yes")
-    is_settled = segment.get("approved") == "yes" or _state(segment) in SETTLED
-    return (
-        allowed != "no"
-        and not is_settled
-        and bool(_content(segment, "source"))
-        and not _is_translated(segment)
-    )
+    if segment.get("approved") == "yes" or _state(segment) in SETTLED or not _may_be_translated(segment):
+        return False
+    return bool(_content(segment, "source")) and not _is_translated(segment)
+
+
+def _may_be_translated(element: Element) -> bool:
+    settings = (each.get("translate") for each in (element, *element.iterancestors()))
+    return next(filter(None, settings), "yes") != "no"
 
 
 def _is_translated(segment: Element) -> bool:
@@ -204,47 +204,91 @@ def _fill(source: Element, translation: Pieces) -> None:
     target.text, target[:] = parsed.text, list(parsed)
 
 
-def _merge(root: Element, earlier: Element) -> None:
-    """Bring the translations and notes of `earlier` into `root`. Units that `root` lacks are added last."""
-    units, old_units = list(root.iter(*UNITS)), list(earlier.iter(*UNITS))
-    # Some tools make a unit's id from its source and others number the units, so either may change.
-    matches: dict[Element, Element] = {}
+def _update(earlier: Element, root: Element) -> None:
+    """Bring the units of `root` into `earlier`, its translation. What people put there stays."""
+    old_files, files = (each.findall("{*}file") for each in (earlier, root))
+    by_name = {part.get("original") or part.get("id"): part for part in old_files}
+    for part in files:
+        is_only = len(files) == len(old_files) == 1
+        old = old_files[0] if is_only else by_name.pop(part.get("original") or part.get("id"), None)
+        if old is None:
+            earlier.append(part)
+        else:
+            _update_file(old, part)
+
+
+def _update_file(old_file: Element, new_file: Element) -> None:
+    units, old_units = list(new_file.iter(*UNITS)), list(old_file.iter(*UNITS))
+    matches = _match(units, old_units)
+    ids, matched = {unit.get("id") for unit in units}, set(matches.values())
+    previous = None
+    for unit in units:
+        is_allowed = _may_be_translated(unit)  # a group around it may say so
+        if unit in matches:
+            unit = _updated(matches[unit], unit)
+            is_allowed &= _may_be_translated(unit)
+        elif previous is not None:
+            previous.addnext(unit)
+        elif old_units:
+            old_units[0].addprevious(unit)
+        else:
+            next(old_file.iterchildren("{*}body"), old_file).append(unit)
+        if is_allowed != _may_be_translated(unit):
+            unit.set("translate", "yes" if is_allowed else "no")
+        previous = unit
+    for number, old in enumerate(x for x in old_units if x not in matched):
+        if not _has_translation(old) and next(old.iter("{*}note", "{*}alt-trans"), None) is None:
+            old.getparent().remove(old)
+        elif old.get("id") in ids:
+            old.set("id", f"{old.get('id')}-old-{number}")
+
+
+def _match(units: list[Element], old_units: list[Element]) -> dict[Element, Element]:
+    """Some tools make a unit's id from its source and others number the units, so either may change."""
+    sources = {unit: _text(unit, "source") for unit in (*units, *old_units)}
     keys: list[Callable[[Element], Hashable]] = [
-        lambda unit: (_file(unit), unit.get("id"), _text(unit, "source")),
-        lambda unit: _text(unit, "source"),
-        lambda unit: (_file(unit), unit.get("id")),
+        lambda x: (x.get("id"), sources[x]),
+        sources.get,
+        lambda x: x.get("id"),
     ]
+    matches: dict[Element, Element] = {}
     for key in keys:
-        unmatched, taken = defaultdict(deque), set(matches.values())  # type: ignore[var-annotated]
+        taken = set(matches.values())
+        free: dict[Hashable, deque[Element]] = defaultdict(deque)
         for old in old_units:
             if old not in taken:
-                unmatched[key(old)].append(old)
+                free[key(old)].append(old)
         for unit in units:
-            if unit not in matches and (candidates := unmatched.get(key(unit))):
+            if unit not in matches and (candidates := free.get(key(unit))):
                 matches[unit] = candidates.popleft()
-    for unit, old in matches.items():
-        _carry_over(old, unit)
-
-    files = {_file(part): part for part in root.iterfind("{*}file")}
-    ids, taken = {unit.get("id") for unit in units}, set(matches.values())
-    for old in old_units:
-        if old not in taken and _has_translation(old):
-            while old.get("id") in ids:
-                old.set("id", f"{old.get('id')}-old")
-            ids.add(old.get("id"))
-            part = files.get(_file(old), next(iter(files.values()), root))
-            next(part.iterchildren("{*}body"), part).append(old)
-    for old in earlier.iterfind("{*}file"):
-        if (part := files.get(_file(old))) is not None:
-            _carry_over_header(old, part)
-    for (element, _, language), (old, _, _) in zip(_languages(root), _languages(earlier), strict=False):
-        if old.get(language):  # it may name a region
-            element.set(language, old.get(language))
+    return matches
 
 
-def _file(element: Element) -> str:
-    part = element if local_name(element) == "file" else next(element.iterancestors("{*}file"), element)
-    return part.get("original") or part.get("id", "")
+def _updated(old: Element, unit: Element) -> Element:
+    """`old` if its translation can still serve, or else `unit` in its place. It has the notes of both."""
+    segments, old_segments = (list(each.iter(*SEGMENTS)) for each in (unit, old))
+    is_same, is_translated = _text(old, "source") == _text(unit, "source"), _has_translation(old)
+    fits = len(segments) == len(old_segments) == 1 and _code_ids(old) == _code_ids(unit)
+    if (is_same and (is_translated or not _has_translation(unit))) or (is_translated and fits):
+        kept, other = old, unit
+        old.set("id", unit.get("id", ""))
+        if not is_same:
+            etree.strip_elements(segment := old_segments[0], "{*}seg-source")
+            segment.replace(segment.find("{*}source"), segments[0].find("{*}source"))
+            _mark_for_review(segment, "id-match")
+    else:
+        kept, other = unit, old
+        old.getparent().replace(old, unit)
+        unit.extend(old.findall("{*}alt-trans"))
+        if is_translated:
+            note = unit.makeelement(re.sub("(trans-)?unit$", "note", unit.tag))
+            note.text = f"Translation of an earlier source: {_text(old, 'target')}"
+            _add_note(unit, note)
+    notes = {note.text for note in kept.iter("{*}note")}
+    for note in [*other.iterfind("{*}note"), *other.iterfind("{*}notes/{*}note")]:
+        if note.text not in notes:
+            _add_note(kept, note)
+    return kept
 
 
 def _text(unit: Element, side: str) -> str:
@@ -264,46 +308,8 @@ def _has_translation(unit: Element) -> bool:
     return any(map(_is_translated, unit.iter(*SEGMENTS)))
 
 
-def _carry_over(old: Element, unit: Element) -> None:
-    """Give `unit` the notes and the translation of `old`, marked for review if the source has changed."""
-    notes = {note.text for note in unit.iter("{*}note")}
-    for note in old.iter("{*}note"):
-        if note.text not in notes:
-            _add_note(unit, deepcopy(note))
-    if not _has_translation(old):
-        return
-    segments, old_segments = (list(each.iter(*SEGMENTS)) for each in (unit, old))
-    is_same = _text(old, "source") == _text(unit, "source")
-    if is_same or (len(segments) == len(old_segments) == 1 and _code_ids(old) == _code_ids(unit)):
-        source = segments[0].find("{*}source")
-        _replace_translation(unit, old, is_same)
-        if not is_same:
-            segment = next(unit.iter(*SEGMENTS))
-            segment.replace(segment.find("{*}source"), source)
-            _mark_for_review(segment, "id-match")
-    else:  # the old translation does not fit the new codes or segments
-        note = unit.makeelement(re.sub("(trans-)?unit$", "note", unit.tag))
-        note.text = f"Translation of an earlier source: {_text(old, 'target')}"
-        _add_note(unit, note)
-
-
 def _code_ids(unit: Element) -> list[str]:
     return sorted(x.get("id", "") for part in unit.iter(*SEGMENTS) for x in part.iterfind("{*}source//*"))
-
-
-def _replace_translation(unit: Element, old: Element, is_same: bool) -> None:
-    names = ["source", "seg-source", "target", "originalData", "segment", "ignorable"]
-    parts = [child for child in unit if local_name(child) in names]
-    position = unit.index(parts[0])
-    for child in parts:
-        unit.remove(child)
-    wanted = [x for x in old if local_name(x) in names and (is_same or local_name(x) != "seg-source")]
-    unit[position:position] = wanted
-    if unit.find("{*}alt-trans") is None:
-        unit.extend(old.findall("{*}alt-trans"))
-    unit.attrib.update({name: value for name, value in old.items() if name not in unit.attrib})
-    if old.get("approved"):
-        unit.set("approved", old.get("approved"))
 
 
 def _add_note(unit: Element, note: Element) -> None:
@@ -314,12 +320,3 @@ def _add_note(unit: Element, note: Element) -> None:
         first = next(unit.iterchildren("{*}originalData", "{*}segment", "{*}ignorable"), None)
         unit.insert(0 if first is None else unit.index(first), notes)
     notes.append(note)
-
-
-def _carry_over_header(old: Element, part: Element) -> None:
-    """Keep the notes on a whole file, and the phases that its targets may name."""
-    for header in list(old.iterchildren("{*}header", "{*}notes")):
-        if (new := part.find(header.tag)) is not None:
-            part.replace(new, header)
-        elif (first := next(part.iterchildren("{*}body", "{*}group", "{*}unit"), None)) is not None:
-            first.addprevious(header)

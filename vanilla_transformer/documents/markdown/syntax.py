@@ -32,7 +32,7 @@ VERBATIM = {
     ),
     Kind.BREAK: regex.compile(r"\A\[!\w+\][+-]?\n?"),
 }
-LONGEST_VERBATIM = 5_000
+LONGEST_VERBATIM = 2_000
 ADDRESS_REST = re.compile(r"://[\w./-]*[^\W_]")
 
 # The first line of a block whose body is indented: MkDocs's admonitions and tabs.
