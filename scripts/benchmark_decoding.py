@@ -23,6 +23,7 @@ from vanilla_transformer import (
     VanillaTransformerForConditionalGeneration,
 )
 from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.directions import choose_direction, model_input
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.inference.metrics import score
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
@@ -30,7 +31,7 @@ from vanilla_transformer.sharing.export import export
 from vanilla_transformer.sharing.marian import to_marian
 
 Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
-OURS, MARIAN = "Translator", "Marian `generate()`"
+OURS, MARIAN, BY_DEFAULT = "Translator", "Marian `generate()`", "`translate`"
 OPUS_MT = {"vocab_size": 58_101, "activation": "swish", "attention_bias": True, "output_bias": True}
 # A child's peak memory counts its parent's, so a small process stands between.
 PEAK_MEMORY = """
@@ -41,7 +42,12 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
 
 
 def contenders(
-    folder: str, device: str, scratch: Path | None = None, latency: bool = False, extra_length: int = 50
+    folder: str,
+    device: str,
+    scratch: Path | None = None,
+    latency: bool = False,
+    extra_length: int = 50,
+    target: str | None = None,
 ) -> dict[str, Translate]:
     """On a CPU, CTranslate2 takes part if there is a `scratch` folder to export to."""
     model, tokenizer = load_model(folder)
@@ -50,12 +56,17 @@ def contenders(
     model.to(device, dtype)
 
     translator = Translator(model, tokenizer, extra_length=extra_length)
+    direction = choose_direction(model.config, None, target)
+
+    def tagged(texts: list[str]) -> list[str]:
+        return [model_input(model.config, text, direction) for text in texts]
 
     def ours(texts: list[str], size: int) -> list[str]:
         translator.batch_size = size
-        return translator.translate(texts, beams=4, split_sentences=False)
+        return translator.translate(texts, target=target, beams=4, split_sentences=False)
 
     def generate(texts: list[str], size: int) -> list[str]:
+        texts = tagged(texts)
         lengths = [len(ids) for ids in tokenizer(texts).input_ids]
         order, found = sorted(range(len(texts)), key=lengths.__getitem__), {}
         for start in range(0, len(order), size):
@@ -68,7 +79,7 @@ def contenders(
         return [found[i] for i in range(len(texts))]
 
     def with_ctranslate2(engine: Any, texts: list[str], size: int) -> list[str]:
-        tokens = [encoding.tokens for encoding in tokenizer(texts).encodings]
+        tokens = [encoding.tokens for encoding in tokenizer(tagged(texts)).encodings]
         search = {"beam_size": 4, "length_penalty": model.generation_config.length_penalty or 0.6}
         longest = max(map(len, tokens)) + extra_length
         results = engine.translate_batch(tokens, max_batch_size=size, max_decoding_length=longest, **search)
@@ -88,20 +99,18 @@ def contenders(
     return found
 
 
-def on_export(folder: Path) -> dict[str, Translate]:
-    """At its own batch size, whatever the others have."""
-    translate = partial(Translator.from_pretrained(folder).translate, beams=4)
-    return {
-        "Translator, int8 export with a lexicon": lambda texts, _: translate(texts, split_sentences=False),
-        "The same, splitting sentences and protecting spans": lambda texts, _: translate(texts),
-    }
+def by_default(folder: str, device: str, target: str) -> Translate:
+    """`translate` as users call it: it splits sentences, protects spans and has its own batch size."""
+    translator = Translator.from_pretrained(folder, device=device)
+    return lambda texts, _: translator.translate(texts, target=target)
 
 
-def time_starts(models: dict[str, str], text: str, rounds: int) -> None:
+def time_starts(models: dict[str, str], target: str, text: str, rounds: int) -> None:
     ours = [sys.executable, "-m", "vanilla_transformer"]
     commands = {"Importing MarianMTModel": [sys.executable, "-c", "from transformers import MarianMTModel"]}
     commands |= {
-        f"`translate`, {name}": [*ours, "translate", "--model", x, text] for name, x in models.items()
+        f"`translate`, {name}": [*ours, "translate", "--model", x, "--target", target, text]
+        for name, x in models.items()
     }
     commands |= {flag: [*ours, flag] for flag in ("--help", "--version", "--mistyped")}
     print("\nFrom a cold process\n\n| | Seconds | Peak MB |\n|---|---|---|")
@@ -121,7 +130,10 @@ def race(
     racers: dict[str, Translate], sentences: list[str], sizes: list[int], device: str, rounds: int
 ) -> dict[str, Result]:
     turns = {
-        name: {size: lambda f=translate, size=size: len(f(sentences, size)) for size in sizes}
+        name: {
+            size: lambda f=translate, size=size: len(f(sentences, size))
+            for size in sizes[: 1 if name.startswith(BY_DEFAULT) else None]
+        }
         for name, translate in racers.items()
     }
     return compare(turns, device, rounds)
@@ -150,32 +162,38 @@ def forty_tokens_each(model: str, texts: list[str], count: int) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--model", required=True)
+    parser.add_argument("--export", help="its int8 export with a lexicon (default: one is made from --data)")
+    parser.add_argument("--sentences", type=int, help="how many of the split's (default: all)")
     parser.add_argument("--split", help="default: test, or else validation")
     parts = ["corpus", "latency", "base", "opus", "growth", "start"]
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parser.parse_args(argv)
     gpu = args.device == "cuda"
     pairs = load_corpus(args.data, args.source, args.target).evaluation_split(args.split)[1]
-    texts, scratch = list(pairs["source"]), tempfile.TemporaryDirectory()
+    texts, references = (list(pairs[side])[: args.sentences] for side in ("source", "target"))
+    scratch = tempfile.TemporaryDirectory()
 
     def show(title: str, racers: dict[str, Translate], sentences: list[str], sizes: list[int]) -> None:
         report(title, "Sentences/s", race(racers, sentences, sizes, args.device, args.rounds))
 
-    racers = contenders(args.model, args.device, Path(scratch.name) if "corpus" in args.parts else None)
-    exported, fastest = Path(scratch.name, "fastest"), {}
+    for_exports = Path(scratch.name) if "corpus" in args.parts else None
+    racers = contenders(args.model, args.device, for_exports, target=args.target)
+    defaults = {f"{BY_DEFAULT}, PyTorch": by_default(args.model, args.device, args.target)}
+    exported = args.export or f"{scratch.name}/with-lexicon"
     if not gpu and {"corpus", "latency", "start"} & {*args.parts}:
-        export(args.model, "ctranslate2", exported, "int8", lexicon=args.data)
-        fastest = on_export(exported)
+        if not args.export:
+            export(args.model, "ctranslate2", exported, "int8", lexicon=args.data)
+        defaults[f"{BY_DEFAULT}, int8 export with a lexicon"] = by_default(exported, "cpu", args.target)
     logging.disable(logging.WARNING)
     if "corpus" in args.parts:
-        racers |= fastest
+        racers |= defaults
         show(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 128])
         for name, translate in racers.items():
-            bleu = score(translate(texts, 256 if gpu else 64), pairs["target"], args.target)["bleu"]
+            bleu = score(translate(texts, 256 if gpu else 64), references, args.target)["bleu"]
             print(f"BLEU, {name}: {bleu:.2f}")
     if "latency" in args.parts:
-        alone = contenders(args.model, args.device, Path(scratch.name), latency=True)
-        alone |= fastest
+        alone = contenders(args.model, args.device, Path(scratch.name), latency=True, target=args.target)
+        alone |= defaults
         one_by_one = {name: lambda ts, _, f=f: [f([t], 1) for t in ts] for name, f in alone.items()}
         show("One sentence at a time", one_by_one, texts[:30], [1])
     if "base" in args.parts:
@@ -196,8 +214,8 @@ def main(argv: list[str] | None = None) -> None:
         turns = {f"{n * len(texts):,}": {128: lambda n=n: len(racers[OURS](texts * n, 128))} for n in (1, 4)}
         report("Translator, by the number of sentences", "Sentences/s", compare(turns, args.device, 1))
     if "start" in args.parts:
-        models = {"PyTorch": args.model} | ({"export": str(exported)} if fastest else {})
-        time_starts(models, texts[0], args.rounds)
+        models = {"PyTorch": args.model} | ({} if gpu else {"export": exported})
+        time_starts(models, args.target, texts[0], args.rounds)
 
 
 if __name__ == "__main__":
