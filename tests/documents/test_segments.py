@@ -11,8 +11,7 @@ SPANS = {
     Kind.NAME: r"""https://a.org/x_(y)?q=1&b=2 www.a.de anna.b+c@example.org <https://a.org> example.com/docs
         `ls` <code>ls</code> foo() max_length getName /usr/bin C:\a\b.txt src/main.py --dry-run @bob C++
         {name} {{x}} ${a} {} %s %1$s %(name)s %@ $HOME <file> <x/> %Y-%m {h}:{m} :name .env
-        %d/%d A320 v1.2.3 550e8400-e29b-41d4-a716-446655440000""",
-    Kind.COUNT: "{count} {0} %d %.2f %(total)d %1",
+        {0} %.2f %1 %d/%d A320 v1.2.3 550e8400-e29b-41d4-a716-446655440000""",
     Kind.NUMBER: "4711 $4,711.50 -5 50% 20°C 10:30 2024-05-01 4x4 7b ½ ٤٢ $5m 10kg .5 6'2\"",
     Kind.MARK: "🐶 👨‍👩‍👧 🇩🇪 👍🏽 ❤️ 1️⃣ :) © → &amp; [1] <img> </b> <!--x-->",
     Kind.BREAK: r"</p> <br/> \n",
@@ -84,7 +83,7 @@ def test_a_placeholder_of_any_syntax_is_protected_whole(sigil, brackets, inner, 
     for pair in brackets:
         placeholder = pair[:1] + placeholder + pair[1:]
     placeholder = sigil + placeholder + sigil[::-1] * is_mirrored
-    assume(sigil or inner or set(brackets) - {"", "()", "[]"})  # or it is prose
+    assume(sigil or inner or set(brackets) - {"", "()", "[]"})  # or it is prose, or a footnote
     (part,) = segment(protect([frame.replace("@", placeholder)]), "en")
     pieces = [*part.before, *part.sentence, *part.after]
     assert as_text(x if isinstance(x, str) else "@" for x in pieces) == frame

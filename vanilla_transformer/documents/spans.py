@@ -14,7 +14,7 @@ from .prose import CLOSING_PUNCTUATION, NUMBER, PRINTF, PROSE, QUOTE, UNSPACED, 
 class Kind(Enum):
     NAME = auto()  # has a word's place in the sentence: a URL, an address, code, a placeholder
     NUMBER = auto()  # likewise, and the words around it may depend on its value
-    COUNT = auto()  # a placeholder for a number
+    COUNT = NAME
     TERM = auto()  # the translation that a glossary gives
     MARK = auto()  # stands between words: an emoji, an image, a list's marker
     BREAK = auto()  # a mark that ends a sentence
@@ -22,7 +22,7 @@ class Kind(Enum):
     CLOSE = auto()  # and the tag after them
 
 
-WORD_KINDS = (Kind.NAME, Kind.NUMBER, Kind.COUNT, Kind.TERM)
+WORD_KINDS = (Kind.NAME, Kind.NUMBER, Kind.TERM)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,6 @@ class Span:
 Pieces = list[str | Span]
 
 POSITIONAL = regex.compile(rf"% ?{PRINTF}(?!\w)|\{{(?:[:!][^{{}}]*)?\}}")
-COUNTING = regex.compile(r"(?i)^%[^a-z]*l*[diufn]$|\)[diuf]$|count|num|total|amount|size|^\W*(?:n|\d+)\W*$")
 BLOCK_TAGS = "p div br hr li ul ol dl dt dd table tr td th h1 h2 h3 h4 h5 h6 blockquote title body html"
 INLINE_TAGS = "a b i u s em strong span font sub sup small mark del ins img wbr g"
 
@@ -97,7 +96,7 @@ UNBROKEN = "|".join(
         r"\[\[[^\[\]\n]++\]\]|\(\([^()\n]++\)\)|<<[^<>\n]++>>|[⟦⟨⟪⦃][^⟦⟨⟪⦃⟧⟩⟫⦄\n]++[⟧⟩⟫⦄]",
         rf"[(\[<](?P<inner>{SIGN}|[*?:-])[^()\[\]<>\n]{{1,200}}(?P=inner)[)\]>]",  # <% name %>
         r"[$%#@\\][a-zA-Z_]{0,30}+(?:\([^()\n]++\)|\[[^\[\]\n]++\]|<\w++>)",  # $t(a, b)
-        r"(?<!\S)[:;!?/&]++<\w++>",
+        r"(?<![\w.,\])])[:;!?/&]{1,3}+(?:<\w++>|\[\d++\])",
         r"""(?<=\w)\((?=[^()\n]*?[,="])[^()\n]++\)""",  # f(a, b)
         rf"(?<![a-zA-Z\d])(?P<outer>{SIGN}{{1,3}}+)(?:\p{{L}}{{2,30}}+(?: \p{{L}}{{1,30}}+){{0,3}}"
         r"|(?<=\S\S) [\w.]{1,50}+ )(?P=outer)(?![a-zA-Z\d])",  # %first name%
@@ -176,7 +175,7 @@ def unpacked(pieces: Iterable[str | Span]) -> Iterator[str | Span]:
 
 
 def placeholder_kind(text: str) -> Kind:
-    return Kind.COUNT if COUNTING.search(text) else Kind.NAME
+    return Kind.NAME
 
 
 def _find(text: str) -> Iterator[str | Span]:
@@ -209,7 +208,7 @@ def _run(match: regex.Match[str]) -> Pieces:
     if NUMBER.fullmatch(core):
         kind = Kind.NUMBER
     elif regex.search(r"[\p{L}\p{Nd}]|\{\}|%@", core):
-        kind = placeholder_kind(core)
+        kind = Kind.NAME
     else:
         kind = Kind.MARK
     return [before, Span(core, kind), after]
