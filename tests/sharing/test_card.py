@@ -10,6 +10,7 @@ from sharing.stand_in_hub import Repository
 from vanilla_transformer import Translator
 from vanilla_transformer.inference.provenance import lineage
 from vanilla_transformer.sharing.card import write_card
+from vanilla_transformer.sharing.local_paths import LocalPaths
 
 SORBIAN = Path(__file__).parents[2] / "model_cards/sorbian"
 
@@ -60,6 +61,19 @@ def test_no_local_path_is_on_the_card(tmp_path, record, path):
         card = card_for(tmp_path, record | {"command": command, "from": path + "/a/b", "back_translated": 1})
         assert not re.search(rf"secret|\bann\b|{re.escape(str(tmp_path.parent))}", card.content)
         assert "Corpus: `corpus`" in card.text and "`text.de`" in card.text
+
+
+def test_a_path_that_no_record_lists_is_shortened_on_any_machine():
+    shorten = LocalPaths({}).shorten
+    for path in [
+        "/nfs/ann/x/a.tsv",
+        "ann@host:/home/ann/a.tsv",
+        "/home/ann lee/big client/a.tsv",
+        "~/x/a.tsv",
+    ]:
+        assert shorten({path: [f"See {path}, too"]}) == {"a.tsv": ["See a.tsv, too"]}
+    kept = "https://a.org:80/home/b/c [a](/docs/b/c) /api/b/c /dev/null </s> and/or 1/2/3 nrefs:1|tok:13a"
+    assert shorten(kept) == kept
 
 
 def test_a_home_folder_does_not_name_its_user(tmp_path, record):

@@ -17,7 +17,7 @@ from .local_paths import LocalPaths
 CURVE = "training_curve.png"
 # The Hub's name for each metric, ours, and the record's keys for its value and its signature
 METRICS = [("sacrebleu", "BLEU", "bleu", "signature"), ("chrf", "chrF", "chrf", "chrf_signature")]
-UNNAMED = ("src", "tgt", "trg")  # sides of a corpus, though src and trg are also languages' codes
+CORPUS_SIDES = ("src", "tgt", "trg")  # not listed as languages, though src and trg are valid codes
 
 
 def write_card(folder: Path, record: dict[str, Any]) -> None:
@@ -98,7 +98,9 @@ def _metadata(
     directions: list[Direction], lineage: list[dict[str, Any]], license: str | None, **fields: Any
 ) -> ModelCardData:
     """`lineage` is a field of our own, from which a descendant's card is written."""
-    codes = dict.fromkeys(base_language(code) for pair in directions for code in pair if code not in UNNAMED)
+    codes = dict.fromkeys(
+        base_language(code) for pair in directions for code in pair if code not in CORPUS_SIDES
+    )
 
     def nearest(key: str) -> Any:
         return next((model[key] for model in lineage if model[key]), None)

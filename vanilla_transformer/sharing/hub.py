@@ -232,7 +232,7 @@ def _open_repository(repo: str, private: bool) -> str:
     api = HfApi()
     with _hub_errors(f"Cannot upload to {repo}"):
         repo = api.create_repo(repo, private=private or None, exist_ok=True).repo_id
-        api.auth_check(repo, write=True)  # `create_repo` is content with a repository it can only read
+        api.auth_check(repo, write=True)  # `create_repo` succeeds even if we can only read it
         exposed = private and not api.model_info(repo).private
     if exposed:
         raise UserError(f"{repo} already exists and is public. Make it private, or choose another name.")

@@ -10,12 +10,17 @@ from typing import Any
 
 from ..inference.provenance import short_name
 
-# It starts at the root, a home folder, a drive or a network share. A URL's slashes do not start one.
 ABSOLUTE = re.compile(
-    r"""(?:(?<=file://)|(?<![\w:/\\.<>~*})\]-]))(?:/|~\w*/|[A-Za-z]:[/\\]+|\\{2,})[\w.][^\s"'`<>|,;()]*"""
+    r"""
+    (?: (?<=file://) | (?<![\w/\\.<>~*})\]@-]) (?<!\]\() )   # not inside a word, a URL or a link's target
+    (?: [A-Za-z]:[/\\]+ | (?:[\w.@-]+:)? (?:~\w*)? / | \\{2,} )  # a drive, [host:][~user]/, or a share
+    [\w.] [^\s"'`<>|,;()]*
+    (?: [ ] [\w-]+ [/\\] [^\s"'`<>|,;()]* )*                  # a folder's name may hold a space
+    """,
+    re.VERBOSE,
 )
 HOMES = ("home", "Users")
-SAME_ON_EVERY_MACHINE = ("bin", "dev", "etc", "proc", "sys", "usr")
+NOT_PRIVATE = ("api", "bin", "dev", "etc", "proc", "sys", "usr")
 QUOTED = re.compile(r"'((?:\\.|[^'\\])*)'" + r'|"((?:\\.|[^"\\])*)"')
 
 
@@ -39,7 +44,7 @@ class LocalPaths:
     def shorten(self, value: Any) -> Any:
         """Text, or a JSON value, with each path cut down to its last part."""
         if isinstance(value, dict):
-            return {key: self.shorten(item) for key, item in value.items()}
+            return {self.shorten(key): self.shorten(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.shorten(item) for item in value]
         if not isinstance(value, str):
@@ -53,11 +58,13 @@ def first_absolute_path(text: str) -> str | None:
 
 
 def _is_local(path: str) -> bool:
-    """A route such as /api/models is not."""
-    if not path.startswith("/"):
+    """Whether it names a place on someone's machine, unlike a route such as /translate, or /dev/null."""
+    if not (from_root := re.match(r"(?:[\w.@-]{2,}:)?/(.*)", path)):
         return bool(re.search(r"\w[/\\]+[\w.]|^~", path.split(":")[-1]))
-    top = path.split("/")[1]
-    return top in HOMES or (top.strip(".") not in ("", *SAME_ON_EVERY_MACHINE) and os.path.isdir(f"/{top}"))
+    top, *rest = from_root[1].split("/")
+    if top.strip(".") in ("", *NOT_PRIVATE):
+        return False
+    return len(rest) >= 2 or top in HOMES or os.path.isdir(f"/{top}")
 
 
 def _arguments(command: str) -> list[str]:
