@@ -11,10 +11,11 @@ from ..data.directions import Direction, choose_direction, choose_directions
 from ..documents import html, plain
 from ..documents.document import Document, Unit
 from ..documents.files import read_document
-from ..documents.spans import as_text, protect
+from ..documents.spans import Pieces, Span, as_text, protect
 from ..errors import UserError
 from ..inference.confidence import is_doubtful
 from ..inference.files import UNITS_AT_ONCE
+from ..inference.memory.exact import pattern
 from ..inference.memory.memory import Memory, open_memories
 from ..inference.text.pipeline import Pipeline
 from ..inference.text.sentence import Sentence, TranslatedText
@@ -26,6 +27,8 @@ from .uploads import Upload
 
 AUTO = "auto"
 SURE = 90  # the confidence from which a detected language overrides or questions the one that was asked for
+MOST_IN_FILE = 2_000_000  # characters of text. A compressed format can hold far more than its size.
+LONGEST_MARKUP = 60  # characters in a tag that a person is shown, and may type
 
 
 class Question(NamedTuple):
@@ -126,6 +129,8 @@ class Service:
         with upload.messages() as messages:
             document = read_document(upload.path, upload.encoding, self.pipelines[direction].direction)
             upload.path.unlink()
+            if sum(len(x) for unit in document.units for x in unit.pieces if isinstance(x, str)) > MOST_IN_FILE:
+                raise UserError(f"{upload.name} holds over {MOST_IN_FILE:,} characters of text, the limit.")
             sample = _sample([document])
             direction, detected = self.choose(source, target, sample)
             with self.pipelines[direction].expecting_terms(upload.name):
@@ -137,10 +142,10 @@ class Service:
         details: dict[str, Any] = {
             "doubtfulLines": list(dict.fromkeys(unit.line for unit, result in pairs if result.is_doubtful)),
             "doubtfulSentences": [
-                {"place": document.place(unit)} | sentence
+                {"place": document.place(unit)} | _details(sentence)
                 for unit, result in pairs
-                for sentence in map(_details, result.sentences)
-                if sentence["doubtful"]
+                for sentence in result.sentences
+                if is_doubtful(sentence.confidence, sentence.warnings)
             ],
             "approvedSentences": sum(
                 bool(x.match and x.match.score == 1) for _, result in pairs for x in result.sentences
@@ -200,14 +205,31 @@ def _sample(documents: list[Document]) -> str:
 
 
 def _details(sentence: Sentence) -> dict[str, Any]:
+    source, translation = (as_text(pieces).strip() for pieces in (sentence.source, sentence.translation))
+    markup = [piece.text for piece in sentence.source if isinstance(piece, Span) and piece.is_markup]
+    is_typable = all(len(text) <= LONGEST_MARKUP for text in markup)
+    # A correction is stored as text. It applies exactly only if that text is read as the document was.
+    is_exact = not markup or (is_typable and pattern(protect([source])) == pattern(sentence.source))
     return {
-        "source": as_text(sentence.source).strip(),
-        "translation": as_text(sentence.translation).strip(),
+        "source": source if is_exact else _without_markup(sentence.source),
+        "translation": translation if is_exact else _without_markup(sentence.translation),
+        "markupLeftOut": not is_exact,
         "confidence": sentence.confidence,
         "warnings": [*map(str, sentence.warnings)],
         "doubtful": is_doubtful(sentence.confidence, sentence.warnings),
         "match": sentence.match._asdict() if sentence.match else None,
     }
+
+
+def _without_markup(pieces: Pieces) -> str:
+    """A sentence as a reader sees it. Markup that stands for a word, such as a field, is shown as "…"."""
+
+    def shown(piece: str | Span) -> str:
+        if isinstance(piece, str) or not piece.is_markup:
+            return as_text([piece])
+        return "…" if piece.is_word else " " if piece.text[:1].isspace() else ""
+
+    return " ".join("".join(map(shown, pieces)).split())
 
 
 def _check_glossaries(path: Path | None, pipelines: dict[Direction, Pipeline]) -> None:

@@ -10,9 +10,9 @@ const REASONS = {
   unfamiliar: "the text is unlike what the model knows",
 };
 
-// A warning is "kind: message". Other kinds than those above show their message.
-function reasons({ warnings }) {
-  const each = warnings.map((warning) => REASONS[warning.split(":")[0]] ?? warning.replace(/^\w+: |\.$/g, ""));
+// A warning is "kind: message". The message is shown if its kind is not above, or if there is no sentence to show.
+function reasons({ warnings, source }) {
+  const each = warnings.map((warning) => (source ? REASONS[warning.split(":")[0]] : null) ?? warning.replace(/^\w+: |\.$/g, ""));
   return [...new Set(each)].join("; ") || "the model is unsure of it";
 }
 
@@ -27,9 +27,13 @@ function matchOf({ match, source, translation }) {
 function sentenceRow(sentence, asked, onSaved = () => {}) {
   const row = element("li");
   if (sentence.place) row.append(element("p", { className: "place" }, sentence.place));
-  row.append(passage(sentence.source, "note"), passage(sentence.translation));
+  if (sentence.source) row.append(passage(sentence.source, "note"), passage(sentence.translation));
   if (sentence.doubtful) row.append(element("p", { className: "reason" }, `Check this: ${reasons(sentence)}.`));
-  if (sentence.saved) row.append(element("p", { className: "match", role: "status" }, "Saved. It is used from the next translation."));
+  if (sentence.saved) {
+    const use = sentence.markupLeftOut ? "This sentence has formatting in the document, so there the correction only guides the model."
+      : "It is used from the next translation.";
+    row.append(element("p", { className: "match", role: "status" }, `Saved. ${use}`));
+  }
   if (sentence.match) row.append(matchOf(sentence));
   if (settings.suggestions && sentence.source) {
     row.append(corrector(sentence, asked, (translation) => {
