@@ -1,3 +1,4 @@
+import io
 import json
 import logging
 import signal
@@ -6,6 +7,7 @@ import sys
 import tempfile
 import textwrap
 import time
+import zipfile
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -220,6 +222,25 @@ def test_codes_are_libretranslates_unless_two_would_be_alike():
     codes = Codes(listed)
     assert codes.public == listed and [*map(codes.of_model, listed.values())] == [*listed]
     assert codes.of_model("zt") == "zho_Hant" and codes.described("src")["name"] == "src"
+
+
+def test_a_word_file_comes_back_as_one_and_its_doubts_are_readable(url):
+    runs = [
+        f"<w:r>{bold}<w:t>{text}</w:t></w:r>"
+        for bold, text in [("", "Привет,"), ("<w:rPr><w:b/></w:rPr>", "мир")]
+    ]
+    body = f"<w:p><w:r><w:t>{EN}</w:t></w:r></w:p><w:p>{''.join(runs)}</w:p>"
+    namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("word/document.xml", f'<w:document xmlns:w="{namespace}">{body}</w:document>')
+    answer = upload(url, "a.docx", content.getvalue(), details="true").json()
+    with zipfile.ZipFile(io.BytesIO(client.get(answer["translatedFileUrl"]).content)) as archive:
+        assert DE in archive.read("word/document.xml").decode()
+    (doubt,) = answer["doubtfulSentences"]
+    assert doubt["place"] == "paragraph 2" and "w:" not in doubt["source"] and not doubt["markupLeftOut"]
+    html = f'<p>Привет <a href="{"x" * 70}">мир</a> <span translate="no">Rex</span>.</p>'
+    (doubt,) = upload(url, "a.html", html.encode(), details="true").json()["doubtfulSentences"]
+    assert (doubt["source"], doubt["markupLeftOut"]) == ("Привет мир ….", True)
 
 
 def test_a_key_guards_the_model_and_a_glossary_applies(serving, exported, tmp_path):

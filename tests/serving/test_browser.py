@@ -134,6 +134,8 @@ def test_a_file_that_fails_says_why_and_its_encoding_can_be_chosen(page):
         expect(page.locator("#document")).to_contain_text(cause)
     page.select_option("#encoding", "windows-1252")
     assert downloaded(page) == ("a.de.txt", f"{DE}\n\n5 €\n")
+    page.evaluate(DROP, ["b.txt", "5 €"])  # in UTF-8
+    assert downloaded(page) == ("b.de.txt", "5 €")
 
 
 def test_a_correction_is_made_by_keyboard_stays_text_and_can_be_taken_back(page, serving, exported, tmp_path):

@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 MOST_LOGGED = 10  # different refusals. A browser hides their reasons from the page, so the operator is told.
 AUTHORITY = r"(?P<name>\[[0-9a-f:.]+\]|[\w.*-]+)(?::(?:\d{1,5}|\*))?"
 HOST, ORIGIN = re.compile(AUTHORITY, re.ASCII), re.compile(rf"[a-z][a-z0-9+.-]*://{AUTHORITY}", re.ASCII)
+# The origins of editors' plug-ins and browsers' extensions, which the user installed. No web page has one.
+INSTALLED = re.compile(r"(?:vscode-\w+|app|[a-z-]+-extension)://.+")
 
 
 class Access:
@@ -29,13 +31,19 @@ class Access:
         own_name: str = "",
     ) -> None:
         self.origins, self.hosts = [*map(_origin_option, origins)], [*map(_host_option, hosts)]
-        self.loopback, self._own_names = loopback, {"localhost", own_name.lower() or "localhost"}
+        self.loopback = loopback
+        self._names = [
+            "localhost",
+            "*.localhost",
+            own_name.lower() or "localhost",
+            *(_name(x) for x in self.hosts),
+        ]
         self._logged: set[str] = set()
 
     def refusal(self, headers: Mapping[str, str]) -> str | None:
         """Why a request with these headers is refused, if it is."""
         host, origin = (headers.get(name, "").lower() for name in ("host", "origin"))
-        if host and not self._answers_to(name := _name(HOST, host)):
+        if host and not self._answers_to(name := _name(host)):
             problem = (
                 f"This server does not answer to the name {(name or host)[:100]!a}. --allow-host allows it."
             )
@@ -49,10 +57,10 @@ class Access:
         return problem
 
     def allows_origin(self, origin: str) -> bool:
-        return _matches(origin.lower(), self.origins)
+        return bool(INSTALLED.fullmatch(origin)) or _matches(origin.lower(), self.origins)
 
     def _answers_to(self, name: str) -> bool:
-        if name in self._own_names or _matches(name, self.hosts) or not (self.loopback or self.hosts):
+        if _matches(name, self._names) or not (self.loopback or self.hosts):
             return True
         try:
             return ipaddress.ip_address(name.strip("[]")).is_loopback or not self.loopback
@@ -63,13 +71,14 @@ class Access:
         """A proxy may rewrite `Host`. Over HTTPS the browser sends its verdict, which no page can forge."""
         if site := headers.get("sec-fetch-site"):
             return site == "same-origin"
-        named = [each for each in self.hosts if "*" not in each]
-        return origin in (f"http://{host}", f"https://{host}") or _name(ORIGIN, origin) in named
+        return origin in (
+            f"{scheme}://{each}" for scheme in ("http", "https") for each in (host, *self.hosts)
+        )
 
 
-def _name(pattern: re.Pattern[str], value: str) -> str:
-    """The host's name, without a scheme or a port. It is "" if the value is malformed."""
-    found = pattern.fullmatch(value)
+def _name(host: str) -> str:
+    """The host's name, without its port. It is "" if the host is malformed."""
+    found = HOST.fullmatch(host)
     return found["name"].removesuffix(".") if found else ""
 
 
@@ -89,6 +98,6 @@ def _origin_option(given: str) -> str:
 
 
 def _host_option(given: str) -> str:
-    if not (name := _name(HOST, given.strip().lower())):
+    if not HOST.fullmatch(host := given.strip().lower()):
         raise UserError(f"`allow_host` takes a name in ASCII, as in translate.example.org, not {given!r}.")
-    return name
+    return host

@@ -33,7 +33,7 @@ from .uploads import stored
 from .workers import Workers
 
 logger = logging.getLogger(__name__)
-SHORT = 1000  # characters of plain text that are too few to hold anyone up, and so need no worker
+SHORT = 1000  # characters: plain text up to this length is quick to parse, so it needs no worker process
 MOST_LISTED = 100  # corrections
 MOST_DOWNLOADS, DOWNLOAD_SECONDS = 100, 600  # a translated file is kept in memory, for so long
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"

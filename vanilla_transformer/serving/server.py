@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import os
 import socket
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import partial
@@ -53,23 +54,26 @@ def serve(
         if not (api_key or access.loopback):
             logger.warning("Anyone who can reach this computer can use the server. --api-key limits that.")
         with make_server(service, options) as server, stop_requests() as stop:
-            server.stop_requested = stop.is_set
+            server.stop = stop
             print(f"http://{f'[{address}]' if ':' in address else address}:{port}/", flush=True)
             logger.info("Open that address in a browser. Ctrl-C stops the server.")
             server.run([listener])
 
 
 class Server(uvicorn.Server):
-    stop_requested: Callable[[], bool] = bool  # uvicorn itself does not listen for SIGHUP
+    """It also stops when `stop` is set, because uvicorn itself does not listen for SIGHUP."""
+
+    stop: threading.Event | None = None
 
     async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self.stop_requested()
+        return await super().on_tick(counter) or bool(self.stop and self.stop.is_set())
 
 
 def _opened(corrections: Path | None, memory: Sequence[str]) -> AbstractContextManager[Corrections | None]:
     if corrections is None:
         return nullcontext()
-    if any(Path(data).resolve() == corrections.resolve() for data in memory):  # none could be taken back
+    # A correction that was taken back would still be served from the memory's copy of the file.
+    if any(Path(data).resolve() == corrections.resolve() for data in memory):
         raise UserError(f"{corrections} is used as a memory already. Give it only as `corrections`.")
     return closing(Corrections(corrections))
 

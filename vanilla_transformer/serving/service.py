@@ -129,7 +129,10 @@ class Service:
         with upload.messages() as messages:
             document = read_document(upload.path, upload.encoding, self.pipelines[direction].direction)
             upload.path.unlink()
-            if sum(len(x) for unit in document.units for x in unit.pieces if isinstance(x, str)) > MOST_IN_FILE:
+            if (
+                sum(len(x) for unit in document.units for x in unit.pieces if isinstance(x, str))
+                > MOST_IN_FILE
+            ):
                 raise UserError(f"{upload.name} holds over {MOST_IN_FILE:,} characters of text, the limit.")
             sample = _sample([document])
             direction, detected = self.choose(source, target, sample)

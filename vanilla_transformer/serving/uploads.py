@@ -71,7 +71,7 @@ def _suffix(name: str, languages: Collection[str]) -> str:
     suffix = f".{name.rpartition('.')[2].lower()}" if "." in name else ".txt"
     if suffix in suffixes_handled():
         return suffix
-    if suffix[1:] in map(str.lower, languages):
+    if suffix[1:] in ("text", "log", *map(str.lower, languages)):
         return ".txt"
     if suffix == ".gz":  # its size would say nothing of the work
         raise UserError(f"{name} is compressed. Send the file that it holds.")

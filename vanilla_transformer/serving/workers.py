@@ -3,6 +3,13 @@
 Python runs one thread at a time, so a slow parser in a thread would hold up the model and every other
 request, and could not be stopped. A worker gets a copy of the service in which the model and the translation
 memory are proxies: their calls go back to the server, over the worker's standard input and output.
+
+The two exchange pickled messages, in turn:
+
+    server: the service, once; then (method, arguments, time limit) for each request
+    worker: ("call", (shared object's index, name, arguments, keywords)), any number of times
+    server: ("result", value) or ("error", exception), for each call
+    worker: ("result", value) or ("error", exception), which ends the request
 """
 
 import faulthandler
@@ -45,7 +52,7 @@ class Workers:
     def __init__(self, service: Any, shared: Sequence[Any], timeout: float) -> None:
         self._shared, self._timeout = shared, timeout
         self._service = _pickled(service, shared)
-        self._idle: list[Worker] = []  # the last was used last
+        self._idle: list[Worker] = []  # the most recently used is at the end
         self._slots: dict[str, threading.Semaphore] = {}
         self._lock, self._closed = threading.Lock(), False
 
@@ -166,8 +173,8 @@ class Proxy:
 
 
 def work() -> None:
-    """A worker's life: it answers until its standard input is closed."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals all, and open requests must end
+    """The worker's main function. It answers requests until its standard input is closed."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals workers too, but requests should finish
     if sys.platform != "win32":
         os.nice(5)  # the model comes first
     incoming, outgoing, sys.stdout = sys.stdin.buffer, os.fdopen(os.dup(1), "wb"), sys.stderr
@@ -209,7 +216,11 @@ def _value(outcome: tuple[str, Any]) -> Any:
 
 
 def _spans_in(call: tuple[Any, ...]) -> list[Span]:
-    """The spans in a call's arguments. Documents know their own by identity, so copies must not come back."""
+    """The spans in a call's arguments.
+
+    A memory's answer holds the spans of its query, and a document finds its markup by their identity. So in
+    an answer they are sent as references to the worker's own objects, not as copies.
+    """
     _, _, args, _ = call
     return [item for arg in args or () if isinstance(arg, list) for item in arg if isinstance(item, Span)]
 

@@ -11,6 +11,7 @@ function showDocument(lines, sentences = []) {
 async function translateFile(file) {
   fileRequest.abort();
   fileRequest = new AbortController();
+  if (lastFile && file !== lastFile) $("encoding").value = "utf-8"; // another file's encoding would garble this one
   lastFile = file;
   const { signal } = fileRequest, asked = direction(), progress = element("span");
   const again = () => {

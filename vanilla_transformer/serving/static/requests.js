@@ -1,19 +1,19 @@
 // Asking the server. No request waits for ever, and each failure has a message for the user.
 const USUAL_SECONDS = 30; // the time limit of a request that needs little work
-const HEALTH_SECONDS = 5; // during a longer wait, how often the server is checked, and half of how long it may take
+const CHECK_EVERY = 5, CHECK_LIMIT = 10; // seconds: during a long wait, /health shows whether the server is alive
 const NO_ANSWER = "The server does not answer. Check the connection, and that it is running.";
 
-// A failure that may pass, so that it is worth trying again.
-class PassingError extends Error {}
+// A failure after which it is worth trying again.
+class TemporaryError extends Error {}
 
 // `read` makes the result of a successful response. `signal` cancels.
 async function ask(path, { body, signal, seconds = USUAL_SECONDS, read = (response) => response.json() } = {}) {
   const limit = new AbortController();
-  const giveUp = (message) => limit.abort(new PassingError(message));
+  const giveUp = (message) => limit.abort(new TemporaryError(message));
   const timer = setTimeout(giveUp, 1000 * seconds, `The server did not answer within ${seconds} seconds.`);
   const checks = setInterval(() => {
-    fetch("health", { signal: AbortSignal.timeout(2000 * HEALTH_SECONDS) }).catch(() => giveUp(NO_ANSWER));
-  }, 1000 * HEALTH_SECONDS);
+    fetch("health", { signal: AbortSignal.timeout(1000 * CHECK_LIMIT) }).catch(() => giveUp(NO_ANSWER));
+  }, 1000 * CHECK_EVERY);
   signal?.addEventListener("abort", () => limit.abort());
   let response, problem;
   try {
@@ -21,12 +21,12 @@ async function ask(path, { body, signal, seconds = USUAL_SECONDS, read = (respon
     if (response.ok) return await read(response);
     problem = (await response.json().catch(() => null))?.error;
   } catch {
-    throw limit.signal.reason ?? new PassingError(NO_ANSWER);
+    throw limit.signal.reason ?? new TemporaryError(NO_ANSWER);
   } finally {
     clearTimeout(timer);
     clearInterval(checks);
   }
-  const Kind = response.status >= 500 || [408, 429].includes(response.status) ? PassingError : Error;
+  const Kind = response.status >= 500 || [408, 429].includes(response.status) ? TemporaryError : Error;
   throw new Kind(problem ?? `The server could not answer (status ${response.status}).`);
 }
 
@@ -42,7 +42,7 @@ function encoded(body) {
 
 const failure = (error, retry) => [
   element("span", { className: "error" }, error.message),
-  ...(error instanceof PassingError ? [button("Try again", retry)] : []),
+  ...(error instanceof TemporaryError ? [button("Try again", retry)] : []),
 ];
 
 // Shows in `node` that work goes on, and for how long it has. The function that is returned ends that.
