@@ -126,10 +126,9 @@ def _defaults_for_adapting(
         defaults |= {"steps": None, "epochs": round(float(epochs), 1)}
     if pairs < MANY_PAIRS:
         defaults |= {"anchor": round(ANCHOR * min(1, FEW_PAIRS / pairs) ** 2, 2), "weight_decay": 0.0}
-        defaults |= {
-            "learning_rate": rate and rate / 2,
-            "batch_tokens": min(settings.batch_tokens, SMALL_BATCH),
-        }
+        defaults["batch_tokens"] = min(settings.batch_tokens, SMALL_BATCH)
+        # In a run of few updates, the anchor has little time to undo a large step.
+        defaults["learning_rate"] = rate and float(f"{rate / 2 * (pairs / MANY_PAIRS) ** 0.25:.2g}")
     return defaults
 
 
