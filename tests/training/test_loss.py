@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.training.optimizers import MOMENTUM, make_optimizer, orthogonalise
-from vanilla_transformer.training.update.loss import Loss
+from vanilla_transformer.training.update.loss import Loss, has_stock_loss
 from vanilla_transformer.training.update.projected_loss import ProjectedLoss
 
 
@@ -32,8 +32,13 @@ def test_the_chunked_loss_equals_the_plain_one(smoothing, consistency):
 
 
 @pytest.mark.parametrize("consistency", [0.0, 2.0])  # without dropout, the two passes agree
-def test_the_loop_has_the_loss_and_gradients_of_the_public_forward(consistency):
+@pytest.mark.parametrize("output_bias", [False, True])
+def test_the_loop_has_the_loss_and_gradients_of_the_public_forward(consistency, output_bias):
     model, settings = tiny(consistency=consistency)
+    if output_bias:
+        model.config.output_bias = True
+        torch.nn.init.normal_((model := type(model)(model.config)).lm_head.bias)
+    assert has_stock_loss(model)
     model.double()
     pairs = [(np.array([5, 6, 7, 3]), np.array([8, 3])), (np.array([9, 3]), np.array([10, 11, 12, 13, 3]))]
     fast = Loss(model, consistency)(collate(pairs, 2, torch.device("cpu"))) / 7

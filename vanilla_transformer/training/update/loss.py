@@ -28,7 +28,7 @@ def has_stock_loss(model: Model) -> bool:
         is_stock(Model)
         and all(getattr(type(model), name) is getattr(Model, name) for name in methods)
         and type(model.lm_head) is nn.Linear
-        and model.lm_head.bias is None
+        and (model.lm_head.bias is not None) == model.config.output_bias
         and not is_intercepted(model)
         and not is_intercepted(model.lm_head)
     )
@@ -139,6 +139,8 @@ class Loss(nn.Module):
         ).last_hidden_state
         x = _real_tokens(x, batch, passes)
         weight, labels, stands_for = self.model.lm_head.weight, batch.labels, None
+        if (bias := self.model.lm_head.bias) is not None:  # one more column, which meets a constant 1
+            weight, x = torch.cat([weight, bias[:, None]], 1), F.pad(x, (0, 1), value=1.0)
         if shortlist:
             weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for
             labels = torch.searchsorted(shortlist.tokens, labels)
