@@ -53,6 +53,7 @@ def numbered(count):
         ("d", {"d/EN_train": "a", "d/DE_train": "A", "d/en.srt": "b", "d/de.srt": "B"}),
         ("d/news", {"d/en-US_news.txt": "a", "d/de-DE_news.txt": "A"}),
         ("d", {"d/english-train.txt": "a", "d/german-train.txt": "A"}),
+        ("d", {"d/Englisch.txt": "a", "d/Deutsch.txt": "A"}),
         ("d", {"d/train-en.txt": "a", "d/train-de.txt": "A"}),
         ("d", {"d/pairs.en": "a", "d/pairs.de": "A", "d/cmn.txt": "b\t乙"}),
         ("d", {"d/deu.txt": "a\tA", "d/cmn.txt": "b\t乙"}),

@@ -172,6 +172,8 @@ def test_usual_layouts_are_understood(read, name, text, expected):
     [
         ("c.csv", "en,fr\na,b\n", "Found: 'en', 'fr'"),
         ("c.csv", "English,German notes,Result\na,b,A\n", "Found: 'English', 'German notes', 'Result'"),
+        ("c.csv", "German,\nHund,dog\n", "Found: 'German', ''"),
+        ("c.csv", "a,A\nGerman course,English course\nb,B\n", "Found: 'German course'"),
         ("c.csv", "es,fr\na,b\n", "Found: 'es', 'fr'"),
         ("c.csv", "en-US,en-GB,de\na,b,c\n", "Found: 'en-US', 'en-GB', 'de'.*--source-column"),
         ("c.tsv", "1\tone\teins\n2\ttwo\tzwei\n", "Found: '1', 'one', 'eins'"),
@@ -236,6 +238,7 @@ def test_a_header_may_name_its_languages_in_any_language_and_among_other_words(r
         ("English (UK),German,English (US)", "en-GB", "de"),
         ("Serbian (Latin),English,Serbian (Cyrillic)", "sr-Latn", "en"),
         ("Chinese (Traditional),English,Chinese (Simplified)", "zh-Hant", "en"),
+        ("ドイツ語,英語,x", "de", "en"),
         ("中文原文,英文译文,", "zh", "en"),
         ("English,Deutsch,German notes", "en", "de"),
         ("English,German translation,Notes", "en", "de"),
@@ -251,13 +254,27 @@ SENTENCES = "Ein Hund läuft.;A dog runs.\nSie singt.;She sings.\nWer kommt?;Who
 @pytest.mark.parametrize(
     "header, body",
     [
-        *((header, SENTENCES) for header in ["Vorher;Nachher", "A;B", "Kunde;Agentur;Datum"]),
+        *(
+            (header, SENTENCES)
+            for header in [
+                "Vorher;Nachher",
+                "A;B",
+                "What is it in German?;What is it in English?",
+                "Übersetzung (Deutsch);Text (Engl.)",
+                "Kunde;Agentur;Datum",
+            ]
+        ),
         *(
             (header, "Hund;dog\n")
             for header in [
                 "Original;Übersetzung ",
                 " Source text;Target text ",
-                " Column1;Column2 ",
+                "Column1;Column2",
+                "Dt.;Engl.",
+                "D;E",
+                "Germn;Englsh",
+                "🇩🇪;🇬🇧",
+                "Zielsprache;Ausgangssprache",
                 " Satz A;Satz B\n            ",
                 " Deutsch;Ausland ",
                 " Englisch;Französisch ",
@@ -310,6 +327,17 @@ def test_a_file_whose_lines_end_in_cr_gives_the_clean_pairs(read, write):
 
 def test_a_csv_from_a_mac_may_have_line_feeds_in_its_cells(read):
     assert read({"c.csv": 'en,de\r"a\nb",A\rc,C\r'}) == [("a\nb", "A"), ("c", "C")]
+
+
+def test_a_late_row_that_names_the_languages_is_a_pair(read):
+    pairs = [(letter * 4, letter.upper() * 5) for letter in "uvwxyz"] + [("English", "Deutsch"), ("b", "B")]
+    assert read(as_csv(pairs, header=())) == pairs
+    assert read(as_csv(pairs[4:], header=())) == [("b", "B")]  # but a header may have a few rows above it
+
+
+def test_a_languages_name_in_another_form_is_not_read_as_a_pair(read):
+    with pytest.raises(UserError, match="may be a header"):
+        read({"c.csv": "Hornjoserbsce;Němsce\npos;Hund\n"}, languages=("de", "hsb"))
 
 
 def test_json_lines_that_were_cut_within_their_last_line_give_the_lines_before_it(read):

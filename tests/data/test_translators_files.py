@@ -287,7 +287,8 @@ def test_an_xliff_suggestion_is_a_draft_until_it_is_reviewed():
     ]
     drafts += [
         'state="translated" state-qualifier="rejected-grammar"',
-        'state="x-draft"',
+        'state="x-in-progress"',
+        'state-qualifier="x-autoMT"',
         'subState="tool:mt"',
     ]
     finished = ['state="final" state-qualifier="leveraged-mt"', 'state-qualifier="exact-match"']

@@ -37,8 +37,8 @@ class Columns:
 
     def find(self, labels: Sequence[str], where: object) -> tuple[int | None, int | None]:
         """The positions of the two sides among the labels, with None for one that is absent."""
-        false_friends = self.false_friends(labels)
-        usable = ["" if label in false_friends else label for label in labels]
+        not_languages = self.not_languages(labels)
+        usable = ["" if label in not_languages else label for label in labels]
         sources = (
             _named(labels, self.source_column) if self.source_column else self._naming(usable, self.source)
         )
@@ -67,7 +67,7 @@ class Columns:
             return False
         return bool(matching([label], self.source) or matching([label], self.target))
 
-    def false_friends(self, labels: Iterable[str]) -> set[str]:
+    def not_languages(self, labels: Iterable[str]) -> set[str]:
         """The everyday words among the labels that name no language here, as `id` beside `indonesian`."""
         labels = list(labels)
         doubtful = set(filter(self.is_doubtful, labels))

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from ...errors import UserError
 from ...runtime.lines import printable
-from ..languages import matching
+from ..languages import base_language, matching
 from ..splits import SPLITS, declared_split, is_devtest, split_in, usual_name
 from .app_strings import find_app_strings, is_app_strings
 from .columns import NoPairs
 from .formats import OTHER_SPREADSHEETS, SUFFIXES, suffix
+from .headings import read_heading
 
 Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
 
@@ -113,7 +114,7 @@ def _folder(folder: Path, source: str, target: str) -> Found:
     if not found.roles:
         raise NoPairs(
             f"{folder} holds neither train, val and test files nor exactly one {source}-{target} corpus. "
-            f"Found: {_names(files)}. Name one file, or the common prefix of two."
+            f"Found: {_names(files or _entries(folder))}. Name one file, or the common prefix of two."
         )
 
     taken = {*SPLITS, *(role.name for role in found.roles.values())}
@@ -188,7 +189,7 @@ def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
             groups.setdefault(prefix, {}).setdefault(file, language)
     pairs, paired = [], set[Path]()
     for prefix, group in groups.items():
-        names, languages = list(group), list(group.values())
+        names, languages = list(group), [_code(label, source, target) for label in group.values()]
         sources, targets = matching(languages, source), matching(languages, target)
         if sources and targets and sources != targets:
             if len(sources) > 1 or len(targets) > 1:
@@ -197,6 +198,12 @@ def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
                 pairs.append(FileSet(prefix, [pair]))
                 paired.update(pair)
     return pairs
+
+
+def _code(label: str, source: str, target: str) -> str:
+    """`de` for `Deutsch`. Any other label stays as it is."""
+    heading = label.isalpha() and not base_language(label) and read_heading(label, source, target)
+    return heading.code if heading and not heading.other_words and label not in (source, target) else label
 
 
 def _by_side(files: list[Path]) -> list[FileSet]:

@@ -1,4 +1,8 @@
-"""Where a table's header is and which two columns hold the pairs, judged from its first rows."""
+"""Where a table's header is and which two columns hold the pairs, judged from its first rows.
+
+Only a row that names both languages chooses the columns. A row that merely looks like a header stops the
+reading with a message. A table with neither is read in its own order.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,17 +12,19 @@ import regex
 from ...errors import UserError
 from ..languages import base_language, looks_backwards
 from .columns import Columns, NoPairs, are_ids
-from .headings import is_label, read_heading
+from .headings import is_label, read_heading, resembled
 
 Rows = list[list[str]]
 
-# Words that head a column of text in the commonest languages. They never decide which side it is.
+# Words that head a column of text in the commonest languages. A row of them is refused, and never matched.
 HEADING_WORDS = regex.compile(
     r"(?i)(?:(?:source|target|src|tgt|trg|original|translat(?:ion|ed)|term|text|sentence|segment|column|input|"
-    r"output|msgid|lang(?:uage)?|quelle?|ziel|übersetzung|begriff|tradu[cçz]\w++|vertaling|перевод|原文|[译譯訳]文|"
+    r"output|msgid|lang(?:uage)?|quelle?|ziel|ausgang|sprache|übersetzung|begriff|tradu[cçz]\w++|vertaling|перевод|原文|[译譯訳]文|"
     r"번역)s?[\W_]*+)++"
 )
 COUNTER = regex.compile(r"\d+$|(?<!\p{L})\p{L}$")  # as in Column1 and Text A
+FLAG = regex.compile(r"\p{Regional_Indicator}{2}")
+MOST_ABOVE = 5  # rows of several cells above a header, such as `Client, Acme`. More are a table of their own.
 
 
 class Layout(NamedTuple):
@@ -30,20 +36,20 @@ def find_header(head: Rows, columns: Columns, where: object) -> Layout | None:
     """The first row that has a cell for each language, holding its name or code and nothing else."""
     numbers = columns.numbers()
     wanted = Columns(columns.source, columns.target) if numbers else columns
-    for index, row in enumerate(head):
+    for index, row in enumerate(_top(head, MOST_ABOVE)):
         source, target = wanted.find(_chosen(row, numbers), where)
         if source is not None and target is not None:
             return Layout(index, numbers or (source, target))
     return None
 
 
-def find_wordy_header(head: Rows, columns: Columns) -> Layout | None:
+def find_phrased_header(head: Rows, columns: Columns) -> Layout | None:
     """The first row that names each language among other words, as `German text, English text` does."""
     numbers = columns.numbers()
     if not numbers and (columns.source_column or columns.target_column):
         return None
-    for index, row in enumerate(head):
-        positions = _wordy_positions(_chosen(row, numbers), columns)
+    for index, row in enumerate(_top(head, 0)):
+        positions = _positions_by_phrase(_chosen(row, numbers), columns)
         if positions and (numbers or not any(are_ids(_column(head[index + 1 :], i)) for i in positions)):
             return Layout(index, numbers or positions)
     return None
@@ -55,16 +61,16 @@ def without_header(head: Rows, columns: Columns, path: Path) -> Layout:
     numbers = columns.numbers()
     if numbers and max(numbers) < max(map(len, rows)):
         return Layout(None, numbers)
-    first, *body = [row for row in rows if len(_filled(row)) > 1] or rows
-    if columns.source_column or columns.target_column or _starts_with_margin(rows):
+    first = next((row for row in rows if len(_filled(row)) > 1), rows[0])
+    if columns.source_column or columns.target_column or _starts_with_ids(rows):
         raise columns.error(first, path)
-    if _may_be_header(first, body, columns):
+    if doubtful := _doubtful_row(rows, columns):
+        languages = f"{columns.source} and {columns.target}"
+        cells = ", ".join(repr(cell[:40]) for cell in doubtful[:20])
         raise NoPairs(
-            f"{path}: the first row may be a header, but cannot be matched to {columns.source} and "
-            f"{columns.target}. Found: {', '.join(repr(cell[:40]) for cell in first[:20])}. If it is a "
-            "header, give the two columns' names with --source-column and --target-column. If it is a pair, "
-            "add --source-column 1 --target-column 2. Or head the columns "
-            f"{columns.source} and {columns.target} in the file."
+            f"{path}: a row may be a header, but cannot be matched to {languages}. Found: {cells}. Start the "
+            f"file with a row that heads the columns {languages}. Or, for --data, name the columns with "
+            "--source-column and --target-column, or add --source-column 1 --target-column 2 if it is a pair."
         )
     if looks_backwards([(row[0], row[1]) for row in rows], columns.source, columns.target):
         raise UserError(
@@ -75,7 +81,7 @@ def without_header(head: Rows, columns: Columns, path: Path) -> Layout:
     return Layout(None, (0, 1))
 
 
-def _wordy_positions(row: list[str], columns: Columns) -> tuple[int, int] | None:
+def _positions_by_phrase(row: list[str], columns: Columns) -> tuple[int, int] | None:
     """Among further columns, the headings may differ only in words like `text`, and not in `notes`."""
     sources, targets = (columns.headings(row, language) for language in (columns.source, columns.target))
     if len(sources) != 1 or len(targets) != 1 or sources.keys() == targets.keys():
@@ -87,16 +93,31 @@ def _wordy_positions(row: list[str], columns: Columns) -> tuple[int, int] | None
     )
 
 
-def _starts_with_margin(rows: Rows) -> bool:
+def _starts_with_ids(rows: Rows) -> bool:
     """Whether the first column holds ids, scores, links, row numbers or nothing, in place of text."""
-    margin = _column(rows[1:], 0)
-    counts = ([str(n + start) for n in range(len(margin))] for start in (0, 1, 2))
-    if len(margin) > 2 and margin in counts and not are_ids(_column(rows[1:], 1)):
+    cells = _column(rows[1:], 0)
+    counts = ([str(n + start) for n in range(len(cells))] for start in (0, 1, 2))
+    if len(cells) > 2 and cells in counts and not are_ids(_column(rows[1:], 1)):
         return True
-    return len(rows[0]) > 2 and (are_ids(margin) or not any(_column(rows, 0)))
+    return len(rows[0]) > 2 and (are_ids(cells) or not any(_column(rows, 0)))
+
+
+def _doubtful_row(rows: Rows, columns: Columns) -> list[str] | None:
+    """The first full row if it may be a header, half a header above it, or a later one in another order."""
+    *above, first = _top(rows, 0)
+    for row in above:
+        if () in (columns.headings(row, columns.source) | columns.headings(row, columns.target)).values():
+            return row
+    body = [row for row in rows[len(above) + 1 :] if len(_filled(row)) > 1]
+    if _may_be_header(first, body, columns):
+        return first
+    return next((row for row in body if _positions_by_phrase(row, columns) not in (None, (0, 1))), None)
 
 
 def _may_be_header(first: list[str], body: Rows, columns: Columns) -> bool:
+    left, right = (resembled(cell, columns.source, columns.target) for cell in first[:2])
+    if (left and right and left.isdisjoint(right)) or all(FLAG.fullmatch(cell.strip()) for cell in first[:2]):
+        return True
     if not all(map(is_label, _filled(first[:2]))):
         return False
     return (
@@ -134,6 +155,12 @@ def _heads_sentences(first: list[str], body: Rows) -> bool:
         return all(is_label(cell) and len(cell.split()) <= 3 for cell in _filled(row[:2]))
 
     return is_short(first) and len(body) > 1 and sum(map(is_short, body)) <= len(body) / 5
+
+
+def _top(rows: Rows, most_above: int) -> Rows:
+    """The first rows, as far as they have at most so many rows of several cells above them."""
+    full = [index for index, row in enumerate(rows) if len(_filled(row)) > 1]
+    return rows[: full[most_above] + 1] if len(full) > most_above else rows
 
 
 def _chosen(row: list[str], numbers: tuple[int, int] | None) -> list[str]:

@@ -4,7 +4,7 @@ The names are CLDR's, from the `language_data` library.
 """
 
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import regex
@@ -50,6 +50,31 @@ def read_heading(label: str, source: str, target: str) -> Heading | None:
             if code:
                 return _heading(code, words[:start] + words[start + length :], wanted)
     return None
+
+
+def resembled(text: str, source: str, target: str) -> set[str]:
+    """Which of the two languages a text may name, even shortened or in another form: `Dt.`, `Němsce`."""
+    words, found = WORD.findall(text[:300].replace("_", " ")), set()
+    for language in (source, target):
+        for name in _names(language, source, target):
+            for word in map(str.lower, words):
+                is_short_for = len(words) <= 2 and regex.match(".*?".join(word[:12]), name)
+                if is_short_for or word.startswith(name[: 3 if len(words) <= 2 else 6]):
+                    found.add(language)
+    return found
+
+
+@cache
+def _names(language: str, source: str, target: str) -> set[str]:
+    """The words of a language's names in English, in the source language and in the target language."""
+    from babel import Locale, localedata
+
+    locales = [Locale(code) for code in map(base_language, ("en", source, target)) if localedata.exists(code)]
+    return {
+        word
+        for locale in locales
+        for word in locale.languages.get(base_language(language), "").lower().split()
+    }
 
 
 def _heading(code: str, words: list[str], wanted: tuple[str, ...]) -> Heading | None:
@@ -99,7 +124,7 @@ def _look_up(category: str, words: list[str], locales: tuple[str, ...]) -> tuple
     for locale in locales:
         with suppress(OSError, RuntimeError):  # it has no names in this locale
             for length in range(1, min(len(words), MAX_WORDS) + 1):
-                phrase = regex.sub(r"(?<=\p{Han}) (?=\p{Han})", "", " ".join(words[:length]))
+                phrase = regex.sub(r"(?<=\p{Han}) | (?=\p{Han})", "", " ".join(words[:length]))
                 if (code := name_to_code(category, phrase, locale)) and code != found[0]:
                     found = code, length
         if found[0]:

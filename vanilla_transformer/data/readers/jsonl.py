@@ -24,9 +24,9 @@ def _json_records(path: Path, encoding: str, columns: Columns, notes: Counter[st
     """Flat records, without labels such as `id` that a record lacking `indonesian` would fall back on."""
     records = ((place, _flatten(record, columns)) for place, record in _json_objects(path, encoding, notes))
     head = list(islice(records, HEAD))
-    false_friends = columns.false_friends({label for _, record in head for label in record})
+    not_languages = columns.not_languages({label for _, record in head for label in record})
     for place, record in chain(head, records):
-        for label in false_friends:
+        for label in not_languages:
             record.pop(label, None)
         yield place, record
 

@@ -13,7 +13,9 @@ from ...runtime.lines import open_file, read_lines, reading
 from ..languages import matching
 from .columns import Columns, Pairs
 
-CHARSET = re.compile(rb'(?m)^(\s*(?:msgstr\s*)?"[^#]*?Content-Type:[^\n]*?charset=\s*)([\w.:-]+)')
+CHARSET = re.compile(
+    rb'(?m)^([ \t]*+(?:msgstr[ \t]*+)?"(?>[^\n]*?Content-Type:)[^\n]*?charset=\s*)([\w.:-]+)'
+)
 MANY = 5  # a count that takes the ordinary plural, where 2 may take a dual and 3 a paucal
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...errors import UserError
 from ...runtime.lines import MAX_LINE, read_lines
 from .columns import HEAD, Columns, NoPairs, Pairs
-from .header import Layout, find_header, find_wordy_header, without_header
+from .header import Layout, find_header, find_phrased_header, without_header
 from .quotes import is_quoted
 
 SEPARATORS = "\t,;|"
@@ -147,7 +147,7 @@ def _by_separator(heads: Heads, columns: Columns, path: Path) -> Table:
             "Add a header row, or give two line-aligned files by their common prefix."
         )
     head = heads[dialect]
-    return Table(dialect, head, find_wordy_header(head, columns) or without_header(head, columns, path))
+    return Table(dialect, head, find_phrased_header(head, columns) or without_header(head, columns, path))
 
 
 def _dividing(heads: Heads) -> Dialect | None:

@@ -11,11 +11,11 @@ from .markup import XML_LANG, has_codes, plain_text, read_elements
 
 Segment = tuple[etree._Element | None, etree._Element | None]  # the source and the target
 
-REVIEWED = ("final", "signed-off", "reviewed")
-# Words that mark a draft in a state, or its qualifier, as in `needs-translation` and `leveraged-mt`.
-DRAFT = re.compile(
-    r"(?i)(?<![a-z])(new|initial|needs|draft|fuzzy|suggest|reject|machine|pre-?translat|[an]?mt(?![a-z]))"
-)
+REVIEWED = ("final", "signed-off", "reviewed", "x-approved", "x-reviewed")
+# Any other state or qualifier marks a draft, such as `needs-translation` or `leveraged-mt`.
+FINISHED_STATES, FINISHED_QUALIFIERS = ("", "translated"), ("", "exact-match", "leveraged-tm")
+# Each tool has its own values for XLIFF 2's subState, most of which say nothing of this.
+DRAFT_SUBSTATE = re.compile(r"(?i)draft|fuzzy|suggest|reject|machine|auto|pre-?translat|mt(?![a-z])")
 
 
 def read_xliff(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
@@ -72,7 +72,9 @@ def _is_draft(target: etree._Element) -> bool:
     state, approved = _inherited(target, "state"), _inherited(target, "approved")
     if approved == "yes" or state in REVIEWED:
         return False
-    if DRAFT.search(f"{state} {_inherited(target, 'state-qualifier')} {_inherited(target, 'subState')}"):
+    if state not in FINISHED_STATES or _inherited(target, "state-qualifier") not in FINISHED_QUALIFIERS:
+        return True
+    if DRAFT_SUBSTATE.search(_inherited(target, "subState")):
         return True
     return approved == "no" and not state  # what a fuzzy PO entry is converted to
 

@@ -16,7 +16,7 @@ from ...errors import UserError
 from ...runtime.lines import MAX_LINE, open_file, reading
 from ..splits import usual_name
 from .columns import HEAD, Columns, NoPairs, Pairs
-from .header import Layout, find_header, find_wordy_header, without_header
+from .header import Layout, find_header, find_phrased_header, without_header
 
 ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # how Excel stores a control character, such as CR
 DAMAGE = (
@@ -119,7 +119,8 @@ def _layouts(sheets: dict[str, Sheet], columns: Columns, path: Path) -> dict[str
         name: found
         for name, head in heads.items()
         if (
-            found := find_header(head, columns, f"{path}, sheet {name!r}") or find_wordy_header(head, columns)
+            found := find_header(head, columns, f"{path}, sheet {name!r}")
+            or find_phrased_header(head, columns)
         )
     }
     if layouts or not heads:

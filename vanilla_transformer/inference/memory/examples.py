@@ -6,22 +6,38 @@ import numpy as np
 
 from ...data.directions import Direction, model_input
 from ..engine import Engine, Example, Ids, segment_limit
-from .match import Match
+from .match import Match, similarity, without_markup, words_of
 
+ENDINGS = ".:!…"  # final punctuation that does not change a sentence's words, as a question mark does
 LEAST_FOR_PREFIX = 0.6  # the similarity of an example
 OWNED = 0.25  # of all the attention to a source token: a target token that pays so much translates it
 
 
 def as_examples(
-    matches: Sequence[Sequence[Match]], engine: Engine, direction: Direction
+    matches: Sequence[Sequence[Match]], engine: Engine, direction: Direction, texts: Sequence[str] = ()
 ) -> list[list[Example]]:
-    """For each sentence's matches, those that are no longer than the model's training sentences."""
+    """For each text's matches, those that are no longer than the model's training sentences.
+
+    `texts` are as the model will read them.
+    """
     limit = min(engine.trained_length, segment_limit(engine.config))
+    if texts:
+        matches = [[_adapted(x, text) for x in found] for found, text in zip(matches, texts, strict=True)]
     flat = [match for found in matches for match in found]
     sources = iter(engine.encode([model_input(engine.config, match.source, direction) for match in flat]))
-    targets = iter(engine.encode([" ".join(match.target.split()) for match in flat], target=True))
+    targets = iter(engine.encode([match.target for match in flat], target=True))
     encoded = [[Example(next(sources).ids, next(targets).ids, x.score) for x in found] for found in matches]
     return [[x for x in found if max(len(x.source), len(x.target)) <= limit] for found in encoded]
+
+
+def _adapted(match: Match, text: str) -> Match:
+    """Without markup, and with the text's final punctuation and capitals, which are no facts."""
+    score, (source, target) = match.score, map(without_markup, match[1:])
+    ending, source_ending, target_ending = (x[len(x.rstrip(ENDINGS)) :] for x in (text, source, target))
+    if ending != source_ending == target_ending != target and "?" not in text[-1:] + source[-1:]:
+        source, target = (side.rstrip(ENDINGS) + ending for side in (source, target))
+        score = similarity(words_of(text), words_of(source))
+    return Match(score, text if source.casefold() == text.casefold() else source, target)
 
 
 def own_facts(example: Example, sentence: Sequence[int], attention: np.ndarray) -> np.ndarray:

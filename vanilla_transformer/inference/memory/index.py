@@ -13,7 +13,7 @@ from ...documents.spans import Pieces, as_text, protect
 from .exact import normalised, pattern, sentence_pairs
 from .match import terms_of, words_of
 
-VERSION = 2  # raise it when the same pairs would be indexed otherwise
+VERSION = 3  # raise it when the same pairs would be indexed otherwise
 MAX_TERMS = 128  # of a query
 MAX_EXACT = 32  # entries with one key that are tried
 WRITER_BYTES = 100_000_000

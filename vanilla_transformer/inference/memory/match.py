@@ -10,9 +10,13 @@ import regex
 from rapidfuzz.distance import Levenshtein
 
 from ...documents.prose import UNSPACED
+from ...documents.spans import Kind, protect, unpacked
 
 # A word, a punctuation mark, or one character of a script that puts no space between words.
 WORD = regex.compile(rf"(?V1)[\w--[{UNSPACED}]]+|\S\p{{M}}*")
+MAY_HAVE_TAGS = regex.compile(r"[<\[*_~]")
+STANDS_FOR = {Kind.OPEN: "", Kind.CLOSE: "", Kind.BREAK: " ", Kind.MARK: " "}
+MOST_SIMILAR = 0.99  # the score of the same words in other markup or capitals
 MOST_MATCHES = 8  # for one sentence
 LEAST_COVERAGE = 0.3  # the share of a text that its matches must hold between them
 LEAST_SHARED_BYTES = 8  # of words that one match must share with the text, unless they cover that share
@@ -27,8 +31,16 @@ class Match(NamedTuple):
     target: str
 
 
+def without_markup(text: str) -> str:
+    """The text as a model reads it: on one line, and with no tags."""
+    if MAY_HAVE_TAGS.search(text):
+        pieces = unpacked(protect([text]))
+        text = "".join(x if isinstance(x, str) else STANDS_FOR.get(x.kind, x.text) for x in pieces)
+    return " ".join(text.split())
+
+
 def words_of(text: str) -> list[str]:
-    return WORD.findall(unicodedata.normalize("NFKC", text).lower())
+    return WORD.findall(unicodedata.normalize("NFKC", without_markup(text)).lower())
 
 
 def terms_of(words: list[str]) -> list[str]:
@@ -50,7 +62,7 @@ def near_matches(text: str, pairs: list[tuple[str, str]]) -> list[Match]:
         own = words_of(source)
         shared = weights.keys() & terms_of(own)
         if shared and _letters(shared) >= min(LEAST_SHARED_BYTES, LEAST_COVERAGE * letters):
-            match = Match(_similarity(words, own), source, target)
+            match = Match(similarity(words, own), source, target)
             candidates[match] = sorted(shared), (len(words) + len(own)) ** -0.5
     if (
         not candidates
@@ -75,6 +87,6 @@ def _letters(terms: Iterable[str]) -> int:
     return sum(len(term.encode()) for term in terms if "+" not in term)
 
 
-def _similarity(first: list[str], second: list[str]) -> float:
+def similarity(first: list[str], second: list[str]) -> float:
     """The share of words that need no edit, as translators' tools give it. It stays below an exact match."""
-    return min(round(Levenshtein.normalized_similarity(first, second), 3), 0.99)
+    return min(round(Levenshtein.normalized_similarity(first, second), 3), MOST_SIMILAR)

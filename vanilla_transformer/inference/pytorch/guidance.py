@@ -9,7 +9,6 @@ A token that translates a word which the example has and the sentence lacks gets
 lends its wording and not its facts.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from ...modeling_vanilla_transformer import IGNORED
 from ...runtime.devices import attention_kernels
 from ..engine import Example, Ids, length_batches
 from ..memory.examples import own_facts
+from ..memory.match import MOST_SIMILAR
 from .likelihood import padded
 
 NEIGHBOURS = 16
@@ -31,12 +31,14 @@ EXAMPLES_AT_ONCE = 64
 # A vote's logarithm is BASE, plus each weight below times its evidence. They were fitted to the likelihood of
 # validation sentences, for two models and five memories, and then adjusted by validation BLEU.
 BASE = -1.5
-SIMILARITY = 5.0  # squared, of the example's source and the sentence
+SIMILARITY = 5.0  # of the example's source and the sentence, squared
 DISTANCE = -6.0  # the cosine distance between the two states
 SAME_PREVIOUS = 0.9  # 1 if the token follows the same one in the beam as in the example
 LOG_PROBABILITY = 0.14  # of the token, by the model
 CERTAINTY = -1.2  # the log-probability of the model's own choice
 LOGIT_DROP = -0.36  # how much lower the token's logit is in the beam than it was in the example
+# An example with the sentence's very words is followed all the way: its nearest state outvotes the rest.
+SAME_WORDS = 10.0
 
 
 class Datastore(NamedTuple):
@@ -46,7 +48,8 @@ class Datastore(NamedTuple):
     tokens: Tensor
     previous: Tensor  # the token before it
     logits: Tensor  # the token's own, in its example
-    priors: Tensor  # what is known of a vote's logarithm before the search; -inf for none
+    similarities: Tensor  # of its example and the sentence
+    may_vote: Tensor
     is_real: Tensor  # false for padding
 
 
@@ -77,13 +80,16 @@ class Guidance:
         own = log_probs.gather(-1, offered)
         logits = (F.embedding(offered, self.projection).float() @ states[..., None])[..., 0]
         previous = tokens[..., -1:] if tokens.shape[-1] else self.start
-        votes = torch.exp(
-            of_neighbours(store.priors)
+        follows, similarity = of_neighbours(store.previous) == previous, of_neighbours(store.similarities)
+        votes = of_neighbours(store.may_vote) * torch.exp(
+            BASE
+            + SIMILARITY * similarity**2
             + DISTANCE * (1 - closeness)
-            + SAME_PREVIOUS * (of_neighbours(store.previous) == previous)
+            + SAME_PREVIOUS * follows
             + LOG_PROBABILITY * own
             + CERTAINTY * log_probs.amax(dim=-1, keepdim=True)
             + LOGIT_DROP * (of_neighbours(store.logits) - logits).clamp(min=0)
+            + SAME_WORDS * ((similarity >= MOST_SIMILAR) & follows & (closeness == closeness[..., :1]))
         )
         for_token = ((offered[..., None] == offered[..., None, :]) * votes[..., None, :]).sum(dim=-1)
         log_probs.scatter_(-1, offered, torch.logaddexp(own, for_token.log()))
@@ -113,8 +119,7 @@ def _build_datastore(model: Any, sources: Ids, examples: Sequence[Sequence[Examp
         places = (firsts[:, None] + torch.arange(read.tokens.shape[1], device=model.device))[read.is_real]
         for field, values in zip(fields, read, strict=True):
             field[places] = values[read.is_real]
-    store = Datastore(*(field.unflatten(0, (len(sources), width)) for field in fields))
-    return store._replace(priors=store.priors.masked_fill(~store.is_real, -math.inf))
+    return Datastore(*(field.unflatten(0, (len(sources), width)) for field in fields))
 
 
 def _read(model: Any, is_stock: bool, examples: list[Example], sentences: Ids) -> Datastore:
@@ -140,6 +145,6 @@ def _read(model: Any, is_stock: bool, examples: list[Example], sentences: Ids) -
         weights = attention[row, : len(example.target), : len(example.source)]
         is_fact[row, : len(example.target)] = own_facts(example, sentence, weights)
     similarity = torch.tensor([[example.similarity] for example in examples], device=device)
-    priors = torch.where(torch.from_numpy(is_fact).to(device), -math.inf, BASE + SIMILARITY * similarity**2)
+    may_vote = torch.from_numpy(~is_fact).to(device)
     logits = (F.embedding(tokens, model.get_output_embeddings().weight) * states).sum(dim=-1)
-    return Datastore(states, tokens, previous, logits, priors, is_real)
+    return Datastore(states, tokens, previous, logits, similarity.expand_as(tokens), may_vote, is_real)
