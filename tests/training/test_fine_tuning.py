@@ -8,7 +8,7 @@ from statistics import fmean
 
 import pytest
 from opus import save_opus
-from runs import quick_train, record, same_bytes, write_corpus
+from runs import SIGKILL, launch, quick_train, record, same_bytes, write_corpus
 from transformers import MarianTokenizer
 from variants import Gelu
 
@@ -137,6 +137,17 @@ def test_the_directions_that_the_corpus_lacks_are_replayed(parents, tmp_path, mo
     assert sum(source[7:] in english and source[:6] + target == ">>de<<made" for source, target in pairs) == 2
     assert sum(source == ">>en<< made" and target in english for source, target in pairs) == 2
     assert run.record["data"]["pairs"] == len(pairs) - 4 and not run.record["parent_scores"]
+
+
+def test_two_anchored_processes_resume_to_the_same_bits(parents, corpus, tmp_path):
+    def run(name, fault=None):
+        flags = f"--from {parents['tagged']} --source de --target en --data {corpus} --steps 3 --save-every 1"
+        argv = ["train", *flags.split(), "--device", "cpu", "--beams", "1", "--output", str(tmp_path / name)]
+        return launch(argv, tmp_path / "log", 2, fault)[0]
+
+    assert run("killed", (1, "update", 3, SIGKILL)) != [0, 0] == run("killed") == run("whole")
+    assert same_bytes(tmp_path / "killed", tmp_path / "whole")
+    assert record(tmp_path / "whole")["settings"]["anchor"] and not record(tmp_path / "whole")["kept_parent"]
 
 
 def test_one_language_is_enough_to_choose_among_a_parents_directions(parents, tmp_path):

@@ -1,1 +1,1 @@
-"""From a corpus to a trained model. `run.py` has the outline, and `loop.py` the loop."""
+"""From a corpus to a trained model. Start at `api.py`, whose `train` and `_fit` have the outline."""

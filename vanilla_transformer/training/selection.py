@@ -37,7 +37,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Scorer:
-    """It scores weights on one split, by putting them in the translator's model."""
+    """Scores weights on one split. They are put in the translator's model; `{}` scores those it has."""
 
     translator: Translator
     split: Mapping[Direction, Dataset]
@@ -63,10 +63,8 @@ class Scorer:
         set_weights(self.translator.model, weights)
         means: list[float] = []
         for direction, pairs in self.split.items():
-            fitting = [pair for pair in scan(pairs) if self._length(pair[1]) < longest]
-            means += (
-                self.translator.score(*zip(*fitting, strict=True), **direction._asdict()) if fitting else []
-            )
+            if fitting := [pair for pair in scan(pairs) if self._length(pair[1]) < longest]:
+                means += self.translator.score(*zip(*fitting, strict=True), **direction._asdict())
         return self.group.on_main(lambda: fmean(means or [0]))
 
     def _length(self, target: str) -> int:
@@ -115,9 +113,8 @@ def no_worse_than(before: Choice, after: Choice, scorer: Scorer) -> Choice:
         if scorer.log_probability(weights, longest) > to_beat:
             scores = after.scores if share == 1 else scorer.scores(weights)
             if scores["bleu"] >= before.scores["bleu"]:
-                return Choice(
-                    weights, scores, after.step, before.share + share * (after.share - before.share)
-                )
+                kept = before.share + share * (after.share - before.share)
+                return Choice(weights, scores, after.step, kept)
     return before
 
 
