@@ -27,6 +27,9 @@ WORD = regex.compile(
 )
 
 
+UNSPACED_PAIR = regex.compile(rf"[[{WIDE}“”]--\p{{Hangul}}]{{2}}", regex.V1)
+
+
 class Line(NamedTuple):
     number: int
     start: int
@@ -118,6 +121,8 @@ def _paragraphs(block: list[Line]) -> list[list[Line]]:
 def _may_go_on(line: Line, following: Line, width: int, is_first: bool) -> bool:
     next_word = WORD.match(following.text)
     is_full = line.width + 1 + _columns(next_word[0] if next_word else "") > FULL * width
+    if following.text[0].islower() and not ENDS_SENTENCE.search(line.text):  # an edit may have shortened it
+        is_full |= line.width > max(width / 2, 55)
     is_aligned = following.margin == line.margin or (
         is_first and line.margin.count(">") == following.margin.count(">")
     )
@@ -148,7 +153,7 @@ def _is_wrapped(lines: list[Line], is_punctuated: bool) -> bool:
 def _joined(lines: list[Line]) -> str:
     parts = [lines[0].text]
     for line, following in pairwise(lines):
-        is_unspaced = len(WORD.findall(line.text[-1] + following.text[0])) > 1
+        is_unspaced = UNSPACED_PAIR.match(line.text[-1] + following.text[0])
         parts += ["" if is_unspaced or re.fullmatch(r"\w-", line.text[-2:]) else " ", following.text]
     return "".join(parts)
 
