@@ -78,8 +78,10 @@ def test_its_precision_is_used_and_does_not_hold_for_a_run_without_it(corpus, tm
 def test_its_accumulation_divides_an_update_and_leaves_it_the_same(corpus, tmp_path):
     quick_train(corpus, tmp_path / "whole", **EXACT)
     accelerator = Counting(gradient_accumulation_steps=3)
+    accelerator.sync_gradients = False  # as the user's own loop may have left it
     quick_train(corpus, tmp_path / "parts", accelerator=accelerator, **EXACT)
     assert accelerator.calls["backward"] > 3 * 3
+    assert not (accelerator.sync_gradients or accelerator._models or accelerator._optimizers)
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"), atol=2e-5, rtol=0)
 
 

@@ -19,6 +19,15 @@ class Prepared(NamedTuple):
     network: nn.Module  # runs under autocast, and averages gradients over the processes during `backward`
     optimizer: Optimizer  # in fp16, it skips an update whose gradient overflowed
 
+    @contextmanager
+    def updating(self) -> Iterator[None]:
+        """For one update, the accelerator knows only this optimiser, and is not amid an accumulation."""
+        with (
+            _replaced(self.accelerator, "_optimizers", [self.optimizer]),
+            _replaced(self.accelerator, "sync_gradients", True),
+        ):
+            yield
+
 
 def prepare(
     network: nn.Module, optimizer: Optimizer, group: ProcessGroup, may_skip_weights: bool
@@ -27,6 +36,8 @@ def prepare(
     with ExitStack() as stack:
         accelerator = group.accelerator or stack.enter_context(_private_accelerator(group))
         stack.enter_context(_replaced(accelerator.state, "dynamo_plugin", TorchDynamoPlugin("no")))
+        for kept in ("_models", "_optimizers"):  # or the user's accelerator would hold ours after the run
+            stack.enter_context(_replaced(accelerator, kept, []))
         if may_skip_weights:
             options = accelerator.ddp_handler or DistributedDataParallelKwargs()
             options = replace(options, find_unused_parameters=True)

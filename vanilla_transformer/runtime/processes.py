@@ -39,14 +39,14 @@ class ProcessGroup:
     accelerator: Accelerator | None = None  # the user's own
 
     def compile_options(self) -> dict[str, Any]:
-        """The keywords of `torch.compile`: the accelerator's or the launcher's, for shapes that vary."""
+        """The keywords of `torch.compile`: the accelerator's or the launcher's, but shapes always vary."""
         plugin = self.accelerator.state.dynamo_plugin if self.accelerator else TorchDynamoPlugin()
         options = plugin.to_dict()
         del options["use_regional_compilation"]  # a stock model's layers are always compiled one at a time
         return options | {
             "backend": "inductor" if options["backend"] == "no" else options["backend"],
             "mode": None if options["mode"] == "default" else options["mode"],
-            "dynamic": options["dynamic"] is not False,
+            "dynamic": True,
         }
 
     @property
@@ -216,6 +216,11 @@ def _connect(alone: ProcessGroup) -> ProcessGroup:
             "set GLOO_SOCKET_IFNAME (and NCCL_SOCKET_IFNAME, for GPUs) to a network interface that all share."
         ) from error
     device = alone.device if on_cpu else state.device
+    if alone.device.index not in (None, device.index):
+        raise UserError(
+            f"`device` is {alone.device}, but the launcher gives this process {device}. Choose GPUs with "
+            "CUDA_VISIBLE_DEVICES or the launcher's --gpu_ids."
+        )
     return replace(alone, device=device, rank=state.process_index, size=state.num_processes, hosts=hosts)
 
 

@@ -17,7 +17,9 @@ def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[
     def call(*args: Any, **kwargs: Any) -> Any:
         # Rates are constants, and sizes that happen to be equal in the first batch need not stay so.
         # Each model that a process trains adds graphs to the same function, hence the higher limit.
-        with config.patch(specialize_float=True, recompile_limit=64), shapes.patch(use_duck_shape=False):
+        # A layer is not split again for DistributedDataParallel.
+        settings = {"specialize_float": True, "recompile_limit": 64, "optimize_ddp": False}
+        with config.patch(settings), shapes.patch(use_duck_shape=False):
             try:
                 return inner(*args, **kwargs)
             except exc.BackendCompilerFailed as error:

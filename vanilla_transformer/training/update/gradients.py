@@ -43,7 +43,8 @@ class Gradients:
         self.micro_batch_tokens = micro_batch_tokens or self._default_micro_batch_tokens()
         self.graphs = None
         has_own_graphs = group.compile and group.compile_options()["mode"]  # as in "reduce-overhead"
-        if self.packs and on_cuda and alone and not has_own_graphs:
+        if self.packs and on_cuda and self.network is loss and not has_own_graphs:
+            # Only without DistributedDataParallel, whose first iterations cannot be recorded
             self.graphs = CudaGraphs(self._whole_update, _trained(loss))
         # A changed or compiled model may keep state or draw random numbers, which threads would share.
         alone_on_cpu = alone and group.device.type == "cpu" and group.precision != "fp16"

@@ -41,6 +41,7 @@ class Updater:
         optimizer = make_optimizer(model, settings, group.precision, self.spelling)
         prepared = prepare(loss, optimizer, group, may_skip_weights=not loss.stock_model)
         self.accelerator, self.optimizer = prepared.accelerator, prepared.optimizer
+        self._updating = prepared.updating
         self.gradients = Gradients(loss, prepared, group, micro_batch_tokens)
 
     def optimised(self) -> dict[str, Tensor]:
@@ -52,28 +53,28 @@ class Updater:
         self, pairs: Sequence[Pair], step: int, rate: float, shortlist: Shortlist | None = None
     ) -> Tensor:
         """Learn from the pairs of a whole update. Returns this process's part of their summed loss."""
-        with current_device(self.group.device):
+        with current_device(self.group.device), self._updating():
             self._seed(step)
             loss = self.gradients.accumulate(pairs, shortlist)
             if self.add_gradient:
                 self.add_gradient(step)
-        if self.settings.clip_norm:
-            self.accelerator.clip_grad_norm_(self.weights, self.settings.clip_norm)
-        if self.spelling:
-            self.spelling.take_gradient()
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["rate"] * rate
-        self.optimizer.step()
-        if self.spelling:
-            self.spelling.move_embeddings()
-        self.optimizer.zero_grad()
+            if self.settings.clip_norm:
+                self.accelerator.clip_grad_norm_(self.weights, self.settings.clip_norm)
+            if self.spelling:
+                self.spelling.take_gradient()
+            for group in self.optimizer.param_groups:
+                group["lr"] = group["rate"] * rate
+            self.optimizer.step()
+            if self.spelling:
+                self.spelling.move_embeddings()
+            self.optimizer.zero_grad()
         return loss
 
     def rehearse(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> None:
         """Work out a gradient, and throw it away."""
-        with current_device(self.group.device):
+        with current_device(self.group.device), self._updating():
             self.gradients.accumulate(pairs, shortlist).item()
-        self.optimizer.zero_grad()
+            self.optimizer.zero_grad()
 
     def weights_are_finite(self) -> bool:
         return bool(torch.stack([weight.isfinite().all() for weight in self.weights]).all())
