@@ -13,9 +13,9 @@ from vanilla_transformer import Translator
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.directions import Direction, model_input
-from vanilla_transformer.inference.batching import in_batches
 from vanilla_transformer.inference.engine import default_search
 from vanilla_transformer.inference.metrics import score
+from vanilla_transformer.inference.pytorch.engine import in_batches
 from vanilla_transformer.inference.pytorch.search import beam_search
 
 # A model-written list of real names, so it owes nothing to the way in which training invents its own

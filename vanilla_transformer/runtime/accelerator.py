@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from .processes import ProcessGroup
 
 
-class Prepared(NamedTuple):
+class Accelerated(NamedTuple):
     accelerator: Accelerator
     network: nn.Module  # runs under autocast, and averages gradients over the processes during `backward`
     optimizer: Optimizer  # in fp16, it skips an update whose gradient overflowed
@@ -31,7 +31,7 @@ class Prepared(NamedTuple):
 
 def prepare(
     network: nn.Module, optimizer: Optimizer, group: ProcessGroup, may_skip_weights: bool
-) -> Prepared:
+) -> Accelerated:
     """Both must be on the group's device. The network is not compiled here: the caller compiles its parts."""
     with ExitStack() as stack:
         accelerator = group.accelerator or stack.enter_context(_private_accelerator(group))
@@ -42,7 +42,7 @@ def prepare(
             options = accelerator.ddp_handler or DistributedDataParallelKwargs()
             options = replace(options, find_unused_parameters=True)
             stack.enter_context(_replaced(accelerator, "ddp_handler", options))
-        return Prepared(
+        return Accelerated(
             accelerator, *accelerator.prepare(network, optimizer, device_placement=[False, False])
         )
 

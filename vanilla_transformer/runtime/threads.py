@@ -14,7 +14,7 @@ _has_computed = False
 
 
 def _after_fork() -> None:
-    """A child has none of its parent's threads. It would wait for ever on their lock, or on OpenMP's pool."""
+    """Reset the lock and OpenMP's pool in a forked child, which would wait for threads that it lacks."""
     global _changing_threads
     _changing_threads = threading.Lock()
     if _has_computed:
@@ -37,8 +37,9 @@ def side_by_side(most: int, one_thread_each: bool = False) -> Iterator[Callable[
     with ExitStack() as leaving:
         if most > 1:
             leaving.enter_context(_changing_threads)
+        # A lone item does not wait for the lock. If another task holds it, the thread count stays as it is.
         elif one_thread_each := one_thread_each and _changing_threads.acquire(blocking=False):
-            leaving.callback(_changing_threads.release)  # a short task does not wait for a long one
+            leaving.callback(_changing_threads.release)
         threads = torch.get_num_threads()
         workers = min(threads, most)
         share = 1 if one_thread_each else threads // max(workers, 1)
@@ -50,6 +51,7 @@ def side_by_side(most: int, one_thread_each: bool = False) -> Iterator[Callable[
         if workers < 2:
             yield map
             return
-        pool = ThreadPoolExecutor(workers, initializer=torch.get_num_threads)  # asking adopts the count
+        # Calling `get_num_threads` makes a new thread take on PyTorch's current thread count.
+        pool = ThreadPoolExecutor(workers, initializer=torch.get_num_threads)
         leaving.callback(pool.shutdown, cancel_futures=True)
         yield pool.map

@@ -15,7 +15,8 @@ def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[
     inner = torch.compile(function, **options)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        # Rates are constants, and sizes that happen to be equal in the first batch need not stay so.
+        # Compile floats, such as the dropout rate, as constants. Do not assume that two sizes which are
+        # equal in the first batch stay equal.
         # Each model that a process trains adds graphs to the same function, hence the higher limit.
         # A layer is not split again for DistributedDataParallel.
         settings = {"specialize_float": True, "recompile_limit": 64, "optimize_ddp": False}

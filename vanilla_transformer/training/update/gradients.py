@@ -12,7 +12,7 @@ from ...data.batches import Batch, collate, halves, micro_batches, target_tokens
 from ...data.tokens import Pair
 from ...dropout import Dropout
 from ...modeling_vanilla_transformer import IGNORED
-from ...runtime.accelerator import Prepared
+from ...runtime.accelerator import Accelerated
 from ...runtime.devices import memory_bytes
 from ...runtime.processes import ProcessGroup
 from ...runtime.threads import side_by_side
@@ -31,7 +31,7 @@ class Gradients:
     """`prepared.network` is `loss`, as the accelerator prepared it."""
 
     def __init__(
-        self, loss: Loss, prepared: Prepared, group: ProcessGroup, micro_batch_tokens: int | None
+        self, loss: Loss, prepared: Accelerated, group: ProcessGroup, micro_batch_tokens: int | None
     ) -> None:
         self.loss, self.model, self.group = loss, loss.model, group
         self.accelerator, self.network = prepared.accelerator, prepared.network

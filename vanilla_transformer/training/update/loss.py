@@ -126,7 +126,8 @@ class Loss(nn.Module):
 
     def projected(self, batch: Batch, consistency: float, shortlist: Shortlist | None) -> Tensor:
         passes = 2 if consistency else 1
-        # Transformers looks into a mask of two dimensions, which waits for a GPU. A user's code expects one.
+        # The stock model gets a 4-D mask, because Transformers inspects a 2-D one, which waits for the GPU.
+        # A changed model gets the usual 2-D mask.
         mask = batch.source_mask.repeat(passes, 1)
         # Targets need no padding mask: their padding comes last, where the look-ahead mask hides it.
         x = self._run(
@@ -144,7 +145,7 @@ class Loss(nn.Module):
         if shortlist:
             weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for
             labels = torch.searchsorted(shortlist.tokens, labels)
-            if x.is_cpu and self.dtype == torch.bfloat16:  # rows that stand for no token
+            if x.is_cpu and self.dtype == torch.bfloat16:  # pad to a round size with unused rows
                 extra = -len(weight) % ROWS
                 weight, stands_for = F.pad(weight, (0, 0, 0, extra)), F.pad(stands_for, (0, extra))
         smoothing = self.model.config.label_smoothing if self.training else 0.0

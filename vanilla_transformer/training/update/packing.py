@@ -33,14 +33,18 @@ class PackedBatch(NamedTuple):
     numbers: Tensor  # all that `unpack` returns, in one tensor, so that one copy takes it to the device
     shape: Shape
 
-    def unpack(self) -> tuple["Side", "Side", Tensor]:
+    def unpack(self) -> tuple["PackedSide", "PackedSide", Tensor]:
         """The source, the target shifted right, and the labels."""
         starts, source, target = self.shape.sentences + 1, self.shape.source_tokens, self.shape.target_tokens
         parts = self.numbers.split([source, source, starts, target, target, starts, target])
-        return Side(*parts[:2], parts[2].int()), Side(*parts[3:5], parts[5].int()), parts[6].clone()
+        return (
+            PackedSide(*parts[:2], parts[2].int()),
+            PackedSide(*parts[3:5], parts[5].int()),
+            parts[6].clone(),
+        )
 
 
-class Side(NamedTuple):
+class PackedSide(NamedTuple):
     ids: Tensor  # [tokens]
     positions: Tensor  # [tokens]: each token's place in its own sentence
     starts: Tensor  # [sentences + 1]: where each sentence starts, and where the last one ends

@@ -11,7 +11,7 @@ from ...data.batches import to_device
 from ...data.tokens import Pair, TokenPairs
 from ..settings import ResolvedSettings
 
-SAMPLED_UNTIL = 0.85  # of the run. The logarithm of a sampled sum is biased, which the rest puts right.
+SAMPLED_UNTIL = 0.85  # A sampled softmax is biased, so from this share of the run on, the whole one is used.
 
 
 class Shortlist(NamedTuple):
