@@ -22,9 +22,9 @@ from .tokens import Pair, TokenPairs
 PLACEHOLDERS = [f"⟦{number}⟧" for number in range(8)]
 WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+(?:['’.,:-][\p{L}\p{M}\p{N}]+)*")
 FULL_STOP = regex.compile(r"(?<=[^.])[.。।۔։።]$")
-SAMPLED_TOKENS = 250_000  # of the sources, from which words and their translations are learnt
+SAMPLED_TOKENS = 250_000  # Words and their translations are learnt from about this many source tokens.
 COMMON = 0.002  # A word that is more than this share of the text is taken for grammar, such as an article.
-MOST_REPLACED = 3  # words in a pair
+MOST_REPLACED = 3  # the most words of a pair that are replaced
 
 Texts = tuple[str, str]
 
@@ -43,7 +43,7 @@ class Augmentation:
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True
-        # Those that are one token, before the end token. An older vocabulary has none.
+        # Keep the placeholders that encode to one token, plus the end token. Older vocabularies have none.
         self.placeholders = [text for text in PLACEHOLDERS if len(backend.encode(text).ids) == 2]
         self.backends = backend, for_targets(backend)
         self.tags = {index for token, index in tokenizer.get_vocab().items() if TAG.fullmatch(token)}
@@ -145,7 +145,7 @@ class Augmentation:
 class Words(NamedTuple):
     """What a sample of the corpus shows of its words."""
 
-    translations: dict[str, str]  # of the source words that nearly always have the same one
+    translations: dict[str, str]  # each source word's translation, if it nearly always has the same one
     by_script: dict[str, list[str]]  # words of letters alone, in small letters
     letters: dict[str, tuple[list[str], list[float]]]  # by script: its letters, and their cumulative chances
 

@@ -21,10 +21,9 @@ from .loss import Loss
 from .packing import PackedBatch, pack
 from .shortlists import Shortlist
 
-WORTH_SHARING = 900  # target tokens; with fewer, two threads mostly wait for the interpreter's lock
-GRAPH_SHARE = (
-    0.25  # of `micro_batch_tokens`. CUDA graphs keep their memory, and a larger update gains little.
-)
+WORTH_SHARING = 900  # With fewer target tokens, two threads mostly wait for the interpreter's lock.
+# The largest update that is a CUDA graph, as a share of `micro_batch_tokens`. Graphs keep their memory.
+GRAPH_SHARE = 0.25
 
 
 class Gradients:
@@ -63,7 +62,7 @@ class Gradients:
             parts = [part for half in halves(pairs) for part in micro_batches(half, limit // 2)]
             return self._side_by_side(parts, 1 / tokens, shortlist)
         mine = pairs[group.rank :: group.size]
-        if not mine:  # the processes' gradients are averaged, so it must take part all the same
+        if not mine:  # it must still join in averaging the gradients, so it runs one pair with weight 0
             return 0 * self._in_turn([pairs[:1]], 0.0, shortlist)
         if not self.packs or shortlist:
             return self._in_turn(list(micro_batches(mine, limit)), group.size / tokens, shortlist)
