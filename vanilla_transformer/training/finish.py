@@ -111,7 +111,7 @@ def _compare_with_parent(record: RunRecord) -> None:
                 f"{bleu:.2f}, against {old['bleu']:.2f}."
             )
     if before and not record.settings["anchor"]:
-        logger.info("With no `anchor`, expect lower scores than the parent's on other subjects.")
+        logger.warning("With no `anchor`, the model may score far below its parent on other subjects.")
 
 
 def reopen(record: RunRecord, request: Request, folder: RunFolder, group: ProcessGroup) -> Translator:
