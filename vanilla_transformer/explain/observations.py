@@ -25,7 +25,7 @@ class Observations(Mapping[str, Tensor]):
     """Tensors by name, on the CPU and with no batch dimension. docs/explain.md lists the names."""
 
     text: str
-    translation: str  # the bare model's
+    translation: str  # what the bare model writes
     usual_translation: str = field(repr=False)  # what `translate` gives, with its handling of real text
     tensors: dict[str, Tensor] = field(repr=False)
     search: list[list[Candidate]] = field(repr=False)  # for each step, likeliest first

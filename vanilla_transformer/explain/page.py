@@ -68,14 +68,14 @@ def page_data(trace: Observations) -> dict[str, Any]:
         "finalists": finalists(trace),
         "palettes": {use: matplotlib.colormaps[n](ramp, bytes=True).tolist() for use, n in PALETTES.items()},
         "tensors": {
-            name: pack(tensor, 3 if name.endswith(("weights", "positions")) else 2)
+            name: compress(tensor, 3 if name.endswith(("weights", "positions")) else 2)
             for name, tensor in trace.items()
             if DRAWN.fullmatch(name)
         },
     }
 
 
-def pack(tensor: Tensor, decimals: int) -> dict[str, Any]:
+def compress(tensor: Tensor, decimals: int) -> dict[str, Any]:
     """Round to `decimals` and compress. A code counts up from `base`, and code 0 is a masked score."""
     masked = (tensor < -1e30).numpy()
     steps = np.where(masked, 0, tensor.double().numpy() * 10**decimals).round()

@@ -66,7 +66,7 @@ class Recorder(TorchFunctionMode):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.tensors: dict[str, Tensor] = {}
-        self.terms: tuple[Tensor, ...] = ()  # of the latest addition
+        self.terms: tuple[Tensor, ...] = ()  # the operands of the latest addition
         self.sum = torch.empty(0)
         self.post_norms: set[str] = set()  # the sub-layers that end in `AddAndNorm`'s norm, as the paper's do
         # Within the current attention: the input of the softmax, and the scores and mask that were added

@@ -21,7 +21,7 @@ from .recording import copy_sharing_weights, record, similarity, without_residua
 from .trace import Trace
 
 logger = logging.getLogger(__name__)
-MAX_TOKENS = 64  # of the source, with its end token; more do not fit a readable page
+MAX_TOKENS = 64  # the longest source, with its end token, that fits a readable page
 MAX_BEAMS = 16
 DROPPED = 3  # how many of each step's losing candidates are recorded
 

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from ..errors import UserError
 
 logger = logging.getLogger(__name__)
-MOST_LOGGED = 10  # different refusals. A browser hides their reasons from the page, so the operator is told.
+MOST_LOGGED = 10  # so many different refusals are logged, as a browser hides their reasons from the page
 AUTHORITY = r"(?P<name>\[[0-9a-f:.]+\]|[\w.*-]+)(?::(?:\d{1,5}|\*))?"
 HOST, ORIGIN = re.compile(AUTHORITY, re.ASCII), re.compile(rf"[a-z][a-z0-9+.-]*://{AUTHORITY}", re.ASCII)
 # The origins of editors' plug-ins and browsers' extensions, which the user installed. No web page has one.

@@ -34,8 +34,8 @@ from .workers import Workers
 
 logger = logging.getLogger(__name__)
 SHORT = 1000  # characters: plain text up to this length is quick to parse, so it needs no worker process
-MOST_LISTED = 100  # corrections
-MOST_DOWNLOADS, DOWNLOAD_SECONDS = 100, 600  # a translated file is kept in memory, for so long
+MOST_LISTED = 100  # the most corrections in one answer
+MOST_DOWNLOADS, DOWNLOAD_SECONDS = 100, 600  # how many translated files are kept in memory, and how long
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
 HEADERS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 

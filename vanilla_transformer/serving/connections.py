@@ -6,7 +6,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-TRANSFER_SECONDS = 30  # to send a whole request, or to read a whole answer
+TRANSFER_SECONDS = 30  # the time that a client has to send a whole request, or to read a whole answer
 MOST_HEADER_BYTES = 100_000
 MOST_CONNECTIONS = 500  # beyond that, the one that has kept the server waiting longest is closed
 

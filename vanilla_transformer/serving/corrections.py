@@ -25,7 +25,7 @@ from ..inference.memory.memory import Memory
 from ..runtime.files import check_not_a_models_file, write_atomically
 
 logger = logging.getLogger(__name__)
-MOST_BYTES = 50_000_000  # in the file
+MOST_BYTES = 50_000_000  # the largest that the file may grow
 
 
 class Correction(NamedTuple):

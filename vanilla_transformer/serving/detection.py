@@ -11,7 +11,7 @@ from ..inference.text.pipeline import Pipeline
 from ..inference.text.words import split_words
 from ..inference.text_model import TextModel
 
-SAMPLE = 300  # characters
+SAMPLE = 300  # only so many characters of a text are read
 
 
 class Detection(NamedTuple):

@@ -16,7 +16,7 @@ from .shared_engine import ABANDONED
 from .workers import Failure
 
 logger = logging.getLogger(__name__)
-MOST_REQUESTS = 128  # at work or waiting for the model
+MOST_REQUESTS = 128  # the most that may be at work or waiting for the model
 
 
 class Dispatcher:

@@ -14,12 +14,12 @@ from starlette.exceptions import HTTPException
 from ..runtime.lines import is_unicode
 from .service import Question
 
-MOST_CHARACTERS = 50_000  # in a request's texts together
+MOST_CHARACTERS = 50_000  # the limit for all of a request's texts together
 MOST_TEXTS = 1000
 MOST_FIELDS = MOST_TEXTS + 10
-MOST_BYTES = 2_000_000  # in a request, and so in a file
+MOST_BYTES = 2_000_000  # the limit for a request's body, and so for a file
 MOST_ALTERNATIVES = 10
-MOST_IN_CORRECTION = 5000  # characters, on each side
+MOST_IN_CORRECTION = 5000  # the most characters on each side of a correction
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 

@@ -100,5 +100,5 @@ def _listen(host: str, port: int) -> socket.socket:
         )
     except (OSError, OverflowError, TypeError) as error:
         raise UserError(f"Cannot listen on {host}, port {port}: {error}. Change `host` or `port`.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits for an ACK
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # otherwise answers wait for an ACK
     return listener

@@ -27,8 +27,8 @@ from .uploads import Upload
 
 AUTO = "auto"
 SURE = 90  # the confidence from which a detected language overrides or questions the one that was asked for
-MOST_IN_FILE = 2_000_000  # characters of text. A compressed format can hold far more than its size.
-LONGEST_MARKUP = 60  # characters in a tag that a person is shown, and may type
+MOST_IN_FILE = 2_000_000  # the most characters of text: a compressed file can hold far more than its size
+LONGEST_MARKUP = 60  # a tag with more characters is not shown to a person who corrects the sentence
 
 
 class Question(NamedTuple):

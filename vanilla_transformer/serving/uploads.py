@@ -22,7 +22,7 @@ WRONG_ENCODING = "If it is text, choose its encoding, such as windows-1252 or ut
 
 
 class Upload(NamedTuple):
-    name: str  # the sender's
+    name: str  # the name that the sender gave the file
     path: Path
     encoding: str
 
@@ -73,7 +73,7 @@ def _suffix(name: str, languages: Collection[str]) -> str:
         return suffix
     if suffix[1:] in ("text", "log", *map(str.lower, languages)):
         return ".txt"
-    if suffix == ".gz":  # its size would say nothing of the work
+    if suffix == ".gz":  # a small archive can unpack to any size
         raise UserError(f"{name} is compressed. Send the file that it holds.")
     raise UserError(
         obstacle(Path(name)) or f"{name} is not a kind of file that can be translated. {_formats()}"

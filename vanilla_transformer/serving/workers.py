@@ -32,7 +32,7 @@ from ..documents.spans import Span
 from ..errors import UserError
 from .shared_engine import check_wanted
 
-MOST_WORKERS = 8  # at work for one method, so that texts never wait for files
+MOST_WORKERS = 8  # the limit for each method, so that texts never wait for files
 IDLE_SECONDS = 60  # a spare worker ends after so long
 PATIENCE = 0.5  # seconds between checks that a result is still wanted
 

@@ -1,7 +1,7 @@
 // Matrices as coloured cells.
 
-// The inverse of `pack` in page.py.
-async function unpack({ shape, decimals, base, codes }) {
+// The inverse of `compress` in page.py.
+async function decompress({ shape, decimals, base, codes }) {
   const packed = new Blob([Uint8Array.from(atob(codes), (character) => character.charCodeAt(0))]);
   const stream = packed.stream().pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());

@@ -1,7 +1,7 @@
 // What each section of page.html shows.
 const tensors = {};
 await Promise.all(Object.entries(data.tensors).map(async ([name, packed]) => {
-  tensors[name] = await unpack(packed);
+  tensors[name] = await decompress(packed);
 }));
 const { source, read, written } = data.labels;
 const vectors = (title, name, options) => heatmap(title, tensors[name], { rows: source, ...options });
