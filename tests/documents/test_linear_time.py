@@ -6,27 +6,28 @@ import fuzz_time
 import pytest
 from fuzz_time import TARGETS, Recipe, Target
 
-SIZE, GENEROUS = 100_000, 4  # characters, and seconds of processor time. They took from 10 s to hours.
+SIZE, GENEROUS = 100_000, 4  # characters, and seconds of processor time.
 
 
 @pytest.mark.parametrize(
-    "name, start, repeated",
+    "name, start, repeated, end",
     [
-        ("markdown", "a <", "a"),
-        ("markdown", "", "if a<b then go. "),
-        ("markdown", "a", "{{ a dog runs "),
-        ("markdown", "a", "{% a dog runs "),
-        ("markdown", "a", "[[ a dog runs "),
-        ("markdown", "a", "<code> a dog runs "),
-        ("html", "<p translate=no>", "<b></i>"),
-        ("srt", "", "a\n"),
-        ("vtt", "", "<i>a</i>\n"),
-        ("sentences", "", "😀 "),
+        ("markdown", "a <", "a", ""),
+        ("markdown", "", "if a<b then go. ", ""),
+        ("markdown", "a", "{{ a dog runs ", ""),
+        ("markdown", "a", "{% a dog runs ", ""),
+        ("markdown", "a", "[[ a dog runs ", ""),
+        ("markdown", "a", "<code> a dog runs ", ""),
+        ("html", "<p translate=no>", "<b></i>", ""),
+        ("srt", "", "a\n", ""),
+        ("vtt", "", "<i>a</i>\n", ""),
+        ("po", "", 'a dog runs on the beach"\n"', ""),
+        ("sentences", "", "😀 ", ""),
     ],
 )
-def test_a_long_input_is_read_quickly(name, start, repeated):
+def test_a_long_input_is_read_quickly(name, start, repeated, end):
     target = TARGETS[name]
-    text = Recipe(target.before + start, repeated, "", "", target.after).text(SIZE)
+    text = Recipe(target.before + start, repeated, "", "", end + target.after).text(SIZE)
     assert fuzz_time.seconds(target, text) < GENEROUS
 
 
