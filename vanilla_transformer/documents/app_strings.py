@@ -9,7 +9,7 @@ from babel import Locale, UnknownLocaleError
 from ..data.directions import Direction
 from ..data.languages import base_language
 from ..data.readers.app_strings import read_entries
-from ..data.readers.app_strings.entry import CATEGORIES, Code, Entry, line_numbers
+from ..data.readers.app_strings.entry import CATEGORIES, Inset, Value, line_numbers
 from .document import Document, Edit, Unit, edited, escaped, has_text
 from .html import tag_span
 from .prose import PRINTF
@@ -43,16 +43,16 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
     return Document(units, write)
 
 
-def _pieces(entry: Entry) -> Pieces:
+def _pieces(entry: Value) -> Pieces:
     pieces = [part if isinstance(part, str) else _span(part) for part in entry.parts]
     return merged(with_codes_enclosed(pieces, lambda inside: escaped(inside, entry.escape)))
 
 
-def _span(code: Code) -> Span:
+def _span(code: Inset) -> Span:
     return tag_span(code.source) if code.text is None else Span(code.source, Kind.NAME, is_markup=True)
 
 
-def _spelt(translation: Pieces, entry: Entry) -> str:
+def _spelt(translation: Pieces, entry: Value) -> str:
     """The source's placeholders are spans by now. What the model wrote must not look like one."""
     is_printf = entry.may_be_printf and DIRECTIVE.search(as_text(_pieces(entry)))
     table = str.maketrans({"{": "(", "}": ")", "%": "%%" if is_printf else "%"})
@@ -60,13 +60,13 @@ def _spelt(translation: Pieces, entry: Entry) -> str:
     return entry.finish(escaped(pieces, entry.escape))
 
 
-def _complete_plurals(entries: list[Entry], values: dict[int, str], language: str) -> list[Edit]:
+def _complete_plurals(entries: list[Value], values: dict[int, str], language: str) -> list[Edit]:
     """Add the forms that the source lacks, as copies of `other`. In `values`, `one` may become a copy too."""
     try:
         locale = Locale.parse(base_language(language))
     except (ValueError, UnknownLocaleError):
         return []
-    groups: dict[str, dict[str, Entry]] = defaultdict(dict)
+    groups: dict[str, dict[str, Value]] = defaultdict(dict)
     for entry in entries:
         if entry.form:
             groups[entry.form.group][entry.form.category] = entry
@@ -91,5 +91,5 @@ def _complete_plurals(entries: list[Entry], values: dict[int, str], language: st
     return edits
 
 
-def _has_count(entry: Entry) -> bool:
+def _has_count(entry: Value) -> bool:
     return bool(re.search(r"%|\{", as_text(_pieces(entry))))

@@ -151,7 +151,7 @@ def has_text(pieces: Pieces) -> bool:
     return any(any(map(str.isalpha, piece)) for piece in pieces if not isinstance(piece, Span))
 
 
-def check_language(path: Path, declared: str, language: str, side: str, is_output: bool = False) -> None:
+def check_declared(path: Path, declared: str, language: str, side: str, is_output: bool = False) -> None:
     """Warn if a file declares another language than the model's. Refuse to add to such an output."""
     if base_language(declared) and base_language(language) not in ("", base_language(declared)):
         problem = f"{path} says that its {side} is {declared}, but the model's is {language}."

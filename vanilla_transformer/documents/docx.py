@@ -72,7 +72,7 @@ class Code:
     before: list[Atom] = field(default_factory=list)  # all of a code that stands alone
     after: list[Atom] = field(default_factory=list)
     container: Element | None = None
-    look: bytes = b""  # of the text inside
+    look: bytes = b""  # the formatting of the text inside
 
 
 def read(path: Path, encoding: str, direction: Direction) -> Document[bytes]:
@@ -161,7 +161,7 @@ class Paragraph:
     def __init__(self, element: Element) -> None:
         self.element = element
         self.codes: list[Code] = []
-        self.depth = 0  # of fields, while they are read
+        self.depth = 0  # how many fields are open while reading
         self.properties: dict[bytes, Element | None] = {b"": None}
         self.pieces, self.look = self._read(self._atoms(element))
 
@@ -199,7 +199,7 @@ class Paragraph:
         counts = Counter(x.look for x in items if isinstance(x, Character) and not x.text.isspace())
         usual = look = max(counts, key=lambda look: (counts[look], not look), default=b"")
         pieces: Pieces = []
-        waiting: Pieces = []  # spaces and codes, which need not end a stretch of one look
+        waiting: Pieces = []  # spaces and codes, held back so as not to split text of one formatting
         closing: Pieces = []
         for item in items:
             if not isinstance(item, Character):

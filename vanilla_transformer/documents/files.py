@@ -13,7 +13,7 @@ from ..data.directions import Direction
 from ..data.languages import base_language
 from ..errors import UserError
 from ..runtime.console import warn_sparingly
-from ..runtime.files import check_not_a_models_file, write_atomically
+from ..runtime.files import check_not_a_models_file, suffix, write_atomically
 from ..runtime.lines import READ_ERRORS, open_file
 from .document import Document
 
@@ -57,10 +57,6 @@ NOT_HANDLED = {
     "source code": ".py .js .jsx .tsx .php .java .cpp .css .vue",
     "binary": ".parquet .zip",
 }
-
-
-def suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def is_document(path: Path) -> bool:

@@ -54,7 +54,7 @@ class Token(NamedTuple):
     line: int
     kind: str  # text, start, end, void or other
     tag: str = ""
-    attributes: dict[str, str] = {}  # in lower case
+    attributes: dict[str, str] = {}  # their values are in lower case
 
 
 def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
@@ -132,7 +132,7 @@ class Page:
             return
         wanted = set() if token.tag == "link" else set(TEXT_ATTRIBUTES)  # a style sheet's title is its name
         if token.tag == "input" and token.attributes.get("type") in ("button", "reset", "submit"):
-            wanted |= set() if "name" in token.attributes else {"value"}  # with a name, it is sent
+            wanted |= set() if "name" in token.attributes else {"value"}  # a named one is submitted
         if token.tag == "meta" and TEXT_IN_META & {token.attributes.get(x) for x in ("name", "property")}:
             wanted.add("content")
         language = base_language(self.direction.target) and self.direction.target.replace("_", "-")

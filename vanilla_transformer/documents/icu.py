@@ -35,13 +35,15 @@ class Message:
 
 
 @dataclass
-class Choice:
+class Select:
+    """A `plural`, `selectordinal` or `select`, with its branches."""
+
     source: str
     syntax: list[str]  # what stands before each branch, and after the last
     branches: list[list["Node"]]
 
 
-Node = str | Span | Choice
+Node = str | Span | Select
 
 
 class NotICU(Exception):
@@ -57,7 +59,7 @@ def split(pieces: Pieces) -> Message:
         nodes = parser.message(0, is_plural=False) if CHOICE.search(parser.text) else []
     except NotICU:
         nodes = []
-    if not any(isinstance(node, Choice) for node in nodes):
+    if not any(isinstance(node, Select) for node in nodes):
         return Message([pieces])
     texts: list[Pieces] = []
     write = _plan(nodes, texts, doubles_apostrophes="''" in parser.text)
@@ -92,7 +94,7 @@ class Parser:
             raise NotICU
         return nodes
 
-    def choice(self, head: re.Match[str], depth: int, is_plural: bool) -> Choice:
+    def choice(self, head: re.Match[str], depth: int, is_plural: bool) -> Select:
         syntax, branches = [head[0]], []
         while depth < MAX_DEPTH and (selector := self.take(SELECTOR)):
             syntax[-1] += selector[0]
@@ -102,12 +104,12 @@ class Parser:
         if not (branches and (end := self.take(END_OF_CHOICE))):
             raise NotICU
         syntax[-1] += end[0]
-        return Choice(as_text(self.items[head.start() : self.position]), syntax, branches)
+        return Select(as_text(self.items[head.start() : self.position]), syntax, branches)
 
 
 def _plan(nodes: list[Node], texts: list[Pieces], doubles_apostrophes: bool) -> Writer:
     """Add the message's texts to `texts`, and return what writes it from their translations."""
-    choices = [(index, node) for index, node in enumerate(nodes) if isinstance(node, Choice)]
+    choices = [(index, node) for index, node in enumerate(nodes) if isinstance(node, Select)]
     if len(choices) == 1:
         index, choice = choices[0]
         before, after = _without_choices(nodes[:index]), _without_choices(nodes[index + 1 :])
@@ -121,7 +123,7 @@ def _plan(nodes: list[Node], texts: list[Pieces], doubles_apostrophes: bool) -> 
 
     # Each choice stands in the text as a placeholder, and its branches are translated alone.
     stand_ins = {index: Span(choice.source, Kind.NAME) for index, choice in choices}
-    frame = merged(stand_ins[index] if isinstance(node, Choice) else node for index, node in enumerate(nodes))
+    frame = merged(stand_ins[index] if isinstance(node, Select) else node for index, node in enumerate(nodes))
     if has_text(frame):
         texts.append(frame)
     inner = [[_plan(each, texts, doubles_apostrophes) for each in choice.branches] for _, choice in choices]
@@ -140,7 +142,7 @@ def _plan(nodes: list[Node], texts: list[Pieces], doubles_apostrophes: bool) -> 
 
 
 def _without_choices(nodes: list[Node]) -> Pieces:
-    return [node for node in nodes if not isinstance(node, Choice)]
+    return [node for node in nodes if not isinstance(node, Select)]
 
 
 def _can_repeat(context: Pieces) -> bool:
@@ -150,10 +152,10 @@ def _can_repeat(context: Pieces) -> bool:
 
 
 def _count_sentences(nodes: list[Node]) -> int:
-    return sum(_count_sentences(each) for x in nodes if isinstance(x, Choice) for each in x.branches) or 1
+    return sum(_count_sentences(each) for x in nodes if isinstance(x, Select) for each in x.branches) or 1
 
 
-def _spelt(choice: Choice, branches: list[Pieces]) -> Pieces:
+def _spelt(choice: Select, branches: list[Pieces]) -> Pieces:
     return [
         piece
         for syntax, branch in zip(choice.syntax, [*branches, []], strict=True)
@@ -162,7 +164,7 @@ def _spelt(choice: Choice, branches: list[Pieces]) -> Pieces:
 
 
 def _with_common_ends_outside(
-    choice: Choice, branches: list[Pieces], before: Pieces, after: Pieces
+    choice: Select, branches: list[Pieces], before: Pieces, after: Pieces
 ) -> Pieces:
     """At most as many words are moved out as stood outside in the source."""
     words = [*map(_words, branches)]

@@ -12,13 +12,13 @@ import regex
 
 from ..data.directions import Direction
 from ..errors import UserError
-from ..runtime.files import read_text
+from ..runtime.files import read_text, suffix
 from ..runtime.lines import read_lines
 from .document import ENDS_SENTENCE, Document, Slot, Unit, assemble, line_ending
 from .spans import Pieces, as_text
 
 WIDTHS = range(30, 133)  # that text is wrapped to, in columns
-FULL = 0.8  # of the width: a line is full if the next word would have taken it past this share
+FULL = 0.8  # a line is full if the next word would have taken it past this share of the width
 MARGIN = re.compile(r"\ufeff?[ \t>]*(?:(?:[-*+•–]|\(?(?:\d{1,3}|[a-z])[.)]) +)?")
 WIDE = r"\p{East_Asian_Width=W}\p{East_Asian_Width=F}"
 # What stays on one line: a word, or a character of Chinese or Japanese with its punctuation.
@@ -64,7 +64,7 @@ def has_wrapped_paragraphs(path: Path, encoding: str) -> bool:
 
 def _may_be_wrapped(path: Path) -> bool:
     """Other files than .txt, such as train.en, always keep their number of lines."""
-    return path.name.lower().removesuffix(".gz").endswith(".txt")
+    return suffix(path) == ".txt"
 
 
 def parse(text: str, may_be_wrapped: bool = True) -> Document[str]:

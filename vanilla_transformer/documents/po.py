@@ -15,7 +15,7 @@ from ..data.languages import base_language
 from ..data.readers.po import has_rare_escape, read_catalogue
 from ..errors import UserError
 from ..runtime.lines import open_file
-from .document import Document, Left, Unit, check_language, escaped
+from .document import Document, Left, Unit, check_declared, escaped
 from .prose import PRINTF
 from .segments import merged
 from .spans import Kind, Pieces, Span, protect, with_codes_enclosed
@@ -41,7 +41,7 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
     catalogue = _read_whole(path, encoding)
     if existing:
         earlier = _read_whole(existing, "utf-8")  # or what its header declares
-        check_language(existing, _language(earlier), direction.target, "language", is_output=True)
+        check_declared(existing, _language(earlier), direction.target, "language", is_output=True)
         _merge(catalogue, earlier, existing)
     wanted = [*filter(_is_wanted, catalogue.units)]
     entries = [entry for entry in wanted if not has_rare_escape(entry)]
@@ -195,7 +195,7 @@ def _complete_header(catalogue: Any, path: Path, language: str, has_plurals: boo
     """Fill in what a template leaves open. Returns, for each plural form, some counts that take it."""
     header, added = catalogue.parseheader(), {}
     declared = _language(catalogue)
-    check_language(path, declared, language, "language")
+    check_declared(path, declared, language, "language")
     if not declared and base_language(language):
         added["Language"] = language.replace("-", "_")
     if "charset" not in header.get("Content-Type", ""):

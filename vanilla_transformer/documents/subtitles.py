@@ -44,7 +44,7 @@ NEXT_CUE = "next cue"  # the name of the mark between them
 @dataclass
 class Cue:
     line: int
-    start: int  # of its text in the file
+    start: int  # where its text starts in the file
     source: str
     times: tuple[float, float]
     before: Pieces  # markup around the whole text, which stays with the cue
@@ -189,7 +189,7 @@ def _goes_on(cue: Cue, following: Cue, is_punctuated: bool) -> bool:
         return start.islower()
     if ENDS_SENTENCE.search(cue.words):
         return False
-    # Before a capital, a missing full stop says something only where the other cues have one.
+    # Before a capital, a missing full stop means an unfinished sentence only if other cues are punctuated.
     is_open = not cue.words.split()[-1][0].isupper() and is_punctuated
     return start.islower() or cue.words.endswith(",") or is_open
 

@@ -13,7 +13,7 @@ from ..data.directions import Direction
 from ..data.readers.markup import BREAK_CODE, BREAK_TYPE
 from ..errors import UserError
 from ..runtime.lines import open_file, reading
-from .document import NOT_XML, Document, Unit, check_language, escaped, local_name, parse_xml
+from .document import NOT_XML, Document, Unit, check_declared, escaped, local_name, parse_xml
 from .segments import merged
 from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 
@@ -68,8 +68,8 @@ def _parse(path: Path, encoding: str, direction: Direction, is_output: bool = Fa
         if segment.find("{*}source") is None:
             raise UserError(f"{path}, line {segment.sourceline}: this {local_name(segment)} has no <source>.")
     for element, source, target in _languages(root):
-        check_language(path, element.get(source, ""), direction.source, "source language")
-        check_language(path, element.get(target, ""), direction.target, "target language", is_output)
+        check_declared(path, element.get(source, ""), direction.source, "source language")
+        check_declared(path, element.get(target, ""), direction.target, "target language", is_output)
     return root, "\r\n" if b"\r\n" in content else "\n"
 
 

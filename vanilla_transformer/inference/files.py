@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import BinaryIO
 
-from ..documents.files import check_format, is_document, is_merged, read_document, suffix, write_document
+from ..documents.files import check_format, is_document, is_merged, read_document, write_document
 from ..errors import UserError
+from ..runtime.files import suffix
 from .confidence import Report, progress
 from .text.pipeline import Pipeline
 from .text.sentence import TranslatedText

@@ -22,6 +22,11 @@ MODEL_FILES = (
 MODEL_SUBFOLDERS = ("checkpoints", "onnx")
 
 
+def suffix(path: Path) -> str:
+    """The suffix that names the format: in lower case, and before any .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def read_text(path: Path, encoding: str) -> str:
     """With its line endings and its byte-order mark, which some programs need. That mark may say UTF-16."""
     with reading(path), open_file(path, "rb") as file:

@@ -15,7 +15,7 @@ from markdown_it.rules_inline import StateInline
 from ..spans import Kind
 from ..templates import find_shortcodes
 
-MAX_DEPTH = 100  # of blocks: a list and its item are one level each
+MAX_DEPTH = 100  # how deep blocks may nest: a list and its item are one level each
 
 # Inline markup that reaches to a closer: code in HTML, mathematics and templates.
 OPENER = re.compile(
@@ -41,7 +41,7 @@ FOOTNOTE_OR_DEFINITION = re.compile(r"\[\^[^\[\]\s]+\]:[ \t]*|:[ \t]+(?=\S)")
 CONTAINER = re.compile(
     r":::+(?: ?(?:note|tip|info|warning|danger|caution|important|details)[ \[](?P<title>[^\]{]+))?"
 )
-JAVASCRIPT = re.compile(  # of MDX
+JAVASCRIPT = re.compile(  # MDX's import and export
     r"""import\s+(?:["'{*]|[\w$]+\s*(?:,\s*[{*]|from\s+["']))"""
     r"|export\s+(?:[{*]|default\s+(?:function|[A-Z({])|(?:const|let|var)\s+[\w$]+\s*=|(?:async\s+)?function\s+\w+\()"
 )

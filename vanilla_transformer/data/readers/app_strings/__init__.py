@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ....errors import UserError
-from ....runtime.files import read_text
+from ....runtime.files import read_text, suffix
 from ....runtime.lines import open_file, reading
 from ...languages import matching
 from . import android, apple, i18next
-from .entry import Entry
+from .entry import Value
 
 PARSERS = {".json": i18next.parse, ".xml": android.parse, ".strings": apple.parse}
 ICU_CHOICE = re.compile(r"\{\s*+[\w.]++\s*+,\s*+(?:plural|select)")
@@ -18,13 +18,13 @@ DEFAULT = ""  # the label of Android's `values` and Apple's `Base.lproj`, which 
 
 
 def is_app_strings(path: Path) -> bool:
-    return _suffix(path) in PARSERS
+    return suffix(path) in PARSERS
 
 
-def read_entries(path: Path, encoding: str) -> tuple[str, list[Entry]]:
+def read_entries(path: Path, encoding: str) -> tuple[str, list[Value]]:
     """The file's text, and the strings in it that are to be translated."""
     text = read_text(path, encoding)
-    return text, list(PARSERS[_suffix(path)](text, path))
+    return text, list(PARSERS[suffix(path)](text, path))
 
 
 def find_app_strings(path: Path, source: str, target: str) -> list[tuple[Path, Path]]:
@@ -64,13 +64,9 @@ def read_app_strings(
         notes[f"only in {target.parent.name}/{target.name}, left out"] += len(translations)
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def _readings(file: Path) -> Iterator[tuple[tuple[Path, str], str]]:
     """What in a file's path may be its language, each time with the rest, which its partner shares."""
-    folder, (stem, _, suffix) = file.parent.name, file.name.removesuffix(".gz").rpartition(".")
+    folder, (stem, _, ending) = file.parent.name, file.name.removesuffix(".gz").rpartition(".")
     if found := re.fullmatch(r"values(?:-(?:b\+)?(.+))?", folder):  # values-pt-rBR, values-b+sr+Latn
         folder = re.sub(r"-r(?=[A-Z]{2})|\+", "-", found[1] or DEFAULT)
     yield (
@@ -78,7 +74,7 @@ def _readings(file: Path) -> Iterator[tuple[tuple[Path, str], str]]:
         DEFAULT if folder == "Base.lproj" else folder.removesuffix(".lproj"),
     )
     name, _, language = stem.rpartition(".")  # de.json, shop.de.json
-    yield (file.parent, f"{name}.*.{suffix}"), language or stem
+    yield (file.parent, f"{name}.*.{ending}"), language or stem
 
 
 def _pair(files: dict[str, Path], source: str, target: str) -> tuple[Path, Path] | None:
@@ -99,8 +95,8 @@ def _pair(files: dict[str, Path], source: str, target: str) -> tuple[Path, Path]
 def _is_json_lines(path: Path) -> bool:
     """Such a file is a corpus by itself, even if it is named for a language."""
     with reading(path), open_file(path, "rb") as file:
-        return _suffix(path) == ".json" and bool(re.search(rb"\}[ \r]{0,9}\n\{", file.read(100_000)))
+        return suffix(path) == ".json" and bool(re.search(rb"\}[ \r]{0,9}\n\{", file.read(100_000)))
 
 
-def _text(entry: Entry) -> str:
+def _text(entry: Value) -> str:
     return "".join(part if isinstance(part, str) else part.text or "" for part in entry.parts)

@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 from lxml import etree
 
 from ....errors import UserError
-from .entry import CATEGORIES, Code, Entry, Form, space_before
+from .entry import CATEGORIES, Form, Inset, Value, space_before
 
 # lxml checks the file, but does not say where an element is. In well-formed XML these patterns find that.
 MARKUP = re.compile(
@@ -22,7 +22,7 @@ ESCAPES = {ord(x): f"\\{x}" for x in "\\'\""} | {10: "\\n", 9: "\\t"}
 CONTROLS = {code: f"\\u{code:04x}" for code in (*range(32), 0xFFFE, 0xFFFF)}
 
 
-def parse(text: str, path: Path) -> Iterator[Entry]:
+def parse(text: str, path: Path) -> Iterator[Value]:
     root = _root(text, path)
     places = dict(zip(root.iter(etree.Element), _places(text), strict=True))
     for resource in root.iterchildren(etree.Element):
@@ -35,7 +35,7 @@ def parse(text: str, path: Path) -> Iterator[Entry]:
             if REFERENCE.fullmatch(text, start, end) or element.get("translatable") == "false":
                 continue
             quantity = element.get("quantity")
-            entry = Entry(f"{name} {quantity or index}", start, end, _parts(text[start:end]), _escape_xml)
+            entry = Value(f"{name} {quantity or index}", start, end, _parts(text[start:end]), _escape_xml)
             entry.finish = _finish
             entry.may_be_printf = resource.get("formatted") != "false"
             if quantity in CATEGORIES:
@@ -73,13 +73,13 @@ def _form(group: str, category: str, start: int, ending: str) -> Form:
     return Form(group, category, start, lambda new, spelt: f'<item quantity="{new}">{spelt}{ending}')
 
 
-def _parts(source: str) -> list[str | Code]:
+def _parts(source: str) -> list[str | Inset]:
     """Android reads the XML first, and then its own escapes. Outside quotes, white space collapses."""
-    parts: list[str | Code] = []
+    parts: list[str | Inset] = []
     is_quoted = False
     pieces = [*_xml_parts(source.strip())]
     for index, piece in enumerate(pieces):
-        if isinstance(piece, Code):
+        if isinstance(piece, Inset):
             parts.append(piece)
             continue
         text = []
@@ -102,7 +102,7 @@ def _parts(source: str) -> list[str | Code]:
     return parts
 
 
-def _xml_parts(source: str) -> Iterator[str | Code]:
+def _xml_parts(source: str) -> Iterator[str | Inset]:
     text, position = [], 0
     while found := MARKUP.search(source, position):
         text.append(source[position : found.start()])
@@ -117,7 +117,7 @@ def _xml_parts(source: str) -> Iterator[str | Code]:
             if (found["name"] or "").endswith(":g") and not (found["slash"] or found[0].endswith("/>")):
                 end = source.index(f"</{found['name']}", position)  # <xliff:g> holds what is not translated
                 shown, position = source[position:end], source.index(">", end) + 1
-            yield Code(source[found.start() : position], shown)
+            yield Inset(source[found.start() : position], shown)
     yield "".join([*text, source[position:]])
 
 

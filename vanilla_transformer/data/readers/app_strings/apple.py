@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ....errors import UserError
-from .entry import Entry
+from .entry import Value
 
 SKIPPED = r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/)*+"
 STRING = r'"(?:[^"\\]++|\\.)*+"|[\w$:./-]++'
@@ -16,7 +16,7 @@ CONTROLS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 ESCAPES = str.maketrans({x: f"\\{letter}" for letter, x in (CONTROLS | {'"': '"', "\\": "\\"}).items()})
 
 
-def parse(text: str, path: Path) -> Iterator[Entry]:
+def parse(text: str, path: Path) -> Iterator[Value]:
     position = 0
     while (position := SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         if not (entry := ENTRY.match(text, position)):
@@ -26,7 +26,7 @@ def parse(text: str, path: Path) -> Iterator[Entry]:
         if (entry["value"] or "").startswith('"'):
             start, end = entry.span("value")
             value = _unescape(entry["value"][1:-1])
-            yield Entry(_unescape(entry["key"].strip('"')), start + 1, end - 1, [value], _escape)
+            yield Value(_unescape(entry["key"].strip('"')), start + 1, end - 1, [value], _escape)
 
 
 def _unescape(spelt: str) -> str:

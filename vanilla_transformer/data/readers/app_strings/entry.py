@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-CATEGORIES = ("zero", "one", "two", "few", "many", "other")  # of plurals, as CLDR names them
+CATEGORIES = ("zero", "one", "two", "few", "many", "other")  # CLDR's names for the forms of a plural
 
 
-class Code(NamedTuple):
+class Inset(NamedTuple):
     """Markup inside a string, as the file spells it."""
 
     source: str
@@ -20,17 +20,19 @@ class Form(NamedTuple):
 
     group: str
     category: str
-    start: int  # of the whole item
+    start: int  # where the whole item starts
     write: Callable[[str, str], str]  # given a category and a spelt value, an item to insert at `start`
     is_ordinal: bool = False
 
 
 @dataclass
-class Entry:
+class Value:
+    """One of the file's strings, and how to spell a translation in its place."""
+
     key: str
-    start: int  # of its value in the file's text
+    start: int  # where it starts in the file's text
     end: int
-    parts: list[str | Code]  # text is unescaped
+    parts: list[str | Inset]  # text is unescaped
     escape: Callable[[str], str]
     form: Form | None = None
     may_be_printf: bool = True

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ....errors import UserError
 from ....runtime.lines import is_unicode
-from .entry import CATEGORIES, Entry, Form, space_before
+from .entry import CATEGORIES, Form, Value, space_before
 
 TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?|[\[\]{},]')
 PLURAL_KEY = re.compile(rf"(?s)(.*_)({'|'.join(CATEGORIES)})")
 MAX_DEPTH = 50
 
 
-def parse(text: str, path: Path) -> Iterator[Entry]:
+def parse(text: str, path: Path) -> Iterator[Value]:
     _check(text, path)
     escape = partial(_escape, only_ascii=text.isascii() and "\\u" in text)
     keys: list[str | int] = []  # the way to the current value
@@ -35,7 +35,7 @@ def parse(text: str, path: Path) -> Iterator[Entry]:
                 line = text.count("\n", 0, token.start()) + 1
                 raise UserError(f"{path}, line {line}: found half a character (a lone surrogate).")
             form = _form(text, name, key, token) if key and isinstance(keys[-1], str) else None
-            yield Entry(name, token.start() + 1, token.end() - 1, [value], escape, form, may_be_printf=False)
+            yield Value(name, token.start() + 1, token.end() - 1, [value], escape, form, may_be_printf=False)
         if len(keys) > MAX_DEPTH:
             raise UserError(f"{path} is nested more than {MAX_DEPTH} deep.")
 
