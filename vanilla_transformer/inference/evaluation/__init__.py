@@ -82,9 +82,8 @@ def evaluate_models(
     group = group or ProcessGroup(models[0].model.device)
     if output:
         remembered = [] if memory is None or isinstance(memory, Memory) else corpora_in(memory)
-        group.on_main(
-            lambda: _check_output(Path(output), [*corpora_in(data), *references, *remembered], overwrite)
-        )
+        read = [Path(x) for x in (*corpora_in(data), *references, *remembered) if isinstance(x, str | Path)]
+        group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, overwrite=overwrite))
     reading |= languages_to_score(models[0].model.config, source, target) | {"config": data_config}
     test = group.on_each(lambda: load_test_set(data, split, references, **reading))
     bleu = make_bleu(test.target, tokenize)
@@ -236,17 +235,6 @@ def _warn_if_unnamed(item: str | Path, corpus: Corpus, reading: dict[str, Any]) 
                     "them: in a table, with --source-column 2 --target-column 1.",
                     *(corpus.name, corpus.source, corpus.target),
                 )
-
-
-def _check_output(output: Path, read: Sequence[Any], overwrite: bool) -> None:
-    """Refuse to replace a document, or a file that is read, even as part of a folder or a prefix."""
-    file = output.resolve()
-    paths = [Path(item).expanduser().resolve() for item in read if isinstance(item, str | Path)]
-    for path in paths if file.exists() else ():
-        has_prefix = file.parent == path.parent and file.name.startswith((f"{path.name}.", f"{path.name}_"))
-        if file.is_relative_to(path) or (has_prefix and not path.exists()):
-            raise UserError(f"{output} belongs to {path}, and would be overwritten. Choose another `output`.")
-    documents.check_output(output, PLAIN_TEXT, *paths, overwrite=overwrite)
 
 
 def log_notes(corpus: Corpus) -> None:
