@@ -71,9 +71,10 @@ class CTranslate2Engine:
         """
         leads = example_prefixes(sources, examples, self)
         found = self._search(sources, [leads.get(i, ()) for i in range(len(sources))], beams, alpha)
+        end = self.config.eos_token_id
         for hypotheses, phrases in zip(found, required, strict=False):
             if phrases:
-                hypotheses.sort(key=lambda each: (self._is_cut_off(each), not _holds(each.tokens, phrases)))
+                hypotheses.sort(key=lambda each: (each.is_cut_off(end), not _holds(each.tokens, phrases)))
         return [hypotheses[:n_best] for hypotheses in found]
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
@@ -137,7 +138,8 @@ class CTranslate2Engine:
             )
 
         def group(i: int) -> Hashable:
-            tokens = None if shortlists[i] is None else (shortlists[i], *prefixes[i])  # a prefix adds its own
+            # CTranslate2 adds a prefix's tokens to the shortlist.
+            tokens = None if shortlists[i] is None else (shortlists[i], *prefixes[i])
             return tokens, bool(prefixes[i]), len(sources[i]) if is_rounded else None
 
         is_rounded = self.model.network.compute_type.startswith("int")
@@ -173,9 +175,6 @@ class CTranslate2Engine:
             tokens = [ids[token] for token in spelt] or [end]
             found.append(Hypothesis(tokens, (mean - bias) * len(tokens) / length_penalty(len(tokens), alpha)))
         return sorted(found, key=lambda each: each.rank(end))
-
-    def _is_cut_off(self, found: Hypothesis) -> bool:
-        return found.tokens[-1] != self.config.eos_token_id
 
     def _spelt(self, rows: Ids, batch: list[int]) -> list[list[str]]:
         tokens = self.model.tokens

@@ -23,9 +23,13 @@ class Hypothesis:
     tokens: list[int]  # ends in the end token, unless it reached the length limit
     score: float  # log-probability, divided by the length penalty
 
+    def is_cut_off(self, end: int) -> bool:
+        """Whether it was stopped at the length limit, before the end token."""
+        return self.tokens[-1] != end
+
     def rank(self, end: int) -> tuple[bool, float]:
         """A key that sorts the best first. One that was cut off at the length limit ranks last."""
-        return self.tokens[-1] != end, -self.score
+        return self.is_cut_off(end), -self.score
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from .comparison import Texts
 
-SHORTEST = (0, 11, 21, 31, 51)  # reference of each group of lengths, in BLEU's tokens
-WORDS, SENTENCES = 10, 5  # that are listed
+SHORTEST = (0, 11, 21, 31, 51)  # the lower bound of each group of lengths, in the reference's tokens
+WORDS, SENTENCES = 10, 5  # how many of each the report lists
 
 
 def report_failures(

@@ -30,7 +30,7 @@ class Progress(NamedTuple):
     bank: tuple[int, int] = (0, 0)  # the phrases that are complete, and the tokens written of the next
 
 
-class Candidate(NamedTuple):
+class Continuation(NamedTuple):
     total: float
     parent: int
     token: int
@@ -97,7 +97,7 @@ class Allocation:
     def is_complete(self, progress: Progress) -> bool:
         return progress.bank[0] == len(self.phrases)
 
-    def choose(self, candidates: list[Candidate]) -> list[Candidate]:
+    def choose(self, candidates: list[Continuation]) -> list[Continuation]:
         """The best of each bank, unless a likelier candidate has got further, and then the likeliest."""
         candidates.sort(key=itemgetter(0), reverse=True)
         leaders = candidates[:1]
@@ -121,7 +121,7 @@ def constrained_continuations(
     """
     (_, beams, vocabulary), sums, best_tokens = log_probs.shape, totals.tolist(), likeliest[1].tolist()
     best_totals = (totals[..., None] + likeliest[0]).tolist()
-    candidates: list[list[Candidate]] = [[] for _ in sentences]
+    candidates: list[list[Continuation]] = [[] for _ in sentences]
     offered, places = [], []
     for row, sentence in enumerate(sentences):
         for beam, progress in enumerate(sentence.progress):
@@ -140,16 +140,16 @@ def constrained_continuations(
                     best_totals[row][beam], tokens, sentence.free_choices(progress, tokens), strict=True
                 )
                 candidates[row] += [
-                    Candidate(total, beam, token, after)
+                    Continuation(total, beam, token, after)
                     for total, token, after in choices
                     if after and total > -math.inf
                 ]
     costs = log_probs.take(torch.tensor(places, dtype=torch.long, device=totals.device)).tolist()
     for (row, beam, token, after), cost in zip(offered, costs, strict=True):
         if cost > -math.inf:
-            candidates[row].append(Candidate(sums[row][beam] + cost, beam, token, after))
+            candidates[row].append(Continuation(sums[row][beam] + cost, beam, token, after))
 
-    width, spare = max(sentence.width for sentence in sentences), Candidate(-math.inf, 0, 0, Progress())
+    width, spare = max(sentence.width for sentence in sentences), Continuation(-math.inf, 0, 0, Progress())
     chosen = [sentence.choose(each) for sentence, each in zip(sentences, candidates, strict=True)]
     new_totals, parents, next_tokens, _ = zip(
         *(candidate for each in chosen for candidate in each + [spare] * (width - len(each))), strict=True

@@ -1,0 +1,265 @@
+"""Scoring models on a split of a corpus, or files of translations: what the `evaluate` command does."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from ...data.cache import scan
+from ...data.corpus import Corpus, load_corpus
+from ...data.directions import Direction, choose_direction, directions_of
+from ...data.holdout import hold_out, reverse
+from ...data.languages import base_language
+from ...data.readers.formats import read_aligned
+from ...data.sources import Data, corpora_in
+from ...documents import files as documents
+from ...errors import UserError
+from ...runtime.lines import read_lines
+from ...runtime.processes import ProcessGroup
+from ..memory.memory import Memory
+from ..metrics import make_bleu
+from .comparison import check_comparable, compare
+from .failures import report_failures
+
+logger = logging.getLogger(__name__)
+LONGEST_WORDS = 18  # characters on average; more means that the text is not split at spaces
+PLAIN_TEXT = Path("<translations>.txt")  # stands for the input, whose suffix gives an output its format
+
+Files = Sequence[str | Path]
+
+
+class Translates(Protocol):
+    """The part of `Translator` that is used here. Importing the class would be circular."""
+
+    model: Any
+
+    @property
+    def translate(self) -> Callable[..., list[str]]: ...
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """Sentences to score. None is ever skipped."""
+
+    __test__ = False  # pytest would collect it
+
+    split: str
+    source: str
+    target: str
+    synthetic: bool
+    sources: list[str]
+    references: list[list[str]]  # one list of sentences for each reference
+
+
+def evaluate_models(
+    models: Sequence[Translates],
+    data: Data,
+    split: str | None = None,
+    *,
+    baselines: Sequence[Translates] = (),
+    references: Files = (),
+    tokenize: str | None = None,
+    report: bool = False,
+    memory: Memory | Data | None = None,
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    source: str | None = None,
+    target: str | None = None,
+    beams: int | None = None,
+    length_penalty: float | None = None,
+    data_config: str | None = None,
+    group: ProcessGroup | None = None,
+    **reading: Any,
+) -> dict[str, Any]:
+    """`Translator.evaluate` for several runs of a model, and of its baseline: one `Translator` for each seed.
+
+    `bleu` and `chrf` are then means, beside `bleu_sd`, `chrf_sd` and each of the `runs`, and `p_value`
+    covers the choice of seeds as well as of sentences. The processes of a `group` share the sentences.
+    """
+    _check_runs(models, report=report, output=output)
+    group = group or ProcessGroup(models[0].model.device)
+    if output:
+        remembered = [] if memory is None or isinstance(memory, Memory) else corpora_in(memory)
+        read = [Path(x) for x in (*corpora_in(data), *references, *remembered) if isinstance(x, str | Path)]
+        group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, overwrite=overwrite))
+    reading |= languages_to_score(models[0].model.config, source, target) | {"config": data_config}
+    test = group.on_each(lambda: load_test_set(data, split, references, **reading))
+    bleu = make_bleu(test.target, tokenize)
+    if baselines:
+        check_comparable(len(test.sources))
+    search: dict[str, Any] = {"beams": beams, "length_penalty": length_penalty}
+    ours = [search | _direction(each.model.config, test, "model") for each in models]
+    theirs = [search | _direction(each.model.config, test, "baseline") for each in baselines]
+    if memory is not None:
+        memory = group.on_each(lambda: _open_memory(memory, Direction(test.source, test.target)))
+        ours = [options | {"memory": memory} for options in ours]
+
+    runs = [translate_whole(x, test.sources, group, **o) for x, o in zip(models, ours, strict=True)]
+    if output:
+        group.on_main(lambda: documents.write_document(Path(output), "".join(f"{x}\n" for x in runs[0])))
+    others = [translate_whole(x, test.sources, group, **o) for x, o in zip(baselines, theirs, strict=True)]
+
+    def score() -> dict[str, Any]:
+        scores = compare(runs, others, test.references, bleu)
+        scores |= {"sentences": len(test.sources), "split": test.split, "synthetic": test.synthetic}
+        if isinstance(memory, Memory):
+            new = [i for i, text in enumerate(test.sources) if not _is_in(memory, text, test)]
+            sides = [[[lines[i] for i in new] for lines in side] for side in (runs, others, test.references)]
+            unmatched = compare(sides[0], sides[1], sides[2], bleu) | {"sentences": len(new)} if new else None
+            scores["memory"] = {"matched": len(test.sources) - len(new), "unmatched": unmatched}
+        if report:
+            scores["report"] = report_failures(runs[0], test.references, bleu, test.sources)
+        return scores
+
+    return group.on_main(score)
+
+
+def evaluate_files(
+    hypotheses: Files,
+    references: Files,
+    *,
+    baselines: Files = (),
+    target: str | None = None,
+    tokenize: str | None = None,
+    report: bool = False,
+    encoding: str = "utf-8",
+) -> dict[str, Any]:
+    """As `evaluate_models`, for files with a line for each sentence: one for each run, and each reference."""
+    _check_runs(hypotheses, report=report)
+    bleu, (first, *others) = make_bleu(target, tokenize), [*hypotheses, *baselines, *references]
+    aligned = [list(read_aligned(first, path, encoding)) for path in others]
+    count = min(map(len, aligned))  # they may differ by blank lines at the end
+    if any(line.strip() for pairs in aligned for _, line in pairs[count:]):
+        raise UserError(f"{', '.join(map(str, others))} do not all have the same number of lines.")
+    texts = [[line for line, _ in aligned[0][:count]], *([line for _, line in x[:count]] for x in aligned)]
+    runs, theirs = texts[: len(hypotheses)], texts[len(hypotheses) : -len(references)]
+    expected = texts[-len(references) :]
+    text = " ".join(expected[0])
+    if not (target or tokenize) and len(text) > LONGEST_WORDS * max(1, len(text.split())):
+        logger.warning("The references have few spaces, so BLEU needs their language: give `target`.")
+    scores = compare(runs, theirs, expected, bleu) | {"sentences": count, "split": None, "synthetic": False}
+    return scores | ({"report": report_failures(runs[0], expected, bleu)} if report else {})
+
+
+def _check_runs(runs: Sequence[Any], **for_one_run: Any) -> None:
+    if isinstance(runs, str) or not runs:
+        raise TypeError("Pass a list, with at least one run to score.")
+    for name, value in for_one_run.items():
+        if value and len(runs) > 1:
+            raise UserError(f"`{name}` is for one run, but {len(runs)} were given.")
+
+
+def _open_memory(memory: Memory | Data, direction: Direction) -> Memory:
+    if not isinstance(memory, Memory):
+        memory = Memory(memory, source=direction.source, target=direction.target)
+    memory.prepare(direction)
+    return memory
+
+
+def _is_in(memory: Memory, text: str, test: TestSet) -> bool:
+    """Whether it has an exact match, or one that differs only in case, spaces and punctuation."""
+    match = memory.match(text, source=test.source, target=test.target)
+    if match is None:
+        return False
+    ours, stored = ([*filter(str.isalnum, each.casefold())] for each in (text, match.source))
+    return match.score == 1 or ours == stored
+
+
+def languages_to_score(config: Any, source: str | None, target: str | None) -> dict[str, Any]:
+    """The keywords for `load_test_set`. A model with one direction may be scored on other languages."""
+    if config.directions:
+        chosen = choose_direction(config, source, target)
+        known = directions_of(config)
+        backward = chosen.reverse in known[: known.index(chosen)]
+        return {"source": source or chosen.source, "target": target or chosen.target, "backward": backward}
+    return {"source": source or config.source_language, "target": target or config.target_language}
+
+
+def load_test_set(
+    data: Data,
+    split: str | None,
+    more_references: Sequence[str | Path] = (),
+    backward: bool = False,
+    **reading: Any,
+) -> TestSet:
+    """Each corpus's split, one after another. `reading` is the keywords of `load_corpus`.
+
+    `backward` is for the direction that a model learnt from reversed pairs.
+    """
+    items = corpora_in(data)
+    loaded = [load_corpus(item, **reading) for item in items]
+    names, sources, references = [], [], []
+    for item, corpus in zip(items, loaded, strict=True):
+        picked_to_be_scored = not isinstance(item, str | Path | Mapping)
+        if split is None and picked_to_be_scored:
+            name, pairs = "all", corpus.splits["train"]
+        else:
+            name, pairs = corpus.evaluation_split(split)
+        if backward and isinstance(item, str | Path):
+            _warn_if_unnamed(item, corpus, reading)
+        if name == "validation" and corpus.holds_out:
+            if backward:  # Training held pairs out of the reversed corpus. Repeat that to get the same ones.
+                pairs = reverse(hold_out(reverse(corpus.splits["train"]), corpus.name)[1])
+            if corpus is not loaded[0]:
+                logger.warning(
+                    "Pairs are held out of %s for scoring. `train` holds out none of an added corpus, so if "
+                    "the model was trained on this one, the score is too high.",
+                    corpus.name,
+                )
+        log_notes(corpus)
+        if split is None and name == "validation":
+            logger.warning("%s has no test split, so its validation split is scored.", corpus.name)
+        names.append(name)
+        for source, reference in scan(pairs):
+            sources.append(source)
+            references.append(reference)
+    more = [list(read_lines(path, reading.get("encoding", "utf-8"))) for path in more_references]
+    for path, lines in zip(more_references, more, strict=True):
+        if len(lines) != len(sources):
+            raise UserError(f"{path} has {len(lines):,} lines, but {len(sources):,} sentences are scored.")
+    synthetic = any(corpus.name == "sample" for corpus in loaded)
+    name = " + ".join(dict.fromkeys(names))
+    return TestSet(name, loaded[0].source, loaded[0].target, synthetic, sources, [references, *more])
+
+
+def _warn_if_unnamed(item: str | Path, corpus: Corpus, reading: dict[str, Any]) -> None:
+    """A table with no header reads the same in both directions, so one of them is wrong."""
+    if not (reading.get("source_column") or reading.get("target_column")):
+        swapped: dict[str, Any] = reading | {"source": corpus.target, "target": corpus.source}
+        with suppress(UserError):
+            if "train" in corpus.splits and load_corpus(item, **swapped).fingerprint == corpus.fingerprint:
+                logger.warning(
+                    "%s does not name its languages, so its first side is read as %s. If that is %s, swap "
+                    "them: in a table, with --source-column 2 --target-column 1.",
+                    *(corpus.name, corpus.source, corpus.target),
+                )
+
+
+def log_notes(corpus: Corpus) -> None:
+    """Say what a corpus's files held besides the pairs that were read."""
+    for split, notes in corpus.notes.items():
+        for what, count in notes.items():
+            logger.info("%s: %s: %s", split, what, f"{count:,}")
+    for remark in corpus.remarks:
+        logger.warning("%s", remark)
+
+
+def translate_whole(
+    translator: Translates, sources: Sequence[str], group: ProcessGroup, **search: Any
+) -> list[str]:
+    """Each source as one segment, with the work shared among the processes."""
+    return group.share_out(
+        lambda texts: translator.translate(texts, split_sentences=False, **search), sources
+    )
+
+
+def _direction(config: Any, test: TestSet, role: str) -> dict[str, str]:
+    """The keywords that make a model translate the test set's way."""
+    if config.directions:
+        return choose_direction(config, test.source, test.target)._asdict()
+    known, asked = (config.source_language, config.target_language), (test.source, test.target)
+    if all(known) and [*map(base_language, known)] != [*map(base_language, asked)]:
+        logger.warning("The %s translates %s to %s, but is scored on %s to %s.", role, *known, *asked)
+    return {}
