@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import fields
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -144,9 +145,9 @@ def test_quality_reaches_the_progress_line_the_metrics_and_the_tracker(trained, 
 
 
 def test_an_overfitted_run_saves_its_better_weights_even_after_a_resume(tmp_path, monkeypatch, caplog):
-    """The validation loss is lowest at update 5, and later weights translate no better."""
-    real = selection.score
-    monkeypatch.setattr(selection, "score", lambda *given: real(*given) | {"bleu": 1.0})
+    """The validation loss is lowest at update 5, and later weights translate worse."""
+    real, scores = selection.score, count()  # the earlier weights are scored second, and so higher
+    monkeypatch.setattr(selection, "score", lambda *given: real(*given) | {"bleu": next(scores)})
     monkeypatch.setattr(
         Loop, "validate", lambda loop, real=Loop.validate: steps.append(loop.state.step) or real(loop)
     )

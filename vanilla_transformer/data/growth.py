@@ -66,7 +66,7 @@ def _with_new_characters(
     counts = Counter(character for text in texts for character in unicodedata.normalize("NFKC", text))
     grown, unknown = copy.deepcopy(tokenizer), tokenizer.unk_token_id
     characters = [x for x, _ in counts.most_common() if x.isprintable() and x != " "]
-    # One side may know a character that the other does not, and then only a run of them shows it.
+    # Encode each character doubled, on both sides: a single one would not show that one side lacks it.
     sides = ((x, tokenizer(2 * x, text_target=2 * x)) for x in characters)
     missing = [x for x, ids in sides if unknown in ids.input_ids + ids.labels]
     grown.add_tokens(missing[:most])

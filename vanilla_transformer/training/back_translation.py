@@ -33,15 +33,16 @@ from .settings import Settings
 from .start import Trained
 
 logger = logging.getLogger(__name__)
-# The length of each stage, as a multiple of the ordinary run's. The time to translate is only a limit.
+# The length of each stage, as a multiple of the ordinary run's. Translating ends sooner if the text runs out.
 REVERSE, TRANSLATING, MIXED = 0.5, 0.25, 1.0
-FEWEST_LINES, MOST_LINES = 1_000, 1_000_000  # between them, as many as the last stage could train on
+# Bounds on the lines to back-translate. Within them, it takes as many as the last stage can train on.
+FEWEST_LINES, MOST_LINES = 1_000, 1_000_000
 CHUNK = 1_000  # lines for each process, between looks at the clock
 # The stages start from a trained model, but take these from the ordinary run, not fine-tuning's defaults.
 AS_THE_RUN = ("learning_rate", "batch_tokens", "bias_rate", "spelling_rate", "augment", "replay", "anchor")
 FOR_NEW_MODELS = ("vocab_size", *INITIAL_SCALES)
 
-Pairs = list[list[tuple[str, str]]]  # for each of the mixture's monolingual texts
+TranslatedTexts = list[list[tuple[str, str]]]  # for each of the mixture's monolingual texts
 
 
 def first_stage(settings: Settings, mixture: Mixture) -> Settings:
@@ -112,7 +113,7 @@ class BackTranslation:
         self.seconds += stage.state.seconds
         return stage.translator, choose_weights(stage)
 
-    def _translate(self, translator: Translator) -> Pairs:
+    def _translate(self, translator: Translator) -> TranslatedTexts:
         """Back-translate the lines in a fixed random order, until there are enough or the time is up."""
         data, settings, group = self.run.data, self.run.plan.settings, self.run.group
         texts = data.mixture.monolingual
@@ -124,7 +125,7 @@ class BackTranslation:
         chosen = np.random.default_rng(settings.seed).permutation(rows)
         chosen = chosen[: np.clip(pairs_seen // 2, FEWEST_LINES, MOST_LINES)]  # the other half are real
         started, allowed = time.monotonic(), TRANSLATING * 60 * (settings.minutes or math.inf)
-        pairs: Pairs = [[] for _ in texts]
+        pairs: TranslatedTexts = [[] for _ in texts]
         for start in range(0, len(chosen), CHUNK * group.size):
             chunk = chosen[start : start + CHUNK * group.size]
             for file, (back, text) in enumerate(texts):
@@ -144,7 +145,7 @@ class BackTranslation:
             write_atomically(path, lambda draft: draft.write_bytes(json.dumps(content).encode()))
 
 
-def _with_new_pairs(mixture: Mixture, made: Pairs) -> Mixture:
+def _with_new_pairs(mixture: Mixture, made: TranslatedTexts) -> Mixture:
     """The real pairs are repeated until they are about as many as the new ones."""
     train = dict(mixture.train)
     for direction, real in mixture.train.items():

@@ -63,9 +63,10 @@ def choose_back_translated(run: Fitted, without: Choice, made: Choice) -> tuple[
         "with": (choice if kept else made).scores["bleu"],
         "kept": kept,
     }
-    logger.warning(
+    logger.log(
+        logging.INFO if kept or not run.group.is_main else logging.WARNING,
         f"Validation BLEU is {report['with']:.2f} with back-translation and {report['without']:.2f} without, "
-        f"so the model that was trained {'with' if kept else 'without'} it is saved."
+        f"so the model that was trained {'with' if kept else 'without'} it is saved.",
     )
     return choice, report
 
@@ -91,7 +92,7 @@ def finish(run: Fitted, choice: Choice, folder: RunFolder) -> RunRecord:
         kept_change=choice.share,
         scores={"validation": choice.scores} | scores,
     )
-    _compare_with_parent(record)
+    group.on_main(lambda: _compare_with_parent(record))
     group.on_main(lambda: _save(translator, record, folder))
     return record
 
@@ -132,7 +133,8 @@ def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:
     """The record is written last: until it says "finished", the same command redoes these steps."""
     model, tokenizer = translator.model, translator.tokenizer
     with folder.writing():
-        if not (folder.path / "config.json").exists():  # or an earlier try wrote these
+        # If config.json exists, an interrupted save wrote the card and the curve, not the user.
+        if not (folder.path / "config.json").exists():
             folder.keep_users_files(["README.md", CURVE])
         _ship_own_class(model, folder.path)
         model.config.vocabulary_digest = vocabulary_digest(tokenizer)

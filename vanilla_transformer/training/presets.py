@@ -104,7 +104,8 @@ def resolve(settings: Settings, steps: int, updates_per_epoch: int) -> ResolvedS
     defaults = {
         "warmup": warmup,
         "learning_rate": (settings.d_model * warmup) ** -0.5,  # the peak of the paper's equation 3
-        "weight_decay": round(min(0.2, max(0.1, 450 / steps)), 2),  # a short run needs more in each
+        # A short run needs more weight decay in each update.
+        "weight_decay": round(min(0.2, max(0.1, 450 / steps)), 2),
         "consistency": consistency,
         "shortlist": SHORTLIST if pressed_for_time else 0.0,
         "dropout": round(min(most_dropout, _dropout(epochs, consistency)), 2),

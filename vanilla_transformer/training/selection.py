@@ -18,7 +18,8 @@ from ..runtime.processes import ProcessGroup
 from .loop.state import TrainingState, copy_weights, set_weights
 
 logger = logging.getLogger(__name__)
-HALVINGS = 3  # of a change that scores no better than the weights before it
+# How many times to halve a change of weights that did not raise BLEU
+HALVINGS = 3
 LIKELIER = 1e-3  # the least rise in a token's mean log-probability that counts
 
 Scores = dict[str, Any]
@@ -88,14 +89,15 @@ def best_of_run(scorer: Scorer, state: TrainingState) -> Choice:
         return last
     earlier = Choice(state.best_weights, scorer.scores(state.best_weights), state.best_step)
     # BLEU often goes on rising after the loss has turned, so BLEU decides between the two.
-    overfitted = earlier.scores["bleu"] >= last.scores["bleu"]
-    verdict = "The last weights translate better all the same"
-    logger.warning(
-        f"The validation loss was lowest at update {earlier.step:,} of {last.step:,}. "
-        f"{'The run overfitted, so those earlier weights are used' if overfitted else verdict}: "
-        f"BLEU was {earlier.scores['bleu']:.2f} then, and {last.scores['bleu']:.2f} at the end."
-    )
-    return earlier if overfitted else last
+    then, now = earlier.scores["bleu"], last.scores["bleu"]
+    if then != now and scorer.group.is_main:
+        verdict = "The run overfitted, so those earlier weights are used"
+        logger.warning(
+            f"The validation loss was lowest at update {earlier.step:,} of {last.step:,}. "
+            f"{verdict if then > now else 'The last weights translate better all the same'}: "
+            f"BLEU was {then:.2f} then, and {now:.2f} at the end."
+        )
+    return earlier if then >= now else last
 
 
 def no_worse_than(before: Choice, after: Choice, scorer: Scorer) -> Choice:

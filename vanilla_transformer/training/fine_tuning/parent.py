@@ -32,7 +32,7 @@ from .vocabulary import extend_tokenizer, new_languages, with_new_embeddings
 
 logger = logging.getLogger(__name__)
 RATE_SHARE, NARROW = 0.4, 128  # of the preset's learning rate. Above that `d_model`, it falls in proportion.
-# `anchor` for a corpus of up to `FEW_PAIRS`. It falls with the size squared, and `MANY_PAIRS` have none.
+# `anchor` is ANCHOR up to FEW_PAIRS, falls with the square of the corpus's size, and is 0 from MANY_PAIRS.
 ANCHOR, FEW_PAIRS, MANY_PAIRS = 10.0, 2_000, 10_000
 EPOCHS, MOST_EPOCHS, SMALL_BATCH = 5, 20, 1024
 REPLAY = 0.1
@@ -51,7 +51,8 @@ def from_parent(
     )
     model = with_new_embeddings(model, old, tokenizer, settings.seed)
     if size and size >= len(old) and (languages or len(tokenizer) > len(old)):
-        del requested["vocab_size"]  # it was the most to grow to
+        # `vocab_size` only limited the vocabulary's growth, so it is not compared with the parent's.
+        del requested["vocab_size"]
 
     model_class = request.model_class or type(model)
     is_parent = model_class is type(model) and _shared_directions(model, mixture) == mixture.directions

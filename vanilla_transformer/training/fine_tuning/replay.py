@@ -45,7 +45,8 @@ def replay_pairs(
     possible = [d for d in others if d.source in sides or (d.target in sides and d.reverse in others)]
     total = min(MOST_REPLAYED, math.ceil(settings.replay * sum(map(len, trained.values()))))
     possible = possible[:total]
-    if forgotten := [direction for direction in others if direction not in possible]:
+    forgotten = [direction for direction in others if direction not in possible]
+    if forgotten and group.is_main:
         listed = ", ".join(map(str, forgotten[:3])) + (" and others" if forgotten[3:] else "")
         logger.warning("The run has no pairs for %s, which the model will get worse at.", listed)
 

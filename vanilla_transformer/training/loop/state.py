@@ -18,7 +18,8 @@ from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..settings import ResolvedSettings
 from ..update.updates import Updater
 
-OWN_KINDS = ("weight", "sum", "best", "parent", "back")  # any other is the optimiser's. "back" is unused now.
+# Any other kind is the optimiser's. Only older checkpoints hold "back", which is ignored.
+OWN_KINDS = ("weight", "sum", "best", "parent", "back")
 
 
 @dataclass
