@@ -106,7 +106,7 @@ def test_markup_inside_a_word_and_a_row_of_marks_are_one_span(text, expected):
 
 
 @pytest.mark.parametrize(
-    "fragment", ["🐶", "🐶 ", "🇩", "{{", "{% ", "[[", "<code>", "<!--", "*a ", "\n ", "(", "a."]
+    "fragment", ["🐶", "🐶 ", "🇩", "{{", "{% ", "[[", "<code>", "<!--", "*a ", "\n ", "(", "a.", "狗"]
 )
 def test_a_long_row_of_one_fragment_takes_linear_time(fragment):
     """The bound is generous: it takes a fraction of a second."""

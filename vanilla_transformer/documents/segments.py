@@ -23,6 +23,7 @@ CLOSING |= {"[": "]", "「": "」", "『": "』", "（": "）"}
 QUOTES = set(CLOSING).union(*CLOSING.values())
 APOSTROPHES = "'’"
 FIRST_LETTERS, LAST_LETTERS = (regex.compile(rf"{flag}[\p{{Latin}}\p{{Greek}}]*") for flag in ("", "(?r)"))
+ONE_PLAIN_SENTENCE = regex.compile(r"\p{L}++(?:(?:,? |[-'])\p{L}++)++[.!?]?")  # a shortcut
 SIGNS = regex.compile(r"[\p{P}\p{Sm}\p{Sc}\p{Sk}]+")
 SHAPES = {Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " "}
 
@@ -54,6 +55,9 @@ def segment(
         cuts = [cut for cut in accumulate(map(len, sentences)) if cut not in inside]
         return [line[start:end] for start, end in pairwise([0, *cuts])]
 
+    match pieces:
+        case [str(text)] if ONE_PLAIN_SENTENCE.fullmatch(text) and len(wrap(text)) == 1:
+            return [Segment([], pieces, [])]
     segments = []
     for line in _lines(_with_neighbours_joined(_with_formulas_joined(pieces))):
         for sentence in _cut(_with_list_marker(as_items(line)), split):

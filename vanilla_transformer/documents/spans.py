@@ -14,7 +14,6 @@ from .prose import CLOSING_PUNCTUATION, NUMBER, PRINTF, PROSE, QUOTE, UNSPACED, 
 class Kind(Enum):
     NAME = auto()  # has a word's place in the sentence: a URL, an address, code, a placeholder
     NUMBER = auto()  # likewise, and the words around it may depend on its value
-    COUNT = NAME
     TERM = auto()  # the translation that a glossary gives
     MARK = auto()  # stands between words: an emoji, an image, a list's marker
     BREAK = auto()  # a mark that ends a sentence
@@ -108,7 +107,7 @@ UNBROKEN = "|".join(
 )
 # Korean joins its particles to whatever comes before, so its letters end a run, as those of Chinese do.
 APART = rf"[\s\u200b—…{UNSPACED}\p{{Hangul}}\u3000-\u303f\uff00-\uff0f\uff1a-\uff20\uff5b-\uff65・]"
-SMALL = r"[\p{Ll}\p{Lo}\p{Mn}--\p{Extended_Pictographic}]"
+SMALL = rf"[\p{{Ll}}\p{{Lo}}\p{{Mn}}--\p{{Extended_Pictographic}}--{APART}]"
 SCANNER = regex.compile(
     rf"(?P<words>(?:\p{{Lu}}?{SMALL}++[,.]?(?: |\Z))++)|{ANY_MARKUP}"
     rf"|(?P<run>(?:{UNBROKEN}|[\p{{L}}--{APART}]++|(?!{ANY_MARKUP})[^{APART}])++)",
@@ -172,10 +171,6 @@ def unpacked(pieces: Iterable[str | Span]) -> Iterator[str | Span]:
     """With each span that holds several pieces together replaced by those."""
     for piece in pieces:
         yield from unpacked(piece.parts) if isinstance(piece, Span) and piece.parts else [piece]
-
-
-def placeholder_kind(text: str) -> Kind:
-    return Kind.NAME
 
 
 def _find(text: str) -> Iterator[str | Span]:
