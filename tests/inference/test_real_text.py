@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 from vanilla_transformer import Memory, Translator, VanillaTransformerTokenizer
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.confidence import ProblemKind
 from vanilla_transformer.inference.engine import Hypothesis
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.inference.text.glossary import Glossary
@@ -147,6 +148,16 @@ def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
     assert through(str, "It is NOT red.")[1] == [
         "span: 'NOT' is kept, as an abbreviation, in 'It is NOT red.'."
     ]
+
+
+@pytest.mark.parametrize("text", ["Tom met Green.", "Thanks, Green", "Mr. Green"])
+def test_names_are_not_title_case(text):
+    assert through(str, text)[0] == text
+
+
+def test_each_kind_of_warning_is_in_the_docs():
+    page = (ROOT / "docs/real-text.md").read_text("utf-8")
+    assert set(re.findall(r"(?m)^\| `(\w+):`", page)) == {kind.name.lower() for kind in ProblemKind}
 
 
 def test_a_translation_starts_with_a_capital_if_its_source_does():

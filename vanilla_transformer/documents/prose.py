@@ -45,13 +45,14 @@ NUMBER = regex.compile(
     regex.V1,
 )
 
-# Words that share a run with a placeholder or a number, as in `Hello,%name%`, `{n}-day` and `3rd`.
-WORDS_BEFORE = regex.compile(
+# Words that share a run with a placeholder or a number, as in `Hello,%name%`, `{n}-day` and `3rd`. The first
+# pattern matches a word at the run's start. The second matches what stands before words at its end.
+LEADING_WORD = regex.compile(
     rf"{WORD}(?:[-'’,:](?=[%{{\p{{Sc}}])|(?<=\p{{L}}{{3}})(?=\{{|%{PRINTF}\Z))"
     rf"|{WORD}-(?=\d{{4}}s?\Z)|{WORD}(?<=\p{{L}}{{3}})(?=[\p{{No}}†‡]+\Z)",
     regex.V1,
 )
-BEFORE_WORDS_AFTER = regex.compile(
+UP_TO_WORDS = regex.compile(
     rf"(?:(?:{NUMBER.pattern})(?=[-/,])|{DIGITS}(?={ENDING}(?!\p{{L}}))"
     rf"|(?:%(?:\d\$)?{PRINTF}|\W+\w.*[%}}\])>`$@#|]|[a-zA-Z]*\d[a-zA-Z\d]*)(?=[-,])"
     rf"|\{{.*\}}(?=\p{{L}}{{3}})|[^'’]+(?=['’]\p{{L}}{{1,3}}\Z))(?=[-/,'’]?{WORDS}\Z)",
@@ -76,9 +77,9 @@ def split_run(run: str, goes_on: bool) -> tuple[str, str, str]:
     if end - start <= LONGEST:
         if NUMBER.fullmatch(run, start + 1, end - 1) and run[start] in PARTNERS and run[start] != "[":
             start, end = start + 1, end - 1
-        if words := WORDS_BEFORE.match(run[start:end]):
+        if words := LEADING_WORD.match(run[start:end]):
             start += words.end()
-        if rest := BEFORE_WORDS_AFTER.match(run[start:end]):
+        if rest := UP_TO_WORDS.match(run[start:end]):
             end = start + rest.end()
     return run[:start], run[start:end], run[end:]
 

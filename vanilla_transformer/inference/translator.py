@@ -219,7 +219,7 @@ class Translator:
                 results[i] = [Translation(approved, 0.0)]
             wanted = [i for i in wanted if not exact[i]]
             similar = memory.similar([texts[i] for i in wanted], model.direction)
-            examples = as_examples(similar, model.engine, model.direction)
+            examples = as_examples(similar, model.engine, model.direction, [texts[i] for i in wanted])
         for i, found in zip(wanted, model.search([encoded[i] for i in wanted], n, (), examples), strict=True):
             if not model.has_ended(found[0]):
                 cut_off(texts[i]).log()

@@ -23,7 +23,7 @@ SHORT = 4  # letters, at most, in a word in capitals that is taken for an abbrev
 
 
 def has_unusual_case(text: str, language: str) -> bool:
-    return bool(TWO_CAPITALS.search(text)) or _is_title(text, language)
+    return bool(TWO_CAPITALS.search(text)) or _may_be_title(text, language)
 
 
 def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list[int]]:
@@ -35,10 +35,8 @@ def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list
     words, changed = list(words), []
     lexical = [i for i, word in enumerate(words) if _is_language(word)]
     text = "".join(word.space + word.text if _is_language(word) or not word.span else " " for word in words)
-    if _is_title(text, model.direction.source):
-        for i in lexical[1:]:
-            if CAPITALISED.fullmatch(words[i].text) and words[i].text != "I":
-                words[i] = replace(words[i], text=_usual_case(words[i].text, model, in_title=True)[0])
+    if _may_be_title(text, model.direction.source):
+        words = _without_title_case(words, lexical, model)
     for in_capitals, group in groupby(lexical, lambda i: bool(IN_CAPITALS.fullmatch(words[i].text))):
         run = list(group)
         long_words = [i for i in run if len(words[i].text) > 1]
@@ -96,7 +94,7 @@ def _first_word(pieces: Pieces) -> tuple[int, str]:
     return 0, ""
 
 
-def _is_title(text: str, language: str) -> bool:
+def _may_be_title(text: str, language: str) -> bool:
     """Whether the words start with capitals, as in a heading. German's nouns do so anyway."""
     if LONG_AND_SMALL.search(text) or not any(map(str.islower, text)):
         return False
@@ -104,6 +102,18 @@ def _is_title(text: str, language: str) -> bool:
     if base_language(language) in CAPITALISED_NOUNS:
         return capitalised > 2 and not small
     return capitalised > 1 and capitalised > small
+
+
+def _without_title_case(words: list[Word], lexical: list[int], model: TextModel) -> list[Word]:
+    """The words are left as they are if their capitals may as well be those of names: Tom met Bill."""
+    result = list(words)
+    for i in lexical[1:]:
+        is_set_off = words[i - 1].text == "." or (words[i - 1].text == "," and len(lexical) < 4)  # Mr. Baker
+        if CAPITALISED.fullmatch(words[i].text) and words[i].text != "I" and not is_set_off:
+            result[i] = replace(words[i], text=_usual_case(words[i].text, model, in_title=True)[0])
+    lowered = sum(result[i] != words[i] for i in lexical)
+    small = sum(words[i].text.islower() and bool(words[i].space) for i in lexical)
+    return result if lowered > small else words
 
 
 def _in_place(words: list[Word], place: int, text: str, is_first: bool, model: TextModel) -> str:

@@ -34,8 +34,10 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 SHOWN_MATCH = 0.5  # the least score of a near match that is worth showing
 LETTER = regex.compile(r"\p{L}")
-# Words inside braces: a sentence, or an ICU message that is not well formed.
-HOLDS_LANGUAGE = regex.compile(r"\{\w+, *(?:plural|select|choice)|^\{ ?\p{L}+(?: \p{L}+)+[.!?]? ?\}$")
+# A span that looks like a sentence in brackets, or like an ICU message that is not well formed.
+HOLDS_LANGUAGE = regex.compile(
+    r"\{\w+, *(?:plural|select|choice)|^(?:\{ ?|[<\[(]+\p{L}+ )\p{L}+(?: \p{L}+)+[.!?]? ?[}>\])]+$"
+)
 
 
 @dataclass
@@ -74,9 +76,8 @@ class Pipeline:
                     wanted[index] = sentences[0].input
         model = replace(self.model, beams=max(self.model.beams, count + 1))
         results: list[list[str]] = [[] for _ in texts]
-        for index, found in zip(
-            wanted, model.search(model.encode([*wanted.values()]), count + 1), strict=True
-        ):
+        searched = model.search(model.encode([*wanted.values()]), count + 1)
+        for index, found in zip(wanted, searched, strict=True):
             segments = [part for part, _ in split[index]]
             for text in dict.fromkeys(model.engine.decode(x.tokens) for x in found if model.has_ended(x)):
                 written: list[Pieces] = [[text] if part.sentence else [] for part in segments]
@@ -104,9 +105,9 @@ class Pipeline:
                 if sentence.source and not sentence.match:
                     sentence.is_fragment = is_fragment or as_text(part.after).startswith("::")
                     sentences.append(sentence)
-        self._find_examples(sentences)
         for sentence in sentences:
             self._protect(sentence, sentence.source)
+        self._find_examples(sentences)
         self._translate(sentences)
         self._restore(sentences)
         for sentence in sentences:
@@ -124,7 +125,7 @@ class Pipeline:
     def _find_examples(self, sentences: list[Sentence]) -> None:
         if self.memory:
             found = self.memory.similar([as_text(x.source) for x in sentences], self.direction)
-            examples = as_examples(found, self.model.engine, self.direction)
+            examples = as_examples(found, self.model.engine, self.direction, [x.input for x in sentences])
             for sentence, matches, encoded in zip(sentences, found, examples, strict=True):
                 sentence.examples = encoded
                 sentence.match = matches[0] if matches and matches[0].score >= SHOWN_MATCH else None
@@ -167,9 +168,8 @@ class Pipeline:
         """Put the markup and the capitals back, around the words that translate those that had them."""
         language = self.direction.target
         to_align = [x for x in sentences if x.markup or x.in_capitals]
-        alignments = dict(
-            zip(to_align, self.model.align([(x.words, x.target) for x in to_align]), strict=True)
-        )
+        found = self.model.align([(x.words, x.target) for x in to_align])
+        alignments = dict(zip(to_align, found, strict=True))
         for sentence in sentences:
             words, target = sentence.words, sentence.target
             if not words:

@@ -29,7 +29,7 @@ class Sentence:
     input: str = ""  # what the model reads
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
-    in_capitals: list[int] = field(default_factory=list)  # the places of the words that were
+    in_capitals: list[int] = field(default_factory=list)  # the places of the words that were in capitals
     required: list[Phrase] = field(default_factory=list)  # the stand-ins, which the output must hold
     # Translate
     output: str = ""  # what the model wrote
