@@ -212,13 +212,11 @@ class Benchmark:
         seconds = [], []
         for _ in range(3):
             for texts, times in zip((self.sources, planted), seconds, strict=True):
-                started = time.perf_counter()
+                started = time.process_time()
                 self.translate(texts)
-                times.append(time.perf_counter() - started)
+                times.append(time.process_time() - started)
         plain, spans = map(min, seconds)
-        print(
-            f"\nSeconds: {plain:.2f}; with a span in every sentence {spans:.2f} ({spans / plain:.2f} times)"
-        )
+        print(f"\nCPU seconds: {plain:.2f}; with a span in each {spans:.2f} ({spans / plain:.2f} times)")
 
     def glossary(self):
         """Each sentence gets one term: a word of its reference that the model did not choose."""

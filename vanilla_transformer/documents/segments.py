@@ -33,7 +33,7 @@ class Segment:
     before: Pieces
     sentence: Pieces  # empty if there are no words
     after: Pieces
-    parts: int = 1  # for the first part of a sentence that was too long, how many it has
+    parts: int = 1  # the number of parts, if this is the first part of a sentence that was too long
 
 
 def segment(

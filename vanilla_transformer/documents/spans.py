@@ -13,12 +13,12 @@ from .prose import CLOSING_PUNCTUATION, NUMBER, PRINTF, PROSE, QUOTE, UNSPACED, 
 
 class Kind(Enum):
     NAME = auto()  # has a word's place in the sentence: a URL, an address, code, a placeholder
-    NUMBER = auto()  # likewise, and the words around it may depend on its value
+    NUMBER = auto()  # has a word's place too, and the words around it may depend on its value
     TERM = auto()  # the translation that a glossary gives
     MARK = auto()  # stands between words: an emoji, an image, a list's marker
     BREAK = auto()  # a mark that ends a sentence
     OPEN = auto()  # a tag before some words
-    CLOSE = auto()  # and the tag after them
+    CLOSE = auto()  # a tag after some words
 
 
 WORD_KINDS = (Kind.NAME, Kind.NUMBER, Kind.TERM)

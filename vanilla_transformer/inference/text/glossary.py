@@ -24,7 +24,8 @@ class Glossary:
     """Terms are looked up by the words of a sentence, so their number costs nothing."""
 
     def __init__(self, terms: Mapping[str, str]) -> None:
-        self.entries: dict[str, dict[str, str]] = {}  # by the term in small letters, and then as it is spelt
+        # The translations, keyed by the term in small letters and then by its own spelling.
+        self.entries: dict[str, dict[str, str]] = {}
         for term, translation in terms.items():
             if not all(isinstance(text, str) and text.strip() for text in (term, translation)):
                 raise UserError(

@@ -46,7 +46,7 @@ def with_lost_names_protected(sentence: Sentence, model: TextModel) -> Pieces | 
 
 
 def _is_lost(name: str, output: str) -> bool:
-    """It may have gained another ending. In another script, there is no telling."""
+    """Whether the output lacks the name, allowing for inflection. False if it is in another script."""
     letters = [letter for letter in output if letter.isalpha()]
     is_same_script = not letters or _script(letters[-1]) == _script(name[0])
     return is_same_script and name[: max(3, len(name) - 1)].casefold() not in output.casefold()

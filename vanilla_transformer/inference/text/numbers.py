@@ -33,7 +33,7 @@ def localised_numbers(pieces: Pieces, direction: Direction) -> dict[Span, Span]:
 
 
 def localised(number: str, direction: Direction) -> str:
-    """It is left as it is if the source language would not write it so, as with a date or a version."""
+    """The number with the target's separators. A date or a version is no number, and is left as it is."""
     if not regex.search(r"[.,'’]\d", number):
         return number
     source, target = map(_separators, direction)

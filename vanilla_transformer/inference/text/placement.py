@@ -8,7 +8,8 @@ from ...documents.segments import merged
 from ...documents.spans import Kind, Pieces, Span
 from .words import NO_SPACE_BEFORE, Mark, Markup, Tag, Word, last_word_end
 
-SHARE = 0.4  # of a target word that must come from some source words for it to count as their translation
+# A target word counts as the translation of some source words if it has this share of its alignment there.
+SHARE = 0.4
 
 
 def best_range(shares: np.ndarray, start: int, end: int) -> tuple[float, int, int]:
@@ -80,7 +81,7 @@ class Placer:
         self._spaces[place] = ""
 
     def _write_mark(self, mark: Mark, place: int) -> None:
-        """It keeps the spaces that it had, where the translation has room for them."""
+        """Write a mark with the spaces that it had, where the translation has room for them."""
         before = next((piece for piece in reversed(self._pieces) if piece), " ")
         is_tag = isinstance(before, Span) and before.kind is Kind.OPEN
         if not is_tag and not (isinstance(before, str) and before.isspace()):
@@ -90,7 +91,7 @@ class Placer:
             self._spaces[place] = mark.space_after
 
     def _place(self, markup: Markup, start: int, end: int) -> list[tuple[int, int, Tag | Mark]]:
-        """A range of the target for each, in order. None overlaps another."""
+        """For each tag or mark, the target words that it covers. Ranges do not overlap."""
         free = [(start, end)]
         placed: dict[int, tuple[int, int]] = {}
         earliest = start  # marks keep their order

@@ -20,7 +20,7 @@ class Sentence:
 
     # Split
     source: Pieces
-    parts: int = 1  # for the first part of a sentence that was too long, how many it has
+    parts: int = 1  # the number of parts, if this is the first part of a sentence that was too long
     is_fragment: bool = False  # it is meant to have no final punctuation, as a heading is
     # Look up. An exact match sets `translation`, and the other steps are skipped.
     match: Match | None = None
@@ -36,7 +36,7 @@ class Sentence:
     log_probability: float = 0.0  # the mean for a token
     ended: bool = True  # false if it was stopped at the length limit
     unknown: str = ""  # the characters of the input that have no token
-    length_ratio: float = 1.0  # of the output's tokens to the input's
+    length_ratio: float = 1.0  # the output's tokens, divided by the input's
     # Restore
     target: list[Word] = field(default_factory=list)
     guessed: list[Span] = field(default_factory=list)  # the spans that the model gave no place

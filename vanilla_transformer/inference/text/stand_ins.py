@@ -79,7 +79,7 @@ def translate_with_stand_ins(sentences: list[Sentence], model: TextModel) -> Non
 
 
 def _is_read_as_it_is(words: list[Word], place: int, model: TextModel) -> bool:
-    """A number that the model knows is its own stand-in: grammar depends on whether it is 1, 2 or a year."""
+    """True for words, and for numbers that the model knows: grammar differs for 1, 2 and a year."""
     word = words[place]
     if word.span is None or word.is_term:
         return True
@@ -89,7 +89,7 @@ def _is_read_as_it_is(words: list[Word], place: int, model: TextModel) -> bool:
 
 
 def _has_ending(words: list[Word], place: int) -> bool:
-    """As in `3rd`, `8-year-old` and `{name}'s`."""
+    """Whether letters are joined to the word, as in `3rd`, `8-year-old` and `{name}'s`."""
     text = model_text(words[place : place + 3])[len(words[place].text) :]
     return bool(regex.match(rf"[-'’]?{LETTER}", text, regex.V1))
 
@@ -137,7 +137,7 @@ def _is_positional(word: Word) -> bool:
 
 
 def _clings(source: list[Word], place: int, target: list[Word]) -> bool:
-    """A placeholder's token always has a space before it, even after a bracket or in Chinese."""
+    """Whether to drop the space before a placeholder's token, as after a bracket or in Chinese."""
     if not target or source[place].text[0].isalnum():
         return False
     follows_same = place > 0 and not source[place].space and source[place - 1].text == target[-1].text

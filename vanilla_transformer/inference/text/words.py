@@ -17,7 +17,7 @@ NO_SPACE_BEFORE = set(".,;:!?")
 class Word:
     """A word, a sign of punctuation, or one character of a script that has no spaces."""
 
-    space: str  # before it
+    space: str  # the space before the word
     text: str  # what the model reads or wrote
     span: Span | None = None  # what the reader gets instead
     is_stand_in: bool = False  # the model must copy `text`, and the span goes where that comes out
@@ -74,9 +74,9 @@ def parse(sentence: Pieces) -> tuple[list[Word], Markup]:
     """The sentence's words, among which are the spans that have a word's place, and its tags and marks."""
     words: list[Word] = []
     opened = [Tag(None, None, 0, 0)]  # the first stands for the sentence
-    space = ""  # since the last piece
+    space = ""  # the white space since the last piece
     separated = False  # whether a space or a mark has come since the last word
-    mark: Mark | None = None  # since the last word
+    mark: Mark | None = None  # the latest mark since the last word
     for piece in sentence:
         if isinstance(piece, str) or piece.is_word:
             new = (
