@@ -5,7 +5,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.documents.segments import join, segment
-from vanilla_transformer.documents.spans import Kind, Span, as_text, protect
+from vanilla_transformer.documents.spans import Kind, Span, as_text, protect, with_codes_enclosed
 
 SPANS = {
     Kind.NAME: r"""https://a.org/x_(y)?q=1&b=2 www.a.de anna.b+c@example.org <https://a.org> example.com/docs
@@ -114,6 +114,11 @@ def test_a_long_row_of_one_fragment_takes_linear_time(fragment):
     parts = segment(protect([text]), "en")
     assert as_text(join(parts, [part.sentence for part in parts], "en", "en")) == text
     assert time.process_time() - started < 5
+
+
+def test_an_address_that_holds_a_code_is_one_span_without_the_full_stop():
+    pieces = with_codes_enclosed(["See http://a.org/", Span("%s", Kind.NAME, is_markup=True), "."], as_text)
+    assert [piece.text for piece in pieces if isinstance(piece, Span)] == ["http://a.org/%s"]
 
 
 def test_soft_hyphens_go_and_the_word_breaks_of_thai_stay():

@@ -58,7 +58,7 @@ ELEMENT = r"<(?P<element>code|kbd|samp|script|style)\b[^<>]*+>(?:(?!</?(?P=eleme
 TICKS = r"(?<!`)(?P<ticks>`{1,3}+)[^`\n]{1,500}+(?P=ticks)"
 URL = (
     r"(?:[a-zA-Z][a-zA-Z0-9+]{1,20}+://|www\.)"
-    r"(?:[^\s<>\"*\]`“”„«»\u3000-\u303f\uff00-\uff65]|\*(?=[\w/=&])|\](?!\())++"
+    r"(?:[^\s<>\"*\]`“”„«»\u3000-\u303f\uff00-\uff65]|\*(?=[\w/=&])|\](?!\())+"
 )
 LINK_END = r"\]\((?:[^()\n]|\([^()]{0,200}+\)){0,2000}+\)"
 EMOJI = r"[#*\d]\ufe0f?\u20e3|[\p{So}\p{Extended_Pictographic}\p{InArrows}\p{Co}•‣--°]"
