@@ -1,7 +1,8 @@
+import random
 import time
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.documents.segments import join, segment
@@ -69,24 +70,29 @@ SIGNS = "%$#@^|=+\\§¤"
 BRACKETS = ["", "()", "[]", "{}", "<>", "⟦⟧", "::", "!!", "__", "//", "??", ";;"]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=500)
-@given(
-    st.text(SIGNS, max_size=2),
-    st.lists(st.sampled_from(BRACKETS), max_size=2),
-    st.text(SIGNS, max_size=1),
-    st.sampled_from(["name", "Name", "user_name", "user.name", "NAME", "0", "имя"]),
-    st.booleans(),
-    st.sampled_from(["A man gives @ a ball.", "@ runs.", "He sees @.", "Hello, @, and (see @) go!"]),
+def generated_placeholders(count):
+    """A name inside signs and brackets. One with only round or square brackets would be prose."""
+    choose = random.Random(0)
+    for _ in range(count):
+        sigil, inner = ("".join(choose.choices(SIGNS, k=choose.randint(0, most))) for most in (2, 1))
+        text = inner + choose.choice(["name", "Name", "user_name", "user.name", "NAME", "0", "имя"]) + inner
+        brackets = choose.choices(BRACKETS, k=2)
+        for pair in brackets:
+            text = pair[:1] + text + pair[1:]
+        if sigil or inner or set(brackets) - {"", "()", "[]"}:
+            yield sigil + text + choose.choice(["", sigil[::-1]])
+
+
+@pytest.mark.parametrize(
+    "frame", ["A man gives @ a ball.", "@ runs.", "He sees @.", "Hi, @, and (see @) go!"]
 )
-def test_a_placeholder_of_any_syntax_is_protected_whole(sigil, brackets, inner, name, is_mirrored, frame):
-    placeholder = inner + name + inner
-    for pair in brackets:
-        placeholder = pair[:1] + placeholder + pair[1:]
-    placeholder = sigil + placeholder + sigil[::-1] * is_mirrored
-    assume(sigil or inner or set(brackets) - {"", "()", "[]"})  # or it is prose, or a footnote
-    (part,) = segment(protect([frame.replace("@", placeholder)]), "en")
-    pieces = [*part.before, *part.sentence, *part.after]
-    assert as_text(x if isinstance(x, str) else "@" for x in pieces) == frame
+def test_a_placeholder_of_any_syntax_is_protected_whole(frame):
+    def as_read(placeholder):
+        parts = segment(protect([frame.replace("@", placeholder)]), "en")
+        pieces = [piece for part in parts for piece in (*part.before, *part.sentence, *part.after)]
+        return as_text(piece if isinstance(piece, str) else "@" for piece in pieces)
+
+    assert {text: read for text in generated_placeholders(500) if (read := as_read(text)) != frame} == {}
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def with_lost_names_protected(sentence: Sentence, model: TextModel) -> Pieces | 
     pieces: Pieces = []
     for piece in sentence.source:
         parts = pattern.split(piece) if isinstance(piece, str) else [piece]
-        pieces += [Span(part, Kind.NAME) if i % 2 else part for i, part in enumerate(parts)]
+        pieces += [Span(str(part), Kind.NAME) if i % 2 else part for i, part in enumerate(parts)]
     return merged(pieces)
 
 

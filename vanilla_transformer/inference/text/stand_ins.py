@@ -101,7 +101,8 @@ def _find_stand_ins(source: list[Word], output: str) -> tuple[list[Word], list[i
         if word.is_stand_in:
             waiting.setdefault(word.text, []).append(place)
     target: list[Word] = []
-    position, out_of_order = 0, []
+    out_of_order: list[int] = []
+    position = 0
     for start, end in _occurrences([*waiting], output):
         target += split_words(output[position:start])
         position = end
