@@ -18,7 +18,7 @@ from ..data.cache import scan
 from ..data.mixture import Mixture, load_mixture
 from ..data.sources import Data
 from ..errors import UserError
-from ..inference.evaluation import log_notes
+from ..inference.evaluation.scoring import log_notes
 from ..inference.metrics import check_language
 from ..inference.translator import Translator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration

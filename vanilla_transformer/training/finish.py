@@ -111,6 +111,14 @@ def _compare_with_parent(record: RunRecord) -> None:
                 f"The model is worse than its parent{f' in {name}' if name else ''}: its validation BLEU is "
                 f"{bleu:.2f}, against {old['bleu']:.2f}."
             )
+    if parent and own["bleu"] == parent["bleu"]:
+        logger.info(
+            "BLEU equals the parent's, but the references are likelier, so the new weights are saved."
+        )
+    if record.kept_change not in (None, 1):
+        logger.info(
+            f"The saved weights lie {record.kept_change:.0%} of the way from the parent's to the run's."
+        )
     if before and not record.settings["anchor"]:
         logger.warning("With no `anchor`, the model may score far below its parent on other subjects.")
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..data.cache import scan
 from ..data.directions import Direction
-from ..inference.evaluation import translate_whole
+from ..inference.evaluation.scoring import translate_whole
 from ..inference.metrics import score
 from ..inference.translator import Translator
 from ..runtime.processes import ProcessGroup

@@ -9,9 +9,11 @@ from ...errors import UserError
 
 
 def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    # These take a second to import.
     from torch._dynamo import config, exc
-    from torch.fx.experimental import _config as shapes
+    from torch.fx.experimental import _config
 
+    shapes: Any = _config
     inner = torch.compile(function, **options)
 
     def call(*args: Any, **kwargs: Any) -> Any:

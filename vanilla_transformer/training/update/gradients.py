@@ -35,6 +35,7 @@ class Gradients:
         self.loss, self.model, self.group = loss, loss.model, group
         self.accelerator, self.network = prepared.accelerator, prepared.network
         self.scaler = self.accelerator.scaler or torch.amp.GradScaler(enabled=False)
+        self.start_token = self.model.config.decoder_start_token_id or 0
         self.passes = 2 if loss.consistency else 1
         self.least_parts = self.accelerator.gradient_accumulation_steps  # `backward` divides by it
         on_cuda, alone = group.device.type == "cuda", group.size == 1
@@ -123,11 +124,11 @@ class Gradients:
         return total
 
     def _collate(self, pairs: Sequence[Pair]) -> Batch:
-        return collate(pairs, self.model.config.decoder_start_token_id, self.group.device)
+        return collate(pairs, self.start_token, self.group.device)
 
     def _pack(self, pairs: Sequence[Pair]) -> PackedBatch:
-        start, device = self.model.config.decoder_start_token_id, self.group.device
-        return pack(pairs, start, self.passes, device, few_shapes=device.type == "cuda")
+        device = self.group.device
+        return pack(pairs, self.start_token, self.passes, device, few_shapes=device.type == "cuda")
 
     def _default_micro_batch_tokens(self) -> int:
         """As many as fit in a third of a GPU's memory, by a generous count of their activations."""

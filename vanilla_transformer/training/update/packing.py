@@ -38,8 +38,8 @@ class PackedBatch(NamedTuple):
         starts, source, target = self.shape.sentences + 1, self.shape.source_tokens, self.shape.target_tokens
         parts = self.numbers.split([source, source, starts, target, target, starts, target])
         return (
-            PackedSide(*parts[:2], parts[2].int()),
-            PackedSide(*parts[3:5], parts[5].int()),
+            PackedSide(parts[0], parts[1], parts[2].int()),
+            PackedSide(parts[3], parts[4], parts[5].int()),
             parts[6].clone(),
         )
 
