@@ -1,5 +1,6 @@
 """What a memory does to a model's translations. `test_memory.py` has the look-ups."""
 
+import re
 from pathlib import Path
 
 import benchmark_memory
@@ -8,6 +9,7 @@ import torch
 
 from vanilla_transformer import Memory, Translator
 from vanilla_transformer.inference.engine import Example
+from vanilla_transformer.inference.memory.examples import as_examples, prefixes
 from vanilla_transformer.inference.pytorch.guidance import Guidance
 
 MODEL = Path(__file__).parents[2] / "model_cards" / "multi30k-en-de"
@@ -39,6 +41,35 @@ def test_a_near_match_lends_its_wording_and_not_its_facts(translator, memory):
     assert paying.startswith("Sie ") and "40" in paying and "30" not in paying and "Montag" not in paying
     assert playing.startswith("Drei ") and "in blauen Leibchen" in playing
     assert not any("Vierbeiner" in text or "Leibchen" in text for text in translator.translate(NEAR))
+
+
+def test_an_entry_is_followed_whole_if_only_markup_or_final_punctuation_differs(translator):
+    memory = Memory(
+        [("Click <b>Save</b>.", "Klicken Sie auf <b>Sichern</b>."), *APPROVED], source="en", target="de"
+    )
+    texts = ["Click Save.", "Click Save:", "Two boys in red shirts play <i>soccer</i>."]
+    assert translator.translate(texts, memory=memory) == [
+        "Klicken Sie auf Sichern.",
+        "Klicken Sie auf Sichern:",
+        "Zwei Buben in roten Leibchen spielen <i>Fußball</i>.",
+    ]
+
+
+def test_the_prefix_that_guides_an_export_stops_before_the_entrys_first_fact(translator, memory):
+    pipeline = translator.pipeline(memory=memory)
+    engine, direction = pipeline.model.engine, pipeline.direction
+    examples = as_examples(memory.similar(NEAR, direction), engine, direction, NEAR)
+    found = prefixes([encoding.ids for encoding in engine.encode(NEAR)], examples, engine)
+    assert list(found) == [0]  # the others start with one
+    assert "Vierbeiner" in engine.decode(found[0]) and "Park" not in engine.decode(found[0])
+
+
+def test_the_benchmark_scores_without_the_exact_matches(capsys):
+    flags = "--source=en --target=de --data=sample --split=train --memory=sample --pairs=2500 --lines=8"
+    benchmark_memory.main(["quality", f"--model={MODEL}", *flags.split()])
+    report = capsys.readouterr().out
+    without, guided = map(float, re.findall(r"BLEU ([\d.]+)", report))
+    assert re.search(r"; [1-7] of 8 lines have no exact match", report) and without < guided < 100
 
 
 def test_generated_near_matches_bring_none_of_their_facts(capsys):

@@ -14,15 +14,14 @@ OWNED = 0.25  # of all the attention to a source token: a target token that pays
 
 
 def as_examples(
-    matches: Sequence[Sequence[Match]], engine: Engine, direction: Direction, texts: Sequence[str] = ()
+    matches: Sequence[Sequence[Match]], engine: Engine, direction: Direction, texts: Sequence[str]
 ) -> list[list[Example]]:
     """For each text's matches, those that are no longer than the model's training sentences.
 
     `texts` are as the model will read them.
     """
     limit = min(engine.trained_length, segment_limit(engine.config))
-    if texts:
-        matches = [[_adapted(x, text) for x in found] for found, text in zip(matches, texts, strict=True)]
+    matches = [[_adapted(x, text) for x in found] for found, text in zip(matches, texts, strict=True)]
     flat = [match for found in matches for match in found]
     sources = iter(engine.encode([model_input(engine.config, match.source, direction) for match in flat]))
     targets = iter(engine.encode([match.target for match in flat], target=True))
