@@ -19,7 +19,7 @@ from .readers.columns import HEAD, Columns, NoPairs, Quotes
 from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_source
 from .splits import declared_split, is_devtest, usual_name
 
-MUCH_DROPPED = 1 / 3  # of a corpus, by cleaning
+MUCH_DROPPED = 1 / 3  # if cleaning drops a larger share of a corpus, the user is told to check
 
 
 class EmptyCorpus(UserError):
@@ -34,7 +34,7 @@ class Subcorpus:
     hub_id: str | None
     pairs: int  # before the empty and the over-long ones are skipped
     left_out: int = 0  # pairs that hold a validation or test sentence of the first corpus
-    dropped: dict[str, int] = field(default_factory=dict)  # by cleaning, for each reason
+    dropped: dict[str, int] = field(default_factory=dict)  # the pairs that cleaning dropped, by reason
 
 
 @dataclass

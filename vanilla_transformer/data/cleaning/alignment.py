@@ -10,19 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-MAX_TOKENS = 128  # of a sentence. The rest is not aligned.
+MAX_TOKENS = 128  # only a sentence's first tokens are aligned
 MAX_CHARACTERS = 600
 VOCABULARY_SENTENCES = 20_000
 BATCH = 128  # pairs
 ITERATIONS = 4
 MAX_CELLS = 33_554_393  # a prime. In a larger table, unrelated pairs of tokens share a cell.
-LEAST_POSTERIOR = 0.02  # of a link that counts towards a token's translations
+LEAST_POSTERIOR = 0.02  # a less likely link does not count as a translation
 SMOOTHING = 4.0  # occurrences of each token that are taken to explain nothing
 UNALIGNED = 0.2  # the chance that a token translates none of the other side
 DIAGONAL = 0.25  # the lower, the more a token prefers a link to the same place in the other sentence
 
 
-class Side(NamedTuple):
+class Sentences(NamedTuple):
     """The source or the target sentences of a corpus, as tokens."""
 
     ids: np.ndarray  # [sentences, MAX_TOKENS], padded with 0
@@ -31,7 +31,7 @@ class Side(NamedTuple):
     frequency: np.ndarray  # [vocabulary], each token's share of the text
 
     @classmethod
-    def from_ids(cls, rows: Iterable[Sequence[int]], characters: np.ndarray, vocabulary: int) -> "Side":
+    def from_ids(cls, rows: Iterable[Sequence[int]], characters: np.ndarray, vocabulary: int) -> "Sentences":
         ids = np.zeros((len(characters), MAX_TOKENS), np.min_scalar_type(vocabulary))
         lengths = np.zeros(len(characters), np.int32)
         for row, tokens in enumerate(rows):
@@ -40,17 +40,17 @@ class Side(NamedTuple):
         counts = 1 + np.bincount(ids[_present(lengths, MAX_TOKENS)], minlength=vocabulary)
         return cls(ids, lengths, characters, (counts / counts.sum()).astype(np.float32))
 
-    def take(self, rows: np.ndarray) -> "Side":
+    def take(self, rows: np.ndarray) -> "Sentences":
         lengths = self.lengths[rows]
-        return Side(self.ids[rows, : lengths.max()], lengths, self.characters[rows], self.frequency)
+        return Sentences(self.ids[rows, : lengths.max()], lengths, self.characters[rows], self.frequency)
 
-    def cut(self, shares: np.ndarray) -> "Side":
+    def cut(self, shares: np.ndarray) -> "Sentences":
         """The first part of each sentence."""
         lengths = np.ceil(self.lengths * shares).astype(np.int32)
         return self._replace(lengths=lengths, characters=self.characters * lengths / self.lengths)
 
 
-def subwords(texts: list[str]) -> Side:
+def subwords(texts: list[str]) -> Sentences:
     """Byte-pair encoding finds the stems of long words, and the words of a script that has no spaces."""
     openings = [text.lstrip()[:MAX_CHARACTERS] for text in texts]
     tokenizer = Tokenizer(models.BPE())
@@ -63,7 +63,7 @@ def subwords(texts: list[str]) -> Side:
     tokenizer.train_from_iterator(openings[:: len(texts) // VOCABULARY_SENTENCES + 1], trainer)
     batches = (openings[start : start + BATCH] for start in range(0, len(texts), BATCH))
     rows = (encoding.ids for batch in batches for encoding in tokenizer.encode_batch_fast(batch))
-    return Side.from_ids(rows, np.array([len(text) for text in texts]), size)
+    return Sentences.from_ids(rows, np.array([len(text) for text in texts]), size)
 
 
 def translation_probabilities(
@@ -71,7 +71,7 @@ def translation_probabilities(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Source ids in ascending order, target ids, and p(target | source), for the tokens that are linked."""
     source, target = (
-        Side.from_ids(side, np.ones(len(pairs)), vocabulary) for side in zip(*pairs, strict=True)
+        Sentences.from_ids(side, np.ones(len(pairs)), vocabulary) for side in zip(*pairs, strict=True)
     )
     aligner, codes, weights = Aligner(source, target), [], []
     for _, sources, targets in _batches(source, target):
@@ -88,7 +88,7 @@ def translation_probabilities(
 class Aligner:
     """Learns how often each source token is linked to each target token, by expectation maximisation."""
 
-    def __init__(self, source: Side, target: Side) -> None:
+    def __init__(self, source: Sentences, target: Sentences) -> None:
         sizes = len(source.frequency), len(target.frequency)
         shapes = min(sizes[0] * sizes[1], MAX_CELLS), *sizes
         self.links, self.by_source, self.by_target = (np.zeros(shape, np.float32) for shape in shapes)
@@ -101,14 +101,14 @@ class Aligner:
                 by_target += np.bincount(targets.ids.ravel(), agreed.sum(axis=1).ravel(), sizes[1])
             self.links, self.by_source, self.by_target = links, by_source, by_target
 
-    def posteriors(self, source: Side, target: Side) -> tuple[np.ndarray, np.ndarray]:
+    def posteriors(self, source: Sentences, target: Sentences) -> tuple[np.ndarray, np.ndarray]:
         """[pairs, source, target]: the chance of each link, for a target token and for a source token."""
         forward, backward = self._weights(source, target)
         forward /= UNALIGNED + forward.sum(axis=1, keepdims=True)
         backward /= UNALIGNED + backward.sum(axis=2, keepdims=True)
         return forward, backward
 
-    def scores(self, source: Side, target: Side) -> np.ndarray:
+    def scores(self, source: Sentences, target: Sentences) -> np.ndarray:
         """[pairs, 2]: the log of how much likelier each side is, given the other. Unknown words add 0."""
         scores = np.zeros((len(source.lengths), 2))
         for rows, sources, targets in _batches(source, target):
@@ -117,11 +117,11 @@ class Aligner:
             scores[rows, 1] = _log_ratio(forward.sum(axis=1), targets)
         return scores
 
-    def _cells(self, source: Side, target: Side) -> np.ndarray:
+    def _cells(self, source: Sentences, target: Sentences) -> np.ndarray:
         codes = _codes(source, target)
         return codes % MAX_CELLS if len(self.links) == MAX_CELLS else codes
 
-    def _weights(self, source: Side, target: Side) -> tuple[np.ndarray, np.ndarray]:
+    def _weights(self, source: Sentences, target: Sentences) -> tuple[np.ndarray, np.ndarray]:
         """[pairs, source, target]: p(link) p(token | linked token) / p(token), in each direction."""
         links = self.links.take(self._cells(source, target))
         s, t = source.ids[:, :, None], target.ids[:, None, :]
@@ -133,20 +133,20 @@ class Aligner:
         return forward, backward
 
 
-def _codes(source: Side, target: Side) -> np.ndarray:
+def _codes(source: Sentences, target: Sentences) -> np.ndarray:
     """[pairs, source, target]: one number for each pair of tokens."""
     return source.ids[:, :, None].astype(np.intp) * len(target.frequency) + target.ids[:, None, :]
 
 
-def _log_ratio(explained: np.ndarray, side: Side) -> np.ndarray:
+def _log_ratio(explained: np.ndarray, side: Sentences) -> np.ndarray:
     logs = np.log(UNALIGNED + explained.astype(np.float64))
     return logs.sum(axis=1, where=_present(side.lengths, logs.shape[1]))
 
 
-def _nearness(source: Side, target: Side) -> np.ndarray:
+def _nearness(source: Sentences, target: Sentences) -> np.ndarray:
     """[pairs, source, target]: high for tokens at the same place in their sentences, and 0 for padding."""
 
-    def places(side: Side) -> np.ndarray:
+    def places(side: Sentences) -> np.ndarray:
         return ((np.arange(side.ids.shape[1]) + 0.5) / side.lengths[:, None]).astype(np.float32)
 
     s, t = places(source)[:, :, None], places(target)[:, None, :]
@@ -157,7 +157,7 @@ def _present(lengths: np.ndarray, width: int) -> np.ndarray:
     return np.arange(width) < lengths[:, None]
 
 
-def _batches(source: Side, target: Side) -> Iterator[tuple[np.ndarray, Side, Side]]:
+def _batches(source: Sentences, target: Sentences) -> Iterator[tuple[np.ndarray, Sentences, Sentences]]:
     order = np.lexsort((target.lengths, source.lengths // 4))
     for start in range(0, len(order), BATCH):
         rows = order[start : start + BATCH]

@@ -15,9 +15,9 @@ SMOOTHING = 20.0  # added to each letter's count, and shared among the letters t
 SEEDS = 0.02  # the share of a side from which a cluster grows
 ITERATIONS = 8
 CLUSTERS = 3  # the most third languages that are looked for on each side
-MARGIN = 0.2  # by which a cluster must explain each letter of a sentence better than the rest does
+MARGIN = 0.2  # a cluster must explain each letter of a sentence this much better than the rest does
 EVIDENCE = 5.0  # needed in all, beyond that margin, so that short sentences are kept
-MISFIT = 0.12  # for each letter of a cluster; see `_is_a_language`
+MISFIT = 0.12  # the margin for each letter in `_is_a_language`
 SURPRISE = 1.3  # how many times the rest's entropy a foreign cluster must have
 
 IDEOGRAPH = regex.compile(r"\p{Han}")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .alignment import Aligner, Side, subwords
+from .alignment import Aligner, Sentences, subwords
 
 MAX_FOLDS = 6
 FOLD_BUDGET = 60_000  # a corpus of n pairs gets 2 + FOLD_BUDGET // n folds
@@ -18,7 +18,7 @@ MAX_BAD = 0.5  # if a larger share looks bad, the aligner has not learnt enough 
 
 
 class Verdict(NamedTuple):
-    bad: np.ndarray  # for each pair
+    bad: np.ndarray  # true for each pair to drop
     missed: float  # the share of pairs that seem to be bad but cannot be singled out
 
 
@@ -33,7 +33,7 @@ def misaligned(sources: list[str], targets: list[str]) -> Verdict:
     return Verdict(bad, missed)
 
 
-def _measure(source: Side, target: Side) -> np.ndarray:
+def _measure(source: Sentences, target: Sentences) -> np.ndarray:
     """[3, pairs, features]: of each pair, of its source with another target, and with a side cut short.
 
     An aligner explains any pair that it was learnt from, so each fold is scored by the other folds' aligner.
@@ -53,7 +53,7 @@ def _measure(source: Side, target: Side) -> np.ndarray:
     return np.concatenate(folds, axis=1)[:, np.argsort(order)]
 
 
-def _features(aligner: Aligner, source: Side, target: Side, ratio: float) -> np.ndarray:
+def _features(aligner: Aligner, source: Sentences, target: Sentences, ratio: float) -> np.ndarray:
     size = np.sqrt(source.lengths + target.lengths)
     alignment = np.sort(aligner.scores(source, target), axis=1) / size[:, None]
     expected, actual = ratio * source.characters, target.characters
@@ -100,5 +100,5 @@ def _weigh_losses(scores: np.ndarray, decoys: np.ndarray) -> Verdict:
 def _outliers(scores: np.ndarray, decoys: np.ndarray, deviations: float, recall: float) -> np.ndarray:
     """Mark the scores that are far below the usual, and among the decoys'."""
     usual = np.median(scores)
-    deviation = 1.48 * np.median(np.abs(scores - usual))  # the standard one, were there no outliers
+    deviation = 1.48 * np.median(np.abs(scores - usual))  # a robust estimate of the standard deviation
     return scores < min(usual - deviations * deviation, np.quantile(decoys, recall))

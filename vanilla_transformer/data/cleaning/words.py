@@ -4,7 +4,7 @@ import unicodedata
 
 import regex
 
-MAX_CHARACTERS = 300  # of a sentence
+MAX_CHARACTERS = 300  # only the start of a sentence is read
 COPIED = 0.8  # the share of a copy's letters that are in shared words, at least
 TERM_WORDS = 2
 TERM_BYTES = 32  # the most in a term, which matters for scripts with no spaces

@@ -14,7 +14,7 @@ Pairs = Iterator[tuple[str, str]]
 Quotes = Literal["literal", "csv"]
 
 HEAD = 50  # rows from which a file's layout is judged
-MAX_HEADINGS = 200  # cells of a row in which names are looked up. Codes are found in any.
+MAX_HEADINGS = 200  # names are looked up in a row's first cells. Codes are found in any.
 # Language codes that are also common headings: Indonesian's `id`, Norwegian's `no`, Tongan's `to`...
 EVERYDAY_WORDS = {"id", "no", "nr", "sr", "sn", "sl", "si", "ts", "to", "it", "is", "as"}
 IDENTIFIER = re.compile(r"(?=.*(?:[\d_]|://))[!-~]+")  # 17, a-01, menu_open, a URL

@@ -29,7 +29,7 @@ MOST_ABOVE = 5  # rows of several cells above a header, such as `Client, Acme`. 
 
 class Layout(NamedTuple):
     header: int | None  # its index among the rows
-    positions: tuple[int, int]  # of the source and the target
+    positions: tuple[int, int]  # the source's column and the target's
 
 
 def find_header(head: Rows, columns: Columns, where: object) -> Layout | None:

@@ -75,7 +75,7 @@ def _open(path: Path) -> Iterator[dict[str, Sheet]]:
         raise UserError(f'Reading {path} needs: pip install ".[xlsx]", in the clone.') from None
     try:
         with reading(path), open_file(path, "rb") as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # of features that saving would lose
+            warnings.filterwarnings("ignore", module="openpyxl")  # it warns of what saving would lose
             _refuse_huge_cells(file, path)
             books = [load_workbook(file, read_only=True, data_only=only) for only in (True, False)]
             yield {sheet.title: Sheet(sheet, books[1][sheet.title]) for sheet in books[0].worksheets}

@@ -12,9 +12,9 @@ from ...documents.spans import Kind, Pieces, Span, as_items, as_text, protect
 FIGURE = regex.compile(r"\d+(?:[.,'’\s]\d+)*")  # a number without its sign, currency or unit
 LINE_BREAK = regex.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 GAP = regex.compile(rf"(?V1)[ [{UNSPACED}--\p{{M}}]]")  # a line may break at a space, or before one of these
-LENGTH_TOLERANCE = 1.6  # by which a sentence's share of its paragraph may differ between the two languages
+LENGTH_TOLERANCE = 1.6  # a sentence's share of its paragraph may differ so many times between the sides
 
-Replacements = dict[int, Pieces]  # by the place in the target of the piece that they replace
+Replacements = dict[int, Pieces]  # what replaces the piece at each place of the target
 
 
 def normalised(text: str) -> str:

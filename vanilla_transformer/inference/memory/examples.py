@@ -9,8 +9,8 @@ from ..engine import Engine, Example, Ids, segment_limit
 from .match import Match, similarity, without_markup, words_of
 
 ENDINGS = ".:!…"  # final punctuation that does not change a sentence's words, as a question mark does
-LEAST_FOR_PREFIX = 0.6  # the similarity of an example
-OWNED = 0.25  # of all the attention to a source token: a target token that pays so much translates it
+LEAST_FOR_PREFIX = 0.6  # a less similar example gives no prefix
+OWNED = 0.25  # a target token translates a source token if it pays this share of all the attention to it
 
 
 def as_examples(

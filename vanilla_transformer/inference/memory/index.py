@@ -14,7 +14,7 @@ from .exact import normalised, pattern, sentence_pairs
 from .match import terms_of, words_of
 
 VERSION = 3  # raise it when the same pairs would be indexed otherwise
-MAX_TERMS = 128  # of a query
+MAX_TERMS = 128  # a query uses only its first terms
 MAX_EXACT = 32  # entries with one key that are tried
 WRITER_BYTES = 100_000_000
 

@@ -17,9 +17,9 @@ WORD = regex.compile(rf"(?V1)[\w--[{UNSPACED}]]+|\S\p{{M}}*")
 MAY_HAVE_TAGS = regex.compile(r"[<\[*_~]")
 STANDS_FOR = {Kind.OPEN: "", Kind.CLOSE: "", Kind.BREAK: " ", Kind.MARK: " "}
 MOST_SIMILAR = 0.99  # the score of the same words in other markup or capitals
-MOST_MATCHES = 8  # for one sentence
+MOST_MATCHES = 8  # the most that guide one sentence
 LEAST_COVERAGE = 0.3  # the share of a text that its matches must hold between them
-LEAST_SHARED_BYTES = 8  # of words that one match must share with the text, unless they cover that share
+LEAST_SHARED_BYTES = 8  # a match must have so much in common with the text, or else LEAST_COVERAGE of it
 ALREADY_COVERED = 0.3  # what a term is still worth, each time that a chosen match has it
 
 

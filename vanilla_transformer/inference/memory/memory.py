@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ...data.sources import Data
 
 logger = logging.getLogger(__name__)
-CANDIDATES = 32  # fetched from each index for a near match
+CANDIDATES = 32  # the entries that are fetched from each index, to choose near matches from
 MANY_PAIRS = 20_000  # indexing so many takes long enough to mention
 
 
@@ -43,11 +43,11 @@ class Memory:
     def __init__(self, data: "Data" = (), *, source: str, target: str, **reading: Any) -> None:
         self.direction = Direction(source, target)
         self._corpora = _load(data, self.direction, **reading)
-        self._added: dict[int, tuple[str, str]] = {}  # by row
+        self._added: dict[int, tuple[str, str]] = {}  # the added pairs, by their rows
         self._removed: set[tuple[int, int]] = set()  # the number of a corpus, and a row of it
         self._rows = count()
         self._indexes: dict[bool, list[Index]] = {}  # forward and backward. The last has the added pairs.
-        self._changed_rows: dict[bool, set[int]] = {False: set(), True: set()}  # not yet in that index
+        self._changed_rows: dict[bool, set[int]] = {False: set(), True: set()}  # changes that it still lacks
         self._lock = threading.Lock()
         if self._corpora:
             self.prepare(self.direction)

@@ -31,10 +31,10 @@ EXAMPLES_AT_ONCE = 64
 # A vote's logarithm is BASE, plus each weight below times its evidence. They were fitted to the likelihood of
 # validation sentences, for two models and five memories, and then adjusted by validation BLEU.
 BASE = -1.5
-SIMILARITY = 5.0  # of the example's source and the sentence, squared
+SIMILARITY = 5.0  # the squared similarity of the example's source and the sentence
 DISTANCE = -6.0  # the cosine distance between the two states
 SAME_PREVIOUS = 0.9  # 1 if the token follows the same one in the beam as in the example
-LOG_PROBABILITY = 0.14  # of the token, by the model
+LOG_PROBABILITY = 0.14  # the model's log-probability of the token
 CERTAINTY = -1.2  # the log-probability of the model's own choice
 LOGIT_DROP = -0.36  # how much lower the token's logit is in the beam than it was in the example
 # An example with the sentence's very words is followed all the way: its nearest state outvotes the rest.
@@ -48,7 +48,7 @@ class Datastore(NamedTuple):
     tokens: Tensor
     previous: Tensor  # the token before it
     logits: Tensor  # the token's own, in its example
-    similarities: Tensor  # of its example and the sentence
+    similarities: Tensor  # how similar the token's example is to the sentence
     may_vote: Tensor
     is_real: Tensor  # false for padding
 
