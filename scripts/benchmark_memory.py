@@ -60,17 +60,17 @@ FILLERS = {
     },
 }
 
-# Run in a new process, so that its time includes the imports and its memory is its own.
+# Run in a new process, so that its CPU time includes the imports and its memory is its own. It needs Linux.
 OPEN_AND_LOOK_UP = """
-import json, resource, sys, time
-start = time.perf_counter()
+import json, re, sys, time
+start = time.process_time()
 from vanilla_transformer import Memory
 memory = Memory(sys.argv[1], source=sys.argv[2], target=sys.argv[3])
-opened, texts = time.perf_counter(), json.load(sys.stdin)
+opened, texts = time.process_time(), json.load(sys.stdin)
 for text in texts:
     memory.match(text)
-each = (time.perf_counter() - opened) / len(texts)
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+each = (time.process_time() - opened) / len(texts)
+peak = int(re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]) / 1000
 print(f"ready in {opened - start:.1f} s; {1000 * each:.1f} ms a look-up; {peak:.0f} MB at the peak")
 """
 

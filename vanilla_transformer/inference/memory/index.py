@@ -1,6 +1,8 @@
 """The entries of a memory in one direction, in a tantivy index on disk or in RAM."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from .match import terms_of, words_of
 
 VERSION = 3  # raise it when the same pairs would be indexed otherwise
 MAX_TERMS = 128  # a query uses only its first terms
+MAX_POSTINGS = 300_000  # a query drops its commonest terms, until the rest occur this often in all
 MAX_EXACT = 32  # entries with one key that are tried
 WRITER_BYTES = 100_000_000
 
@@ -64,6 +67,11 @@ class Index:
     def similar(self, text: str, count: int) -> list[Entry]:
         """The entries that share the most and the rarest terms with a text, by BM25."""
         terms = list(dict.fromkeys(terms_of(words_of(text))))[:MAX_TERMS]
+        searcher = self.index.searcher()
+        counts = {term: searcher.doc_freq("terms", term) for term in terms}
+        by_rarity = sorted(filter(counts.get, terms), key=counts.__getitem__)
+        totals = list(accumulate(counts[term] for term in by_rarity))
+        terms = by_rarity[: max(1, bisect_right(totals, MAX_POSTINGS))]
         clauses = [(Occur.Should, Query.term_query(self.schema, "terms", term, "freq")) for term in terms]
         return self._search(Query.boolean_query(clauses), count)
 
