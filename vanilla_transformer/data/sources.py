@@ -12,13 +12,14 @@ from typing import TypeAlias
 from datasets import Dataset, DatasetDict, load_dataset
 
 from ..errors import UserError
+from ..runtime.files import suffix
 from ..runtime.lines import is_unicode, reading
 from .cache import cached, cached_by_text, file_hash
 from .languages import base_language
 from .readers.arrow import read_dataset
 from .readers.columns import Columns, NoPairs
 from .readers.files import Files, find_files
-from .readers.formats import SUFFIXES, read_files, suffix
+from .readers.formats import SUFFIXES, read_files
 from .sample import sample_splits
 from .splits import SPLITS, choose_split
 

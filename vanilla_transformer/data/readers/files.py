@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import UserError
+from ...runtime.files import suffix
 from ...runtime.lines import printable
 from ..languages import base_language, matching
 from ..splits import SPLITS, declared_split, is_devtest, split_in, usual_name
 from .app_strings import find_app_strings, is_app_strings
 from .columns import NoPairs
-from .formats import OTHER_SPREADSHEETS, SUFFIXES, suffix
+from .formats import OTHER_SPREADSHEETS, SUFFIXES
 from .headings import read_heading
 
 Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files

@@ -6,6 +6,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from ...errors import UserError
+from ...runtime.files import suffix
 from ...runtime.lines import read_lines
 from .app_strings import is_app_strings, read_app_strings
 from .arrow import read_parquet
@@ -35,10 +36,6 @@ READERS: dict[str, Callable[[Path, Columns, str, Counter[str]], Pairs]] = {
 }
 SUFFIXES = tuple(READERS)
 OTHER_SPREADSHEETS = (".xls", ".xlsb", ".xlsm", ".ods", ".numbers")
-
-
-def suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_files(files: Sequence[Path], columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
