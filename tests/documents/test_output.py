@@ -193,6 +193,15 @@ def test_plain_text_and_an_empty_file_are_replaced_and_others_on_request(tmp_pat
     assert run(tmp_path / "a.md", tmp_path / "b.md", str.upper, overwrite=True) == "DOG"
 
 
+def test_a_suffix_is_plain_only_if_it_is_the_targets_code(tmp_path):
+    input = written(tmp_path, "in.txt", "one\ntwo\n")
+    for name in ["a.de", "a.deu", "a.en-de", "a.de-AT", "a.3", "a"]:
+        check_output(written(tmp_path, name, "eins\nzwei\n"), input, language="de")
+    for name in ["a.ts", "a.sh", "a.pl", "a.bib", "a.pem", "a.ps1"]:
+        with pytest.raises(UserError, match="already exists"):
+            check_output(written(tmp_path, name, "eins\nzwei\n"), input, language="de")
+
+
 def test_a_file_that_is_saved_during_the_translation_is_left_as_it_is(tmp_path):
     def translate(text):
         os.utime(written(tmp_path, "de.po", f"{EARLIER}\n# Later\n"), ns=(1, 1))

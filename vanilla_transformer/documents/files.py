@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..data.directions import Direction
-from ..data.languages import base_language
+from ..data.languages import base_language, matching
 from ..errors import UserError
 from ..runtime.console import warn_sparingly
 from ..runtime.files import check_not_a_models_file, suffix, write_atomically
@@ -103,8 +103,13 @@ def is_merged(input: Path, output: Path) -> bool:
     return _has_content(output) and _module(input) in MERGED and _module(output) == _module(input)
 
 
-def check_output(output: Path, input: Path, *also_read: Path, overwrite: bool = False) -> None:
-    """Refuse an output that cannot be written, or that may hold someone's work."""
+def check_output(
+    output: Path, input: Path, *also_read: Path, overwrite: bool = False, language: str | None = None
+) -> None:
+    """Refuse an output that cannot be written, or that may hold someone's work.
+
+    `language` is the target's, whose code may be a plain text's suffix. While it is unknown, any code may be.
+    """
     check_not_a_models_file(output)
     for path in (input, *also_read):
         if _belongs_to(output, path):
@@ -116,7 +121,7 @@ def check_output(output: Path, input: Path, *also_read: Path, overwrite: bool = 
     if output.is_file() and not output.stat().st_mode & stat.S_IWUSR:
         raise UserError(f"Cannot write {output}: it is read-only.")
     if _has_content(output) and not (
-        overwrite or is_merged(input, output) or _holds_plain_lines(output, input)
+        overwrite or is_merged(input, output) or _holds_plain_lines(output, input, language)
     ):
         raise UserError(f"{output} already exists. Choose another `output`, or replace it with `overwrite`.")
 
@@ -131,7 +136,7 @@ def _belongs_to(output: Path, read: Path) -> bool:
     return file.parent == read.parent and file.name.startswith((f"{read.name}.", f"{read.name}_"))
 
 
-def _holds_plain_lines(output: Path, input: Path) -> bool:
+def _holds_plain_lines(output: Path, input: Path, language: str | None) -> bool:
     """Whether the output may be an earlier translation of plain text, by its name and by what it holds."""
     if _names_a_format(input) or any(_names_a_format(Path(f"a{each}")) for each in output.suffixes):
         return False
@@ -139,8 +144,10 @@ def _holds_plain_lines(output: Path, input: Path) -> bool:
     if start is None or (STARTS_A_FORMAT.match(start) and start[:1] != input_start[:1]):
         return False
     name = suffix(output).removeprefix(".")
-    is_named_plain = name in ("", *PLAIN_SUFFIXES.split()) or base_language(name) or not name.isalpha()
-    return bool(is_named_plain) or start.count("\n") == input_start.count("\n") > 0
+    if name in ("", *PLAIN_SUFFIXES.split()) or name.isdigit():
+        return True
+    codes = [name, *name.split("-")]  # as in out.de, out.pt-br and out.en-de
+    return any(map(base_language, codes)) if language is None else bool(matching(codes, language))
 
 
 def _start(path: Path) -> str | None:

@@ -184,12 +184,12 @@ class Translator:
         An existing PO or XLIFF `output` keeps its translations, and only the missing ones are filled. Any
         other existing document is refused. With `overwrite`, both are replaced, as plain text always is.
         """
+        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, encoding)
         if isinstance(output, str | Path):
-            output = Path(output)
+            output, language = Path(output), pipeline.direction.target or None
             given = [glossary, *(memory if isinstance(memory, list | tuple) else [memory])]
             also_read = [Path(path) for path in given if isinstance(path, str | Path)]
-            check_output(output, Path(input), *also_read, overwrite=overwrite)
-        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, encoding)
+            check_output(output, Path(input), *also_read, overwrite=overwrite, language=language)
         with pipeline.expecting_terms(str(input)):
             translate_file(Path(input), output, pipeline, encoding=encoding, overwrite=overwrite)
 

@@ -80,11 +80,12 @@ def evaluate_models(
     """
     _check_runs(models, report=report, output=output)
     group = group or ProcessGroup(models[0].model.device)
+    reading |= languages_to_score(models[0].model.config, source, target) | {"config": data_config}
     if output:
         remembered = [] if memory is None or isinstance(memory, Memory) else corpora_in(memory)
         read = [Path(x) for x in (*corpora_in(data), *references, *remembered) if isinstance(x, str | Path)]
-        group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, overwrite=overwrite))
-    reading |= languages_to_score(models[0].model.config, source, target) | {"config": data_config}
+        rules = {"overwrite": overwrite, "language": reading.get("target")}
+        group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, **rules))
     test = group.on_each(lambda: load_test_set(data, split, references, **reading))
     bleu = make_bleu(test.target, tokenize)
     if baselines:
