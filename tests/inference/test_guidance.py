@@ -55,6 +55,16 @@ def test_an_entry_is_followed_whole_if_only_markup_or_final_punctuation_differs(
     ]
 
 
+def test_an_entry_brings_neither_swapped_facts_nor_a_converted_figure(translator):
+    memory = Memory(source="en", target="de")
+    memory.add("A man in a red shirt and a blue hat.", "Ein Mann mit rotem Hemd und blauem Hut.")
+    memory.add("The boy runs 5 miles.", "Der Junge läuft 5 Meilen (8 km).")
+    texts = ["A man in a blue shirt and a red hat.", "The boy runs 20 miles."]
+    dressed, running = translator.translate(texts, memory=memory)
+    assert re.search(r"blaue\w Hemd.*rote\w (Hut|Mütze)", dressed)
+    assert "20" in running and "8" not in running
+
+
 def test_the_prefix_that_guides_an_export_stops_before_the_entrys_first_fact(translator, memory):
     pipeline = translator.pipeline(memory=memory)
     engine, direction = pipeline.model.engine, pipeline.direction

@@ -52,7 +52,10 @@ def approved(memory, text, direction=EN_DE):
             "A cat sleeps.",
             "Eine Katze döst.",
         ),
+        ("Run 5 miles.", "Laufe 5 Meilen (8 km).", "Run 5 miles.", "Laufe 5 Meilen (8 km)."),
         # These are no exact matches.
+        ("Run 5 miles.", "Laufe 5 Meilen (8 km).", "Run 20 miles.", None),
+        ("Heat to 350 °F.", "Auf 350 °F (175 °C) erhitzen.", "Heat to 450 °F.", None),
         ("A dog runs.", "Ein Hund rennt.", "A dog runs?", None),
         ("May I?", "Darf ich?", "may I?", None),
         ("I see 2 dogs.", "Ich sehe zwei Hunde.", "I see 3 dogs.", None),
@@ -103,6 +106,14 @@ def test_the_newest_entry_wins_in_both_directions_until_it_is_taken_back():
     assert approved(memory, "Katze", Direction("de-AT", "eng")) == "cat"
     with pytest.raises(UserError, match="holds en and de, so it cannot be used to translate en to fr"):
         memory.prepare(Direction("en", "fr"))
+
+
+def test_a_newer_sentence_wins_inside_an_older_paragraph():
+    paragraph = "A man sleeps. A woman reads.", "Ein Herr schläft. Eine Dame liest."
+    memory = memory_of(("A woman reads.", "Ein Weib liest."), paragraph, ("A man sleeps.", "Ein Kerl pennt."))
+    assert approved(memory, paragraph[0]) == "Ein Kerl pennt. Eine Dame liest."
+    memory.remove("A man sleeps.", "Ein Kerl pennt.")
+    assert approved(memory, paragraph[0]) == paragraph[1]
 
 
 def test_the_dates_of_a_tmx_file_say_which_entry_is_newest():

@@ -44,6 +44,8 @@ def _with_spans_replaced(query: Pieces, source: str, target: str) -> Pieces | No
     for old, new in zip(_spans(stored), _spans(query), strict=True):
         counterparts.setdefault(old.text, []).append(new)
     is_same = all(span.text == text for text, spans in counterparts.items() for span in spans)
+    if has_stale_figure(as_text(query), source, target):
+        return None
     replacements: Replacements = {}
     for text, spans in counterparts.items():
         if any(span.text != text or span.is_markup or LINE_BREAK.search(text) for span in spans):
@@ -70,6 +72,15 @@ def sentence_pairs(source: str, target: str, languages: tuple[str, str]) -> list
         if max(ratio, 1 / ratio) > LENGTH_TOLERANCE or sorted(_digits(first)) != sorted(_digits(second)):
             return []
     return list(zip(sources, targets, strict=True))
+
+
+def has_stale_figure(text: str, source: str, target: str) -> bool:
+    """Whether the text changes a figure of the source, while the target has one that may be derived from it.
+
+    `Run 5 miles` may have been translated with `(8 km)`, which is wrong for `Run 20 miles`.
+    """
+    figures = _digits(source)
+    return not set(_digits(target)) <= set(figures) and _digits(text) != figures
 
 
 def _replacements(text: str, spans: list[Span], approved: Pieces, stored: list[str]) -> Replacements | None:

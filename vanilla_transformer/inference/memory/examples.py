@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from ...data.directions import Direction, model_input
 from ..engine import Engine, Example, Ids, segment_limit
+from .exact import has_stale_figure
 from .match import Match, similarity, without_markup, words_of
 
 ENDINGS = ".:!…"  # final punctuation that does not change a sentence's words, as a question mark does
+CLOSE = 0.5  # in so similar an example, a word that has moved is another fact: red hat, blue coat
 LEAST_FOR_PREFIX = 0.6  # a less similar example gives no prefix
 OWNED = 0.25  # a target token translates a source token if it pays this share of all the attention to it
 
@@ -21,7 +24,10 @@ def as_examples(
     `texts` are as the model will read them.
     """
     limit = min(engine.trained_length, segment_limit(engine.config))
-    matches = [[_adapted(x, text) for x in found] for found, text in zip(matches, texts, strict=True)]
+    matches = [
+        [_adapted(x, text) for x in found if not has_stale_figure(text, x.source, x.target)]
+        for found, text in zip(matches, texts, strict=True)
+    ]
     flat = [match for found in matches for match in found]
     sources = iter(engine.encode([model_input(engine.config, match.source, direction) for match in flat]))
     targets = iter(engine.encode([match.target for match in flat], target=True))
@@ -48,7 +54,11 @@ def own_facts(example: Example, sentence: Sequence[int], attention: np.ndarray) 
     weights = attention**2  # this favours the peaks
     weights[:, -1] *= 1e-4  # idle heads look at the end token
     weights /= weights.sum(axis=1, keepdims=True) + 1e-12
-    of_missing = weights[:, [token in missing for token in example.source]]
+    differs = np.array([token in missing for token in example.source])
+    if example.similarity >= CLOSE:
+        edits = Levenshtein.editops(list(example.source), list(sentence))
+        differs[[edit.src_pos for edit in edits if edit.tag == "replace"]] = True
+    of_missing = weights[:, differs]
     translates = (of_missing > OWNED * of_missing.sum(axis=0)).any(axis=1)
     return translates | [token in missing for token in example.target]
 

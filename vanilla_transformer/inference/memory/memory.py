@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from ...documents.spans import Pieces, as_text, protect
 from ...errors import UserError
 from ...runtime.lines import MAX_LINE, is_unicode
 from . import index as index_format
-from .exact import normalised, reuse
+from .exact import normalised, reuse, sentence_pairs
 from .index import Entry, Index
 from .match import Match, near_matches
 
@@ -109,7 +110,8 @@ class Memory:
         for but_for_spans in (False, True)[: 1 + any(not isinstance(piece, str) for piece in query)]:
             for number in reversed(range(len(indexes))):
                 entries = indexes[number].same(query, but_for_spans=but_for_spans)
-                for _, source, target in self._current(number, entries):
+                for entry in self._current(number, entries):
+                    source, target = entry.source, self._with_newer_sentences(entry, number, indexes)
                     if translation := reuse(query, source, target):
                         return merged([*before, *translation, *after]), Match(1.0, source, target)
         return None
@@ -124,6 +126,18 @@ class Memory:
                     newest[normalised(source)] = source, target
             results.append(near_matches(text, list(newest.values())))
         return results
+
+    def _with_newer_sentences(self, entry: Entry, number: int, indexes: list[Index]) -> str:
+        """The target of an entry from `indexes[number]`, with each sentence that was approved again since."""
+        written, rest = "", entry.target
+        for source, target in sentence_pairs(entry.source, entry.target, indexes[number].direction):
+            before, _, rest = rest.partition(target)
+            versions = [((number, entry.row), target)]
+            for later in range(number, len(indexes)):
+                found = self._current(later, indexes[later].same(protect([source])))
+                versions += [((later, each.row), each.target.strip()) for each in found]
+            written += before + max(versions, key=itemgetter(0))[1]
+        return written + rest
 
     def _mark_changed(self, row: int) -> None:
         for rows in self._changed_rows.values():
