@@ -23,6 +23,8 @@ SIZE, GENEROUS = 100_000, 4  # characters, and seconds of processor time.
         ("vtt", "", "<i>a</i>\n", ""),
         ("po", "", 'a dog runs on the beach"\n"', ""),
         ("sentences", "", "😀 ", ""),
+        ("spans", "", "狗", "$"),
+        ("android", "", "http://", "'"),
     ],
 )
 def test_a_long_input_is_read_quickly(name, start, repeated, end):

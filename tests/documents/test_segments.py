@@ -138,6 +138,7 @@ def test_soft_hyphens_go_and_the_word_breaks_of_thai_stay():
         "  - [x] «A dog runs.» 🐶",
         "\t1) «Go.»\r\n(b) «Stop.»\t«Now»\r\n",
         "# «A dog»",
+        "«File not found»: %s",
         "A. «Go.»\nIV. «Stop.»\n«Home» | «A dog»",
         "«<b>A dog</b> runs.» <i>«A cat sits.»</i>",
         '«"Stop," he said.» «He said "go."»',

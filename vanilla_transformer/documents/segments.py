@@ -202,6 +202,8 @@ def _trim(items: Items) -> Segment:
     while not _is_word(item := items[end - 1]) and (isinstance(item, Span) or item.isspace()):
         end -= 1
     if not all(isinstance(item, str) for item in items):
+        if items[end - 3 : end - 1] == [":", " "] and isinstance(items[end - 1], Span) and end - 3 > start:
+            end -= 3  # in `Error: %s`, the value is no part of the sentence
         inner_pairs += [(a, b) for a, b in tag_pairs(items).items() if start < a < end or start < b < end]
     start = min([start, *(opening for opening, _ in inner_pairs)])
     end = max([end, *(closing + 1 for _, closing in inner_pairs)])

@@ -54,7 +54,8 @@ class TextModel:
         for sentence, key in zip(sentences, keys, strict=True):
             text, source, (best,) = results[key]
             length = len(best.tokens)
-            sentence.output, sentence.ended = self.engine.decode(best.tokens), self.has_ended(best)
+            sentence.output = self.engine.decode(best.tokens)
+            sentence.ended = not best.is_cut_off(self.config.eos_token_id)
             sentence.log_probability = best.score * length_penalty(length, self.alpha) / length
             sentence.unknown, sentence.length_ratio = _unknown(text, source), length / len(source)
 
@@ -72,10 +73,6 @@ class TextModel:
         ids = [source.ids for source in sources]
         required, examples = required if any(required) else (), examples if any(examples) else ()
         return self.engine.search(ids, self.beams, self.alpha, n_best, required, examples) if ids else []
-
-    def has_ended(self, found: Hypothesis) -> bool:
-        """False if the search stopped it at the length limit."""
-        return found.tokens[-1] == self.config.eos_token_id
 
     def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
         """Each target's mean log-probability for a token, given its source."""

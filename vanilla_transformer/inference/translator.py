@@ -221,7 +221,7 @@ class Translator:
             similar = memory.similar([texts[i] for i in wanted], model.direction)
             examples = as_examples(similar, model.engine, model.direction, [texts[i] for i in wanted])
         for i, found in zip(wanted, model.search([encoded[i] for i in wanted], n, (), examples), strict=True):
-            if not model.has_ended(found[0]):
+            if found[0].is_cut_off(model.config.eos_token_id):
                 cut_off(texts[i]).log()
             results[i] = [Translation(model.engine.decode(each.tokens), each.score) for each in found]
         return results

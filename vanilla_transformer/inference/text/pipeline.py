@@ -79,7 +79,8 @@ class Pipeline:
         searched = model.search(model.encode([*wanted.values()]), count + 1)
         for index, found in zip(wanted, searched, strict=True):
             segments = [part for part, _ in split[index]]
-            for text in dict.fromkeys(model.engine.decode(x.tokens) for x in found if model.has_ended(x)):
+            ended = [x.tokens for x in found if not x.is_cut_off(model.config.eos_token_id)]
+            for text in dict.fromkeys(map(model.engine.decode, ended)):
                 written: list[Pieces] = [[text] if part.sentence else [] for part in segments]
                 results[index].append(as_text(join(segments, written, *self.direction)))
         return results
@@ -103,7 +104,7 @@ class Pipeline:
         for parts, is_fragment in zip(split, are_fragments, strict=True):
             for part, sentence in parts:
                 if sentence.source and not sentence.match:
-                    sentence.is_fragment = is_fragment or as_text(part.after).startswith("::")
+                    sentence.is_fragment = is_fragment or as_text(part.after).startswith(":")
                     sentences.append(sentence)
         for sentence in sentences:
             self._protect(sentence, sentence.source)
