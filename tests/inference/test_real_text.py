@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -146,7 +147,7 @@ def test_a_name_after_a_title_is_copied_but_a_noun_is_not():
 
 def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
     assert through(str, "It is NOT red.")[1] == [
-        "span: 'NOT' is kept, as an abbreviation, in 'It is NOT red.'."
+        "span: 'NOT' is copied, not translated, in 'It is NOT red.'."
     ]
 
 
@@ -158,6 +159,17 @@ def test_names_are_not_title_case(text):
 def test_each_kind_of_warning_is_in_the_docs():
     page = (ROOT / "docs/real-text.md").read_text("utf-8")
     assert set(re.findall(r"(?m)^\| `(\w+):`", page)) == {kind.name.lower() for kind in ProblemKind}
+
+
+@pytest.mark.parametrize(
+    "text", ["$3.<sup>99</sup>", "1,<b>500</b>", "macOS", "[name]", "«Name»", "Zbigniew"]
+)
+def test_what_a_model_would_break_is_kept_whole(text):
+    engine = ScriptedEngine(lambda source: re.sub(r"[][«».,]|macOS|Zbigniew", "", source))
+    search = engine.search
+    engine.search = lambda *args: [[replace(best, score=-5.0)] for (best,) in search(*args)]  # it is unsure
+    (result,) = Pipeline(TextModel(engine, Direction("en", "de"), 4, 0.6)).translate([[f"He has {text} now"]])
+    assert result.text == f"He has {text} now"
 
 
 def test_a_translation_starts_with_a_capital_if_its_source_does():
@@ -215,6 +227,8 @@ def test_a_span_that_an_engine_leaves_out_is_put_in_with_a_warning():
         ("It is 3.5 miles, 1.5–2.5 hours or 0.125.", "It is 3,5 miles, 1,5–2,5 hours or 0,125."),
         ("1,500.25", "1.500,25"),
         ("Use Python 3.11 or version 2.5 now, from 10.30 pm on 1.2.2024.", None),
+        ("At 3.30 in the park, use numpy 1.26 on page 3.11 of iOS 17.4 tomorrow.", None),
+        ("It is 2.5 km, 1.5 million or 3.50 dollars.", "It is 2,5 km, 1,5 million or 3,50 dollars."),
         ("Call 10.0.0.1 with 1,2,3 and v1.5 or `1,500`.", None),
     ],
 )

@@ -14,8 +14,8 @@ QUOTE = r"""["'`´\p{Pi}\p{Pf}„‚]"""
 OTHER_PUNCTUATION = r"[[\p{Po}\p{Pd}]--[\p{ASCII}§¶†‡•‣‰‱※]]"
 CLOSING_PUNCTUATION = rf"[.,;:!?)\]{QUOTE}{OTHER_PUNCTUATION}]"
 
-WORD = rf"(?![a-z]++[A-Z][a-z]){LETTER}++"  # not camelCase
-BEFORE_WORDS = (
+WORD = rf"(?![a-z]++[A-Z][a-zA-Z]){LETTER}++"  # not camelCase or iOS
+OPENING_PUNCTUATION = (
     rf"(?:[(\[,{QUOTE}{OTHER_PUNCTUATION}]|\.\.\."
     rf"|-(?!\w++-\W*\Z)(?=\p{{Lu}}[\p{{Ll}}'’]|[AI]\Z|[\p{{L}}--\p{{ASCII}}]|{LETTER}{{5}}))*+"  # not -rf
 )
@@ -24,14 +24,15 @@ BETWEEN_WORDS = "|".join(
         rf"\.\.\.|\.?(?:[,;!?()\]\-{QUOTE}{OTHER_PUNCTUATION}]++/?|/)-?",  # T-shirt, and/or, dog(s)
         r"(?<=(?<!\p{L})\p{L}{1,2})\.(?=\p{L}(?!\p{L})|\p{L}{2}\.)",  # e.g., but not main.c
         r"(?<=(?<![\p{L}.])(?:\p{Ll}+|\p{L}{1,3}))\.(?=\p{Lu}\p{Ll})",  # a space is missing
-        r"(?<=\p{Ll}):(?=\p{Lu}\p{Ll})",
-        r"(?<=[\P{Latin}--\p{ASCII}])[.:](?=\P{Latin})",
-        r"(?<=\p{Lu})&(?=\p{Lu})|(?<=\p{Lu}{2}):(?=\p{Ll})|[*:](?=innen)",  # R&D, EU:s, Lehrer*innen
+        r"(?<=\p{Ll}):(?=\p{Lu}\p{Ll})",  # Note:The
+        r"(?<=[\P{Latin}--\p{ASCII}])[.:](?=\P{Latin})",  # т.е.
+        r"(?=:\p{Ll})(?<=[\p{L}--\p{ASCII}]\p{L}{0,20}):",  # a long vowel: ohwén:tsia
+        r"(?<=\p{Lu})&(?=\p{Lu})|(?<=\p{Lu}{2}):(?=\p{Ll})|[*:_](?=innen)",  # R&D, EU:s, Lehrer*innen
     ]
 )
 WORDS = rf"{WORD}(?:(?:{BETWEEN_WORDS}){WORD})*+"
 PROSE = regex.compile(
-    rf"(?!.*?(?:\(\(|\[\[|::|`.*`))(?:{BEFORE_WORDS}{WORDS}[{CLOSING_PUNCTUATION}\-]*+"
+    rf"(?!.*?(?:\(\(|\[\[|::|`.*`))(?:{OPENING_PUNCTUATION}{WORDS}[{CLOSING_PUNCTUATION}\-]*+"
     rf"|[(\[{CLOSING_PUNCTUATION}\-]++|[&/%@])",
     regex.V1,
 )
@@ -40,7 +41,7 @@ PRINTF = r"[-+#0']*(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh|ll|[hlLqjzt])?[diouxXeEfFgG
 DIGITS = r"[-+−±~≈#.]?(?:[A-Z]{0,2}\p{Sc})?\d++(?:[.,:/–x× \xa0\u202f-]\d++|['’]\d{3})*+"
 ENDING = r"(?:st|nd|rd|th|er|re|te[mnrs]?|(?<=0)s|\p{L}{4,}|[\p{L}--\p{Latin}]+)"  # 3rd and 1990s, but not 7b
 NUMBER = regex.compile(
-    r"""\d{1,2}['′] ?\d{1,2}["″]|(?:\+\d+|\(\d+\))(?:[ -](?:\(\d+\)|\d+))+"""  # feet and inches; a phone's
+    r"""\d{1,2}['′] ?\d{1,2}["″]|(?:\+\d+|\(\d+\))(?:[ -](?:\(\d+\)|\d+))+"""  # 6'2", and a phone number
     rf"|{DIGITS}(?:[ \xa0\u202f]?(?:%%?|‰|°[CF]?|\p{{Sc}})|[+-]|[a-zA-Z]{{1,3}}[²³]?|[¼-¾⅐-⅞])?|[¼-¾⅐-⅞]",
     regex.V1,
 )
@@ -98,6 +99,7 @@ def _without_punctuation(run: str, goes_on: bool) -> tuple[int, int]:
         mark, before = run[place], run[start:place]
         opened = sum(before.count(x) for x, closing in PARTNERS.items() if mark in closing and x != mark)
         is_paired = opened > before.count(mark) or (mark in "\"'" and before.count(mark) % 2)
+        # The run ends as it starts, as :name: does.
         is_mirrored = prefix.count(mark) > max(run[len(prefix) + start : place].count(mark), mark == ".")
         if is_paired or is_mirrored or (prefix and goes_on and mark in ".;!?" and place == end):
             end = place + 1

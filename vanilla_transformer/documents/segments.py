@@ -24,6 +24,8 @@ QUOTES = set(CLOSING).union(*CLOSING.values())
 APOSTROPHES = "'’"
 FIRST_LETTERS, LAST_LETTERS = (regex.compile(rf"{flag}[\p{{Latin}}\p{{Greek}}]*") for flag in ("", "(?r)"))
 ONE_PLAIN_SENTENCE = regex.compile(r"\p{L}++(?:(?:,? |[-'])\p{L}++)++[.!?]?")  # a shortcut
+TAGGED_NUMBER = regex.compile(r"\({0,4}n(?:[(),]{1,8}n)+\){0,4}")  # in a text with a letter for each piece
+YEAR_WITH_NOTE = regex.compile(r"\d{4}[.,]")
 SIGNS = regex.compile(r"[\p{P}\p{Sm}\p{Sc}\p{Sk}]+")
 SHAPES = {Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " "}
 
@@ -59,7 +61,7 @@ def segment(
         case [str(text)] if ONE_PLAIN_SENTENCE.fullmatch(text) and len(wrap(text)) == 1:
             return [Segment([], pieces, [])]
     segments = []
-    for line in _lines(_with_neighbours_joined(_with_formulas_joined(pieces))):
+    for line in _lines(_with_neighbours_joined(_with_formulas_joined(_with_numbers_joined(pieces)))):
         for sentence in _cut(_with_list_marker(as_items(line)), split):
             parts = [_trim(part) for part in _cut(sentence, wrap)]
             parts[0].parts = len(parts)
@@ -89,6 +91,27 @@ def merged(pieces: Iterable[str | Span]) -> Pieces:
         run = list(group)
         result += [as_text(run)] if kind is str else run
     return result
+
+
+def _with_numbers_joined(pieces: Pieces) -> Pieces:
+    """A number with tags inside it, such as 1,<b>500</b>, is one span, or the model could drop its comma."""
+    letters = {Kind.NUMBER: "n", Kind.OPEN: "(", Kind.CLOSE: ")"}
+    shape = "".join(
+        letters.get(x.kind, " ") if isinstance(x, Span) else "," if x in (".", ",") else " " for x in pieces
+    )
+    result, position = [], 0
+    for found in TAGGED_NUMBER.finditer(shape):
+        start, end = found.span()
+        unclosed = found[0].count("(") - found[0].count(")")
+        start, end = start + max(unclosed, 0), end + min(unclosed, 0)  # those tags hold more than the number
+        inside = pieces[start:end]
+        is_whole = shape.count("n", start, end) == found[0].count("n") and 2 * len(tag_pairs(inside)) == sum(
+            shape.count(tag, start, end) for tag in "()"
+        )
+        if is_whole and not YEAR_WITH_NOTE.match(as_text(inside)):
+            result += [*pieces[position:start], _whole(inside, Kind.NUMBER)]
+            position = end
+    return result + pieces[position:]
 
 
 def _with_formulas_joined(pieces: Pieces) -> Pieces:

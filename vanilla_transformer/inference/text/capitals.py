@@ -18,7 +18,7 @@ LONG_AND_SMALL = regex.compile(r"(?<![\w'’-])\p{Ll}{5}")  # a title leaves onl
 SMALL_WORD = regex.compile(r"(?<![\w'’-])\p{Ll}")
 CAPITALISED_NOUNS = {"de", "lb", "gsw", "nds", "bar"}
 DOTTED_I = {"tr", "az"}  # languages in which i and İ are one letter, and ı and I another
-MAY_BE_A_WORD = "word in capitals"  # the name of an abbreviation's span, if it also spells a word
+MAY_BE_A_WORD = "copied word"  # the name of a span that was taken for a name, but may need translating
 SHORT = 4  # letters, at most, in a word in capitals that is taken for an abbreviation
 
 

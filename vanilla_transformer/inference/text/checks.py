@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import regex
 
-from ...documents.spans import Pieces, Span, as_text, unpacked
+from ...documents.spans import Kind, Pieces, Span, as_text, unpacked
 from ..confidence import Problem, ProblemKind
 from .capitals import MAY_BE_A_WORD
 from .glossary import Glossary
@@ -64,7 +64,9 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
         yield Problem(ProblemKind.SPAN, f"The place of {span.text[:60]!r} is a guess.")
     for word in sentence.words:
         if word.span and word.span.name == MAY_BE_A_WORD:
-            yield Problem(ProblemKind.SPAN, f"{word.span.text!r} is kept, as an abbreviation, in {name}.")
+            yield Problem(ProblemKind.SPAN, f"{word.span.text!r} is copied, not translated, in {name}.")
+        elif word.span and word.span.kind is Kind.NUMBER and {".", ","} & set(word.span.parts):
+            yield Problem(ProblemKind.NUMBER, f"The separators of {word.span.text!r} are not converted.")
     if _positional(translation) != _positional(source):  # a tag that holds one goes with its words
         yield Problem(ProblemKind.SPAN, f"The placeholders of {name} have changed order.")
     read, written = sentence.input, sentence.output
@@ -81,6 +83,7 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
 
 def _is_short(sentence: Sentence) -> bool:
     """Whether it is shorter in tokens than chance allows, and in characters too: languages differ in each."""
+    # The limits were chosen so that few validation sentences are so short. Long ones vary less.
     if sentence.length_ratio > 0.8 or len(sentence.output) >= 0.9 * len(sentence.input):
         return False
     return sentence.length_ratio < 1 - 1.3 / math.sqrt(len(split_words(sentence.input)))

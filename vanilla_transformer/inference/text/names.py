@@ -9,7 +9,7 @@ from ...data.languages import base_language
 from ...documents.segments import merged
 from ...documents.spans import Kind, Pieces, Span
 from ..text_model import TextModel
-from .capitals import CAPITAL, CAPITALISED_NOUNS
+from .capitals import CAPITAL, CAPITALISED_NOUNS, MAY_BE_A_WORD
 from .sentence import Sentence
 
 NAME = r"\p{Lu}\p{Ll}{2,}(?:-\p{Lu}\p{Ll}+)?(?!\w)"
@@ -22,6 +22,8 @@ ARTICLE = r"(?i:d(?:e[mnrs]|ie)|(?:[dkms]?ein|ihr|dies|jed)(?:e[mnrs]?)?)(?: \p{
 AFTER_TITLE = regex.compile(rf"(?=\p{{Lu}})(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{TITLE}) ){NAME}")
 MID_SENTENCE = regex.compile(rf"(?=\p{{Lu}})(?<=[\w,] ){NAME}")
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
+IN_BRACKETS = regex.compile(r"\[[\p{L}-]++\]|«[\p{L}-]++»")
+BRACKET = regex.compile(r'[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]')
 SURE = 0.6  # the confidence with which a model may turn a name that it has no token for into another word
 
 
@@ -35,13 +37,17 @@ def with_lost_names_protected(sentence: Sentence, model: TextModel) -> Pieces | 
         names += ABBREVIATION.findall(sentence.input) if sentence.words else []
     terms = " ".join(word.text for word in sentence.words if word.is_term)
     lost = [name for name in names if _is_lost(name, sentence.output) and name not in terms]
+    if len(BRACKET.findall(sentence.output)) < len(BRACKET.findall(sentence.input)):
+        lost += IN_BRACKETS.findall(sentence.input)  # [name] may be a placeholder
     if not lost:
         return None
-    pattern = regex.compile(r"\b(\L<names>)\b", names=lost)
+    pattern = regex.compile(r"(?<!\w)(\L<names>)(?!\w)", names=lost)
     pieces: Pieces = []
     for piece in sentence.source:
         parts = pattern.split(piece) if isinstance(piece, str) else [piece]
-        pieces += [Span(str(part), Kind.NAME) if i % 2 else part for i, part in enumerate(parts)]
+        pieces += [
+            Span(str(part), Kind.NAME, MAY_BE_A_WORD) if i % 2 else part for i, part in enumerate(parts)
+        ]
     return merged(pieces)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import regex
 
@@ -9,25 +10,22 @@ from ...data.directions import Direction
 from ...documents.spans import Kind, Pieces, Span
 
 NUMERAL = regex.compile(r"[.,]?\d+(?:[.,'’ \xa0\u202f]\d+)*")
-# A bare 3.11 may be a label and no quantity: Python 3.11, section 3.11, 3.11 Results, 3.11 pm.
+# A bare 3.11 may be a version, a section or a time. Only a unit after it shows that it is a quantity.
 MAY_BE_LABEL = regex.compile(r"\d+\.\d\d?(?:[-–]\d+\.\d\d?)?(?:[ap]m|\+)?")
-BEFORE_LABEL = regex.compile(
-    r"(?r)(?:\b\p{Lu}\w*|\b(?i:v|ver|version|release|section|chapter|clause|figure|fig|table|step)s?\.?|§)\s*\Z"
-)
-AFTER_QUANTITY = regex.compile(r"[ -](?![ap]\.?m\b)\p{Ll}")
+SYMBOL = regex.compile(r"(?!pm)[^aeiou]+")  # km, but not "in" for inches or "pm" for picometres
+NEXT_WORD = regex.compile(r"[ \xa0-](\p{L}+)")
 
 
 def localised_numbers(pieces: Pieces, direction: Direction) -> dict[Span, Span]:
     """For each of a protected text's numbers that the target language writes otherwise, its new span."""
     changes = {}
-    for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False):
+    for piece, after in zip(pieces, [*pieces[1:], ""], strict=False):
         if isinstance(piece, str) or piece.kind is not Kind.NUMBER or piece.is_markup:
             continue
-        before, after = (x if isinstance(x, str) else "" for x in (before, after))
-        is_quantity = not MAY_BE_LABEL.fullmatch(piece.text) or (
-            AFTER_QUANTITY.match(after) and not BEFORE_LABEL.search(before[-40:])
-        )
-        if is_quantity and (text := localised(piece.text, direction)) != piece.text:
+        if (text := localised(piece.text, direction)) == piece.text:
+            continue
+        word = NEXT_WORD.match(after) if isinstance(after, str) else None
+        if not MAY_BE_LABEL.fullmatch(piece.text) or (word and _stem(word[1]) in _units(direction.source)):
             changes[piece] = replace(piece, text=text)
     return changes
 
@@ -49,11 +47,33 @@ def localised(number: str, direction: Direction) -> str:
 
 @cache
 def _separators(language: str) -> tuple[str, str] | None:
-    """The language's separator of thousands and its decimal point, from Unicode's CLDR."""
-    from babel import Locale, UnknownLocaleError, numbers
+    """The language's separator of thousands and its decimal point."""
+    symbols = locale.number_symbols["latn"] if (locale := _locale(language)) else None
+    return (symbols["group"], symbols["decimal"]) if symbols else None
+
+
+@cache
+def _units(language: str) -> set[str]:
+    """The language's words for measures, currencies and millions, and the symbols that spell no word."""
+    locale = _locale(language)
+    units = locale.unit_display_names.values()
+    names = [unit.get("long", "") for unit in units] + [x.split()[-1] for x in locale.currencies.values()]
+    large = locale.compact_decimal_formats.get("long", {}).get("other", {})
+    names += [x.pattern.strip("0 ") for x in large.values()]
+    names += filter(SYMBOL.fullmatch, [unit.get("short", "") for unit in units])
+    return {*map(_stem, names)}
+
+
+def _stem(word: str) -> str:
+    return word.lower().removesuffix("s")
+
+
+@cache
+def _locale(language: str) -> Any:
+    """What Unicode's CLDR says of a language, or None."""
+    from babel import Locale, UnknownLocaleError
 
     try:
-        locale = Locale.parse(language.replace("-", "_"))
+        return Locale.parse(language.replace("-", "_"))
     except (ValueError, UnknownLocaleError):
         return None
-    return numbers.get_group_symbol(locale), numbers.get_decimal_symbol(locale)

@@ -56,7 +56,7 @@ def require_stand_ins(sentence: Sentence, model: TextModel) -> None:
             spellings.add(vocabulary.spelling(word.text, after_space=False))
         if _has_ending(words, place) or (word.text == word.span.text and not word.is_term):
             not_before = joining.digits
-        else:  # a placeholder may start a compound, but the model would take a number for an age
+        else:  # a placeholder may start a compound, but a number would become 8-year-old
             not_before = joining.with_hyphens if word.text.isdigit() else joining.letters_or_digits
         after = earlier if word.span.is_positional else None
         earlier = len(sentence.required) if word.span.is_positional else earlier
