@@ -332,7 +332,13 @@ def test_a_csv_from_a_mac_may_have_line_feeds_in_its_cells(read):
 def test_a_late_row_that_names_the_languages_is_a_pair(read):
     pairs = [(letter * 4, letter.upper() * 5) for letter in "uvwxyz"] + [("English", "Deutsch"), ("b", "B")]
     assert read(as_csv(pairs, header=())) == pairs
-    assert read(as_csv(pairs[4:], header=())) == [("b", "B")]  # but a header may have a few rows above it
+    assert read({"c.csv": "Client:,Acme\nde,en\nB,b\n"}) == [("b", "B")]
+    for late in [("de", "en"), ("en", "de"), ("source", "target")]:
+        files = as_csv([("dog", "Hund"), late, ("b", "B")], header=())
+        with pytest.raises(UserError, match=f"may be a header or a pair. Found: '{late[0]}'"):
+            read(files)
+        assert read(files, columns=("1", "2")) == [("dog", "Hund"), late, ("b", "B")]
+        assert read(files, columns=late) == [("b", "B")]
 
 
 def test_a_languages_name_in_another_form_is_not_read_as_a_pair(read):

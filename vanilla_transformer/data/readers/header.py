@@ -38,8 +38,13 @@ def find_header(head: Rows, columns: Columns, where: object) -> Layout | None:
     wanted = Columns(columns.source, columns.target) if numbers else columns
     for index, row in enumerate(_top(head, MOST_ABOVE)):
         source, target = wanted.find(_chosen(row, numbers), where)
-        if source is not None and target is not None:
-            return Layout(index, numbers or (source, target))
+        if source is None or target is None:
+            continue
+        positions, is_named = numbers or (source, target), wanted.source_column or wanted.target_column
+        if is_named or not any(_is_like_a_pair(above, positions) for above in head[:index]):
+            return Layout(index, positions)
+        if not numbers:  # as a header it would drop the rows above it, and it may be a pair such as `en, es`
+            raise _doubt(row, columns, where)
     return None
 
 
@@ -65,13 +70,7 @@ def without_header(head: Rows, columns: Columns, path: Path) -> Layout:
     if columns.source_column or columns.target_column or _starts_with_ids(rows):
         raise columns.error(first, path)
     if doubtful := _doubtful_row(rows, columns):
-        languages = f"{columns.source} and {columns.target}"
-        cells = ", ".join(repr(cell[:40]) for cell in doubtful[:20])
-        raise NoPairs(
-            f"{path}: a row may be a header, but cannot be matched to {languages}. Found: {cells}. Start the "
-            f"file with a row that heads the columns {languages}. Or, for --data, name the columns with "
-            "--source-column and --target-column, or add --source-column 1 --target-column 2 if it is a pair."
-        )
+        raise _doubt(doubtful, columns, path)
     if looks_backwards([(row[0], row[1]) for row in rows], columns.source, columns.target):
         raise UserError(
             f"{path} has no header, and by their scripts its first column is {columns.target} and its second "
@@ -79,6 +78,22 @@ def without_header(head: Rows, columns: Columns, path: Path) -> Layout:
             "--target-column 1. To read it as it stands, add --source-column 1 --target-column 2."
         )
     return Layout(None, (0, 1))
+
+
+def _doubt(row: list[str], columns: Columns, where: object) -> NoPairs:
+    languages = f"{columns.source} and {columns.target}"
+    return NoPairs(
+        f"{where}: cannot tell the columns of {languages}, because a row may be a header or a pair. Found: "
+        f"{', '.join(repr(cell[:40]) for cell in row[:20])}. Start the file with a row that heads the "
+        f"columns {languages}. Or, for --data, name the columns with --source-column and --target-column, "
+        "or add --source-column 1 --target-column 2 if it is a pair."
+    )
+
+
+def _is_like_a_pair(row: list[str], positions: tuple[int, int]) -> bool:
+    """Whether a row fills both columns, and is no note such as `Client:, Acme` or `# Client, Acme`."""
+    is_note = row[0].strip().endswith(":") or row[0].startswith("#")
+    return not is_note and len(_filled(_chosen(row, positions))) == 2
 
 
 def _positions_by_phrase(row: list[str], columns: Columns) -> tuple[int, int] | None:
