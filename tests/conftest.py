@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -10,6 +11,9 @@ os.environ["HF_HUB_DISABLE_XET"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# With PyTorch and Transformers imported, garbage collection is slow, so it runs less often.
+gc.set_threshold(50_000, 20, 20)
 
 import pytest  # noqa: E402
 

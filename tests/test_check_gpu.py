@@ -108,7 +108,7 @@ def test_processes_whose_gradient_is_twice_too_large_fail(script, tmp_path, monk
 def test_a_loss_that_is_not_finite_gets_no_speed(script, monkeypatch):
     monkeypatch.setattr(script.training, "RATE", 1e30)
     with pytest.raises(FloatingPointError):
-        script.training_speed(script.CPU, Namespace(data="sample", source="en", target="de"))
+        script.training_speed(script.CPU, Namespace(data="sample", source="en", target="de"), compile=False)
 
 
 def test_translations_unlike_marians_fail(script, monkeypatch):

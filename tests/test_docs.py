@@ -32,7 +32,8 @@ def blocks(page):
 
 def commands(block):
     lines = block.replace("\\\n", " ").splitlines()
-    return [shlex.split(part, comments=True) for line in lines for part in line.split(" && ")]
+    found = (shlex.split(part, comments=True) for line in lines for part in line.split(" && "))
+    return [words for words in found if words]
 
 
 def name(page):

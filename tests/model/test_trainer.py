@@ -6,7 +6,13 @@ import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from torch.testing import assert_close
-from transformers import AutoModelForSeq2SeqLM, DataCollatorForSeq2Seq, Seq2SeqTrainer, Trainer
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    DataCollatorForSeq2Seq,
+    Seq2SeqTrainer,
+    Trainer,
+    TrainingArguments,
+)
 from transformers import Seq2SeqTrainingArguments as Arguments
 
 from vanilla_transformer import Translator
@@ -90,8 +96,10 @@ def test_label_smoothing_is_applied_exactly_once(new_model, train, rows, in_conf
 
 
 def test_activation_checkpointing_changes_no_weight(new_model, train):
-    checkpointed = train(new_model(dropout=0.1), gradient_checkpointing=True, **ONE_PLAIN_STEP)
-    assert checkpointed.model.is_gradient_checkpointing
+    renamed = hasattr(TrainingArguments, "activation_checkpointing")  # within the range we support
+    name = "activation_checkpointing" if renamed else "gradient_checkpointing"
+    checkpointed = train(new_model(dropout=0.1), **{name: True}, **ONE_PLAIN_STEP)
+    assert getattr(checkpointed.model, f"is_{name}")
     assert_same_weights(checkpointed, train(new_model(dropout=0.1), **ONE_PLAIN_STEP))
 
 

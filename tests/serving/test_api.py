@@ -82,11 +82,11 @@ def test_a_wrapped_paragraph_is_translated_as_one(url):
 
 
 def test_blank_lines_are_no_work(url):
-    started, blank = time.monotonic(), b"\n" * 1_000_000  # at a sentence's cost each, that took minutes
+    started, blank = time.monotonic(), b"\n" * 300_000  # at a sentence's cost each, that would take 27 s
     answer = upload(url, "a.txt", blank, details="true").json()
     assert client.get(answer["translatedFileUrl"]).content == blank and "no text" in answer["warnings"][0]
     assert post(url, q="\n" * 50_000).json() == {"translatedText": "\n" * 50_000}
-    assert time.monotonic() - started < 30
+    assert time.monotonic() - started < 15
 
 
 def test_html_keeps_its_markup(url):

@@ -84,7 +84,7 @@ def evaluate_models(
     if output:
         remembered = [] if memory is None or isinstance(memory, Memory) else corpora_in(memory)
         read = [Path(x) for x in (*corpora_in(data), *references, *remembered) if isinstance(x, str | Path)]
-        rules = {"overwrite": overwrite, "language": reading.get("target")}
+        rules: dict[str, Any] = {"overwrite": overwrite, "language": reading.get("target")}
         group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, **rules))
     test = group.on_each(lambda: load_test_set(data, split, references, **reading))
     bleu = make_bleu(test.target, tokenize)
