@@ -133,8 +133,11 @@ def count_operations(step: Step, batch: list[Pair]) -> Counts:
 
 def race_marian(
     settings: Settings, batches: list[list[Pair]], side: int, group: ProcessGroup, rounds: int
-) -> tuple[dict[str, Result], Counts]:
-    """Our loop, Marian, and a loop whose linear layers ran as fast as a product of two square matrices."""
+) -> tuple[dict[str, Result], Step]:
+    """Our loop, Marian, and a loop whose linear layers ran as fast as a product of two square matrices.
+
+    Also returns our loop, which is by then warm.
+    """
     gpu, size = group.device.type == "cuda", settings.batch_tokens
     loop, _, marian = contenders(settings, group)
     operations = linear_operations(settings, batches)
@@ -145,7 +148,7 @@ def race_marian(
 
     turns = {OURS: {size: over(batches, loop)}, MARIAN: {size: over(batches, marian)}}
     results = compare(turns | {MATRIX_RATE: {side: multiply}}, group.device.type, rounds)
-    return results, count_operations(loop, batches[0])
+    return results, loop
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -153,6 +156,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--shapes", nargs="+", choices=["small", "base"], default=["small", "base"])
     parser.add_argument("--tokens", type=int, help="target tokens in each turn")
     parser.add_argument("--compile", action="store_true", help="compile our loop's update")
+    parser.add_argument("--count", action="store_true", help="only count the operations in an update of base")
     args = parser.parse_args(argv)
     gpu = args.device == "cuda"
     texts = load_corpus(args.data, args.source, args.target).training_splits()[0]
@@ -160,6 +164,9 @@ def main(argv: list[str] | None = None) -> None:
     pairs = tokenise(texts, tokenizer)
 
     with join_process_group("bf16" if gpu else "no", args.device, args.compile) as group:
+        if args.count:  # with so few tokens, a CPU takes the update in one part, as a GPU takes a large one
+            (batch,) = sorted_batches(pairs, *[25_000 if gpu else 512] * 2)
+            return print(count_operations(contenders(Settings(), group)[0], batch))
         if "small" in args.shapes:
             shape = {name: getattr(SMALL, name) for name in SHAPE}
             loop, public, marian = contenders(
@@ -180,9 +187,8 @@ def main(argv: list[str] | None = None) -> None:
         if "base" in args.shapes:
             settings = Settings(batch_tokens=25_000 if gpu else 4096)
             batches = sorted_batches(pairs, settings.batch_tokens, args.tokens or (200_000 if gpu else 4096))
-            results, counts = race_marian(settings, batches, 8192 if gpu else 4096, group, args.rounds)
+            results = race_marian(settings, batches, 8192 if gpu else 4096, group, args.rounds)[0]
             report("base", "Target tokens/s", results)
-            print(f"\n{OURS}: {counts}")
 
 
 if __name__ == "__main__":

@@ -223,7 +223,8 @@ def training_speed(scale: Scale, args: argparse.Namespace, compile: bool) -> Out
         return Outcome(SKIPPED, "compiling takes minutes on a CPU")
     batches = timed_batches(scale, args)
     with join_process_group("bf16" if scale.device == "cuda" else "no", scale.device, compile) as group:
-        results, counts = training.race_marian(scale.timed, batches, scale.matrix_side, group, scale.rounds)
+        results, loop = training.race_marian(scale.timed, batches, scale.matrix_side, group, scale.rounds)
+        counts = training.count_operations(loop, batches[0])
     ours, marian, ideal = (results[x].speed for x in (training.OURS, training.MARIAN, training.MATRIX_RATE))
     teraflops = ideal * training.linear_operations(scale.timed, batches) / 1e12
     tokens, pairs = sum(map(target_tokens, batches)), sum(map(len, batches))
