@@ -13,7 +13,9 @@ import numpy as np
 from ..inference.engine import Engine, Example, Hypothesis, Ids, Phrase
 
 TURN = 1024  # the most tokens that one request puts into a round
-PAUSE, GATHERING = 0.003, 0.02  # seconds: a round starts at a pause in the arrivals, or after so long
+# A round starts at a pause of so many seconds in the arrivals, once it has as many jobs as were at hand when
+# the last one ended: their clients are likely to ask again. It starts after GATHERING seconds in any case.
+PAUSE, GATHERING = 0.003, 0.06
 # Each request's thread sets this to an event, which is set when its results are no longer wanted.
 ABANDONED: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
@@ -91,16 +93,20 @@ class SharedEngine:
         return [job.results[i] for i in range(len(rows))]
 
     def _run_rounds(self) -> None:
+        expected = 0
         while not self._closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._jobs or self._closed)
                 deadline = time.monotonic() + GATHERING
-                while self._changed.wait(PAUSE) and time.monotonic() < deadline:
+                while (
+                    self._changed.wait(PAUSE) or len(self._jobs) < expected
+                ) and time.monotonic() < deadline:
                     pass
                 jobs = list(self._jobs)
             for call in dict.fromkeys(job.call for job in jobs):
                 self._run(call, [(job, job.take_turn()) for job in jobs if job.call == call])
             with self._changed:
+                expected = len(self._jobs)
                 self._jobs = [job for job in self._jobs if not job.done.done()]
         with self._changed:
             for job in self._jobs:
