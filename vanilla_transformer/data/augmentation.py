@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from ..sentencepiece_backend import backend_from_str, for_targets
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .directions import TAG
-from .tokens import Pair, TokenPairs
+from .tokens import Pair, TokenPairs, training_backends
 
 PLACEHOLDERS = [f"⟦{number}⟧" for number in range(8)]
 WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+(?:['’.,:-][\p{L}\p{M}\p{N}]+)*")
@@ -39,13 +38,9 @@ class Augmentation:
         seed: int,
     ) -> None:
         self.share, self.max_length, self.seed = share, max_length, seed
-        backend = backend_from_str(tokenizer.backend_tokenizer.to_str())
-        backend.no_padding()
-        backend.no_truncation()
-        backend.encode_special_tokens = True
+        self.backends = training_backends(tokenizer)
         # Keep the placeholders that encode to one token, plus the end token. Older vocabularies have none.
-        self.placeholders = [text for text in PLACEHOLDERS if len(backend.encode(text).ids) == 2]
-        self.backends = backend, for_targets(backend)
+        self.placeholders = [text for text in PLACEHOLDERS if len(self.backends[0].encode(text).ids) == 2]
         self.tags = {index for token, index in tokenizer.get_vocab().items() if TAG.fullmatch(token)}
         self.unknown = tokenizer.unk_token_id
         step = 1 + int(corpus.lengths[corpus.usable, 0].sum()) // SAMPLED_TOKENS

@@ -103,14 +103,18 @@ def learn_vocabulary(
     return VanillaTransformerTokenizer(kind, tokenizer_object=Tokenizer.from_file(str(path)))
 
 
-def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length: int = 256) -> TokenPairs:
-    """Tokenise both sides, on every core."""
-    pairs = in_cache(pairs)
+def training_backends(tokenizer: VanillaTransformerTokenizer) -> tuple[Tokenizer, Tokenizer]:
+    """For sources and for targets: copies that never pad or cut, and read special tokens as text."""
     backend = backend_from_str(tokenizer.backend_tokenizer.to_str())
     backend.no_padding()  # a tokenizer that Trainer saved remembers the last padding and truncation used
     backend.no_truncation()
     backend.encode_special_tokens = True
-    backends = backend, for_targets(backend)
+    return backend, for_targets(backend)
+
+
+def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length: int = 256) -> TokenPairs:
+    """Tokenise both sides, on every core."""
+    pairs, backends = in_cache(pairs), training_backends(tokenizer)
     ids = pa.list_(pa.uint16() if len(tokenizer) <= 2**16 else pa.int32())
     schema = pa.schema({"source": ids, "target": ids})
     limit = max(max_length, COUNTED_TOKENS)
@@ -121,7 +125,7 @@ def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length:
                 columns = [_encode(side, each, limit) for side, each in zip(sides, backends, strict=True)]
                 writer.write_table(pa.table(columns, schema=schema))
 
-    path, _ = write_once((VERSION, pairs._fingerprint, backend.to_str(), limit), "tokens.arrow", write)
+    path, _ = write_once((VERSION, pairs._fingerprint, backends[0].to_str(), limit), "tokens.arrow", write)
     return TokenPairs(list(pa.ipc.open_stream(pa.memory_map(str(path)))), max_length)
 
 

@@ -40,8 +40,7 @@ class ProcessGroup:
 
     def compile_options(self) -> dict[str, Any]:
         """The keywords of `torch.compile`: the accelerator's or the launcher's, but shapes always vary."""
-        plugin = self.accelerator.state.dynamo_plugin if self.accelerator else TorchDynamoPlugin()
-        options = plugin.to_dict()
+        options = _dynamo_settings(self.accelerator)
         del options["use_regional_compilation"]  # a stock model's layers are always compiled one at a time
         return options | {
             "backend": "inductor" if options["backend"] == "no" else options["backend"],
@@ -132,12 +131,9 @@ def asked_precision(given: str | None, accelerator: Accelerator | None = None) -
     return given or launchers_precision()
 
 
-def _asked_to_compile(given: bool | None, accelerator: Accelerator | None) -> bool:
-    if given is not None:
-        return given
-    if accelerator:
-        return accelerator.state.dynamo_plugin.backend.value != "NO"
-    return TorchDynamoPlugin().to_dict()["backend"] != "no"
+def _dynamo_settings(accelerator: Accelerator | None) -> dict[str, Any]:
+    """The accelerator's, or else the launcher's."""
+    return (accelerator.state.dynamo_plugin if accelerator else TorchDynamoPlugin()).to_dict()
 
 
 def _asked_device(given: str | torch.device | None, accelerator: Accelerator | None) -> torch.device:
@@ -177,7 +173,8 @@ def join_process_group(
         has_bf16 = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "bf16" if has_bf16 else "no"
     check_precision(precision, chosen)
-    compile = _asked_to_compile(compile, accelerator)
+    if compile is None:
+        compile = _dynamo_settings(accelerator)["backend"] != "no"
     alone = ProcessGroup(chosen, precision, compile=compile, accelerator=accelerator)
     if not is_launched():
         yield alone
