@@ -33,7 +33,7 @@ def test_only_the_values_change(tmp_path, name, encoding):
     path = written(tmp_path, name, text, encoding)
     assert translated(path) == text
     found = translated(path, lambda x: dog(x).replace("cat", "Katze"))
-    assert found == dog(text).replace('"Hunds', '"dogs')
+    assert found == dog(text).replace('"Hunds', '"dogs').replace('\n"cat";', '\n"cat" = "Katze";')
 
 
 @pytest.mark.parametrize(
@@ -134,3 +134,62 @@ def test_json_lines_in_folders_named_for_languages_are_no_app_strings(tmp_path):
 def test_a_placeholder_that_starts_as_printf_does_stays_whole(tmp_path):
     text = 'a = "A dog gives %count% of %dx%d to %sdog%.";'
     assert translated(written(tmp_path, "a.strings", text), dog) == text.replace("A dog", "A Hund")
+
+
+TEMPLATES = {
+    "a.json": '{{"a": "A dog",\n"b": "{}"}}',
+    "a.xml": '<resources><string name="a">A dog</string>\n<string name="b">{}</string></resources>',
+    "a.strings": 'a = "A dog";\nb = "{}";',
+}
+SETTINGS = (
+    "MMM d, yyyy|yyyy-MM-dd|HH:mm|EEEE|h:mm a|DD/MM/YYYY|M/d/y|h a|h:mma|yyyyMMdd|yMMMd|y年M月d日"
+    "|MMMM Do [at] H:mm|YYYY-MM-DDTHH:mm:ssZ|en|EN|en-US|en_US|en-us|pt-BR|zh-Hant|true|false|ltr"
+)
+LABELS = (
+    "No|OK|A|True|it|no|Add|am|AM|a.m.|May|Day|Week|See|Less|Hmm|Add a day|to-do|English|A-Z|%d mm|Size, mm"
+    "|Длина, mm|Use yyyy-MM-dd|eBay|Do|d"
+)
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_setting_is_left_with_a_warning_and_a_label_is_translated(tmp_path, caplog, name):
+    for value in SETTINGS.split("|"):
+        path = written(tmp_path, name, text := TEMPLATES[name].format(value))
+        assert translated(path, str.swapcase) == text.replace("A dog", "a DOG")
+        assert f"line 2: a text is left untranslated, because {value!r} looks like" in caplog.text
+    for value in LABELS.split("|"):
+        assert texts(written(tmp_path, name, TEMPLATES[name].format(value))) == ["A dog", value]
+
+
+def test_a_bare_language_code_is_a_setting_only_in_its_own_language(tmp_path):
+    document = read_document(
+        written(tmp_path, "a.json", '{"a": "it", "b": "en"}'), "utf-8", Direction("it", "de")
+    )
+    assert [unit.pieces for unit in document.units] == [["en"]] and len(document.left) == 1
+
+
+def test_apples_short_forms_are_translated(tmp_path):
+    path = written(tmp_path, "a.strings", text := '"A \\"dog\\"" /* c */;\ndog;\na = dog;\n"cat";')
+    assert translated(path) == text
+    assert (
+        translated(path, dog) == '"A \\"dog\\"" = "A \\"Hund\\"" /* c */;\ndog = "Hund";\na = "Hund";\n"cat";'
+    )
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "&#160;A dog, 5&#160;kg&#x202F;!",
+        "\xa0A dog\xa0",
+        '<![CDATA[A <a href="https://example.org/a?b=c" class="d e">dog</a>&#160;runs]]>',
+        r"<![CDATA[A <a href=\"a\">dog</a>\'s \"ball\"]]>",
+    ],
+)
+def test_android_keeps_no_break_spaces_and_the_quotes_of_tags(tmp_path, value):
+    text = TEMPLATES["a.xml"].format(value)
+    assert translated(written(tmp_path, "a.xml", text), dog) == dog(text)
+
+
+def test_an_amount_keeps_its_no_break_space_though_the_model_writes_a_plain_one(tmp_path):
+    path = written(tmp_path, "a.xml", text := TEMPLATES["a.xml"].format("%d&#160;dogs, 5&#160;kg, 6 kg"))
+    assert translated(path, lambda x: dog(x).replace("\xa0", " ")) == dog(text)

@@ -47,11 +47,13 @@ def find_app_strings(path: Path, source: str, target: str) -> list[tuple[Path, P
 def read_app_strings(
     source: Path, target: Path, encoding: str, notes: Counter[str]
 ) -> Iterator[tuple[str, str]]:
-    """A pair for each key that both files have."""
-    translations = {entry.key: _text(entry) for entry in read_entries(target, encoding)[1]}
-    for entry in read_entries(source, encoding)[1]:
+    """A pair for each key that both files have. Of a key that is given twice, the last counts."""
+    texts, translations = (
+        {entry.key: _text(entry) for entry in read_entries(path, encoding)[1]} for path in (source, target)
+    )
+    for key, text in texts.items():
         notes["app strings"] += 1
-        text, translation = _text(entry), translations.pop(entry.key, "")
+        translation = translations.pop(key, "")
         if not (text.strip() and translation.strip()):
             notes["untranslated, left out"] += 1
         elif text == translation:

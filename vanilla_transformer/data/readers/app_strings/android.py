@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -18,6 +19,8 @@ MARKUP = re.compile(
 ENTITIES = {"lt": "<", "gt": ">", "amp": "&", "quot": '"', "apos": "'"}
 SYNTAX = re.compile(r'(?s)\\u([\da-fA-F]{4})|\\(.)|(")|([ \t\r\n]+)|[^\\" \t\r\n]+')
 REFERENCE = re.compile(r"\s*[@?][\w:+*./]+\s*")  # to another resource
+SPACES = " \t\r\n"  # those that Android trims, which a no-break space is not
+TAG = re.compile(r"<[a-zA-Z][^<>']*>")  # in CDATA; with no apostrophe, which may need quotes around it
 ESCAPES = {ord(x): f"\\{x}" for x in "\\'\""} | {10: "\\n", 9: "\\t"}
 CONTROLS = {code: f"\\u{code:04x}" for code in (*range(32), 0xFFFE, 0xFFFF)}
 
@@ -35,13 +38,14 @@ def parse(text: str, path: Path) -> Iterator[Value]:
             if REFERENCE.fullmatch(text, start, end) or element.get("translatable") == "false":
                 continue
             quantity = element.get("quantity")
-            entry = Value(f"{name} {quantity or index}", start, end, _parts(text[start:end]), _escape_xml)
-            entry.finish = _finish
+            source = text[start:end].strip(SPACES)
+            spell = partial(_escape_xml, references=_spaces_as_references(source))
+            entry = Value(f"{name} {quantity or index}", start, end, _parts(source), spell, finish=_finish)
             entry.may_be_printf = resource.get("formatted") != "false"
             if quantity in CATEGORIES:
                 entry.form = _form(name, quantity, first, text[end:last] + space_before(text, first))
-            if (cdata := MARKUP.fullmatch(text[start:end].strip())) and cdata["cdata"] is not None:
-                entry.escape, entry.finish = _escape, _finish_cdata
+            if (cdata := MARKUP.fullmatch(source)) and cdata["cdata"] is not None:
+                entry.escape, entry.finish = _escape, partial(_finish_cdata, source=cdata["cdata"])
             yield entry
 
 
@@ -77,7 +81,7 @@ def _parts(source: str) -> list[str | Inset]:
     """Android reads the XML first, and then its own escapes. Outside quotes, white space collapses."""
     parts: list[str | Inset] = []
     is_quoted = False
-    pieces = [*_xml_parts(source.strip())]
+    pieces = [*_xml_parts(source)]
     for index, piece in enumerate(pieces):
         if isinstance(piece, Inset):
             parts.append(piece)
@@ -110,7 +114,7 @@ def _xml_parts(source: str) -> Iterator[str | Inset]:
         if found["cdata"] is not None or reference in ENTITIES:
             text.append(ENTITIES.get(reference) or found["cdata"])
         elif reference.startswith("#"):
-            text.append(chr(int(reference[2:], 16) if reference[1] == "x" else int(reference[1:])))
+            text.append(_character(reference))
         else:
             yield "".join(text)
             text, shown = [], found[0] if reference else None
@@ -121,12 +125,23 @@ def _xml_parts(source: str) -> Iterator[str | Inset]:
     yield "".join([*text, source[position:]])
 
 
+def _character(reference: str) -> str:
+    return chr(int(reference[2:], 16) if reference[1] == "x" else int(reference[1:]))
+
+
+def _spaces_as_references(source: str) -> dict[int, str]:
+    """How a value spells its special spaces, such as `&#160;`. Written out, they look like any other."""
+    found = [x for x in MARKUP.finditer(source) if (x["reference"] or "").startswith("#")]
+    spellings = {_character(x["reference"]): x[0] for x in found}
+    return {ord(x): spelt for x, spelt in spellings.items() if x.isspace() and not x.isascii()}
+
+
 def _escape(text: str) -> str:
     return text.translate(CONTROLS | ESCAPES)
 
 
-def _escape_xml(text: str) -> str:
-    return escape(_escape(text))
+def _escape_xml(text: str, references: dict[int, str]) -> str:
+    return escape(_escape(text)).translate(references)
 
 
 def _finish(value: str) -> str:
@@ -135,5 +150,8 @@ def _finish(value: str) -> str:
     return "\\" * value.startswith(("@", "?")) + value
 
 
-def _finish_cdata(value: str) -> str:
-    return f"<![CDATA[{_finish(value).replace(']]>', ']]]]><![CDATA[>')}]]>"
+def _finish_cdata(value: str, source: str) -> str:
+    """Android drops bare quotes, even in CDATA. A tag gets them back, as in `<a href="x">`."""
+    tags = {_escape(tag.replace('"', "")): tag for tag in TAG.findall(source) if "\\" not in tag}
+    value = TAG.sub(lambda tag: tags.get(tag[0], tag[0]), _finish(value))
+    return f"<![CDATA[{value.replace(']]>', ']]]]><![CDATA[>')}]]>"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from ....errors import UserError
@@ -23,10 +24,22 @@ def parse(text: str, path: Path) -> Iterator[Value]:
             line = text.count("\n", 0, position) + 1
             raise UserError(f'{path}, line {line}: expected "key" = "value"; with its quotes and semicolon.')
         position = entry.end()
-        if (entry["value"] or "").startswith('"'):
+        key = _unescape(entry["key"].removeprefix('"').removesuffix('"'))
+        if not entry["value"]:  # `"key";` is short for `"key" = "key";`
+            finish = partial(_in_quotes, unchanged=_escape(key), short="", before=" = ")
+            yield Value(key, entry.end("key"), entry.end("key"), [key], _escape, finish=finish)
+        elif not (word := entry["value"]).startswith('"'):
+            finish = partial(_in_quotes, unchanged=word, short=word, before="")
+            yield Value(key, *entry.span("value"), [word], _escape, finish=finish)
+        else:
             start, end = entry.span("value")
             value = _unescape(entry["value"][1:-1])
-            yield Value(_unescape(entry["key"].strip('"')), start + 1, end - 1, [value], _escape)
+            yield Value(key, start + 1, end - 1, [value], _escape)
+
+
+def _in_quotes(value: str, unchanged: str, short: str, before: str) -> str:
+    """For a value that the file gives without quotes, or not at all. It stays `short` unless it changes."""
+    return short if value == unchanged else f'{before}"{value}"'
 
 
 def _unescape(spelt: str) -> str:
