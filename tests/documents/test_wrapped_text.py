@@ -105,3 +105,18 @@ def test_each_cue_gets_words_and_whole_tags_wherever_the_mark_between_them_goes(
 def test_webvtt_is_read_as_players_read_it(tmp_path, body):
     found = translated(written(tmp_path, "a.vtt", f"WEBVTT{body}"), lambda x: dog(x).replace("cat", "Katze"))
     assert found == dog(f"WEBVTT{body}").replace("\r", "\n")
+
+
+def test_webvtt_settings_may_follow_the_time_without_a_space(tmp_path):
+    text = "WEBVTT\n\n00:00.000 --> 00:01.000align:end\nA dog.\n\n00:02.000 --> 00:03.000\0\nA dog.\n"
+    assert translated(written(tmp_path, "a.vtt", text), dog) == dog(text)
+
+
+def test_a_cue_that_comes_back_unchanged_is_not_touched(tmp_path):
+    text = "WEBVTT\n\n00:00.000 --> 00:01.000\nA&nbsp;> \r\n a\rman.\n\n00:02.000 --> 00:03.000\nA dog.\n"
+    assert translated(written(tmp_path, "a.vtt", text), dog) == dog(text)
+
+
+def test_a_cue_of_protected_words_keeps_them(tmp_path):
+    text = "WEBVTT\n\n00:00.000 --> 00:01.000\nA dog runs to\n\n00:01.000 --> 00:02.000\nexample.org/a_b\n"
+    assert translated(written(tmp_path, "a.vtt", text), dog) == dog(text)

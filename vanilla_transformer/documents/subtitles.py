@@ -26,6 +26,7 @@ from .spans import Kind, Pieces, Span, as_text
 
 TIME = r"(?:\d+:)?\d\d?:\d\d?(?:[,.:]\d+)?"
 TIMING = re.compile(rf"\s*({TIME})\s*-->\s*({TIME})(?:\s.*)?", re.DOTALL)
+VTT_TIMING = re.compile(rf"\s*({TIME})\s*-->\s*({TIME})(?:\s.*|(?<=\.\d{{3}})\D.*)?", re.DOTALL)
 NOT_A_CUE = re.compile(r"\ufeff?(WEBVTT|NOTE|STYLE|REGION)\b")
 TAG = r"</?[a-zA-Z][^<>\n]*>"
 SRT_MARKUP = re.compile(rf"({TAG}|\{{[\\a-zA-Z][^{{}}\n]*\}}|[<>{{}}\n])")
@@ -73,8 +74,9 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
         edits = []
         for cues, translation in zip(groups, translations, strict=True):
             for cue, pieces in zip(cues, _divided(translation, cues), strict=True):
-                new = _cue_text([*cue.before, *pieces, *cue.after], is_vtt).replace("\n", newline)
-                edits.append(Edit(cue.start, cue.start + len(cue.source), new))
+                old, new = (_cue_text([*cue.before, *x, *cue.after], is_vtt) for x in (cue.pieces, pieces))
+                if new != old:  # or else it keeps its own line endings and escapes
+                    edits.append(Edit(cue.start, cue.start + len(cue.source), new.replace("\n", newline)))
         return edited(text, edits)
 
     newline = line_ending(text)
@@ -85,7 +87,8 @@ def _cues(text: str, path: Path, is_vtt: bool, left: list[Left]) -> Iterator[Cue
     """In WebVTT, a block that is no cue is skipped, as players do, and added to `left`."""
     lines = re.findall(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+", text)
     starts = [0, *accumulate(map(len, lines))]
-    timings = ["-->" in line and TIMING.fullmatch(line.lstrip("\ufeff")) for line in [*lines, "", ""]]
+    pattern = VTT_TIMING if is_vtt else TIMING  # in WebVTT, settings need no space before them
+    timings = ["-->" in line and pattern.fullmatch(line.lstrip("\ufeff")) for line in [*lines, "", ""]]
 
     def goes_on(index: int) -> bool:
         if index == len(lines) or not lines[index].strip() or timings[index]:
@@ -213,7 +216,7 @@ def _divided(translation: Pieces, cues: list[Cue]) -> list[Pieces]:
         items[cut] = " "
     cuts = [_after_punctuation(items, cut) for cut in cuts]
     if len(cuts) != len(cues) - 1 or not all(
-        has_text(items[a:b]) for a, b in pairwise([0, *cuts, len(items)])
+        _has_words(items[a:b]) for a, b in pairwise([0, *cuts, len(items)])
     ):
         cuts = _proportional_cuts(items, [len(cue.words) for cue in cues])
     parts: list[Pieces] = []
@@ -229,6 +232,11 @@ def _divided(translation: Pieces, cues: list[Cue]) -> list[Pieces]:
                 inside[edge] = strip(piece)
         parts.append([*reopened, *(inside or ["…"]), *closed])
     return parts
+
+
+def _has_words(pieces: Pieces) -> bool:
+    """A word that was protected from the model, such as `R2D2`, counts too."""
+    return has_text([x if isinstance(x, str) or x.is_markup else x.text for x in pieces])
 
 
 def _after_punctuation(items: Pieces, cut: int) -> int:
