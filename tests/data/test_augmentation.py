@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from datasets import Dataset
 
-from vanilla_transformer.data.augmentation import PLACEHOLDERS, Augmentation, Words
+from vanilla_transformer.data.augmentation import PLACEHOLDERS, Augmentation, Words, with_title_case
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
 
@@ -77,3 +77,18 @@ def test_no_name_is_copied_into_another_script():
     augmentation, random = prepare(pairs)[0], Random(0)
     targets = [augmentation.with_strings_to_copy(pairs[0], random)[1] for _ in range(100)]
     assert not re.search("[а-я]", " ".join(targets)) and sum("cat" not in target for target in targets) > 30
+
+
+def test_a_common_word_is_one_token_in_title_case_too():
+    texts = Dataset.from_list([{"source": "the dog runs", "target": "er läuft schnell"}] * 30)
+    for both_sides in (False, True):
+        vocabulary = learn_vocabulary(with_title_case(texts, both_sides), size=400).get_vocab()
+        assert {" dog", " Dog"} <= vocabulary.keys() and (" Schnell" in vocabulary) == both_sides
+
+
+def test_a_word_alone_keeps_its_translation():
+    augmentation, random = prepare(PAIRS)[0], Random(0)
+    pair = next(filter(augmentation.words.aligned, PAIRS))
+    aligned = {(a.lower(), b.lower()) for a, b in augmentation.words.aligned(pair)}
+    found = {tuple(map(str.lower, augmentation.word_alone(pair, random))) for _ in range(50)}
+    assert aligned < found and all(source == target for source, target in found - aligned)

@@ -4,7 +4,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.data import tokens
-from vanilla_transformer.data.batches import BatchSampler, halves, micro_batches
+from vanilla_transformer.data.batches import BatchSampler, halves, like_lengths, micro_batches, padded_tokens
 from vanilla_transformer.data.cache import BATCH, cached
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
@@ -51,14 +51,18 @@ def test_micro_batches_lose_nothing_and_fit(lengths, limit):
 
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(1, 60), st.integers(1, 60)), min_size=1))
-def test_no_cut_leaves_less_work_in_the_larger_half(lengths):
-    def work(*parts):
-        return max(len(part) * sum(max(map(len, side)) for side in zip(*part, strict=True)) for part in parts)
-
+def test_halves_and_groups_lose_nothing_and_the_halves_are_even(lengths):
     pairs = [([number] * s, [number] * t) for number, (s, t) in enumerate(lengths)]
-    first, second = halves(pairs)
-    assert first + second == pairs
-    assert work(first, second) == min(work(pairs[:cut], pairs[cut:]) for cut in range(len(pairs)))
+    parts = [[pair for group in like_lengths(half) for pair in group] for half in halves(pairs)]
+    assert sorted(parts[0] + parts[1]) == pairs
+    first, second = (sum(len(source) + len(target) for source, target in part) for part in parts)
+    assert 0 <= second - first < 2 * max(map(sum, lengths))
+
+
+def test_a_few_long_pairs_do_not_pad_the_rest():
+    short, long = ([0] * 10, [0] * 10), ([0] * 20, [0] * 20)
+    assert [*map(padded_tokens, like_lengths([long, *[short] * 100, long]))] == [2000, 80]
+    assert len(like_lengths([long, short, short])) == 1
 
 
 def test_groups_bring_unlike_lengths_into_one_update(pairs):

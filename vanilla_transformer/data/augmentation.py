@@ -6,15 +6,17 @@ the corpus. An update's changes follow from the seed and the step alone.
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 import regex
+from datasets import Dataset
 
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .cache import cached, scan
 from .directions import TAG
 from .tokens import Pair, TokenPairs, training_backends
 
@@ -24,8 +26,24 @@ FULL_STOP = regex.compile(r"(?<=[^.])[.。।۔։።]$")
 SAMPLED_TOKENS = 250_000  # Words and their translations are learnt from about this many source tokens.
 COMMON = 0.002  # A word that is more than this share of the text is taken for grammar, such as an article.
 MOST_REPLACED = 3  # the most words of a pair that are replaced
+TITLED_EVERY = 3  # The vocabulary is also learnt from one in this many sources in Title Case.
 
 Texts = tuple[str, str]
+
+
+def with_title_case(pairs: Dataset, both_sides: bool) -> Dataset:
+    """The text to learn a vocabulary from, so that a common word stays one token in Title Case.
+
+    Spelt in pieces, each word's capitalised form would have to be learnt apart from the word itself.
+    """
+
+    def read(_: object) -> Iterator[Texts]:
+        for row, (source, target) in enumerate(scan(pairs)):
+            yield source, target
+            if row % TITLED_EVERY == 0:
+                yield _title_case(source), _title_case(target) if both_sides else ""
+
+    return cached(("title case", pairs._fingerprint, both_sides, TITLED_EVERY), read, "The corpus")[0]
 
 
 class Augmentation:
@@ -53,6 +71,7 @@ class Augmentation:
             _without_full_stop: 10,
             _in_capitals: 4,
             _in_small_letters: 4,
+            self.word_alone: 4,
         }
 
     def vary(self, pairs: Sequence[Pair], step: int) -> list[Pair]:
@@ -106,9 +125,22 @@ class Augmentation:
             form = random.choice(["{0} {1}", "{1} {0}"])
             return form.format(texts[0], extra), form.format(texts[1], extra)
         count = min(len(aligned), random.choice([1, 1, 2, MOST_REPLACED]))
-        strings = {words: string(words) for words in random.sample(aligned, count)}
-        source, target = ({words[side]: new for words, new in strings.items()} for side in (0, 1))
+        source, target = {}, {}
+        for words in random.sample(aligned, count):
+            new = string(words)
+            # A name is always in a word's place. A number or a placeholder may also stand beside the word.
+            form = "{0}" if new[0].isalpha() else random.choice(["{0}", "{0}", "{0}", "{0} {1}", "{1} {0}"])
+            source[words[0]], target[words[1]] = (form.format(new, word) for word in words)
         return _replaced(texts[0], source), _replaced(texts[1], target)
+
+    def word_alone(self, texts: Texts, random: Random) -> Texts:
+        """A word or a name with no sentence around it, as on a button or in a list."""
+        if not (aligned := self.words.aligned(texts)):
+            return texts
+        source, target = random.choice(aligned)
+        if random.random() < 0.3 and _script(source) == _script(target):
+            source = target = self.words.invent_name(_script(source), random)
+        return (_title_case(source), _title_case(target)) if random.random() < 0.6 else (source, target)
 
     def with_placeholder(self, texts: Texts, random: Random) -> Texts:
         """One placeholder in place of a word, or else at the end: a test of what a model has learnt."""
@@ -227,11 +259,11 @@ def _replaced(text: str, replacements: dict[str, str]) -> str:
 
 def _in_title_case(texts: Texts, random: Random) -> Texts:
     """Only the source: few languages write headings so. Half the time, short words keep their case."""
-    shortest = random.choice([1, 4])
-    source = WORD.sub(
-        lambda word: word[0][0].title() + word[0][1:] if len(word[0]) >= shortest else word[0], texts[0]
-    )
-    return source, texts[1]
+    return _title_case(texts[0], shortest=random.choice([1, 4])), texts[1]
+
+
+def _title_case(text: str, shortest: int = 1) -> str:
+    return WORD.sub(lambda x: x[0][0].title() + x[0][1:] if len(x[0]) >= shortest else x[0], text)
 
 
 def _in_capitals(texts: Texts, _: Random) -> Texts:

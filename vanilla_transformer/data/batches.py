@@ -12,6 +12,8 @@ from torch import Tensor
 
 from .tokens import Pair, TokenPairs
 
+GROUP_COST = 250  # tokens; a small model's pass over this many takes a CPU as long as starting a pass does
+
 
 class Batch(NamedTuple):
     source: Tensor  # [batch, source length]
@@ -73,16 +75,38 @@ def micro_batches(pairs: Sequence[Pair], max_tokens: int) -> Iterator[Sequence[P
 
 
 def halves(pairs: Sequence[Pair]) -> tuple[Sequence[Pair], Sequence[Pair]]:
-    """Cut pairs in two so that the larger part, padding included, is as small as it can be."""
-    lengths = np.array([[len(side) for side in pair] for pair in pairs])
+    """The shorter pairs and the longer ones, with about as many tokens in each."""
+    pairs = sorted(pairs, key=_length)
+    tokens = np.cumsum([len(source) + len(target) for source, target in pairs])
+    cut = int(np.searchsorted(tokens, tokens[-1] / 2, "right"))
+    return pairs[:cut], pairs[cut:]
 
-    def padded_tokens(rows: np.ndarray) -> np.ndarray:
-        """Of the first n rows, for each n from 0."""
+
+def like_lengths(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
+    """Group pairs by length, wherever one more group saves more padding than it costs a CPU.
+
+    A few long pairs, such as two sentences joined, would otherwise double the padding of all the rest.
+    """
+    pairs = sorted(pairs, key=_length)
+    lengths = np.array([[len(side) for side in pair] for pair in pairs]).reshape(-1, 2)
+
+    def padded(rows: np.ndarray) -> np.ndarray:
+        """The tokens of the first n rows, for each n from 0."""
         return np.r_[0, np.maximum.accumulate(rows).sum(axis=1) * np.arange(1, len(rows) + 1)]
 
-    before, after = padded_tokens(lengths), padded_tokens(lengths[::-1])[::-1]
-    cut = int(np.maximum(before, after).argmin())
-    return pairs[:cut], pairs[cut:]
+    totals = padded(lengths) + padded(lengths[::-1])[::-1]  # for each place of a cut
+    cut = int(totals.argmin())
+    if totals[0] - totals[cut] < GROUP_COST:
+        return [pairs]
+    return like_lengths(pairs[:cut]) + like_lengths(pairs[cut:])
+
+
+def padded_tokens(pairs: Sequence[Pair]) -> int:
+    return len(pairs) * sum(max(map(len, side)) for side in zip(*pairs, strict=True))
+
+
+def _length(pair: Pair) -> tuple[int, int]:
+    return max(map(len, pair)), len(pair[0])
 
 
 def target_tokens(pairs: Sequence[Pair]) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..data.augmentation import PLACEHOLDERS
+from ..data.augmentation import PLACEHOLDERS, with_title_case
 from ..data.cache import cached, scan
 from ..data.directions import Direction, choose_directions, config_fields, tag, tagged_targets
 from ..data.mixture import Mixture
@@ -98,6 +98,8 @@ def _new_tokenizer(settings: Settings, mixture: Mixture, tags: list[str]) -> Van
     key = ("joined", [pairs._fingerprint for pairs in parts])
     texts = parts[0] if len(parts) == 1 else cached(key, lambda _: chain(*map(scan, parts)), mixture.name)[0]
     size = settings.vocab_size or default_vocab_size(len(texts), spelling=settings.spelling_rate > 0)
+    if settings.augment:
+        texts = with_title_case(texts, both_sides=len(mixture.forward) < len(mixture.directions))
     tokenizer = learn_vocabulary(texts, settings.tokenizer, size, PLACEHOLDERS if settings.augment else ())
     if tags:
         tokenizer.add_tokens(tags)

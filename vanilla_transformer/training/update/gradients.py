@@ -8,7 +8,7 @@ from queue import SimpleQueue
 import torch
 from torch import Tensor, nn
 
-from ...data.batches import Batch, collate, halves, micro_batches, target_tokens
+from ...data.batches import Batch, collate, halves, like_lengths, micro_batches, padded_tokens, target_tokens
 from ...data.tokens import Pair
 from ...dropout import Dropout
 from ...modeling_vanilla_transformer import IGNORED
@@ -60,13 +60,14 @@ class Gradients:
         if self.least_parts > 1:
             limit = min(limit, -(-tokens // group.size // self.least_parts))
         if self.uses_threads and self.passes * tokens >= WORTH_SHARING:
-            parts = [part for half in halves(pairs) for part in micro_batches(half, limit // 2)]
+            parts = [part for half in halves(pairs) for part in self._parts(half, limit // 2)]
+            parts.sort(key=padded_tokens, reverse=True)  # so that the threads end together
             return self._side_by_side(parts, 1 / tokens, shortlist)
         mine = pairs[group.rank :: group.size]
         if not mine:  # it must still join in averaging the gradients, so it runs one pair with weight 0
             return 0 * self._in_turn([pairs[:1]], 0.0, shortlist)
         if not self.packs or shortlist:
-            return self._in_turn(list(micro_batches(mine, limit)), group.size / tokens, shortlist)
+            return self._in_turn(self._parts(mine, limit), group.size / tokens, shortlist)
         size = max(target_tokens(mine), sum(len(source) for source, _ in mine))
         if self.graphs and size <= GRAPH_SHARE * limit:
             return self.graphs(self._pack(mine))
@@ -78,6 +79,11 @@ class Gradients:
         """The pairs' summed loss, in this process alone. The model must be in evaluation mode."""
         parts = micro_batches(pairs, self.micro_batch_tokens)
         return sum(self.loss(self._collate(part)).item() for part in parts)
+
+    def _parts(self, pairs: Sequence[Pair], limit: int) -> list[Sequence[Pair]]:
+        """On a GPU, another pass costs more than padding does."""
+        groups = like_lengths(pairs) if self.group.device.type == "cpu" else [pairs]
+        return [part for group in groups for part in micro_batches(group, limit)]
 
     def _in_turn(self, parts: list[Sequence[Pair]], weight: float, shortlist: Shortlist | None) -> Tensor:
         """The processes exchange gradients only while the last part's backward pass runs."""
