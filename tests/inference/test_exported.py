@@ -4,7 +4,9 @@ import json
 import logging
 import math
 import pickle
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -78,6 +80,17 @@ def test_a_translation_with_the_required_phrase_ranks_first(engines):
     token, holder = next((t, each) for each in others for t in each.tokens if t not in best.tokens)
     found = engine.search([source, source], 4, 0.6, 1, [[Phrase(((token,),))], []])
     assert [each.tokens for (each,) in found] == [holder.tokens, best.tokens]
+
+
+def test_a_phrase_that_no_translation_has_is_forced_in_and_scored(engines, narrow):
+    for engine in (engines[1]._engine, narrow._engine):
+        source, *words = (x.ids for x in engine.encode(["A dog runs on the beach.", "14", "Klampfe"]))
+        phrases = [Phrase((tuple(words[0][:-1]),)), Phrase((tuple(words[1][:-1]),), after=0)]
+        ((best,),) = engine.search([source], 4, 0, 1, [phrases])
+        assert re.fullmatch(r"[^4]* ?14 [^4]*Klampfe[^4]*", engine.decode(best.tokens))
+        assert best.score == pytest.approx(engine.log_probabilities([source], [best.tokens])[0], abs=1e-3)
+    ((short,),) = replace(engine, extra_length=0).search([source], 4, 0, 1, [[Phrase((tuple(source) * 2,))]])
+    assert len(short.tokens) <= len(source)  # a phrase that cannot fit is given up
 
 
 def test_a_close_example_is_followed_and_a_distant_one_is_not(engines):

@@ -24,10 +24,12 @@ from .engine import (
     length_penalty,
 )
 from .exported_model import ExportConfig, ExportedModel
+from .forced_phrases import Constrained
 from .memory.examples import prefixes as example_prefixes
 
 BATCH_SIZE = 32
 PREFIX_BIAS = 0.6  # the share of each step's probability that goes to a prefix, while a beam follows it
+MOST_FORCED = 8  # phrases of one sentence; each takes another search
 MISSING_CUDA_LIBRARY = re.compile(r"(?i)library (?:lib)?cublas\S*?(\d+)(?:\.dll)? is not found")
 
 
@@ -65,16 +67,17 @@ class CTranslate2Engine:
         required: Sequence[Sequence[Phrase]] = (),
         examples: Sequence[Sequence[Example]] = (),
     ) -> list[list[Hypothesis]]:
-        """CTranslate2 finds some translations, which are then ranked as in the paper.
-
-        Its search takes no constraints, so translations that happen to hold the required phrases rank first.
-        """
+        """CTranslate2 finds some translations, which are then ranked as in the paper."""
         leads = example_prefixes(sources, examples, self)
         found = self._search(sources, [leads.get(i, ()) for i in range(len(sources))], beams, alpha)
-        end = self.config.eos_token_id
-        for hypotheses, phrases in zip(found, required, strict=False):
-            if phrases:
-                hypotheses.sort(key=lambda each: (each.is_cut_off(end), not _holds(each.tokens, phrases)))
+        constrained = [
+            Constrained(source, phrases, hypotheses, self.config.eos_token_id, self._limit(source))
+            for source, phrases, hypotheses in zip(sources, required, found, strict=False)
+            if phrases
+        ]
+        lacking = [sentence for sentence in constrained if sentence.missing]
+        for batch in length_batches([len(each.source) for each in lacking], self.batch_size):
+            self._add_phrases([lacking[i] for i in batch], beams, alpha)  # a batch's logits fit in memory
         return [hypotheses[:n_best] for hypotheses in found]
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
@@ -82,11 +85,22 @@ class CTranslate2Engine:
             pairs = self._spelt(sources, batch), self._without_end(targets, batch)
             return self.model.network.score_batch(*pairs, max_input_length=0, asynchronous=True)
 
-        results = dict(self._in_batches(start, [*map(len, targets)]))
+        results = dict(self._in_batches(start, [*map(len, targets)], groups=self._alike(sources)))
         return [sum(results[i].log_probs) for i in range(len(targets))]
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         """The last layer's, which is all that CTranslate2 returns."""
+
+        weights = [
+            np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)
+        ]
+        for i, result in self._follow(sources, targets, return_attention=True):
+            for row, looked in zip(weights[i], result.attention[0], strict=False):
+                row[: len(looked)] = looked
+        return weights
+
+    def _follow(self, sources: Ids, targets: Ids, **returned: bool) -> Iterator[tuple[int, Any]]:
+        """Make the model write each target, for what CTranslate2 can return of each step."""
 
         def start(batch: list[int]) -> list[Any]:
             return self.model.network.translate_batch(
@@ -95,36 +109,60 @@ class CTranslate2Engine:
                 beam_size=1,
                 min_decoding_length=0,
                 max_decoding_length=len(targets[batch[0]]),
-                return_attention=True,
                 return_end_token=True,
                 max_input_length=0,
                 asynchronous=True,
+                **returned,
             )
 
-        weights = [
-            np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)
-        ]
-        for i, result in self._in_batches(start, [*map(len, targets)]):
-            for row, looked in zip(weights[i], result.attention[0], strict=False):
-                row[: len(looked)] = looked
-        return weights
+        return self._in_batches(start, [*map(len, targets)], groups=self._alike(sources))
 
-    def _search(self, sources: Ids, prefixes: Ids, beams: int, alpha: float) -> list[list[Hypothesis]]:
-        """The search leans to a sentence's prefix, if it has one. No result depends on other sentences.
+    def _add_phrases(self, sentences: list[Constrained], beams: int, alpha: float) -> None:
+        """Find for each sentence a translation that has its phrases. Each round forces one of them."""
+        for _ in range(MOST_FORCED):
+            sources, best = [x.source for x in sentences], [x.found[0].tokens for x in sentences]
+            trials = [
+                (sentences[i], prefix)
+                for i, result in self._follow(sources, best, return_logits_vocab=True)
+                for prefix in sentences[i].prefixes(_as_array(result.logits[0][: len(best[i])]))
+            ]
+            sources, prefixes = [x.source for x, _ in trials], [prefix for _, prefix in trials]
+            continued = self._search(sources, prefixes, beams, alpha, forced=True)
+            best = [min(found, key=x.rank).tokens for (x, _), found in zip(trials, continued, strict=True)]
+            totals = self.log_probabilities(sources, best)  # the search's scores leave out forced tokens
+            improved = [
+                sentence
+                for (sentence, prefix), tokens, total in zip(trials, best, totals, strict=True)
+                if sentence.offer(Hypothesis(tokens, total / length_penalty(len(tokens), alpha)), prefix)
+            ]
+            if not (sentences := [sentence for sentence in dict.fromkeys(improved) if sentence.missing]):
+                return
+
+    def _limit(self, source: Sequence[int]) -> int:
+        return length_limit(self.config, len(source), self.extra_length)
+
+    def _alike(self, sources: Ids) -> list[Hashable]:
+        """In int8 only equal lengths share a batch: padding changes a sum's last bits, and so its rounding."""
+        is_rounded = self.model.network.compute_type.startswith("int")
+        return [len(source) if is_rounded else None for source in sources]
+
+    def _search(
+        self, sources: Ids, prefixes: Ids, beams: int, alpha: float, forced: bool = False
+    ) -> list[list[Hypothesis]]:
+        """The search leans to a sentence's prefix, or must write it. No result depends on other sentences.
 
         CTranslate2 allows each sentence of a batch the tokens that the lexicon has for any of them, so only
-        equal shortlists share a batch. In int8 only equal lengths do: padding changes the last bits of a sum,
-        and rounding can then change a word. A sentence that outgrows its own limit is searched again alone.
+        equal shortlists share a batch. A sentence that outgrows its own limit is searched again alone.
         """
         wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
-        limits = [length_limit(self.config, len(source), self.extra_length) for source in sources]
+        limits = [*map(self._limit, sources)]
         shortlists = [self.model.shortlist(source) for source in sources]
 
         def start(batch: list[int]) -> list[Any]:
             return self.model.network.translate_batch(
                 self._spelt(sources, batch),
                 self._spelt(prefixes, batch) if prefixes[batch[0]] else None,
-                prefix_bias_beta=PREFIX_BIAS if prefixes[batch[0]] else 0,
+                prefix_bias_beta=PREFIX_BIAS if prefixes[batch[0]] and not forced else 0,
                 beam_size=beams,
                 patience=wanted / beams,
                 num_hypotheses=wanted,
@@ -140,9 +178,9 @@ class CTranslate2Engine:
         def group(i: int) -> Hashable:
             # CTranslate2 adds a prefix's tokens to the shortlist.
             tokens = None if shortlists[i] is None else (shortlists[i], *prefixes[i])
-            return tokens, bool(prefixes[i]), len(sources[i]) if is_rounded else None
+            return tokens, bool(prefixes[i]), alike[i]
 
-        is_rounded = self.model.network.compute_type.startswith("int")
+        alike = self._alike(sources)
         groups = [*map(group, range(len(sources)))]
         found: list[list[Hypothesis]] = [[] for _ in sources]
         for i, result in self._in_batches(start, [*map(len, sources)], [beams] * len(sources), groups):
@@ -185,23 +223,11 @@ class CTranslate2Engine:
         return [tokens[:-1] for tokens in self._spelt(targets, batch)]
 
 
-def _holds(tokens: list[int], phrases: Sequence[Phrase]) -> bool:
-    """Whether each phrase is there as often as it is listed, in its order, with nothing joined to it."""
-    places: list[int] = []
-    for index, phrase in enumerate(phrases):
-        ends = sorted(
-            {
-                start + len(spelling)
-                for spelling in phrase.spellings
-                for start, token in enumerate(tokens[: -len(spelling)])
-                if token == spelling[0] and tuple(tokens[start : start + len(spelling)]) == spelling
-            }
-        )
-        same = [i for i, other in enumerate(phrases) if other.spellings == phrase.spellings]
-        if len(ends) != len(same) or any(tokens[end] in phrase.not_before for end in ends):
-            return False
-        places.append(ends[same.index(index)])
-    return all(each.after is None or places[each.after] < places[i] for i, each in enumerate(phrases))
+def _as_array(rows: list[Any]) -> np.ndarray:
+    """From CTranslate2's `StorageView`s, which may be on a GPU and in half precision."""
+    from ctranslate2 import DataType, Device
+
+    return np.stack([np.array(row.to(DataType.float32).to_device(Device.cpu)) for row in rows])
 
 
 def _remedy(error: RuntimeError) -> str:
