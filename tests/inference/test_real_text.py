@@ -131,18 +131,41 @@ def test_facts_hold_in_sorbian():
         "Er wohnt in der Hauptstraße 7b.": ["7b"],
         "Das kostet 300 EUR.": ["300 EUR"],
         "Herr Koch hat Frau Fischer angerufen.": ["Koch", "Fischer"],
-        "Die DDR und die EU.": ["NDR", "EU"],  # the model knows that one's Sorbian name
+        "Anna Fischer hat Peter Koch angerufen.": ["Koch", "Fischer"],
+        "Das sagte Dr. Winter.": ["Winter"],
+        "Er trank eine Tasse Kaffee.": ["kofeja"],  # no name
+        "Er ist siebenundvierzig Jahre alt.": ["47"],
+        "Es kamen fünfzehn Leute.": ["pjatnaće"],  # the model knows that one
+        "Die DDR und die EU.": ["NDR", "EU"],  # and that one's Sorbian name
     }
     found = Translator.from_pretrained(ROOT / "model_cards/sorbian").translate(facts, target="hsb")
     assert all(fact in text for text, kept in zip(found, facts.values(), strict=True) for fact in kept)
 
 
-def test_a_name_after_a_title_is_copied_but_a_noun_is_not():
-    def translate(text):
-        return text.replace("Koch", "cook")
+@pytest.mark.parametrize(
+    "number, written, wanted",
+    [
+        ("forty-seven", "siebenundvierzig", "siebenundvierzig"),
+        ("forty-seven", "siebenundzwanzig", "47"),
+        ("forty-seven", "47", "47"),
+        ("two hundred and five", "zweihundert", "205"),
+        ("hundreds of", "Hunderte", "Hunderte"),
+        ("seven fifteen", "Viertel nach sieben", "Viertel nach sieben"),
+    ],
+)
+def test_a_number_in_words_that_the_model_changes_becomes_digits(number, written, wanted):
+    found = through(lambda text: text.replace(number, written), f"It is {number} now.")
+    assert found == (f"It is {wanted} now.", [])
 
-    assert through(translate, "Hier ist Herr Koch.")[0] == "Hier ist Herr Koch."
-    assert through(translate, "Hier wird eine Frau Koch.")[0] == "Hier wird eine Frau cook."
+
+def test_a_capital_inside_a_word_is_prose_only_if_the_corpus_writes_so():
+    tokenizer = VanillaTransformerTokenizer().train_new_from_iterator(["i mBaile", "my Name"] * 9, 300)
+    engine = ScriptedEngine(
+        lambda text: text.replace("mBaile", "town"), tokenizer=tokenizer.backend_tokenizer
+    )
+    (result,) = Pipeline(TextModel(engine, Direction("ga", "en"), 4, 0.6)).translate([["i mBaile myName"]])
+    (sentence,) = result.sentences
+    assert result.text == "i town myName" and "myName" not in sentence.input
 
 
 def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
@@ -303,6 +326,13 @@ def test_a_term_that_the_model_chooses_anyway_changes_nothing_and_an_edit_is_not
 def test_a_term_in_a_compound_does_not_take_the_rest_of_it_away(translator):
     (found,) = translator.translate(["A man opens a guitar case."], glossary={"guitar": "Klampfe"})
     assert "Klampfe" in found and "koffer" in found.lower()
+    racket = ["A man holds a tennis racket."]
+    (own,), (other,) = (
+        translator.translate_with_confidence(racket, glossary={"tennis": term})
+        for term in ("Tennis", "Squash")
+    )
+    assert (own.translation, own.warnings) == ("Ein Mann hält einen Tennisschläger.", [])
+    assert "Squash" in other.translation and other.warnings[0].startswith("term:")
 
 
 def test_a_term_may_be_two_sentences():

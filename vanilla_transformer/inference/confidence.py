@@ -22,7 +22,7 @@ class ProblemKind(Enum):
 
     SPAN = "spans may be out of place or untranslated"
     NUMBER = "translations hold a number that their source does not"
-    TERM = "words may be forms of a glossary's terms, but are translated otherwise"
+    TERM = "of a glossary's terms may be missed or misused"
     OMISSION = "translations may have left something out"
     REPETITION = "translations repeat themselves"
     LENGTH = "translations were stopped at their length limit"

@@ -57,7 +57,23 @@ class TextModel:
             sentence.output = self.engine.decode(best.tokens)
             sentence.ended = not best.is_cut_off(self.config.eos_token_id)
             sentence.log_probability = best.score * length_penalty(length, self.alpha) / length
-            sentence.unknown, sentence.length_ratio = _unknown(text, source), length / len(source)
+            sentence.length, sentence.length_ratio = length, length / len(source)
+            sentence.unknown = _unknown(text, source)
+
+    def cost_of_writing(self, trials: list[tuple[Sentence, str]]) -> list[float]:
+        """How much lower each translated sentence's log-probability is, if its output must hold a word."""
+        required = [
+            [*sentence.required, Phrase((self.vocabulary.spelling(word, after_space=True),))]
+            for sentence, word in trials
+        ]
+        found = self.search(self.encode([sentence.input for sentence, _ in trials]), 1, required)
+        return [
+            sentence.log_probability * sentence.length
+            - best.score * length_penalty(len(best.tokens), self.alpha)
+            if word in self.engine.decode(best.tokens)
+            else math.inf
+            for (sentence, word), (best,) in zip(trials, found, strict=True)
+        ]
 
     def encode(self, sources: list[str]) -> list[Encoding]:
         """With the tag of the target language, if the model needs one."""

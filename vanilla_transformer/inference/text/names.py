@@ -13,42 +13,72 @@ from .capitals import CAPITAL, CAPITALISED_NOUNS, MAY_BE_A_WORD
 from .sentence import Sentence
 
 NAME = r"\p{Lu}\p{Ll}{2,}(?:-\p{Lu}\p{Ll}+)?(?!\w)"
-TITLE = (
-    r"(?:Mrs?|Ms|Mx|Dr|Prof|Mme|Mlle|Sra?|Srta|Sig|Hr|Fr)\.?|Miss|Sir|Herrn?|Frau|Monsieur|Madame|Señora?"
-    r"|Signora?|Senhora?|[Kk]njez\w{0,2}|[Kk]njeni|[Mm]eneer|[Mm]evrouw"
+# A full stop inside a sentence ends an abbreviation, and one with a capital is mostly a title or an initial.
+AFTER_ABBREVIATION = regex.compile(
+    rf"(?=\p{{Lu}})(?<=(?<!\w)\p{{Lu}}\p{{Ll}}{{0,3}}\. ){NAME}(?!\. \p{{Lu}})"
 )
-# "Frau" is a title, but after an article it is "woman".
-ARTICLE = r"(?i:d(?:e[mnrs]|ie)|(?:[dkms]?ein|ihr|dies|jed)(?:e[mnrs]?)?)(?: \p{Ll}+)?"
-AFTER_TITLE = regex.compile(rf"(?=\p{{Lu}})(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{TITLE}) ){NAME}")
+AFTER_CAPITALISED = regex.compile(rf"(?<!\w)(\p{{Lu}}\p{{Ll}}++) (?=({NAME}))")  # Herr Koch, Anna Fischer
 MID_SENTENCE = regex.compile(rf"(?=\p{{Lu}})(?<=[\w,] ){NAME}")
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
 IN_BRACKETS = regex.compile(r"\[[\p{L}-]++\]|«[\p{L}-]++»")
 BRACKET = regex.compile(r'[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]')
 SURE = 0.6  # the confidence with which a model may turn a name that it has no token for into another word
+# A word is taken for a name if writing it as it is lowers the translation's log-probability by less than
+# this. That parts "Frau Vogel" from "Tasse Kaffee". It was chosen on German validation sentences.
+COPYING_COST = 3.0
+MOST_TRIED = 4  # words of a sentence; each takes a search
 
 
-def with_lost_names_protected(sentence: Sentence, model: TextModel) -> Pieces | None:
-    """The source with a span for each name that is not in the output, or None if they all are."""
-    names = AFTER_TITLE.findall(sentence.input)
-    is_unsure = math.exp(sentence.log_probability) < SURE
-    if is_unsure and base_language(model.direction.source) not in CAPITALISED_NOUNS:
-        names += [x for x in MID_SENTENCE.findall(sentence.input) if not model.vocabulary.knows(x)]
-    if not (sentence.in_capitals or ABBREVIATION.search(sentence.output)):  # NATO may well become OTAN
-        names += ABBREVIATION.findall(sentence.input) if sentence.words else []
-    terms = " ".join(word.text for word in sentence.words if word.is_term)
-    lost = [name for name in names if _is_lost(name, sentence.output) and name not in terms]
-    if len(BRACKET.findall(sentence.output)) < len(BRACKET.findall(sentence.input)):
-        lost += IN_BRACKETS.findall(sentence.input)  # [name] may be a placeholder
-    if not lost:
-        return None
-    pattern = regex.compile(r"(?<!\w)(\L<names>)(?!\w)", names=lost)
+def lost_names(sentences: list[Sentence], model: TextModel) -> dict[Sentence, list[str]]:
+    """For each translated sentence, the names that are not in its output."""
+    lost = {sentence: _lost(_sure_names(sentence, model), sentence) for sentence in sentences}
+    trials = [
+        (sentence, word)
+        for sentence in sentences
+        for word in _lost(_possible_names(sentence, model), sentence)[:MOST_TRIED]
+        if word not in lost[sentence]
+    ]
+    for (sentence, word), cost in zip(trials, model.cost_of_writing(trials), strict=True):
+        if cost < COPYING_COST:
+            lost[sentence].append(word)
+    for sentence in sentences:
+        if len(BRACKET.findall(sentence.output)) < len(BRACKET.findall(sentence.input)):
+            lost[sentence] += IN_BRACKETS.findall(sentence.input)  # [name] may be a placeholder
+    return lost
+
+
+def with_names_protected(source: Pieces, names: list[str]) -> Pieces:
+    if not names:
+        return source
+    pattern = regex.compile(r"(?<!\w)(\L<names>)(?!\w)", names=names)
     pieces: Pieces = []
-    for piece in sentence.source:
+    for piece in source:
         parts = pattern.split(piece) if isinstance(piece, str) else [piece]
         pieces += [
             Span(str(part), Kind.NAME, MAY_BE_A_WORD) if i % 2 else part for i, part in enumerate(parts)
         ]
     return merged(pieces)
+
+
+def _sure_names(sentence: Sentence, model: TextModel) -> list[str]:
+    names = AFTER_ABBREVIATION.findall(sentence.input)
+    is_unsure = math.exp(sentence.log_probability) < SURE
+    if is_unsure and base_language(model.direction.source) not in CAPITALISED_NOUNS:
+        names += [x for x in MID_SENTENCE.findall(sentence.input) if not model.vocabulary.knows(x)]
+    if not (sentence.in_capitals or ABBREVIATION.search(sentence.output)):  # NATO may well become OTAN
+        names += ABBREVIATION.findall(sentence.input) if sentence.words else []
+    return names
+
+
+def _possible_names(sentence: Sentence, model: TextModel) -> list[str]:
+    """The words after a title or a first name. Any capitalised word may be one, unless it is like "The"."""
+    pairs = AFTER_CAPITALISED.findall(sentence.input)
+    return [word for before, word in pairs if not model.vocabulary.is_common(before.lower())]
+
+
+def _lost(names: list[str], sentence: Sentence) -> list[str]:
+    terms = " ".join(word.text for word in sentence.words if word.is_term)
+    return [name for name in dict.fromkeys(names) if _is_lost(name, sentence.output) and name not in terms]
 
 
 def _is_lost(name: str, output: str) -> bool:

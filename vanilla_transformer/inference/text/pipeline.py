@@ -11,7 +11,7 @@ import regex
 
 from ...data.directions import Direction
 from ...documents import icu
-from ...documents.segments import Segment, join, segment
+from ...documents.segments import Segment, join, merged, segment
 from ...documents.spans import Kind, Pieces, Span, as_text, protect, unpacked
 from ..confidence import Problem, ProblemKind
 from ..memory.examples import as_examples
@@ -19,7 +19,8 @@ from ..text_model import TextModel
 from .capitals import has_unusual_case, in_usual_case, is_all_capitals, with_capitals, with_first_capital
 from .checks import check
 from .glossary import Glossary
-from .names import with_lost_names_protected
+from .names import lost_names, with_names_protected
+from .number_words import with_lost_numbers_in_digits
 from .numbers import localised_numbers
 from .placement import SHARE, Placer
 from .recall import Part, with_exact_matches
@@ -66,7 +67,7 @@ class Pipeline:
 
     def alternatives(self, texts: list[str], count: int) -> list[list[str]]:
         """The `count + 1` best translations of each text that is one plain sentence. Others have none."""
-        split = [self._split(protect([text])) for text in texts]
+        split = [self._split(self._with_spans([text])) for text in texts]
         wanted = {}
         for index, parts in enumerate(split):
             sentences = [sentence for _, sentence in parts if sentence.source]
@@ -98,7 +99,7 @@ class Pipeline:
             )
 
     def _translate_texts(self, texts: list[Pieces], are_fragments: list[bool]) -> list[TranslatedText]:
-        protected = [protect(text) for text in texts]
+        protected = [self._with_spans(text) for text in texts]
         split = [self._split(text) for text in protected]
         sentences = []
         for parts, is_fragment in zip(split, are_fragments, strict=True):
@@ -114,6 +115,17 @@ class Pipeline:
         for sentence in sentences:
             check(sentence, self.glossary)
         return [*map(self._join, protected, split)]
+
+    def _with_spans(self, text: Pieces) -> Pieces:
+        """A word with a capital inside it looks like code, but is prose if the model's corpus wrote it so."""
+
+        def is_prose(span: Span) -> bool:
+            is_word = span.kind is Kind.NAME and not span.is_markup and span.text.isalpha()
+            return is_word and span not in text and self.model.vocabulary.writes_so(span.text)
+
+        pieces = protect(text)
+        words = {piece for piece in pieces if isinstance(piece, Span) and is_prose(piece)}
+        return merged([as_text([x]) if x in words else x for x in pieces]) if words else pieces
 
     def _split(self, text: Pieces) -> list[Part]:
         if not any(isinstance(piece, str) and LETTER.search(piece) for piece in text):
@@ -137,6 +149,7 @@ class Pipeline:
     def _protect(self, sentence: Sentence, source: Pieces) -> None:
         """Make the model's input: words in their usual case, with stand-ins for spans, and no markup."""
         pieces = self.glossary.mark(source) if self.glossary else source
+        sentence.protected = source
         self.sentences_seen += 1
         self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
         match pieces:
@@ -149,7 +162,7 @@ class Pipeline:
                 require_stand_ins(sentence, self.model)
 
     def _translate(self, sentences: list[Sentence]) -> None:
-        """One search, and another only for a sentence that has lost a name or lacks a term."""
+        """One search, and another only for a sentence that has lost a name or a number, or lacks a term."""
         to_search = []
         for sentence in sentences:
             if not sentence.words or any(not x.span and x.text[0].isalpha() for x in sentence.words):
@@ -158,8 +171,9 @@ class Pipeline:
                 sentence.target, sentence.input = [*map(as_translated, sentence.words)], ""
         translate_with_stand_ins(to_search, self.model)
         again = []
-        for sentence in to_search:
-            if source := with_lost_names_protected(sentence, self.model):
+        for sentence, names in lost_names(to_search, self.model).items():
+            source = with_lost_numbers_in_digits(sentence.source, sentence.output, self.model)
+            if (source := with_names_protected(source, names)) != sentence.source:
                 self._protect(sentence, source)
                 again.append(sentence)
         translate_with_stand_ins(again, self.model)
@@ -176,7 +190,7 @@ class Pipeline:
             if not words:
                 pieces: Pieces = [sentence.output]
             elif sentence.output == sentence.input and not any(word.is_term for word in words):
-                pieces = sentence.source
+                pieces = sentence.protected
             else:
                 alignment = alignments.get(sentence, np.zeros((len(target), len(words))))
                 in_capitals = alignment[:, sentence.in_capitals].sum(axis=1) > SHARE

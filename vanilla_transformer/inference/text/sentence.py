@@ -25,7 +25,8 @@ class Sentence:
     # Look up. An exact match sets `translation`, and the other steps are skipped.
     match: Match | None = None
     examples: list[Example] = field(default_factory=list)  # the near matches, which guide the search
-    # Protect. A sentence of ordinary words has only an `input`.
+    # Protect. A sentence of ordinary words has no `words`.
+    protected: Pieces = field(default_factory=list)  # the source, with spans for what a first search lost
     input: str = ""  # what the model reads
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
@@ -34,6 +35,7 @@ class Sentence:
     # Translate
     output: str = ""  # what the model wrote
     log_probability: float = 0.0  # the mean for a token
+    length: int = 0  # the output's tokens
     ended: bool = True  # false if it was stopped at the length limit
     unknown: str = ""  # the characters of the input that have no token
     length_ratio: float = 1.0  # the output's tokens, divided by the input's

@@ -10,17 +10,19 @@ from enum import Enum, auto
 
 import numpy as np
 
+from ..confidence import Problem, ProblemKind
 from ..text_model import TextModel
 from .placement import SHARE, best_range
 from .sentence import Sentence
 from .stand_ins import require_stand_ins, translate_with_stand_ins
-from .words import Word, split_words
+from .words import Word, model_text, split_words
 
 
 class Outcome(Enum):
     CHOSEN = auto()  # the model wrote the term itself
     REPLACED = auto()
-    LOSSY = auto()  # there is nothing to replace, or more than the term would go
+    UNALIGNED = auto()  # there is nothing to replace
+    COMPOUND = auto()  # one word translates the term and its neighbour, so more than the term would go
 
 
 def enforce_terms(sentences: list[Sentence], model: TextModel) -> None:
@@ -33,8 +35,15 @@ def enforce_terms(sentences: list[Sentence], model: TextModel) -> None:
         if any(outcome is not Outcome.CHOSEN for outcome in outcomes.values()):
             copies[sentence] = replace(sentence, words=[*map(as_translated, sentence.words)])
             require_stand_ins(copies[sentence], model)
-        if Outcome.LOSSY in outcomes.values():
+        if {Outcome.UNALIGNED, Outcome.COMPOUND} & {*outcomes.values()}:
             lossy.add(sentence)
+        sentence.warnings += [
+            Problem(
+                ProblemKind.TERM, f"{sentence.words[place].text!r} is part of a compound, which may be wrong."
+            )
+            for place, outcome in outcomes.items()
+            if outcome is Outcome.COMPOUND
+        ]
     translate_with_stand_ins([*copies.values()], model)
     pairs = [
         (source, target)
@@ -79,15 +88,20 @@ def _replace_aligned(
         rivals = [i for i, other in enumerate(words) if i != place and len(other.text) > 3]
         claim = alignment[start:end, rivals].max(initial=SHARE / 2)
         is_aligned = shares[start:end].max() > min(SHARE, claim)
+        is_compound = is_aligned and _is_compound(words, place, target[start:end], alignment[start:end])
+        if not chosen and is_compound and _is_part(word.span.text, model_text(target[start:end])):
+            outcomes[place] = Outcome.CHOSEN
+            is_taken[start:end] = True
+            continue
         if chosen or is_aligned:
             is_taken[start:end] = True
             ranges.append((start, end, word.span))
         if chosen:
             outcomes[place] = Outcome.CHOSEN
-        elif is_aligned and not _is_compound(words, place, target[start:end], alignment[start:end]):
-            outcomes[place] = Outcome.REPLACED
+        elif is_aligned:
+            outcomes[place] = Outcome.COMPOUND if is_compound else Outcome.REPLACED
         else:
-            outcomes[place] = Outcome.LOSSY
+            outcomes[place] = Outcome.UNALIGNED
     for start, end, span in sorted(ranges, key=lambda each: -each[0]):
         target[start:end] = [Word(target[start].space, span.text, span)]
     return target, outcomes
@@ -98,6 +112,14 @@ def _is_compound(words: list[Word], place: int, replaced: list[Word], alignment:
     is_long = sum(len(word.text) for word in replaced) >= len(words[place].text) + 3
     neighbours = [i for i in (place - 1, place + 1) if 0 <= i < len(words) and len(words[i].text) > 3]
     return is_long and any(alignment[:, i].max() > SHARE / 2 for i in neighbours)
+
+
+def _is_part(term: str, compound: str) -> bool:
+    """Whether a compound starts or ends with the term, as Tennisschläger does with Tennis."""
+    return len(term) > 3 and term.casefold() in (
+        compound[: len(term)].casefold(),
+        compound[-len(term) :].casefold(),
+    )
 
 
 def _occurrence(term: list[str], target: list[Word], shares: np.ndarray) -> tuple[int, int] | None:

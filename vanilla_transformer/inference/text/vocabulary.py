@@ -11,6 +11,8 @@ from ..engine import Engine
 
 WORD_STARTS = " Ġ▁"  # how our tokenizers, byte-level ones and SentencePiece write the space before a word
 JOINS = regex.compile(rf"[{LETTER}--\p{{Hangul}}]", regex.V1)  # Korean particles join any word
+COMMON = 1000  # tokens are numbered from the commonest
+INNER_CAPITAL = regex.compile(r"(?<=\p{Ll})\p{Lu}")
 
 
 class Continuations(NamedTuple):
@@ -36,6 +38,19 @@ class Vocabulary:
     def knows(self, word: str) -> bool:
         """Whether it is one token."""
         return self.sizes([word])[0][0] == 1
+
+    def is_common(self, word: str) -> bool:
+        """Whether it is one token, and among the commonest, as articles and prepositions are."""
+        size, token = self.sizes([word])[0]
+        return size == 1 and token < COMMON
+
+    def writes_so(self, word: str) -> bool:
+        """Whether each capital inside a word shares a token with the letter before it.
+
+        Then the corpus often has such words, as Irish has `mBaile`. Otherwise it is code, like `myName`.
+        """
+        starts = {start for start, _ in self.engine.encode([word])[0].offsets}
+        return starts.isdisjoint(found.start() for found in INNER_CAPITAL.finditer(word))
 
     def spelling(self, text: str, after_space: bool) -> tuple[int, ...]:
         """The tokens of a text in a translation."""
