@@ -17,7 +17,10 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.training.presets import choose_settings, resolve
 
-SHAPE = "--preset tiny --d-model 16 --d-ff 32 --encoder-layers 1 --decoder-layers 1 --num-heads 2 --beams 1"
+SHAPE = (
+    "--preset tiny --d-model 16 --d-ff 32 --encoder-layers 1 --decoder-layers 1 --num-heads 2 --beams 1 "
+    "--augment 0"
+)
 
 
 def small_model(preset="tiny", vocab_size=50, **requested):
@@ -31,7 +34,7 @@ def small_model(preset="tiny", vocab_size=50, **requested):
 def quick_train(data, output, **keywords):
     """`command`, in Python."""
     shape = {"d_model": 16, "d_ff": 32, "encoder_layers": 1, "decoder_layers": 1, "num_heads": 2}
-    usual = {"source": "en", "target": "de", "preset": "tiny", "device": "cpu", "beams": 1}
+    usual = {"source": "en", "target": "de", "preset": "tiny", "device": "cpu", "beams": 1, "augment": 0.0}
     return train(data, output, **shape | usual | {"batch_tokens": 128, "steps": 12} | keywords)
 
 

@@ -142,7 +142,7 @@ class CTranslate2Engine:
         return length_limit(self.config, len(source), self.extra_length)
 
     def _alike(self, sources: Ids) -> list[Hashable]:
-        """In int8 only equal lengths share a batch: padding changes a sum's last bits, and so its rounding."""
+        """In int8 only equal lengths share a batch: padding can change how a sum is rounded."""
         is_rounded = self.model.network.compute_type.startswith("int")
         return [len(source) if is_rounded else None for source in sources]
 

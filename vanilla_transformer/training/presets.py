@@ -54,7 +54,6 @@ PRESETS = {
         steps=300,
         batch_tokens=512,
         length_groups=1,
-        augment=0.0,
         bias_rate=1.0,
         spelling_rate=0.0,
         weight_decay=0.1,
