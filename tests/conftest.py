@@ -32,7 +32,8 @@ def trained(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trained"
     with FileLock(f"{folder}.lock"):  # workers share it: the command leaves a finished run alone
-        assert main([*"train --data sample --preset tiny --augment 0".split(), "--output", str(folder)]) == 0
+        flags = ["--data", "sample", "--preset", "tiny", "--augment", "0", "--output", str(folder)]
+        assert main(["train", *flags]) == 0
     return folder
 
 

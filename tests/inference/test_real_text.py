@@ -95,6 +95,7 @@ CASES = {
     "**A man** has [a guitar](http://a.org).": "**Ein Mann** hat [eine Gitarre](http://a.org).",
     "A Man Plays The Guitar.": "Ein Mann spielt Gitarre.",
     "Two Dogs Play in the Snow.": "Zwei Hunde spielen im Schnee.",
+    "A man drinks 3.5 ml of water.": "Ein Mann trinkt 3,5 ml Wasser.",
     "1,500 people watch a game.": "1.500 Menschen beobachten ein Spiel.",
     "A man has a &red ball::": "Ein Mann hat einen &roten Ball::",
     r"A man\hholds\Na red ball.": r"Ein Mann\hhält\Neinen roten Ball.",
@@ -133,6 +134,8 @@ def test_facts_hold_in_sorbian():
         "Herr Koch hat Frau Fischer angerufen.": ["Koch", "Fischer"],
         "Anna Fischer hat Peter Koch angerufen.": ["Koch", "Fischer"],
         "Das sagte Dr. Winter.": ["Winter"],
+        "Herr Bauer ist krank.": ["Bauer"],
+        "Er gab der Frau Blumen.": ["kwětki"],  # no title
         "Er trank eine Tasse Kaffee.": ["kofeja"],  # no name
         "Er ist siebenundvierzig Jahre alt.": ["47"],
         "Es kamen fünfzehn Leute.": ["pjatnaće"],  # the model knows that one
@@ -149,13 +152,27 @@ def test_facts_hold_in_sorbian():
         ("forty-seven", "siebenundzwanzig", "47"),
         ("forty-seven", "47", "47"),
         ("two hundred and five", "zweihundert", "205"),
+        ("fifty thousand", "fünfzig", "50.000"),
         ("hundreds of", "Hunderte", "Hunderte"),
-        ("seven fifteen", "Viertel nach sieben", "Viertel nach sieben"),
+        ("forty-seven-year-old", "siebenundvierzigjährig", "siebenundvierzigjährig"),
     ],
 )
 def test_a_number_in_words_that_the_model_changes_becomes_digits(number, written, wanted):
     found = through(lambda text: text.replace(number, written), f"It is {number} now.")
     assert found == (f"It is {wanted} now.", [])
+
+
+@pytest.mark.parametrize(
+    "text", ["2.5 million", "2 hundred fifty", "<b>forty</b>-seven", "forty-seventh", "forty-seven-year-old"]
+)
+def test_a_changed_number_that_digits_cannot_replace_is_reported(text):
+    found, warnings = through(lambda x: re.sub("million|fifty|forty", "sixty", x), f"It is {text} now.")
+    assert "sixty" in found and [warning.split(":")[0] for warning in warnings] == ["number"]
+
+
+def test_a_number_in_words_gives_way_to_a_term_and_may_stand_alone():
+    assert "einundzwanzig" in through(str, "It is twenty-one now.", terms={"twenty-one": "einundzwanzig"})[0]
+    assert through(lambda _: "Dreißig", "Thirteen") == ("13", [])
 
 
 def test_a_capital_inside_a_word_is_prose_only_if_the_corpus_writes_so():
@@ -332,6 +349,7 @@ def test_a_term_in_a_compound_does_not_take_the_rest_of_it_away(translator):
         for term in ("Tennis", "Squash")
     )
     assert (own.translation, own.warnings) == ("Ein Mann hält einen Tennisschläger.", [])
+    assert translator.translate(racket, glossary={"racket": "Schläger"}) == [own.translation]
     assert "Squash" in other.translation and other.warnings[0].startswith("term:")
 
 

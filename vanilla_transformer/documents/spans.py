@@ -28,7 +28,7 @@ WORD_KINDS = (Kind.NAME, Kind.NUMBER, Kind.TERM)
 class Span:
     text: str
     kind: Kind
-    name: str = ""  # what an opening tag shares with its closing one; for a term, the words that it replaces
+    name: str = ""  # what an opening tag shares with its closing one, or the words that the span replaces
     is_markup: bool = False  # `text` is in a document's own syntax, and is written without escaping
     parts: tuple["str | Span", ...] = ()  # if it holds several pieces together, as in H<sub>2</sub>O
 

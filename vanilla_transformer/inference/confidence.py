@@ -21,7 +21,7 @@ class ProblemKind(Enum):
     """Each value completes the summary "In all, 300 ..."."""
 
     SPAN = "spans may be out of place or untranslated"
-    NUMBER = "translations hold a number that their source does not"
+    NUMBER = "numbers may have changed"
     TERM = "of a glossary's terms may be missed or misused"
     OMISSION = "translations may have left something out"
     REPETITION = "translations repeat themselves"

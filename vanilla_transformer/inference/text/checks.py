@@ -67,6 +67,8 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
             yield Problem(ProblemKind.SPAN, f"{word.span.text!r} is copied, not translated, in {name}.")
         elif word.span and word.span.kind is Kind.NUMBER and {".", ","} & set(word.span.parts):
             yield Problem(ProblemKind.NUMBER, f"The separators of {word.span.text!r} are not converted.")
+    for words in sentence.doubtful_numbers:
+        yield Problem(ProblemKind.NUMBER, f"{words!r} may have changed in the translation of {name}.")
     if _positional(translation) != _positional(source):  # a tag that holds one goes with its words
         yield Problem(ProblemKind.SPAN, f"The placeholders of {name} have changed order.")
     read, written = sentence.input, sentence.output

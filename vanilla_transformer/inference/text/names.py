@@ -13,18 +13,23 @@ from .capitals import CAPITAL, CAPITALISED_NOUNS, MAY_BE_A_WORD
 from .sentence import Sentence
 
 NAME = r"\p{Lu}\p{Ll}{2,}(?:-\p{Lu}\p{Ll}+)?(?!\w)"
-# A full stop inside a sentence ends an abbreviation, and one with a capital is mostly a title or an initial.
-AFTER_ABBREVIATION = regex.compile(
-    rf"(?=\p{{Lu}})(?<=(?<!\w)\p{{Lu}}\p{{Ll}}{{0,3}}\. ){NAME}(?!\. \p{{Lu}})"
+# A name after one of these is always kept. A model's own judgement misses a third of the names that are also
+# words, and no locale library lists titles.
+TITLE = (
+    r"(?:Mrs?|Ms|Mx|Dr|Prof|Mme|Mlle|Sra?|Srta|Sig|Hr|Fr)\.?|Miss|Sir|Herrn?|Frau|Monsieur|Madame|Señora?"
+    r"|Signora?|Senhora?|[Kk]njez\w{0,2}|[Kk]njeni|[Mm]eneer|[Mm]evrouw"
 )
-AFTER_CAPITALISED = regex.compile(rf"(?<!\w)(\p{{Lu}}\p{{Ll}}++) (?=({NAME}))")  # Herr Koch, Anna Fischer
+# "Frau" is a title, but after an article it is "woman".
+ARTICLE = r"(?i:d(?:e[mnrs]|ie)|(?:[dkms]?ein|ihr|dies|jed)(?:e[mnrs]?)?)(?: \p{Ll}+)?"
+AFTER_TITLE = regex.compile(rf"(?=\p{{Lu}})(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{TITLE}) ){NAME}")
+AFTER_CAPITALISED = regex.compile(rf"(?<!\w)(\p{{Lu}}\p{{Ll}}++) (?=({NAME}))")  # Anna Fischer
 MID_SENTENCE = regex.compile(rf"(?=\p{{Lu}})(?<=[\w,] ){NAME}")
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
 IN_BRACKETS = regex.compile(r"\[[\p{L}-]++\]|«[\p{L}-]++»")
 BRACKET = regex.compile(r'[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]')
 SURE = 0.6  # the confidence with which a model may turn a name that it has no token for into another word
 # A word is taken for a name if writing it as it is lowers the translation's log-probability by less than
-# this. That parts "Frau Vogel" from "Tasse Kaffee". It was chosen on German validation sentences.
+# this. That parts "Anna Fischer" from "Tasse Kaffee". It was chosen on German validation sentences.
 COPYING_COST = 3.0
 MOST_TRIED = 4  # words of a sentence; each takes a search
 
@@ -61,7 +66,7 @@ def with_names_protected(source: Pieces, names: list[str]) -> Pieces:
 
 
 def _sure_names(sentence: Sentence, model: TextModel) -> list[str]:
-    names = AFTER_ABBREVIATION.findall(sentence.input)
+    names = AFTER_TITLE.findall(sentence.input)
     is_unsure = math.exp(sentence.log_probability) < SURE
     if is_unsure and base_language(model.direction.source) not in CAPITALISED_NOUNS:
         names += [x for x in MID_SENTENCE.findall(sentence.input) if not model.vocabulary.knows(x)]
@@ -71,7 +76,7 @@ def _sure_names(sentence: Sentence, model: TextModel) -> list[str]:
 
 
 def _possible_names(sentence: Sentence, model: TextModel) -> list[str]:
-    """The words after a title or a first name. Any capitalised word may be one, unless it is like "The"."""
+    """The words after a first name or a title. Any capitalised word may be one, unless it is like "The"."""
     pairs = AFTER_CAPITALISED.findall(sentence.input)
     return [word for before, word in pairs if not model.vocabulary.is_common(before.lower())]
 

@@ -1,7 +1,9 @@
 """Numbers get the separators of the target language: English 1,500.5 is German 1.500,5."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import regex
@@ -14,6 +16,7 @@ NUMERAL = regex.compile(r"[.,]?\d+(?:[.,'’ \xa0\u202f]\d+)*")
 MAY_BE_LABEL = regex.compile(r"\d+\.\d\d?(?:[-–]\d+\.\d\d?)?(?:[ap]m|\+)?")
 SYMBOL = regex.compile(r"(?!pm)[^aeiou]+")  # km, but not "in" for inches or "pm" for picometres
 NEXT_WORD = regex.compile(r"[ \xa0-](\p{L}+)")
+NEXT_SYMBOL = regex.compile(r"(?i)[ \xa0]([b-df-hj-np-tv-xz]{2,4})(?![\w'’-])")  # it has no vowel
 
 
 def localised_numbers(pieces: Pieces, direction: Direction) -> dict[Span, Span]:
@@ -28,6 +31,24 @@ def localised_numbers(pieces: Pieces, direction: Direction) -> dict[Span, Span]:
         if not MAY_BE_LABEL.fullmatch(piece.text) or (word and _stem(word[1]) in _units(direction.source)):
             changes[piece] = replace(piece, text=text)
     return changes
+
+
+def with_units_joined(pieces: Pieces, language: str, knows: Callable[[str], bool]) -> Pieces:
+    """A unit's symbol that the model does not know joins its number's span, as in `3 ml`."""
+    result = list(pieces)
+    for place, (piece, after) in enumerate(pairwise(pieces)):
+        is_number = isinstance(piece, Span) and piece.kind is Kind.NUMBER and not piece.is_markup
+        unit = NEXT_SYMBOL.match(after) if is_number and isinstance(after, str) else None
+        if unit and not knows(unit[1]) and _stem(unit[1]) in _units(language):
+            assert isinstance(piece, Span)
+            result[place : place + 2] = [replace(piece, text=piece.text + unit[0]), unit.string[unit.end() :]]
+    return [piece for piece in result if piece]
+
+
+def in_digits(value: int, language: str) -> str:
+    """A number of four digits may be a year, and so has no separator."""
+    separators = _separators(language) if value > 9999 else None
+    return f"{value:,}".replace(",", separators[0] if separators else "")
 
 
 def localised(number: str, direction: Direction) -> str:
@@ -55,7 +76,8 @@ def _separators(language: str) -> tuple[str, str] | None:
 @cache
 def _units(language: str) -> set[str]:
     """The language's words for measures, currencies and millions, and the symbols that spell no word."""
-    locale = _locale(language)
+    if not (locale := _locale(language)):
+        return set()
     units = locale.unit_display_names.values()
     names = [unit.get("long", "") for unit in units] + [x.split()[-1] for x in locale.currencies.values()]
     large = locale.compact_decimal_formats.get("long", {}).get("other", {})

@@ -20,8 +20,8 @@ from .capitals import has_unusual_case, in_usual_case, is_all_capitals, with_cap
 from .checks import check
 from .glossary import Glossary
 from .names import lost_names, with_names_protected
-from .number_words import with_lost_numbers_in_digits
-from .numbers import localised_numbers
+from .number_words import lost_numbers, with_digits
+from .numbers import localised_numbers, with_units_joined
 from .placement import SHARE, Placer
 from .recall import Part, with_exact_matches
 from .sentence import Sentence, TranslatedText
@@ -117,13 +117,13 @@ class Pipeline:
         return [*map(self._join, protected, split)]
 
     def _with_spans(self, text: Pieces) -> Pieces:
-        """A word with a capital inside it looks like code, but is prose if the model's corpus wrote it so."""
+        """The model's vocabulary settles two doubts: units, and words that look like code by a capital."""
 
         def is_prose(span: Span) -> bool:
             is_word = span.kind is Kind.NAME and not span.is_markup and span.text.isalpha()
             return is_word and span not in text and self.model.vocabulary.writes_so(span.text)
 
-        pieces = protect(text)
+        pieces = with_units_joined(protect(text), self.direction.source, self.model.vocabulary.knows)
         words = {piece for piece in pieces if isinstance(piece, Span) and is_prose(piece)}
         return merged([as_text([x]) if x in words else x for x in pieces]) if words else pieces
 
@@ -149,7 +149,7 @@ class Pipeline:
     def _protect(self, sentence: Sentence, source: Pieces) -> None:
         """Make the model's input: words in their usual case, with stand-ins for spans, and no markup."""
         pieces = self.glossary.mark(source) if self.glossary else source
-        sentence.protected = source
+        sentence.protected = pieces
         self.sentences_seen += 1
         self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
         match pieces:
@@ -163,21 +163,30 @@ class Pipeline:
 
     def _translate(self, sentences: list[Sentence]) -> None:
         """One search, and another only for a sentence that has lost a name or a number, or lacks a term."""
+        searched, again = self._search(sentences), []
+        numbers = {x: lost_numbers(x.protected, x.output, self.model) for x in searched}
+        for sentence, names in lost_names(searched, self.model).items():
+            source = with_digits(sentence.protected, numbers[sentence], self.direction.target)
+            if (source := with_names_protected(source, names)) != sentence.protected:
+                self._protect(sentence, source)
+                again.append(sentence)
+        self._search(again)
+        numbers |= {x: lost_numbers(x.protected, x.output, self.model) for x in again}
+        for sentence, lost in numbers.items():
+            sentence.doubtful_numbers = [number.words for number in lost]
+        enforce_terms([sentence for sentence in searched if sentence.input], self.model)
+
+    def _search(self, sentences: list[Sentence]) -> list[Sentence]:
+        """Translate them. Returns those that the model was needed for."""
         to_search = []
         for sentence in sentences:
             if not sentence.words or any(not x.span and x.text[0].isalpha() for x in sentence.words):
                 to_search.append(sentence)
             else:  # it is all terms and spans
-                sentence.target, sentence.input = [*map(as_translated, sentence.words)], ""
+                sentence.target = [*map(as_translated, sentence.words)]
+                sentence.input, sentence.output, sentence.log_probability, sentence.ended = "", "", 0.0, True
         translate_with_stand_ins(to_search, self.model)
-        again = []
-        for sentence, names in lost_names(to_search, self.model).items():
-            source = with_lost_numbers_in_digits(sentence.source, sentence.output, self.model)
-            if (source := with_names_protected(source, names)) != sentence.source:
-                self._protect(sentence, source)
-                again.append(sentence)
-        translate_with_stand_ins(again, self.model)
-        enforce_terms(to_search, self.model)
+        return to_search
 
     def _restore(self, sentences: list[Sentence]) -> None:
         """Put the markup and the capitals back, around the words that translate those that had them."""

@@ -26,7 +26,7 @@ class Sentence:
     match: Match | None = None
     examples: list[Example] = field(default_factory=list)  # the near matches, which guide the search
     # Protect. A sentence of ordinary words has no `words`.
-    protected: Pieces = field(default_factory=list)  # the source, with spans for what a first search lost
+    protected: Pieces = field(default_factory=list)  # with spans for terms, and for what a first search lost
     input: str = ""  # what the model reads
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
@@ -39,6 +39,7 @@ class Sentence:
     ended: bool = True  # false if it was stopped at the length limit
     unknown: str = ""  # the characters of the input that have no token
     length_ratio: float = 1.0  # the output's tokens, divided by the input's
+    doubtful_numbers: list[str] = field(default_factory=list)  # in words, and not found in the output
     # Restore
     target: list[Word] = field(default_factory=list)
     guessed: list[Span] = field(default_factory=list)  # the spans that the model gave no place

@@ -54,7 +54,7 @@ def require_stand_ins(sentence: Sentence, model: TextModel) -> None:
         spellings = {vocabulary.spelling(word.text, after_space=True)}
         if (place and not word.space) or is_unspaced(model.direction.target):
             spellings.add(vocabulary.spelling(word.text, after_space=False))
-        if _has_ending(words, place) or (word.text == word.span.text and not word.is_term):
+        if _has_ending(words, place) or (word.text == word.span.text and not word.span.name):
             not_before = joining.digits
         else:  # a placeholder may start a compound, but a number would become 8-year-old
             not_before = joining.with_hyphens if word.text.isdigit() else joining.letters_or_digits

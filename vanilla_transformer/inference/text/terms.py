@@ -15,7 +15,7 @@ from ..text_model import TextModel
 from .placement import SHARE, best_range
 from .sentence import Sentence
 from .stand_ins import require_stand_ins, translate_with_stand_ins
-from .words import Word, model_text, split_words
+from .words import Word, split_words
 
 
 class Outcome(Enum):
@@ -83,22 +83,21 @@ def _replace_aligned(
             continue
         shares = np.where(is_taken, -1e3, alignment[:, place] * ~is_punctuation)
         chosen = _occurrence([part.text.casefold() for part in split_words(word.span.text)], target, shares)
+        if not chosen and _is_in_compound(words, place, target, alignment):
+            outcomes[place] = Outcome.CHOSEN
+            continue
         start, end = chosen or best_range(shares, 0, len(target))[1:]
         # An article may take half of a noun's share. A longer word that takes more has a better claim.
         rivals = [i for i, other in enumerate(words) if i != place and len(other.text) > 3]
         claim = alignment[start:end, rivals].max(initial=SHARE / 2)
         is_aligned = shares[start:end].max() > min(SHARE, claim)
-        is_compound = is_aligned and _is_compound(words, place, target[start:end], alignment[start:end])
-        if not chosen and is_compound and _is_part(word.span.text, model_text(target[start:end])):
-            outcomes[place] = Outcome.CHOSEN
-            is_taken[start:end] = True
-            continue
         if chosen or is_aligned:
             is_taken[start:end] = True
             ranges.append((start, end, word.span))
         if chosen:
             outcomes[place] = Outcome.CHOSEN
         elif is_aligned:
+            is_compound = _is_compound(words, place, target[start:end], alignment[start:end])
             outcomes[place] = Outcome.COMPOUND if is_compound else Outcome.REPLACED
         else:
             outcomes[place] = Outcome.UNALIGNED
@@ -110,16 +109,26 @@ def _replace_aligned(
 def _is_compound(words: list[Word], place: int, replaced: list[Word], alignment: np.ndarray) -> bool:
     """Whether the words also translate a neighbour of the term, as Gitarrenkoffer does in "guitar case"."""
     is_long = sum(len(word.text) for word in replaced) >= len(words[place].text) + 3
-    neighbours = [i for i in (place - 1, place + 1) if 0 <= i < len(words) and len(words[i].text) > 3]
-    return is_long and any(alignment[:, i].max() > SHARE / 2 for i in neighbours)
+    return is_long and any(alignment[:, i].max() > SHARE / 2 for i in _neighbours(words, place))
 
 
-def _is_part(term: str, compound: str) -> bool:
-    """Whether a compound starts or ends with the term, as Tennisschläger does with Tennis."""
-    return len(term) > 3 and term.casefold() in (
-        compound[: len(term)].casefold(),
-        compound[-len(term) :].casefold(),
-    )
+def _neighbours(words: list[Word], place: int) -> list[int]:
+    """The places of the words that could make a compound with this one."""
+    return [i for i in (place - 1, place + 1) if 0 <= i < len(words) and len(words[i].text) > 3]
+
+
+def _is_in_compound(words: list[Word], place: int, target: list[Word], alignment: np.ndarray) -> bool:
+    """Whether the model wrote the term, in one word with the translation of its neighbour."""
+    term, neighbours = words[place].span, _neighbours(words, place)
+    compounds = [i for i, word in enumerate(target) if term and _is_part(term.text, word.text)]
+    return bool(neighbours) and any(alignment[i, [place, *neighbours]].sum() > SHARE for i in compounds)
+
+
+def _is_part(term: str, word: str) -> bool:
+    """Whether a compound starts or ends with the term, as Tennisschläger does with Tennis and Schläger."""
+    if not (3 < len(term) <= len(word) - 3 and term[1:].islower()):  # an ending makes no compound
+        return False
+    return word.lower().startswith(term.lower()) or word.endswith(term.lower())
 
 
 def _occurrence(term: list[str], target: list[Word], shares: np.ndarray) -> tuple[int, int] | None:
