@@ -227,10 +227,11 @@ class Benchmark:
                 s, t = choose.choice(links)
                 term = re.search(whole(t), reference)[0]
                 outputs += self.translate([source], glossary={s: term})
-                present.append(t in words(outputs[-1]))
+                present.append((t in words(outputs[-1]), t in outputs[-1].lower()))
                 usual.append(plain)
                 references.append(reference)
-        print(f"\nGlossary: {np.mean(present):.1%} of {len(present)} terms are there")
+        alone, anyhow = np.sum(present, axis=0)
+        print(f"\nGlossary: of {len(present)} terms, {alone} are there, and {anyhow - alone} in a compound")
         print(f"BLEU {bleu(outputs, references):.2f}; without the glossary {bleu(usual, references):.2f}")
         used = {
             word: word.title() for word, _ in Counter(words(" ".join(self.sources))).most_common(110)[100:]
