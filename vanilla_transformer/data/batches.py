@@ -87,8 +87,8 @@ def like_lengths(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
 
     A few long pairs, such as two sentences joined, would otherwise double the padding of all the rest.
     """
-    pairs = sorted(pairs, key=_length)
-    lengths = np.array([[len(side) for side in pair] for pair in pairs]).reshape(-1, 2)
+    ordered = sorted(pairs, key=_length)
+    lengths = np.array([[len(side) for side in pair] for pair in ordered]).reshape(-1, 2)
 
     def padded(rows: np.ndarray) -> np.ndarray:
         """The tokens of the first n rows, for each n from 0."""
@@ -98,7 +98,7 @@ def like_lengths(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
     cut = int(totals.argmin())
     if totals[0] - totals[cut] < GROUP_COST:
         return [pairs]
-    return like_lengths(pairs[:cut]) + like_lengths(pairs[cut:])
+    return like_lengths(ordered[:cut]) + like_lengths(ordered[cut:])
 
 
 def padded_tokens(pairs: Sequence[Pair]) -> int:
