@@ -23,7 +23,7 @@ TITLE = (
 ARTICLE = r"(?i:d(?:e[mnrs]|ie)|(?:[dkms]?ein|ihr|dies|jed)(?:e[mnrs]?)?)(?: \p{Ll}+)?"
 AFTER_TITLE = regex.compile(rf"(?=\p{{Lu}})(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{TITLE}) ){NAME}")
 AFTER_CAPITALISED = regex.compile(rf"(?<!\w)(\p{{Lu}}\p{{Ll}}++) (?=({NAME}))")  # Anna Fischer
-MID_SENTENCE = regex.compile(rf"(?=\p{{Lu}})(?<=[\w,] ){NAME}")
+MID_SENTENCE = regex.compile(rf"(?=\p{{Lu}})(?<=[\w,] )(?!(?:{TITLE}) ){NAME}")
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
 IN_BRACKETS = regex.compile(r"\[[\p{L}-]++\]|«[\p{L}-]++»")
 BRACKET = regex.compile(r'[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]')
