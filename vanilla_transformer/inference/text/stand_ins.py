@@ -143,7 +143,8 @@ def _clings(source: list[Word], place: int, target: list[Word]) -> bool:
         return False
     follows_same = place > 0 and not source[place].space and source[place - 1].text == target[-1].text
     is_opening = target[-1].text in "“«\"'" and place > 0 and not source[place].space
-    return follows_same or is_opening or bool(NO_SPACE_AFTER.match(target[-1].text))
+    # Another placeholder starts with a bracket too, but is none.
+    return follows_same or is_opening or (not target[-1].span and bool(NO_SPACE_AFTER.match(target[-1].text)))
 
 
 def _with_inserted(sentence: Sentence, missing: list[int], alignment: np.ndarray) -> list[Word]:
