@@ -19,10 +19,11 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("text")
     parser.add_argument("output")
+    parser.add_argument("--target", help="the language to write, if the model has several")
     parser.add_argument("--layer", help="the decoder layer, from 1 (default: the last)")
     parser.add_argument("--head", help="the head, from 1 (default: the first)")
     args = parser.parse_args()
-    trace = explain(Translator.from_pretrained(args.model), args.text)
+    trace = explain(Translator.from_pretrained(args.model), args.text, target=args.target)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1100, "height": 900}, device_scale_factor=1.5)

@@ -10,10 +10,11 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
-from vanilla_transformer.inference.provenance import trained_on
+from vanilla_transformer.inference.provenance import lineage, trained_on
 
 ROOT = Path(__file__).parent.parent
 MODEL = ROOT / "model_cards/multi30k-en-de"
+EVERYDAY = ROOT / "model_cards/everyday-en-de"
 SORBIAN = ROOT / "model_cards/sorbian"
 TRANSLATIONS = {
     "A little girl is holding a red ball.": "Ein kleines Mädchen hält einen roten Ball.",
@@ -43,10 +44,25 @@ def test_the_sorbian_model_translates_both_ways():
     assert translator.translate(["Dźěći wuknu w šuli serbšćinu."], target="de") == [german]
 
 
-@pytest.mark.parametrize("folder", [MODEL, SORBIAN])
+def test_the_everyday_model_translates_both_ways_with_its_own_placeholders():
+    translator = Translator.from_pretrained(EVERYDAY)
+    assert translator.translate(["Ich habe meinen Schlüssel verloren."], target="en") == ["I lost my key."]
+    (result,) = translator.pipeline(target="de").translate([["You have %d new messages from %s."]])
+    assert result.text == "Du hast %d neue Nachrichten von %s." and not result.warnings
+    assert result.sentences[0].input == "You have ⟦0⟧ new messages from ⟦1⟧."
+    name, price = translator.translate(["Hello, {first} {last}!", "That's 150 12.75 dollars."], target="de")
+    assert " {last}" in name and "150 12,75" in price
+
+
+def test_a_child_of_the_everyday_model_inherits_its_licence_and_credit():
+    (entry,) = lineage(EVERYDAY)
+    assert entry["license"] == "cc-by-4.0" and "Tatoeba" in str(entry["terms"])
+
+
+@pytest.mark.parametrize("folder", [MODEL, SORBIAN, EVERYDAY])
 def test_the_folder_is_small_and_says_what_it_learnt_from(folder):
     assert sum(path.stat().st_size for path in folder.iterdir()) < 16e6
-    assert re.search("multi30k|WMT", trained_on(folder))
+    assert re.search("multi30k|WMT|Tatoeba", trained_on(folder))
 
 
 def test_it_can_be_explained(tmp_path, capsys):
@@ -58,9 +74,9 @@ def test_it_can_be_explained(tmp_path, capsys):
 
 def test_the_snippets_in_the_readme_and_the_card_run(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    for page in (ROOT / "README.md", MODEL / "README.md"):
-        exec(next(code for code in snippets(page) if "Translator" in code))
-        assert "Zwei Hunde spielen im Schnee." in capsys.readouterr().out
+    for folder, printed in ((ROOT, "Wo ist der Bahnhof?"), (MODEL, "Zwei Hunde spielen im Schnee.")):
+        exec(next(code for code in snippets(folder / "README.md") if "Translator" in code))
+        assert printed in capsys.readouterr().out
 
 
 def snippets(page):
