@@ -175,6 +175,11 @@ def test_a_number_in_words_gives_way_to_a_term_and_may_stand_alone():
     assert through(lambda _: "Dreißig", "Thirteen") == ("13", [])
 
 
+def test_a_unit_stays_with_its_number_unless_it_is_a_term():
+    assert through(lambda text: text.replace(" ml", ""), "It is 3 ml now.")[0] == "It is 3 ml now."
+    assert "Milliliter" in through(str, "It is 3 ml now.", terms={"ml": "Milliliter"})[0]
+
+
 def test_a_capital_inside_a_word_is_prose_only_if_the_corpus_writes_so():
     tokenizer = VanillaTransformerTokenizer().train_new_from_iterator(["i mBaile", "my Name"] * 9, 300)
     engine = ScriptedEngine(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .tokens import Pair, TokenPairs
 
-GROUP_COST = 250  # tokens; a small model's pass over this many takes a CPU as long as starting a pass does
+GROUP_COST = 250  # the tokens of padding that one more pass through the model must save
 
 
 class Batch(NamedTuple):

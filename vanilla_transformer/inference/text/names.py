@@ -13,8 +13,7 @@ from .capitals import CAPITAL, CAPITALISED_NOUNS, MAY_BE_A_WORD
 from .sentence import Sentence
 
 NAME = r"\p{Lu}\p{Ll}{2,}(?:-\p{Lu}\p{Ll}+)?(?!\w)"
-# A name after one of these is always kept. A model's own judgement misses a third of the names that are also
-# words, and no locale library lists titles.
+# A name after one of these is always kept. `COPYING_COST` alone misses a third of those that are also words.
 TITLE = (
     r"(?:Mrs?|Ms|Mx|Dr|Prof|Mme|Mlle|Sra?|Srta|Sig|Hr|Fr)\.?|Miss|Sir|Herrn?|Frau|Monsieur|Madame|Señora?"
     r"|Signora?|Senhora?|[Kk]njez\w{0,2}|[Kk]njeni|[Mm]eneer|[Mm]evrouw"

@@ -123,7 +123,10 @@ class Pipeline:
             is_word = span.kind is Kind.NAME and not span.is_markup and span.text.isalpha()
             return is_word and span not in text and self.model.vocabulary.writes_so(span.text)
 
-        pieces = with_units_joined(protect(text), self.direction.source, self.model.vocabulary.knows)
+        def is_known(word: str) -> bool:
+            return self.model.vocabulary.knows(word) or bool(self._places_of_terms(word))
+
+        pieces = with_units_joined(protect(text), self.direction.source, is_known)
         words = {piece for piece in pieces if isinstance(piece, Span) and is_prose(piece)}
         return merged([as_text([x]) if x in words else x for x in pieces]) if words else pieces
 
