@@ -180,6 +180,11 @@ def test_a_unit_stays_with_its_number_unless_it_is_a_term():
     assert "Milliliter" in through(str, "It is 3 ml now.", terms={"ml": "Milliliter"})[0]
 
 
+def test_a_sentence_with_a_unit_is_found_in_the_memory(translator):
+    memory = Memory([("A man drinks 3 ml.", "Ein Herr nippt 3 ml.")], source="en", target="de")
+    assert translator.translate(["A man drinks 4 ml."], memory=memory) == ["Ein Herr nippt 4 ml."]
+
+
 def test_a_capital_inside_a_word_is_prose_only_if_the_corpus_writes_so():
     tokenizer = VanillaTransformerTokenizer().train_new_from_iterator(["i mBaile", "my Name"] * 9, 300)
     engine = ScriptedEngine(

@@ -145,6 +145,7 @@ def test_a_correction_is_made_by_keyboard_stays_text_and_can_be_taken_back(page,
         serving(Translator.from_pretrained(exported), memory=[], corrections=corrections) as url,
     ):
         page.goto(url)
+        expect(page.locator("#input")).to_be_focused()
         page.keyboard.insert_text(EN)
         press(page, "Correct")
         page.keyboard.press("Control+a")
@@ -171,6 +172,7 @@ def test_the_key_and_what_was_typed_outlast_swap_and_reload(page, serving, two_w
     text = page.locator("#input")
     with serving(two_way, api_key="secret") as url:
         page.goto(url)
+        expect(text).to_be_focused()
         page.keyboard.insert_text(EN)
         expect(page.locator("#error")).to_contain_text("needs an API key")
         page.fill("#key", "secret ")

@@ -41,7 +41,8 @@ def with_units_joined(pieces: Pieces, language: str, knows: Callable[[str], bool
         unit = NEXT_SYMBOL.match(after) if is_number and isinstance(after, str) else None
         if unit and not knows(unit[1]) and _stem(unit[1]) in _units(language):
             assert isinstance(piece, Span)
-            result[place : place + 2] = [replace(piece, text=piece.text + unit[0]), unit.string[unit.end() :]]
+            joined = Span(piece.text + unit[0], Kind.NUMBER, parts=(piece, unit[0]))
+            result[place : place + 2] = [joined, unit.string[unit.end() :]]
     return [piece for piece in result if piece]
 
 

@@ -67,7 +67,7 @@ class Pipeline:
 
     def alternatives(self, texts: list[str], count: int) -> list[list[str]]:
         """The `count + 1` best translations of each text that is one plain sentence. Others have none."""
-        split = [self._split(self._with_spans([text])) for text in texts]
+        split = [self._split(protect([text])) for text in texts]
         wanted = {}
         for index, parts in enumerate(split):
             sentences = [sentence for _, sentence in parts if sentence.source]
@@ -99,7 +99,7 @@ class Pipeline:
             )
 
     def _translate_texts(self, texts: list[Pieces], are_fragments: list[bool]) -> list[TranslatedText]:
-        protected = [self._with_spans(text) for text in texts]
+        protected = [protect(text) for text in texts]
         split = [self._split(text) for text in protected]
         sentences = []
         for parts, is_fragment in zip(split, are_fragments, strict=True):
@@ -108,7 +108,7 @@ class Pipeline:
                     sentence.is_fragment = is_fragment or as_text(part.after).startswith(":")
                     sentences.append(sentence)
         for sentence in sentences:
-            self._protect(sentence, sentence.source)
+            self._protect(sentence, self._fitted_to_model(sentence.source))
         self._find_examples(sentences)
         self._translate(sentences)
         self._restore(sentences)
@@ -116,19 +116,20 @@ class Pipeline:
             check(sentence, self.glossary)
         return [*map(self._join, protected, split)]
 
-    def _with_spans(self, text: Pieces) -> Pieces:
-        """The model's vocabulary settles two doubts: units, and words that look like code by a capital."""
+    def _fitted_to_model(self, source: Pieces) -> Pieces:
+        """Its vocabulary settles two doubts: units, and words that look like code by a capital."""
+        vocabulary = self.model.vocabulary
 
-        def is_prose(span: Span) -> bool:
-            is_word = span.kind is Kind.NAME and not span.is_markup and span.text.isalpha()
-            return is_word and span not in text and self.model.vocabulary.writes_so(span.text)
+        def is_prose(piece: str | Span) -> bool:
+            if isinstance(piece, str) or piece.kind is not Kind.NAME or piece.is_markup:
+                return False
+            return piece.text.isalpha() and vocabulary.writes_so(piece.text)
 
         def is_known(word: str) -> bool:
-            return self.model.vocabulary.knows(word) or bool(self._places_of_terms(word))
+            return vocabulary.knows(word) or bool(self._places_of_terms(word))
 
-        pieces = with_units_joined(protect(text), self.direction.source, is_known)
-        words = {piece for piece in pieces if isinstance(piece, Span) and is_prose(piece)}
-        return merged([as_text([x]) if x in words else x for x in pieces]) if words else pieces
+        pieces = merged([as_text([piece]) if is_prose(piece) else piece for piece in source])
+        return with_units_joined(pieces, self.direction.source, is_known)
 
     def _split(self, text: Pieces) -> list[Part]:
         if not any(isinstance(piece, str) and LETTER.search(piece) for piece in text):

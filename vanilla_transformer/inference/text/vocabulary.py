@@ -50,7 +50,8 @@ class Vocabulary:
         Then the corpus often has such words, as Irish has `mBaile`. Otherwise it is code, like `myName`.
         """
         starts = {start for start, _ in self.engine.encode([word])[0].offsets}
-        return starts.isdisjoint(found.start() for found in INNER_CAPITAL.finditer(word))
+        capitals = {found.start() for found in INNER_CAPITAL.finditer(word)}
+        return bool(capitals) and starts.isdisjoint(capitals)
 
     def spelling(self, text: str, after_space: bool) -> tuple[int, ...]:
         """The tokens of a text in a translation."""
