@@ -195,6 +195,14 @@ def test_a_capital_inside_a_word_is_prose_only_if_the_corpus_writes_so():
     assert result.text == "i town myName" and "myName" not in sentence.input
 
 
+def test_a_name_after_a_title_is_copied_but_a_noun_is_not():
+    def translate(text):
+        return text.replace("Koch", "cook")
+
+    assert through(translate, "Hier ist Herr Koch.")[0] == "Hier ist Herr Koch."
+    assert through(translate, "Hier wird eine Frau Koch.")[0] == "Hier wird eine Frau cook."
+
+
 def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
     assert through(str, "It is NOT red.")[1] == [
         "span: 'NOT' is copied, not translated, in 'It is NOT red.'."

@@ -56,7 +56,7 @@ class TextModel:
             length = len(best.tokens)
             sentence.output = self.engine.decode(best.tokens)
             sentence.ended = not best.is_cut_off(self.config.eos_token_id)
-            sentence.log_probability = best.score * length_penalty(length, self.alpha) / length
+            sentence.log_probability = self._log_probability(best) / length
             sentence.length, sentence.length_ratio = length, length / len(source)
             sentence.unknown = _unknown(text, source)
 
@@ -68,8 +68,7 @@ class TextModel:
         ]
         found = self.search(self.encode([sentence.input for sentence, _ in trials]), 1, required)
         return [
-            sentence.log_probability * sentence.length
-            - best.score * length_penalty(len(best.tokens), self.alpha)
+            sentence.log_probability * sentence.length - self._log_probability(best)
             if word in self.engine.decode(best.tokens)
             else math.inf
             for (sentence, word), (best,) in zip(trials, found, strict=True)
@@ -119,6 +118,10 @@ class TextModel:
         width = max(1, math.floor(0.9 * len(text) * self.max_tokens / tokens))
         parts = regex.findall(rf"(?s).{{1,{width}}}(?:(?<=\s)|\Z)|.{{1,{width}}}", text)
         return [smaller for part in parts for smaller in self.wrap(part)]
+
+    def _log_probability(self, hypothesis: Hypothesis) -> float:
+        """Its score, without the length penalty."""
+        return hypothesis.score * length_penalty(len(hypothesis.tokens), self.alpha)
 
     def _inputs(self, texts: list[str]) -> list[str]:
         return [model_input(self.config, text, self.direction) for text in texts]

@@ -40,7 +40,8 @@ def lost_numbers(source: Pieces, output: str, model: TextModel) -> list[Number]:
     if (written := _numbers(output, target_language)) is None:  # trust what the corpus had often
         numbers = [x for x in numbers if not any(map(model.vocabulary.knows, (x.words, x.words.lower())))]
     else:
-        numbers = [x for x in numbers if x.value not in {each.value for each in written}]
+        values = {each.value for each in written}
+        numbers = [x for x in numbers if x.value not in values]
     places = [i for i, item in enumerate(as_items(source)) if isinstance(item, str) or item.is_word]
     lost = []
     for number in numbers:

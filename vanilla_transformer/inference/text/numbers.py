@@ -37,10 +37,10 @@ def with_units_joined(pieces: Pieces, language: str, knows: Callable[[str], bool
     """A unit's symbol that the model does not know joins its number's span, as in `3 ml`."""
     result = list(pieces)
     for place, (piece, after) in enumerate(pairwise(pieces)):
-        is_number = isinstance(piece, Span) and piece.kind is Kind.NUMBER and not piece.is_markup
-        unit = NEXT_SYMBOL.match(after) if is_number and isinstance(after, str) else None
+        if isinstance(piece, str) or piece.kind is not Kind.NUMBER or piece.is_markup:
+            continue
+        unit = NEXT_SYMBOL.match(after) if isinstance(after, str) else None
         if unit and not knows(unit[1]) and _stem(unit[1]) in _units(language):
-            assert isinstance(piece, Span)
             joined = Span(piece.text + unit[0], Kind.NUMBER, parts=(piece, unit[0]))
             result[place : place + 2] = [joined, unit.string[unit.end() :]]
     return [piece for piece in result if piece]
