@@ -110,6 +110,14 @@ def test_classify_names_the_columns_that_it_needs(tmp_path):
         run("classify.py", data=tmp_path / "data", output=tmp_path / "classifier")
 
 
+def test_dead_units_counts_those_that_never_fire(untrained, capsys):
+    model = VanillaTransformerForConditionalGeneration.from_pretrained(untrained)
+    model.model.encoder.layers[0].feed_forward.w_1.bias.data = torch.tensor([-99.0] * 8 + [99.0] * 24)
+    model.save_pretrained(untrained)
+    run("dead_units.py", model=untrained, data="sample", source="en", target="de")
+    assert json.loads(capsys.readouterr().out)["encoder.layers.0"] == 0.25
+
+
 def test_the_published_protocol_lowers_normalises_tokenises_and_escapes():
     protocol = runpy.run_path(str(Path(__file__).parents[1] / "scripts/multi30k_protocol.py"))
     reference = "Ein Schild sagt „Tom & Co“, am See."

@@ -116,7 +116,7 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_vocabulary(trained, cor
     tuned = record(tmp_path / "tuned")
     assert tuned["scores"]["validation"]["bleu"] > 60 and tuned["from"] == str(trained)
     assert tuned["settings"]["embedding_factor"] == tuned["settings"]["logit_factor"] == 1  # for new models
-    assert (tuned["settings"]["bias_rate"], tuned["settings"]["spelling_rate"]) == (1, 0)
+    assert tuned["settings"]["bias_decay"] == tuned["settings"]["spelling_rate"] == 0
     assert tuned["settings"]["dropout"] == 0.05  # a new model has none in so short a run
     assert same_bytes(trained, tmp_path / "tuned") == tuned["kept_parent"]
     vocabularies = [AutoTokenizer.from_pretrained(f).get_vocab() for f in (trained, tmp_path / "tuned")]

@@ -46,6 +46,7 @@ def test_base_and_big_are_the_papers(name, parameters, dropout, steps, average):
         1e-9,
     )
     assert resolved.weight_decay == resolved.clip_norm == resolved.consistency == resolved.shortlist == 0
+    assert (resolved.initializer, resolved.bias_decay) == ("random", 0)
     assert resolved.length_groups == resolved.embedding_factor == 1
     assert (resolved.logit_factor, resolved.bias_rate, resolved.spelling_rate) == (1, 1, 0)
     for step in (1, 100, 4000, 4001, 100_000):
@@ -100,7 +101,9 @@ def test_a_larger_corpus_gets_less_dropout():
 def test_a_budget_decides_shortlist_consistency_and_dropout(preset, settings, epochs, chosen):
     asked = choose_settings(preset, settings)
     if asked.minutes:
-        resolved = resolve_for_minutes(asked, 100, lambda trial: epochs * (125 if trial.shortlist else 100))
+        resolved, _ = resolve_for_minutes(
+            asked, 100, lambda trial: epochs * (125 if trial.shortlist else 100)
+        )
     else:
         resolved = resolve(asked, asked.steps, 100)
     assert (resolved.shortlist, resolved.consistency, resolved.dropout) == chosen

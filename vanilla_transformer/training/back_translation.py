@@ -39,7 +39,16 @@ REVERSE, TRANSLATING, MIXED = 0.5, 0.25, 1.0
 FEWEST_LINES, MOST_LINES = 1_000, 1_000_000
 CHUNK = 1_000  # lines for each process, between looks at the clock
 # The stages start from a trained model, but take these from the ordinary run, not fine-tuning's defaults.
-AS_THE_RUN = ("learning_rate", "batch_tokens", "bias_rate", "spelling_rate", "augment", "replay", "anchor")
+AS_THE_RUN = (
+    "learning_rate",
+    "batch_tokens",
+    "bias_rate",
+    "bias_decay",
+    "spelling_rate",
+    "augment",
+    "replay",
+    "anchor",
+)
 FOR_NEW_MODELS = ("vocab_size", *INITIAL_SCALES)
 
 TranslatedTexts = list[list[tuple[str, str]]]  # for each of the mixture's monolingual texts

@@ -1,6 +1,7 @@
 """Adam, as in the paper, and Muon (Jordan et al. 2024), which needs fewer updates."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from ..errors import UserError
-from .presets import choose_settings, resolve
+from .presets import choose_settings, rate_for_length, resolve
 from .schedules import learning_rate
 from .settings import ResolvedSettings
 from .update.spelling import Spelling
@@ -21,11 +22,13 @@ def make_optimizer(
     model: nn.Module, settings: ResolvedSettings, precision: str = "no", spelling: Spelling | None = None
 ) -> torch.optim.Optimizer:
     """Muon, if chosen, takes the layers' matrices. A group's "rate" is its multiple of the learning rate."""
-    matrices, tables, vectors = [], [], []
+    matrices, tables, vectors, biases = [], [], [], []
     for name, weight in model.named_parameters():
         if not weight.requires_grad:
             continue
-        if weight.ndim < 2:
+        if settings.bias_decay and name.endswith(".bias"):
+            biases.append(weight)
+        elif weight.ndim < 2:
             vectors.append(weight)
         elif weight.ndim == 2 and ".layers." in name:
             matrices.append(weight)
@@ -36,6 +39,9 @@ def make_optimizer(
         {"params": tables, "rate": 1.0},
         {"params": vectors, "rate": settings.bias_rate, "weight_decay": 0.0},
     ]
+    if biases:  # If only its weights decay, a ReLU with a negative bias fires ever less, and at last never.
+        decay = settings.bias_decay * settings.weight_decay
+        groups.append({"params": biases, "rate": settings.bias_rate, "weight_decay": decay})
     if spelling:
         groups.append({"params": [spelling.step], "rate": settings.spelling_rate})
     kind: Any = (
@@ -55,12 +61,15 @@ def optimizer_and_schedule(
 ) -> tuple[torch.optim.Optimizer, LambdaLR]:
     """`train`'s optimiser and schedule for a run of `steps` updates, as a Trainer's `optimizers`.
 
-    `settings` are those of `train`, such as `learning_rate`. Put the model on its device first.
+    `settings` are those of `train`, such as `learning_rate`. `bias_decay` is off unless it is given. Put
+    the model on its device first.
     """
-    usual = {"d_model": model.config.d_model, "d_k": 1, "d_v": 1, "bias_rate": 1.0, "spelling_rate": 0.0}
+    usual = {"d_model": model.config.d_model, "d_k": 1, "d_v": 1, "bias_decay": 0.0, "spelling_rate": 0.0}
     chosen = choose_settings(preset, usual | settings)
     if chosen.spelling_rate:
         raise UserError("`spelling_rate` works only in `train`.")
+    if chosen.learning_rate and "learning_rate" not in settings:
+        chosen = replace(chosen, learning_rate=rate_for_length(chosen.learning_rate, steps))
     resolved = resolve(chosen, steps, updates_per_epoch=steps)  # the epochs decide only the model's dropout
     optimizer = make_optimizer(model, resolved)
 

@@ -10,8 +10,16 @@ import torch
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.processes import ProcessGroup
+from .initialisation import obstacle
 from .prepared import PreparedData
-from .presets import LIGHT_DROPOUT, planned_steps, resolve, resolve_for_minutes, trial_settings
+from .presets import (
+    LIGHT_DROPOUT,
+    planned_steps,
+    rate_for_length,
+    resolve,
+    resolve_for_minutes,
+    trial_settings,
+)
 from .request import Request
 from .settings import ResolvedSettings, Settings
 from .start import Start
@@ -61,8 +69,9 @@ def _resolve(
 ) -> tuple[ResolvedSettings, float | None]:
     """A new run's settings, and the seconds of one update if the run is timed.
 
-    Some depend on the model's code or speed. For those, one trial model is built and then thrown away.
+    Some depend on the model's code or speed. For those, trial models are built and then thrown away.
     """
+    start = replace(start, settings=_with_possible_initializer(start, request))
     settings, updates_per_epoch, measured = start.settings, len(data.sampler), []
     if settings.minutes or settings.shortlist or settings.spelling_rate:
         trial = start.build(trial_settings(settings), request.attn_implementation)
@@ -77,14 +86,34 @@ def _resolve(
             measured.append(OVERHEAD * passes * _time_gradient(updater, candidate, data))
             return max(1, int(60 * minutes / measured[-1]))
 
-        resolved = resolve_for_minutes(settings, updates_per_epoch, updates_that_fit)
+        resolved, steps = resolve_for_minutes(settings, updates_per_epoch, updates_that_fit)
     else:
         steps = planned_steps(settings, len(data.sampler.pairs.usable), updates_per_epoch)
         resolved = resolve(settings, steps, updates_per_epoch)
     if start.weights and settings.dropout is None:
         # Training without dropout was only measured from scratch, so fine-tuning keeps some.
         resolved = replace(resolved, dropout=max(resolved.dropout, LIGHT_DROPOUT))
+    if not start.weights and settings.learning_rate and "learning_rate" not in request.requested:
+        resolved = replace(resolved, learning_rate=rate_for_length(settings.learning_rate, steps))
     return resolved, measured[-1] if measured else None
+
+
+def _with_possible_initializer(start: Start, request: Request) -> Settings:
+    """Start at random, if structured weights would aim at nothing or replace the user's own."""
+    if start.weights or start.settings.initializer == "random":
+        return start.settings
+    settings = replace(start.settings, initializer="random")
+    model = start.build(trial_settings(settings), request.attn_implementation)
+    stock = replace(start, model_class=Model).build(trial_settings(settings), request.attn_implementation)
+    if not (reason := obstacle(model, stock)):
+        return start.settings
+    problem = f"This model cannot have structured first weights: {reason}."
+    if "initializer" in request.requested:
+        raise UserError(f"{problem} Set `initializer` to random, here and in any baseline.")
+    logger.warning(
+        f"{problem} Its `initializer` is random, which can cost several BLEU: give a baseline the same."
+    )
+    return settings
 
 
 def _without_methods_that_skip_changes(model: Model, start: Start, request: Request) -> Settings:

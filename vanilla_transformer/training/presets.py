@@ -14,6 +14,7 @@ FEW_EPOCHS = 5  # up to here, dropout only slows a run
 SMALL_CORPUS = 500_000  # tokens a side: about Multi30k, on which the rule for dropout was fitted
 SHORTLIST = 0.15  # share of the vocabulary, in a run that is short of time
 LIGHT_DROPOUT = 0.05
+LONG_RUN = 2_500  # updates. The presets' learning rate was chosen in shorter runs.
 
 SMALL = Settings(
     d_model=128,
@@ -25,17 +26,18 @@ SMALL = Settings(
     vocab_size=None,
     embedding_factor=0.4,
     logit_factor=2.0,
+    initializer="structured",
     steps=None,
     batch_tokens=2048,
     length_groups=2,
     augment=0.2,
     optimizer="muon",
     learning_rate=0.005,
-    bias_rate=4.0,
     spelling_rate=0.5,
     schedule="linear",
     warmup=None,
     weight_decay=None,
+    bias_decay=1.0,
     clip_norm=1.0,
     dropout=None,
     consistency=None,
@@ -51,12 +53,13 @@ PRESETS = {
         encoder_layers=2,
         embedding_factor=1.0,
         logit_factor=1.0,
+        initializer="random",
         steps=300,
         batch_tokens=512,
         length_groups=1,
-        bias_rate=1.0,
         spelling_rate=0.0,
         weight_decay=0.1,
+        bias_decay=0.0,
         dropout=0.1,
         shortlist=0.0,
         length_penalty=1.0,
@@ -123,6 +126,11 @@ def _dropout(epochs: float, consistency: float) -> float:
     return max(LIGHT_DROPOUT, 0.1 * math.log2(epochs / FEW_EPOCHS)) if epochs > FEW_EPOCHS else 0.0
 
 
+def rate_for_length(rate: float, steps: int) -> float:
+    """A long run needs a lower rate: by about the cube root of its length (Bjorck et al. 2024)."""
+    return rate if steps <= LONG_RUN else float(f"{rate * (LONG_RUN / steps) ** (1 / 3):.2g}")
+
+
 def planned_steps(settings: Settings, pairs: int, updates_per_epoch: int) -> int:
     """The length of a run that has no `minutes`. Larger corpora need fewer passes."""
     epochs = settings.epochs or min(20.0, max(5.0, 20 * (50_000 / pairs) ** 0.5))
@@ -139,16 +147,19 @@ def trial_settings(settings: Settings) -> ResolvedSettings:
 
 def resolve_for_minutes(
     settings: Settings, updates_per_epoch: int, updates_that_fit: Callable[[ResolvedSettings], int]
-) -> ResolvedSettings:
-    """`resolve` for a timed run. Consistency and a shortlist change how many updates fit, so come first."""
+) -> tuple[ResolvedSettings, int]:
+    """`resolve` for a timed run, and the updates that fit.
+
+    Consistency and a shortlist change how many do, so are chosen first.
+    """
     steps = updates_that_fit(trial_settings(settings))
     if settings.consistency is None:
         with_two_passes = resolve(settings, math.ceil(steps / 2), updates_per_epoch)
         if with_two_passes.consistency:
-            return with_two_passes
+            return with_two_passes, math.ceil(steps / 2)
         settings = replace(settings, consistency=0.0)
     if settings.shortlist is None:
         settings = replace(settings, shortlist=resolve(settings, steps, updates_per_epoch).shortlist)
         if settings.shortlist:
             steps = updates_that_fit(trial_settings(settings))
-    return resolve(settings, steps, updates_per_epoch)
+    return resolve(settings, steps, updates_per_epoch), steps

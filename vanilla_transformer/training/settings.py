@@ -51,6 +51,11 @@ class Settings:
     )
     embedding_factor: float = setting(1.0, "initial scale of a new model's embeddings", POSITIVE)
     logit_factor: float = setting(1.0, "initial gain of a new decoder's last layer norm", POSITIVE)
+    initializer: str = setting(
+        "random",
+        "structured starts attention on neighbouring tokens and on copying",
+        ("random", "structured"),
+    )
 
     steps: int | None = setting(100_000, "train for this many updates")
     epochs: float | None = setting(None, "train for this many passes over the corpus", POSITIVE)
@@ -75,6 +80,7 @@ class Settings:
     adam_beta2: float = setting(0.98, "Adam's β₂", (0, 0.99999))
     adam_epsilon: float = setting(1e-9, "Adam's ε", POSITIVE)
     weight_decay: float | None = setting(0.0, "decoupled weight decay of the matrices", NOT_NEGATIVE)
+    bias_decay: float = setting(0.0, "multiple of the weight decay for biases; 0 is off", NOT_NEGATIVE)
     clip_norm: float = setting(0.0, "largest norm of the gradient; 0 for no clipping", NOT_NEGATIVE)
 
     dropout: float | None = setting(0.1, "dropout rate", RATE)

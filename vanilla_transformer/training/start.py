@@ -25,6 +25,7 @@ from ..runtime.devices import memory_bytes
 from ..runtime.processes import ProcessGroup
 from ..saving import note_code
 from ..tokenization_vanilla_transformer import KINDS, VanillaTransformerTokenizer
+from .initialisation import initialise
 from .loop.state import set_weights
 from .request import Request
 from .settings import ResolvedSettings, Settings
@@ -56,7 +57,9 @@ class Start:
         torch.manual_seed(settings.seed)
         model = self.model_class(config)
         _check_can_be_saved(model)
-        model.get_input_embeddings().get_parameter("weight").data *= settings.embedding_factor
+        is_resuming = isinstance(self.settings, ResolvedSettings)
+        if not (self.weights or is_resuming):
+            initialise(model, settings)
         places = {name: tensor.shape for name, tensor in model.state_dict().items()}
         for name, tensor in self.weights.items():
             if places.get(name) != tensor.shape:

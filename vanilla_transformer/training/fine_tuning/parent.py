@@ -22,6 +22,7 @@ from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGene
 from ...runtime.console import few_warnings
 from ...runtime.processes import ProcessGroup
 from ..folder import RunFolder
+from ..initialisation import is_structured
 from ..prepared import PreparedData
 from ..request import Request
 from ..selection import Scorer, Scores, combined
@@ -85,6 +86,8 @@ def _fixed_settings(parent: Trained, requested: dict[str, Any], name: str | None
         if requested.get(key, 1) != 1:  # no error, so that a run's settings can be reused
             logger.warning("The %s does nothing to a trained model.", key.replace("_", " "))
         fixed[key] = 1.0
+    # Structured keeps the dimensions that the parent left to positions zero. Random lets them fill.
+    fixed["initializer"] = requested.get("initializer", "structured") if is_structured(model) else "random"
     return fixed
 
 
@@ -92,8 +95,8 @@ def _defaults(parent: Trained, settings: Settings) -> dict[str, Any]:
     """Where fine-tuning differs from the preset."""
     model, tokenizer = parent
     beams, length_penalty = default_search(model)
-    # A preset's rates for biases and spelling were only measured from scratch, so they are not used here.
-    defaults: dict[str, Any] = {"bias_rate": 1.0, "spelling_rate": 0.0, "replay": REPLAY}
+    # A preset's decay of biases and its spelling were only measured from scratch, so are not used here.
+    defaults: dict[str, Any] = {"bias_decay": 0.0, "spelling_rate": 0.0, "replay": REPLAY}
     defaults["augment"] = settings.augment if model.config.placeholders else 0.0  # as the parent was trained
     share = RATE_SHARE * min(1, NARROW / model.config.d_model)
     defaults |= {"beams": beams, "length_penalty": length_penalty}

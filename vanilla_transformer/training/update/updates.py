@@ -12,6 +12,7 @@ from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGene
 from ...runtime.accelerator import prepare
 from ...runtime.devices import PRECISIONS, current_device
 from ...runtime.processes import ProcessGroup
+from ..initialisation import position_dims
 from ..optimizers import make_optimizer
 from ..settings import ResolvedSettings
 from .gradients import Gradients
@@ -60,6 +61,8 @@ class Updater:
                 self.add_gradient(step)
             if self.settings.clip_norm:
                 self.accelerator.clip_grad_norm_(self.weights, self.settings.clip_norm)
+            if self.settings.initializer == "structured":
+                self._leave_positions_alone()
             if self.spelling:
                 self.spelling.take_gradient()
             for group in self.optimizer.param_groups:
@@ -78,6 +81,12 @@ class Updater:
 
     def weights_are_finite(self) -> bool:
         return bool(torch.stack([weight.isfinite().all() for weight in self.weights]).all())
+
+    def _leave_positions_alone(self) -> None:
+        """A structured model's embeddings are zero in their first dimensions, and must stay so."""
+        gradient = self.model.get_input_embeddings().get_parameter("weight").grad
+        if gradient is not None:
+            gradient[:, : position_dims(self.model.config.d_model)] = 0
 
     def _seed(self, step: int) -> None:
         """Seeding each update leaves no generator state to save, whatever the number of processes."""
