@@ -175,9 +175,11 @@ def test_a_number_in_words_gives_way_to_a_term_and_may_stand_alone():
     assert through(lambda _: "Dreißig", "Thirteen") == ("13", [])
 
 
-def test_a_unit_stays_with_its_number_unless_it_is_a_term():
-    assert through(lambda text: text.replace(" ml", ""), "It is 3 ml now.")[0] == "It is 3 ml now."
-    assert "Milliliter" in through(str, "It is 3 ml now.", terms={"ml": "Milliliter"})[0]
+@pytest.mark.parametrize("unit", ["ml", "g", "l", "m", "t"])
+def test_a_unit_stays_with_its_number_unless_it_is_a_term(unit):
+    text = f"It is 3 {unit} now."
+    assert through(lambda source: source.replace(f" {unit} ", " "), text)[0] == text
+    assert "Einheiten" in through(str, text, terms={unit: "Einheiten"})[0]
 
 
 def test_a_sentence_with_a_unit_is_found_in_the_memory(translator):
@@ -212,6 +214,16 @@ def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
 @pytest.mark.parametrize("text", ["Tom met Green.", "Thanks, Green", "Mr. Green"])
 def test_names_are_not_title_case(text):
     assert through(str, text)[0] == text
+
+
+def test_the_everyday_model_keeps_names_that_look_like_a_title_or_have_a_letter_that_it_lacks():
+    wanted = {
+        "Is Tom in New York?": "Ist Tom in New York?",
+        "Where Is The Train Station?": "Wo ist der Bahnhof?",
+        "Łukasz is here.": "Łukasz ist hier.",
+    }
+    translator = Translator.from_pretrained(ROOT / "model_cards/everyday-en-de")
+    assert translator.translate([*wanted], target="de") == [*wanted.values()]
 
 
 def test_each_kind_of_warning_is_in_the_docs():

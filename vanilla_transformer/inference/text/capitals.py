@@ -34,9 +34,6 @@ def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list
     """
     words, changed = list(words), []
     lexical = [i for i, word in enumerate(words) if _is_language(word)]
-    text = "".join(word.space + word.text if _is_language(word) or not word.span else " " for word in words)
-    if _may_be_title(text, model.direction.source):
-        words = _without_title_case(words, lexical, model)
     for in_capitals, group in groupby(lexical, lambda i: bool(IN_CAPITALS.fullmatch(words[i].text))):
         run = list(group)
         long_words = [i for i in run if len(words[i].text) > 1]
@@ -104,9 +101,12 @@ def _may_be_title(text: str, language: str) -> bool:
     return capitalised > 1 and capitalised > small
 
 
-def _without_title_case(words: list[Word], lexical: list[int], model: TextModel) -> list[Word]:
+def without_title_case(words: list[Word], model: TextModel) -> list[Word]:
     """The words are left as they are if their capitals may as well be those of names: Tom met Bill."""
-    result = list(words)
+    text = "".join(word.space + word.text if _is_language(word) or not word.span else " " for word in words)
+    if not _may_be_title(text, model.direction.source):
+        return words
+    result, lexical = list(words), [i for i, word in enumerate(words) if _is_language(word)]
     for i in lexical[1:]:
         is_set_off = words[i - 1].text == "." or (words[i - 1].text == "," and len(lexical) < 4)  # Mr. Baker
         if CAPITALISED.fullmatch(words[i].text) and words[i].text != "I" and not is_set_off:

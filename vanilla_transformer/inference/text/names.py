@@ -22,6 +22,7 @@ TITLE = (
 ARTICLE = r"(?i:d(?:e[mnrs]|ie)|(?:[dkms]?ein|ihr|dies|jed)(?:e[mnrs]?)?)(?: \p{Ll}+)?"
 AFTER_TITLE = regex.compile(rf"(?=\p{{Lu}})(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{TITLE}) ){NAME}")
 AFTER_CAPITALISED = regex.compile(rf"(?<!\w)(\p{{Lu}}\p{{Ll}}++) (?=({NAME}))")  # Anna Fischer
+ANYWHERE = regex.compile(rf"(?<!\w){NAME}")
 MID_SENTENCE = regex.compile(rf"(?=\p{{Lu}})(?<=[\w,] )(?!(?:{TITLE}) ){NAME}")
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
 IN_BRACKETS = regex.compile(r"\[[\p{L}-]++\]|«[\p{L}-]++»")
@@ -66,6 +67,7 @@ def with_names_protected(source: Pieces, names: list[str]) -> Pieces:
 
 def _sure_names(sentence: Sentence, model: TextModel) -> list[str]:
     names = AFTER_TITLE.findall(sentence.input)
+    names += [x for x in ANYWHERE.findall(sentence.input) if set(x) & set(sentence.unknown)]  # Łukasz
     is_unsure = math.exp(sentence.log_probability) < SURE
     if is_unsure and base_language(model.direction.source) not in CAPITALISED_NOUNS:
         names += [x for x in MID_SENTENCE.findall(sentence.input) if not model.vocabulary.knows(x)]

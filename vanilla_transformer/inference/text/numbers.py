@@ -16,7 +16,8 @@ NUMERAL = regex.compile(r"[.,]?\d+(?:[.,'’ \xa0\u202f]\d+)*")
 MAY_BE_LABEL = regex.compile(r"\d+\.\d\d?(?:[-–]\d+\.\d\d?)?(?:[ap]m|\+)?")
 SYMBOL = regex.compile(r"(?!pm)[^aeiou]+")  # km, but not "in" for inches or "pm" for picometres
 NEXT_WORD = regex.compile(r"[ \xa0-](\p{L}+)")
-NEXT_SYMBOL = regex.compile(r"(?i)[ \xa0]([b-df-hj-np-tv-xz]{2,4})(?![\w'’-])")  # it has no vowel
+# A symbol has no vowel. Other single letters, such as s and w, are words in Slavic languages.
+NEXT_SYMBOL = regex.compile(r"[ \xa0]((?i:[b-df-hj-np-tv-xz]{2,4})|[glLmt])(?![\w'’-])")
 
 
 def localised_numbers(pieces: Pieces, direction: Direction) -> dict[Span, Span]:
@@ -40,7 +41,7 @@ def with_units_joined(pieces: Pieces, language: str, knows: Callable[[str], bool
         if isinstance(piece, str) or piece.kind is not Kind.NUMBER or piece.is_markup:
             continue
         unit = NEXT_SYMBOL.match(after) if isinstance(after, str) else None
-        if unit and not knows(unit[1]) and _stem(unit[1]) in _units(language):
+        if unit and not knows(unit[1]) and (len(unit[1]) == 1 or _stem(unit[1]) in _units(language)):
             joined = Span(piece.text + unit[0], Kind.NUMBER, parts=(piece, unit[0]))
             result[place : place + 2] = [joined, unit.string[unit.end() :]]
     return [piece for piece in result if piece]

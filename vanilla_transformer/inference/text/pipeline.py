@@ -16,7 +16,14 @@ from ...documents.spans import Kind, Pieces, Span, as_text, protect, unpacked
 from ..confidence import Problem, ProblemKind
 from ..memory.examples import as_examples
 from ..text_model import TextModel
-from .capitals import has_unusual_case, in_usual_case, is_all_capitals, with_capitals, with_first_capital
+from .capitals import (
+    has_unusual_case,
+    in_usual_case,
+    is_all_capitals,
+    with_capitals,
+    with_first_capital,
+    without_title_case,
+)
 from .checks import check
 from .glossary import Glossary
 from .names import lost_names, with_names_protected
@@ -34,6 +41,9 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 SHOWN_MATCH = 0.5  # the least score of a near match that is worth showing
+# Title Case is read as written if that raises a token's mean log-probability by this much. On validation
+# sentences, a smaller margin took more real titles for names.
+NAMES_MARGIN = 0.1
 LETTER = regex.compile(r"\p{L}")
 # A span that looks like a sentence in brackets, or like an ICU message that is not well formed.
 HOLDS_LANGUAGE = regex.compile(
@@ -126,7 +136,7 @@ class Pipeline:
             return piece.text.isalpha() and vocabulary.writes_so(piece.text)
 
         def is_known(word: str) -> bool:
-            return vocabulary.knows(word) or bool(self._places_of_terms(word))
+            return (len(word) > 1 and vocabulary.knows(word)) or bool(self._places_of_terms(word))
 
         pieces = merged([as_text([piece]) if is_prose(piece) else piece for piece in source])
         return with_units_joined(pieces, self.direction.source, is_known)
@@ -158,16 +168,19 @@ class Pipeline:
         self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
         match pieces:
             case [str(text)] if not has_unusual_case(text, self.direction.source):
-                sentence.input = text
+                sentence.input, sentence.may_be_title = text, False
             case _:
-                words, sentence.markup = parse(pieces)
+                written, sentence.markup = parse(pieces)
+                words = without_title_case(written, self.model) if sentence.may_be_title else written
+                sentence.may_be_title = words != written
                 words, sentence.in_capitals = in_usual_case(words, self.model)
                 sentence.words = choose_stand_ins(words, self.model)
                 require_stand_ins(sentence, self.model)
 
     def _translate(self, sentences: list[Sentence]) -> None:
-        """One search, and another only for a sentence that has lost a name or a number, or lacks a term."""
+        """One search, and another only for a title, or where a name, a number or a term is missing."""
         searched, again = self._search(sentences), []
+        self._tell_names_from_titles([x for x in searched if x.may_be_title])
         numbers = {x: lost_numbers(x.protected, x.output, self.model) for x in searched}
         for sentence, names in lost_names(searched, self.model).items():
             source = with_digits(sentence.protected, numbers[sentence], self.direction.target)
@@ -179,6 +192,16 @@ class Pipeline:
         for sentence, lost in numbers.items():
             sentence.doubtful_numbers = [number.words for number in lost]
         enforce_terms([sentence for sentence in searched if sentence.input], self.model)
+
+    def _tell_names_from_titles(self, titles: list[Sentence]) -> None:
+        """`Is Tom in New York?` looks like Title Case, but the model is surer of it as it is written."""
+        as_written = [replace(title, may_be_title=False) for title in titles]
+        for sentence in as_written:
+            self._protect(sentence, sentence.protected)
+        self._search(as_written)
+        for title, sentence in zip(titles, as_written, strict=True):
+            if sentence.log_probability > title.log_probability + NAMES_MARGIN:
+                vars(title).update(vars(sentence))
 
     def _search(self, sentences: list[Sentence]) -> list[Sentence]:
         """Translate them. Returns those that the model was needed for."""

@@ -31,6 +31,7 @@ class Sentence:
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
     in_capitals: list[int] = field(default_factory=list)  # the places of the words that were in capitals
+    may_be_title: bool = True  # false once its capitalised words are read as they are written
     required: list[Phrase] = field(default_factory=list)  # the stand-ins, which the output must hold
     # Translate
     output: str = ""  # what the model wrote
