@@ -94,6 +94,7 @@ def test_terms_and_credit_pass_through_generations(tmp_path, record):
             folder, record | {"from": str(parent), "lineage": lineage(parent), "license": license}
         )
         assert card.data.base_model == parent.name and card.data.license == "mit"
+        assert "not stated a licence" not in card.text
         assert card.text.count("**for research only**") == card.text.count("Fraser 2020") == 1
         parent = folder
     with (parent / "README.md").open("a") as file:

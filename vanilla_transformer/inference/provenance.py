@@ -20,7 +20,9 @@ TERMS = re.compile(
     r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research"
     r"|\bCC[- ]?(BY|0)|\bcredit\b|attribution|developed by|redistribut"
 )
-STATED_LICENCE = re.compile(r"Its licence is `[^`]*`\.|Its author has not stated a licence\.")  # on ours
+STATED_LICENCE = re.compile(  # on our cards
+    r"Its licence is `[^`]*`\.|Its author has not stated a licence\.|It takes its licence from [^.]*\."
+)
 MOST_GENERATIONS = 20  # that are looked up, for cards that do not list their ancestors
 
 

@@ -52,6 +52,7 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
         directions=directions,
         tags=list(map(tag, tags)),
         run=record,
+        inherits_licence=bool(metadata.license),
         data=data,
         synthetic=synthetic,
         curve=CURVE if has_curve else None,

@@ -46,7 +46,7 @@ def replay_pairs(
     total = min(MOST_REPLAYED, math.ceil(settings.replay * sum(map(len, trained.values()))))
     possible = possible[:total]
     forgotten = [direction for direction in others if direction not in possible]
-    if forgotten and group.is_main:
+    if forgotten and settings.replay and group.is_main:
         listed = ", ".join(map(str, forgotten[:3])) + (" and others" if forgotten[3:] else "")
         logger.warning("The run has no pairs for %s, which the model will get worse at.", listed)
 
