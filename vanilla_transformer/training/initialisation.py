@@ -38,7 +38,7 @@ def is_structured(model: Model) -> bool:
 def initialise(model: Model, settings: Settings) -> None:
     """Change a new model's random weights, as the settings ask."""
     embeddings = model.get_input_embeddings().get_parameter("weight")
-    embeddings *= settings.embedding_factor
+    embeddings.mul_(settings.embedding_factor)
     if settings.initializer != "structured":
         return
     embeddings[:, : position_dims(model.config.d_model)] = 0
