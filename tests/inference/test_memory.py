@@ -176,7 +176,9 @@ def test_the_index_is_built_once_and_again_if_it_is_damaged(monkeypatch):
         assert approved(Memory(pairs, source="en", target="de"), pairs[0][0]) == "Nur hier"
         if damage:
             assert len(built) == 1
-            next(built[0].glob("*.store")).write_bytes(b"damaged")
+            store = next(built[0].glob("*.store"))
+            store.unlink()  # one of tantivy's threads may still have it mapped, and would crash if it shrank
+            store.write_bytes(b"damaged")
     assert len(built) == 2
 
 
