@@ -35,7 +35,8 @@ def test_no_scored_sentence_reaches_training_but_through_the_first_corpus_itself
         write(tmp_path / "dsb", "dsb", **lower),
     ]
     (tmp_path / "text.dsb").write_text("".join(f" DSB  {n}\n" for n in range(60)))
-    mixture = load_mixture(data, "de", "hsb,dsb", both_directions=True, monolingual=[tmp_path / "text.dsb"])
+    options = {"both_directions": True, "monolingual": [tmp_path / "text.dsb"], "overlap_limit": 1}
+    mixture = load_mixture(data, "de", "hsb,dsb", **options)
 
     own, others = (set(corpus["val"] + corpus["test"]) for corpus in (first, lower))
     unseen = own | others
@@ -58,9 +59,24 @@ def test_no_scored_sentence_reaches_training_but_through_the_first_corpus_itself
     assert list(scan(mixture.scored("test")["dsb", "de"])) == [(f"dsb {n}", f"de {n}") for n in lower["test"]]
 
 
-def test_overlap_in_the_first_corpus_is_reported_and_kept_but_not_reversed(tmp_path):
-    corpus = write(tmp_path, "hsb", train=range(10), val=[8, 9, 10])
-    (tmp_path / "text").write_text("hsb 20\n")
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_a_large_overlap_in_the_first_corpus_is_left_out(tmp_path, split):
+    corpus = write(tmp_path, "hsb", train=range(10), **{"val": range(50, 90), split: range(7, 27)})
+    mixture = load_mixture(corpus, "de", "hsb")
+    assert list(scan(mixture.train["de", "hsb"])) == [(f"de {n}", f"hsb {n}") for n in range(7)]
+    assert mixture.remarks[0].startswith("15% of") and mixture.parts[0]["left_out"] == 3
+    with pytest.raises(UserError, match="Every training pair"):
+        load_mixture(write(tmp_path, "hsb", **{split: range(10)}), "de", "hsb")
+
+
+def test_a_translation_that_many_sources_share_is_no_overlap():
+    pairs = [(f"word {n}", ["yes", "no"][n % 2]) for n in range(100)]
+    assert len(load_mixture(pairs, "en", "de").train["en", "de"]) == 95
+
+
+def test_a_small_overlap_in_the_first_corpus_is_reported_and_kept_but_not_reversed(tmp_path):
+    corpus = write(tmp_path, "hsb", train=range(10), val=range(8, 28))
+    (tmp_path / "text").write_text("hsb 30\n")
     mixture = load_mixture(corpus, "de", "hsb", monolingual=[tmp_path / "text"])
     assert len(mixture.train["de", "hsb"]) == 10 and len(mixture.reversed(("de", "hsb"))) == 8
     assert mixture.directions == [("de", "hsb")]

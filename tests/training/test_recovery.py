@@ -294,3 +294,20 @@ def test_a_damaged_cache_changes_no_weight(corpus, uninterrupted, tmp_path, monk
         path.write_bytes(content[: len(content) // 2] + bytes(64) + content[len(content) // 2 + 64 :])
     assert files and main(command(corpus, tmp_path / "second", FLAGS)) == 0
     assert same_bytes(tmp_path / "second", uninterrupted)
+
+
+def test_a_run_that_began_with_its_validation_pairs_in_training_resumes_with_them(tmp_path, monkeypatch):
+    corpus, run = write_corpus(tmp_path / "corpus", train=60), tmp_path / "run"
+    for language in ("en", "de"):
+        lines = (corpus / f"train.{language}").read_text("utf-8").splitlines(keepends=True)
+        (corpus / f"val.{language}").write_text("".join(lines[:7]), "utf-8")
+    with monkeypatch.context() as patch:
+        patch.setattr("vanilla_transformer.training.api.OVERLAP_LIMIT", 1.0)
+        patch.setattr("vanilla_transformer.training.api.finish", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            main(command(corpus, run))
+    old = record(run)
+    del old["data"]["overlap_limit"]
+    (run / "run.json").write_text(json.dumps(old))
+    assert main(command(corpus, run)) == main(command(corpus, tmp_path / "new")) == 0
+    assert [record(folder)["data"]["pairs"] for folder in (run, tmp_path / "new")] == [60, 53]

@@ -16,6 +16,9 @@ from .cache import cached, scan
 
 HOLD_OUT_SHARE = 0.05
 HOLD_OUT_LIMIT = 1_000
+# Public corpora have a few of their scored sentences in training, and published scores include those. With a
+# larger share than this, a score measures what the model remembers, and so misleads every choice.
+OVERLAP_LIMIT = 0.1
 
 
 def is_empty(source: str, target: str) -> bool:
@@ -73,10 +76,16 @@ def leave_out(
     return kept, [left_out.get(str(index), 0) for index in range(len(ends))]
 
 
-def overlap(pairs: Dataset, unseen: list[Dataset]) -> int:
-    """How many pairs have a sentence of `unseen`."""
+def overlap(pairs: Dataset, unseen: list[Dataset]) -> Dataset:
+    """The pairs that have a sentence of `unseen`."""
     key = ("overlap", pairs._fingerprint, [other._fingerprint for other in unseen])
-    return len(cached(key, lambda _: filter(_leak_test(unseen), scan(pairs)), "The corpus")[0])
+    return cached(key, lambda _: filter(_leak_test(unseen), scan(pairs)), "The corpus")[0]
+
+
+def share_seen(scored: Dataset, trained: Dataset) -> float:
+    """The share of the scored pairs whose source is also that of a trained pair."""
+    seen = {_leak_hash(source) for source, _ in scan(trained) if source.strip()}
+    return sum(_leak_hash(source) in seen for source, _ in scan(scored)) / max(1, len(scored))
 
 
 def _leak_test(unseen: list[Dataset]) -> Callable[[tuple[str, str]], bool]:

@@ -12,7 +12,7 @@ from ..errors import UserError
 from .cache import cached, digest, scan
 from .corpus import Corpus, load_corpus
 from .directions import Direction, tagged, without_tags
-from .holdout import leave_out, overlap, reverse
+from .holdout import OVERLAP_LIMIT, leave_out, overlap, reverse, share_seen
 from .monolingual import check_language_of_text, language_of_file, read_monolingual
 from .readers.columns import NoPairs
 from .sources import Data, corpora_in
@@ -25,6 +25,7 @@ class Mixture:
     """The text is as it was read. `with_tag` makes it a model's input."""
 
     corpora: list[Corpus]  # one for each pair of languages
+    overlap_limit: float = OVERLAP_LIMIT
     train: dict[Direction, Dataset] = field(default_factory=dict)  # the model's directions
     # For each direction to back-translate in, a file's lines, each paired with itself
     monolingual: list[tuple[Direction, Dataset]] = field(default_factory=list)
@@ -101,11 +102,12 @@ def load_mixture(
     *,
     both_directions: bool = False,
     monolingual: Sequence[str | Path] = (),
+    overlap_limit: float = OVERLAP_LIMIT,
     **reading: Any,
 ) -> Mixture:
     """`source` and `target` may each list languages, as in "hsb,dsb". `reading` goes to `load_corpus`."""
     loaded = load_language_pairs(data, source, target, **reading)
-    mixture = Mixture([corpus for corpus, _ in loaded])
+    mixture = Mixture([corpus for corpus, _ in loaded], overlap_limit)
     for corpus, leads in loaded:
         _add_direction(mixture, corpus, leads)
     for direction, corpus in zip(mixture.forward, mixture.corpora, strict=True):
@@ -165,17 +167,23 @@ def _listed(languages: str | None, keyword: str) -> list[Any]:
 def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool = False) -> None:
     """Add a corpus's training pairs, less those that hold a scored sentence.
 
-    The first corpus `leads`: it keeps any overlap with its own splits, so that published scores compare.
+    The first corpus `leads`: it keeps a small overlap with its own splits, so that published scores compare.
     """
     direction = Direction(corpus.source, corpus.target)
     pairs, parts = corpus.training_splits()[0], corpus.parts
     unseen = mixture.unseen()
-    if leads:
+    keeps_overlap = leads and _has_small_overlap(mixture, corpus)
+    if keeps_overlap:
         unseen = [x for other in mixture.corpora if other is not corpus for x in other.scored_splits()]
     if backward:
         direction, pairs = direction.reverse, reverse(pairs)
     mixture.train[direction], left_out = leave_out([pairs], unseen, [part.pairs for part in parts])
-    if leads and (count := overlap(mixture.train[direction], corpus.scored_splits())):
+    if leads and not keeps_overlap and not len(mixture.train[direction]):
+        raise UserError(
+            f"Every training pair of {corpus.name} holds one of its validation or test sentences. Give other "
+            "pairs for those, or give none, and a validation set is held out."
+        )
+    if keeps_overlap and (count := len(overlap(mixture.train[direction], corpus.scored_splits()))):
         mixture.remarks.append(
             f"{count:,} training pairs of {parts[0].name} hold one of its own validation or test sentences. "
             "They are kept, so that scores compare with published ones."
@@ -188,6 +196,17 @@ def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool
                 f"Left out {count:,} pairs of {part.name}, {direction}, that hold a validation or test "
                 "sentence."
             )
+
+
+def _has_small_overlap(mixture: Mixture, corpus: Corpus) -> bool:
+    scored = corpus.scored_splits()
+    shared = overlap(corpus.training_splits()[0], scored)
+    share = max(share_seen(pairs, shared) for pairs in scored)
+    if share > mixture.overlap_limit:
+        mixture.remarks.append(
+            f"{share:.0%} of a validation or test set of {corpus.name} is among its training pairs."
+        )
+    return share <= mixture.overlap_limit
 
 
 def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:

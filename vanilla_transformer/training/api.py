@@ -15,6 +15,7 @@ from accelerate import Accelerator
 
 from ..changes import changes
 from ..data.cache import scan
+from ..data.holdout import OVERLAP_LIMIT
 from ..data.mixture import Mixture, load_mixture
 from ..data.sources import Data
 from ..errors import UserError
@@ -295,9 +296,9 @@ def _load_corpus(
     request: Request, parent: Trained | None, earlier: RunRecord | None, group: ProcessGroup
 ) -> Mixture:
     languages = request.languages(parent[0].config if parent else None, earlier)
-    mixture = group.on_each(
-        lambda: load_mixture(request.data, monolingual=request.monolingual, **languages, **request.reading)
-    )
+    limit = earlier.data.overlap_limit if earlier else OVERLAP_LIMIT  # a run resumes on the same pairs
+    options = {"monolingual": request.monolingual, "overlap_limit": limit, **languages, **request.reading}
+    mixture = group.on_each(lambda: load_mixture(request.data, **options))
     for corpus in mixture.corpora:
         log_notes(corpus)
         if request.test and "test" not in corpus.splits:

@@ -169,6 +169,7 @@ def begin_record(
             target=mixture.target,
             both_directions=mixture.both_directions,
             clean=request.reading["clean"],
+            overlap_limit=mixture.overlap_limit,
             fingerprint=mixture.fingerprint,
             pairs=len(data.training.usable),
             validation_pairs=sum(map(len, data.scored["validation"].values())),

@@ -23,6 +23,7 @@ class DataRecord:
     target: str
     both_directions: bool = False
     clean: bool = False
+    overlap_limit: float = 1.0  # as in `Mixture`. A run that records none kept any overlap.
     fingerprint: str  # of the training and validation text
     pairs: int  # those trained on
     validation_pairs: int
