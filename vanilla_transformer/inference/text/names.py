@@ -67,7 +67,8 @@ def with_names_protected(source: Pieces, names: list[str]) -> Pieces:
 
 def _sure_names(sentence: Sentence, model: TextModel) -> list[str]:
     names = AFTER_TITLE.findall(sentence.input)
-    names += [x for x in ANYWHERE.findall(sentence.input) if set(x) & set(sentence.unknown)]  # Łukasz
+    if unknown := set(sentence.unknown):
+        names += [x for x in ANYWHERE.findall(sentence.input) if set(x) & unknown]  # Łukasz
     is_unsure = math.exp(sentence.log_probability) < SURE
     if is_unsure and base_language(model.direction.source) not in CAPITALISED_NOUNS:
         names += [x for x in MID_SENTENCE.findall(sentence.input) if not model.vocabulary.knows(x)]
