@@ -2,9 +2,12 @@ import gzip
 import random
 
 import pytest
+from datasets import Dataset, DatasetDict
 
 from vanilla_transformer.data.cache import scan
+from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.mixture import load_mixture, with_tag
+from vanilla_transformer.data.report import describe
 from vanilla_transformer.errors import UserError
 
 
@@ -22,7 +25,7 @@ def sentences(pairs):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_no_scored_sentence_reaches_training_but_through_the_first_corpus_itself(tmp_path, seed):
+def test_no_scored_sentence_reaches_training(tmp_path, seed):
     rng = random.Random(seed)
 
     def splits():
@@ -35,14 +38,13 @@ def test_no_scored_sentence_reaches_training_but_through_the_first_corpus_itself
         write(tmp_path / "dsb", "dsb", **lower),
     ]
     (tmp_path / "text.dsb").write_text("".join(f" DSB  {n}\n" for n in range(60)))
-    options = {"both_directions": True, "monolingual": [tmp_path / "text.dsb"], "overlap_limit": 1}
-    mixture = load_mixture(data, "de", "hsb,dsb", **options)
+    mixture = load_mixture(data, "de", "hsb,dsb", both_directions=True, monolingual=[tmp_path / "text.dsb"])
 
     own, others = (set(corpus["val"] + corpus["test"]) for corpus in (first, lower))
     unseen = own | others
     safe = [n for n in range(60) if n not in unseen]
     expected = {
-        ("de", "hsb"): [n for n in first["train"] if n not in others] + safe,
+        ("de", "hsb"): [n for n in first["train"] if n not in unseen] + safe,
         ("de", "dsb"): [n for n in lower["train"] if n not in unseen],
         ("hsb", "de"): [n for n in first["train"] if n not in unseen] + safe,
         ("dsb", "de"): [n for n in lower["train"] if n not in unseen],
@@ -64,14 +66,34 @@ def test_a_large_overlap_in_the_first_corpus_is_left_out(tmp_path, split):
     corpus = write(tmp_path, "hsb", train=range(10), **{"val": range(50, 90), split: range(7, 27)})
     mixture = load_mixture(corpus, "de", "hsb")
     assert list(scan(mixture.train["de", "hsb"])) == [(f"de {n}", f"hsb {n}") for n in range(7)]
-    assert mixture.remarks[0].startswith("15% of") and mixture.parts[0]["left_out"] == 3
+    assert mixture.warnings[0].startswith(f"15.0% of the {split}") and mixture.parts[0]["left_out"] == 3
+    assert mixture.warnings[0] in describe(mixture.corpora[0])
+    assert "This run began with them" in load_mixture(corpus, "de", "hsb", overlap_limit=1).warnings[0]
+    # Other pairs are left out for another scored set, so a run on the first cannot resume.
+    assert (
+        load_mixture(write(tmp_path, "hsb", **{split: range(6, 26)}), "de", "hsb").fingerprint
+        != mixture.fingerprint
+    )
     with pytest.raises(UserError, match="Every training pair"):
         load_mixture(write(tmp_path, "hsb", **{split: range(10)}), "de", "hsb")
+    assert "Not for training: Every" in describe(load_corpus(corpus, "de", "hsb"))
 
 
-def test_a_translation_that_many_sources_share_is_no_overlap():
-    pairs = [(f"word {n}", ["yes", "no"][n % 2]) for n in range(100)]
-    assert len(load_mixture(pairs, "en", "de").train["en", "de"]) == 95
+@pytest.mark.parametrize(
+    ("validation", "left"),
+    [
+        ([("word 7.", "Wort 7")], 99),  # only the target is the same
+        ([("Wort 7", "word 7")], 99),  # the sides are swapped
+        ([("word 7", "Wort 7")] + [("", "")] * 20, 99),  # blank rows do not dilute it
+        ([("new", "ja")], 100),  # a common target is no overlap
+        ([("word 70", "ja")], 99),  # and takes no other pair with it
+    ],
+)
+def test_what_counts_as_overlap(validation, left):
+    train = [(f"word {n}", f"Wort {n}" if n < 50 else "ja") for n in range(100)]
+    splits = {"train": train, "validation": validation}
+    data = DatasetDict({k: Dataset.from_list([{"en": s, "de": t} for s, t in v]) for k, v in splits.items()})
+    assert len(load_mixture(data, "en", "de").train["en", "de"]) == left
 
 
 def test_a_small_overlap_in_the_first_corpus_is_reported_and_kept_but_not_reversed(tmp_path):

@@ -311,3 +311,4 @@ def test_a_run_that_began_with_its_validation_pairs_in_training_resumes_with_the
     (run / "run.json").write_text(json.dumps(old))
     assert main(command(corpus, run)) == main(command(corpus, tmp_path / "new")) == 0
     assert [record(folder)["data"]["pairs"] for folder in (run, tmp_path / "new")] == [60, 53]
+    assert "53 pairs, after 7 with a validation" in (tmp_path / "new" / "README.md").read_text("utf-8")

@@ -31,7 +31,9 @@ def run(args: Namespace) -> None:
         raise UserError("--dropped goes with --clean.")
     loaded = load_language_pairs(args.data, clean=args.clean, **reading_options(args))
     if not (args.jsonl or args.dropped):
-        return print_lines(["\n\n".join(describe(corpus, args.split) for corpus, _ in loaded)])
+        return print_lines(
+            ["\n\n".join(describe(corpus, args.split, leads=leads) for corpus, leads in loaded)]
+        )
     if len(loaded) > 1:
         raise UserError("Pairs are printed for one --source and one --target at a time.")
     ((corpus, _),) = loaded

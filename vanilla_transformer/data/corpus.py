@@ -114,10 +114,10 @@ class Corpus:
             return "validation", self.training_splits()[1]
         return self.split(name)
 
-    def scored_splits(self) -> list[Dataset]:
+    def scored_splits(self) -> dict[str, Dataset]:
         """Every validation and test set, which training must not see."""
-        test = [self.splits["test"]] if "test" in self.splits else []
-        return [self.training_splits()[1], *test, *_other_scored_splits(self)]
+        test = {"test": self.splits["test"]} if "test" in self.splits else {}
+        return {"validation": self.training_splits()[1]} | test | _other_scored_splits(self)
 
     @cached_property
     def _hold_out(self) -> tuple[Dataset, Dataset]:
@@ -214,7 +214,7 @@ def _join(first: Corpus, added: list[Corpus]) -> Corpus:
         remarks.append(f"{len(splits['validation']):,} pairs of {first.name} are held out for validation.")
     own = [splits.pop("train")] if "train" in splits else []
     more = [corpus.split("train")[1] for corpus in added]
-    unseen = [*splits.values(), *_other_scored_splits(first)]
+    unseen = [*splits.values(), *_other_scored_splits(first).values()]
     train, left_out = leave_out(own + more, unseen, exempt=sum(map(len, own)))
 
     parts = [Subcorpus(first.name, first.hub_id, sum(map(len, own)))]
@@ -275,10 +275,10 @@ def _clean(corpus: Corpus) -> Corpus:
     )
 
 
-def _other_scored_splits(corpus: Corpus) -> list[Dataset]:
+def _other_scored_splits(corpus: Corpus) -> dict[str, Dataset]:
     """Further validation and test sets, such as `devtest` beside `test`."""
-    splits = []
+    splits = {}
     for name in filter(declared_split, corpus.other_splits):
         with suppress(UserError):  # one that cannot be read cannot be scored either
-            splits.append(corpus.split(name)[1])
+            splits[name] = corpus.split(name)[1]
     return splits

@@ -16,9 +16,6 @@ from .cache import cached, scan
 
 HOLD_OUT_SHARE = 0.05
 HOLD_OUT_LIMIT = 1_000
-# Public corpora have a few of their scored sentences in training, and published scores include those. With a
-# larger share than this, a score measures what the model remembers, and so misleads every choice.
-OVERLAP_LIMIT = 0.1
 
 
 def is_empty(source: str, target: str) -> bool:
@@ -30,7 +27,7 @@ def sentence_hash(sentence: str) -> int:
     return xxhash.xxh3_64_intdigest("".join(sentence.lower().split()).encode())
 
 
-def _leak_hash(sentence: str) -> int:
+def leak_hash(sentence: str) -> int:
     """Also ignores Unicode form. `sentence_hash` cannot: that would change released runs' validation sets."""
     return sentence_hash(unicodedata.normalize("NFKC", sentence).casefold())
 
@@ -64,7 +61,7 @@ def leave_out(
         return datasets[0], [0] * len(ends)
 
     def read(left_out: Counter[str]) -> Iterator[tuple[str, str]]:
-        leaks = _leak_test(unseen)
+        leaks = leak_test(unseen)
         for row, pair in enumerate(chain(*map(scan, datasets))):
             if row >= exempt and leaks(pair):
                 left_out[str(bisect_right(ends, row))] += 1
@@ -76,22 +73,11 @@ def leave_out(
     return kept, [left_out.get(str(index), 0) for index in range(len(ends))]
 
 
-def overlap(pairs: Dataset, unseen: list[Dataset]) -> Dataset:
-    """The pairs that have a sentence of `unseen`."""
-    key = ("overlap", pairs._fingerprint, [other._fingerprint for other in unseen])
-    return cached(key, lambda _: filter(_leak_test(unseen), scan(pairs)), "The corpus")[0]
-
-
-def share_seen(scored: Dataset, trained: Dataset) -> float:
-    """The share of the scored pairs whose source is also that of a trained pair."""
-    seen = {_leak_hash(source) for source, _ in scan(trained) if source.strip()}
-    return sum(_leak_hash(source) in seen for source, _ in scan(scored)) / max(1, len(scored))
-
-
-def _leak_test(unseen: list[Dataset]) -> Callable[[tuple[str, str]], bool]:
+def leak_test(unseen: list[Dataset]) -> Callable[[tuple[str, str]], bool]:
+    """A test of whether a pair holds a sentence of `unseen`."""
     sentences = (text for pairs in unseen for pair in scan(pairs) for text in pair)
-    banned = {_leak_hash(text) for text in sentences if text.strip()}
-    return lambda pair: _leak_hash(pair[0]) in banned or _leak_hash(pair[1]) in banned
+    banned = {leak_hash(text) for text in sentences if text.strip()}
+    return lambda pair: leak_hash(pair[0]) in banned or leak_hash(pair[1]) in banned
 
 
 def _choose_hold_out(train: Dataset, name: str) -> np.ndarray:

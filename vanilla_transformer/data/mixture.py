@@ -12,8 +12,9 @@ from ..errors import UserError
 from .cache import cached, digest, scan
 from .corpus import Corpus, load_corpus
 from .directions import Direction, tagged, without_tags
-from .holdout import OVERLAP_LIMIT, leave_out, overlap, reverse, share_seen
+from .holdout import leave_out, reverse
 from .monolingual import check_language_of_text, language_of_file, read_monolingual
+from .overlap import OVERLAP_LIMIT, measure_overlap
 from .readers.columns import NoPairs
 from .sources import Data, corpora_in
 
@@ -32,6 +33,7 @@ class Mixture:
     parts: list[dict[str, Any]] = field(default_factory=list)  # `Corpus.parts`, for each direction
     files: list[dict[str, Any]] = field(default_factory=list)  # the counts of each monolingual file
     remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -60,8 +62,9 @@ class Mixture:
 
     @property
     def fingerprint(self) -> str:
-        if len(self.train) == 1 and not self.monolingual:
-            return self.corpora[0].fingerprint
+        first, (pairs, *others) = self.corpora[0], self.train.values()
+        if not (others or self.monolingual) and len(pairs) == len(first.training_splits()[0]):
+            return first.fingerprint
         texts = [*self.train.items(), *self.scored("validation").items(), *self.monolingual]
         return digest([(*direction, pairs._fingerprint) for direction, pairs in texts])
 
@@ -74,7 +77,7 @@ class Mixture:
 
     def unseen(self) -> list[Dataset]:
         """Every validation and test set, which training must not see."""
-        return [pairs for corpus in self.corpora for pairs in corpus.scored_splits()]
+        return [pairs for corpus in self.corpora for pairs in corpus.scored_splits().values()]
 
     def reversed(self, direction: Direction) -> Dataset:
         """A direction's training pairs, the other way round."""
@@ -116,6 +119,13 @@ def load_mixture(
     for path in monolingual:
         _add_monolingual(mixture, Path(path), reading.get("encoding", "utf-8"))
     return mixture
+
+
+def notes_on_overlap(corpus: Corpus, leads: bool) -> list[str]:
+    """What `load_mixture` says of a corpus's own overlap."""
+    mixture = Mixture([corpus])
+    _add_direction(mixture, corpus, leads)
+    return mixture.warnings + mixture.remarks
 
 
 def load_language_pairs(
@@ -165,28 +175,17 @@ def _listed(languages: str | None, keyword: str) -> list[Any]:
 
 
 def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool = False) -> None:
-    """Add a corpus's training pairs, less those that hold a scored sentence.
-
-    The first corpus `leads`: it keeps a small overlap with its own splits, so that published scores compare.
-    """
+    """Add a corpus's training pairs, less those that hold a scored sentence. The first corpus `leads`."""
     direction = Direction(corpus.source, corpus.target)
     pairs, parts = corpus.training_splits()[0], corpus.parts
-    unseen = mixture.unseen()
-    keeps_overlap = leads and _has_small_overlap(mixture, corpus)
-    if keeps_overlap:
-        unseen = [x for other in mixture.corpora if other is not corpus for x in other.scored_splits()]
+    unseen = _unseen_by_first(mixture, corpus) if leads else mixture.unseen()
     if backward:
         direction, pairs = direction.reverse, reverse(pairs)
     mixture.train[direction], left_out = leave_out([pairs], unseen, [part.pairs for part in parts])
-    if leads and not keeps_overlap and not len(mixture.train[direction]):
+    if any(left_out) and not len(mixture.train[direction]):
         raise UserError(
-            f"Every training pair of {corpus.name} holds one of its validation or test sentences. Give other "
-            "pairs for those, or give none, and a validation set is held out."
-        )
-    if keeps_overlap and (count := len(overlap(mixture.train[direction], corpus.scored_splits()))):
-        mixture.remarks.append(
-            f"{count:,} training pairs of {parts[0].name} hold one of its own validation or test sentences. "
-            "They are kept, so that scores compare with published ones."
+            f"Every training pair of {corpus.name}, {direction}, holds a validation or test sentence. Give "
+            "other pairs for those, or give none, and a validation set is held out."
         )
     for part, count in zip(parts, left_out, strict=True):
         counts = {"pairs": part.pairs - count, "left_out": part.left_out + count}
@@ -198,15 +197,25 @@ def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool
             )
 
 
-def _has_small_overlap(mixture: Mixture, corpus: Corpus) -> bool:
-    scored = corpus.scored_splits()
-    shared = overlap(corpus.training_splits()[0], scored)
-    share = max(share_seen(pairs, shared) for pairs in scored)
-    if share > mixture.overlap_limit:
-        mixture.remarks.append(
-            f"{share:.0%} of a validation or test set of {corpus.name} is among its training pairs."
+def _unseen_by_first(mixture: Mixture, corpus: Corpus) -> list[Dataset]:
+    """The first corpus keeps a small overlap with its own splits, so that published scores compare."""
+    others = [x for other in mixture.corpora if other is not corpus for x in other.scored_splits().values()]
+    overlap, name = measure_overlap(corpus.training_splits()[0], corpus.scored_splits()), corpus.parts[0].name
+    found = f"{overlap.share:.1%} of the {overlap.split} pairs of {name} are among its training pairs."
+    if overlap.share > mixture.overlap_limit:
+        mixture.warnings.append(f"{found} Training goes without those, so that scores are of unseen text.")
+        return [*others, overlap.scored]
+    if overlap.share > OVERLAP_LIMIT:
+        mixture.warnings.append(
+            f"{found} This run began with them, so its scores measure what the model remembers. A run with "
+            "another `output` leaves them out."
         )
-    return share <= mixture.overlap_limit
+    elif count := len(leave_out([overlap.trained], others)[0]):
+        mixture.remarks.append(
+            f"{count:,} training pairs of {name} hold one of its own validation or test sentences. "
+            "They are kept, so that scores compare with published ones."
+        )
+    return others
 
 
 def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:

@@ -12,14 +12,18 @@ from datasets import Dataset
 from ..errors import UserError
 from .cache import scan
 from .corpus import Corpus
-from .holdout import is_empty, sentence_hash
+from .holdout import is_empty, leak_hash
+from .mixture import notes_on_overlap
 from .tokens import default_vocab_size, learn_vocabulary, tokenise
 
 EXAMPLES = 3
 
 
-def describe(corpus: Corpus, split: str | None = None, max_length: int = 256) -> str:
-    """Counts, lengths, skipped pairs, examples and overlap, for one split or for all."""
+def describe(corpus: Corpus, split: str | None = None, max_length: int = 256, leads: bool = True) -> str:
+    """Counts, lengths, skipped pairs, examples and overlap, for one split or for all.
+
+    `leads` is as `load_language_pairs` gives it.
+    """
     if split is None and corpus.splits:
         shown = corpus.splits
     else:
@@ -31,6 +35,7 @@ def describe(corpus: Corpus, split: str | None = None, max_length: int = 256) ->
         train, validation = corpus.training_splits()
         if "validation" not in corpus.splits:
             lines.append(f"No validation split: training holds out {len(validation):,} pairs.")
+        lines += notes_on_overlap(corpus, leads)
     except UserError as error:
         train = next(iter((corpus.splits or shown).values()))
         lines.append(f"Not for training: {error}")
@@ -104,4 +109,4 @@ def _non_empty(pairs: Dataset) -> Iterator[tuple[str, str]]:
 
 
 def _source_hashes(pairs: Dataset) -> np.ndarray:
-    return np.fromiter((sentence_hash(source) for source, _ in _non_empty(pairs)), np.uint64)
+    return np.fromiter((leak_hash(source) for source, _ in _non_empty(pairs)), np.uint64)

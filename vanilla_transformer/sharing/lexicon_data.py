@@ -40,7 +40,8 @@ def load_corpora(data: Data, config: Any, /, **reading: Any) -> Corpora:
             "A `lexicon` needs the model's languages. Set source_language and target_language in config.json."
         )
     source, target, both = as_trained(known)
-    mixture = load_mixture(data, source, target, both_directions=both, **reading)
+    # A lexicon is not scored on unseen text, so it learns from all of a corpus's own training pairs.
+    mixture = load_mixture(data, source, target, both_directions=both, overlap_limit=1, **reading)
     validation = mixture.scored("validation")
     return Corpora({each: mixture.train[each] for each in known}, {each: validation[each] for each in known})
 

@@ -15,8 +15,8 @@ from accelerate import Accelerator
 
 from ..changes import changes
 from ..data.cache import scan
-from ..data.holdout import OVERLAP_LIMIT
 from ..data.mixture import Mixture, load_mixture
+from ..data.overlap import OVERLAP_LIMIT
 from ..data.sources import Data
 from ..errors import UserError
 from ..inference.evaluation.scoring import log_notes
@@ -305,6 +305,8 @@ def _load_corpus(
             raise UserError(
                 f"`test` was given, but {corpus.name} has no test split beside its training pairs."
             )
+    for warning in mixture.warnings:
+        logger.warning("%s", warning)
     for remark in mixture.remarks:
         logger.info("%s", remark)
     for direction in mixture.directions:
