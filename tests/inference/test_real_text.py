@@ -15,11 +15,13 @@ from tokenizers import Tokenizer
 
 from vanilla_transformer import Memory, Translator, VanillaTransformerTokenizer
 from vanilla_transformer.data.directions import Direction
+from vanilla_transformer.documents.spans import protect
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.confidence import ProblemKind
 from vanilla_transformer.inference.engine import Hypothesis
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.inference.text.glossary import Glossary
+from vanilla_transformer.inference.text.numbers import with_units_joined
 from vanilla_transformer.inference.text.pipeline import Pipeline
 from vanilla_transformer.inference.text_model import TextModel
 
@@ -304,6 +306,14 @@ def test_a_span_that_an_engine_leaves_out_is_put_in_with_a_warning():
 )
 def test_a_quantity_gets_the_target_languages_separators_and_a_label_does_not(english, german):
     assert through(str, english) == (german or english, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "span"),
+    [("Add 200 g now", "en", "200 g"), ("Wait 5 s.", "en", "5 s"), ("Je 5 s nami", "hsb", "5")],
+)
+def test_a_letter_is_its_numbers_unit_unless_it_is_a_word(text, language, span):
+    assert with_units_joined(protect([text]), language, lambda _: False)[1].text == span
 
 
 def test_placeholders_that_are_filled_by_order_keep_it():

@@ -9,6 +9,7 @@ from typing import Any
 import regex
 
 from ...data.directions import Direction
+from ...data.languages import base_language
 from ...documents.spans import Kind, Pieces, Span
 
 NUMERAL = regex.compile(r"[.,]?\d+(?:[.,'’ \xa0\u202f]\d+)*")
@@ -16,8 +17,9 @@ NUMERAL = regex.compile(r"[.,]?\d+(?:[.,'’ \xa0\u202f]\d+)*")
 MAY_BE_LABEL = regex.compile(r"\d+\.\d\d?(?:[-–]\d+\.\d\d?)?(?:[ap]m|\+)?")
 SYMBOL = regex.compile(r"(?!pm)[^aeiou]+")  # km, but not "in" for inches or "pm" for picometres
 NEXT_WORD = regex.compile(r"[ \xa0-](\p{L}+)")
-# A symbol has no vowel. Other single letters, such as s and w, are words in Slavic languages.
-NEXT_SYMBOL = regex.compile(r"[ \xa0]((?i:[b-df-hj-np-tv-xz]{2,4})|[glLmt])(?![\w'’-])")
+# A symbol has no vowel. Other single letters, such as k and w, are words in Slavic languages.
+NEXT_SYMBOL = regex.compile(r"[ \xa0]((?i:[b-df-hj-np-tv-xz]{2,4})|[ghlLmst])(?![\w'’-])")
+S_IS_A_WORD = {"bs", "cs", "dsb", "hr", "hsb", "hu", "sk", "sl", "sr"}
 
 
 def localised_numbers(pieces: Pieces, direction: Direction) -> dict[Span, Span]:
@@ -35,13 +37,15 @@ def localised_numbers(pieces: Pieces, direction: Direction) -> dict[Span, Span]:
 
 
 def with_units_joined(pieces: Pieces, language: str, knows: Callable[[str], bool]) -> Pieces:
-    """A unit's symbol that the model does not know joins its number's span, as in `3 ml`."""
+    """A unit's symbol joins its number's span, as in `3 ml`, unless it is a word that the model `knows`."""
     result = list(pieces)
     for place, (piece, after) in enumerate(pairwise(pieces)):
         if isinstance(piece, str) or piece.kind is not Kind.NUMBER or piece.is_markup:
             continue
         unit = NEXT_SYMBOL.match(after) if isinstance(after, str) else None
-        if unit and not knows(unit[1]) and (len(unit[1]) == 1 or _stem(unit[1]) in _units(language)):
+        if not unit or (unit[1] == "s" and base_language(language) in S_IS_A_WORD):
+            continue
+        if not knows(unit[1]) and (len(unit[1]) == 1 or _stem(unit[1]) in _units(language)):
             joined = Span(piece.text + unit[0], Kind.NUMBER, parts=(piece, unit[0]))
             result[place : place + 2] = [joined, unit.string[unit.end() :]]
     return [piece for piece in result if piece]
