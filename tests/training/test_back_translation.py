@@ -33,12 +33,13 @@ def test_each_stage_trains_on_its_own_pairs(corpus, text, tmp_path, monkeypatch)
     monkeypatch.setattr(back_translation, "machine_translate", lambda _, lines, *__: ["made"] * len(lines))
     run = quick_train(corpus, tmp_path / "run", monolingual=text, steps=4, batch_tokens=4000)
     tokenizer = run.translator.tokenizer
-    ordinary, reverse, mixed = (
+    ordinary, reverse, mixed, last = (
         {tokenizer.decode(target.tolist(), skip_special_tokens=True) for _, target in batch}
-        for batch in (batches[3], batches[5], batches[6])
+        for batch in (batches[3], batches[5], batches[6], batches[9])
     )
     german, english = (set((corpus / f"train.{x}").read_text("utf-8").splitlines()) for x in ("de", "en"))
-    assert (ordinary, reverse, mixed) == (german, english, german | set(LINES)) and len(batches) == 10
+    assert (ordinary, reverse, mixed, last) == (german, english, german | set(LINES), german)
+    assert len(batches) == 10
     assert run.record["back_translated"] == 40 and run.record["data"]["monolingual"][0]["left_out"] == 7
     assert "Back-translated: 40 lines" in (run.output / "README.md").read_text("utf-8")
     saved = Translator.from_pretrained(run.output)
@@ -67,18 +68,18 @@ def test_a_stop_in_any_stage_resumes_to_the_same_bits(corpus, text, tmp_path, mo
 
     def update(*args):
         updates.append(args[2])
-        if len(updates) in (2, 5, 8):
+        if len(updates) in (2, 5, 8, 10):
             signal.raise_signal(signal.SIGINT)
         return real(*args)
 
     monkeypatch.setattr(Updater, "update", update)
-    for _ in range(3):
+    for _ in range(4):
         with pytest.raises(KeyboardInterrupt):
             quick_train(corpus, tmp_path / "stopped", monolingual=text, steps=4)
     assert same_bytes(
         quick_train(corpus, tmp_path / "stopped", monolingual=text, steps=4).output, whole.output
     )
-    assert updates == [1, 2, 3, 4, 1, 2, 1, 2, 3, 4]
+    assert updates == [1, 2, 3, 4, 1, 2, 1, 2, 3, 1]
 
 
 def test_the_stages_share_the_minutes_and_a_two_way_model_needs_no_other(corpus, text, tmp_path, monkeypatch):
@@ -87,7 +88,7 @@ def test_the_stages_share_the_minutes_and_a_two_way_model_needs_no_other(corpus,
         Updater, "update", lambda *args: minutes.append(args[0].settings.minutes) or real(*args)
     )
     quick_train(corpus, tmp_path / "run", monolingual=text, both_directions=True, steps=None, minutes=0.0009)
-    assert set(minutes) == {0.0009 / 2.25}
+    assert set(minutes) == {share * (0.0009 / 2.25) for share in (1, 0.75, 0.25)}
 
 
 def test_two_processes_back_translate_and_resume_after_a_kill(corpus, text, tmp_path):

@@ -3,6 +3,7 @@
 1. A copy of the trained model learns the reverse direction, unless the model already has it.
 2. That translates the monolingual text. Each translation is the source of a new pair, whose target is real.
 3. Another copy of the trained model goes on training, on the real pairs and the new ones.
+4. It ends on the real pairs alone, since the new ones have faulty sources and may be on other subjects.
 
 Each stage keeps its state among the run's checkpoints, so a run resumes at any point.
 """
@@ -23,19 +24,19 @@ from ..data.directions import Direction
 from ..data.mixture import Mixture
 from ..inference.translator import Translator
 from ..runtime.files import write_atomically
-from .fine_tuning.parent import INITIAL_SCALES
+from .fine_tuning.parent import INITIAL_SCALES, RATE_SHARE
 from .fine_tuning.replay import machine_translate
 from .finish import Fitted, choose_weights
 from .folder import RunFolder
 from .request import Request
-from .selection import Choice
+from .selection import Choice, no_worse_than
 from .settings import Settings
 from .start import Trained
 
 logger = logging.getLogger(__name__)
 # The length of each stage, as a multiple of the ordinary run's. Translating ends sooner if the text runs out.
-REVERSE, TRANSLATING, MIXED = 0.5, 0.25, 1.0
-# Bounds on the lines to back-translate. Within them, it takes as many as the last stage can train on.
+REVERSE, TRANSLATING, MIXED, REAL = 0.5, 0.25, 0.75, 0.25
+# Bounds on the lines to back-translate. Within them, it takes as many as the mixed stage can train on.
 FEWEST_LINES, MOST_LINES = 1_000, 1_000_000
 CHUNK = 1_000  # lines for each process, between looks at the clock
 # The stages start from a trained model, but take these from the ordinary run, not fine-tuning's defaults.
@@ -58,7 +59,7 @@ def first_stage(settings: Settings, mixture: Mixture) -> Settings:
     """The settings of the ordinary run. The later stages share its `minutes`, but add to its `steps`."""
     if not (mixture.monolingual and settings.minutes):
         return settings
-    stages = 1 + TRANSLATING + MIXED + (REVERSE if _unlearnt(mixture) else 0)
+    stages = 1 + TRANSLATING + MIXED + REAL + (REVERSE if _unlearnt(mixture) else 0)
     return replace(settings, minutes=settings.minutes / stages)
 
 
@@ -79,7 +80,7 @@ class BackTranslation:
     seconds: float = 0.0  # that the stages took
 
     def train(self) -> Choice:
-        """The weights that the last stage ends with."""
+        """The best weights of the last two stages."""
         mixture, path = self.run.data.mixture, self.folder.stages / "translations.json"
         saved = self.run.group.on_main(lambda: json.loads(path.read_bytes()) if path.exists() else None)
         if saved is None:
@@ -89,7 +90,13 @@ class BackTranslation:
         self.lines, self.seconds = sum(map(len, saved["pairs"])), saved["seconds"]
         logger.info("Training on the real pairs and the back-translated ones.")
         mixed = self.run.group.on_each(lambda: _with_new_pairs(mixture, saved["pairs"]))
-        return self._stage("mixed", mixed, MIXED, {})[1]
+        # The run's own rate would undo much of what the model has learnt.
+        settings = self.run.plan.settings
+        gentle = {"learning_rate": RATE_SHARE * settings.learning_rate, "dropout": settings.dropout}
+        stage, before = self._stage("mixed", self.run, mixed, MIXED, gentle)
+        logger.info(f"Its validation BLEU is {before.scores['bleu']:.2f}. Training on the real pairs alone.")
+        stage, after = self._stage("real", stage, replace(mixture, monolingual=[]), REAL, gentle)
+        return no_worse_than(before, after, stage.scorer())
 
     def _reverse_model(self) -> Translator:
         mixture = self.run.data.mixture
@@ -100,14 +107,14 @@ class BackTranslation:
             lambda: {d: mixture.reversed(d.reverse) for d, _ in mixture.monolingual}
         )
         reverse = replace(mixture, train=train, monolingual=[])
-        translator, choice = self._stage("reverse", reverse, REVERSE, {"replay": 0.0, "anchor": 0.0})
+        stage, choice = self._stage("reverse", self.run, reverse, REVERSE, {"replay": 0.0, "anchor": 0.0})
         logger.info(f"Its validation BLEU is {choice.scores['bleu']:.2f}.")
-        return translator
+        return stage.translator
 
     def _stage(
-        self, name: str, mixture: Mixture, length: float, overrides: dict[str, Any]
-    ) -> tuple[Translator, Choice]:
-        """Train a copy of the run's model on `mixture`, for `length` times as long as the run took."""
+        self, name: str, start: Fitted, mixture: Mixture, length: float, overrides: dict[str, Any]
+    ) -> tuple[Fitted, Choice]:
+        """Train a copy of `start`'s model on `mixture`, for `length` times as long as the run took."""
         run, folder = self.run, RunFolder(self.folder.stages / name)
         minutes = run.plan.settings.minutes and length * run.plan.settings.minutes
         changes = {key: getattr(run.plan.settings, key) for key in AS_THE_RUN} | overrides
@@ -117,10 +124,10 @@ class BackTranslation:
         request = replace(self.request, output=folder.path, requested=requested | changes, test=False)
         request = replace(request, from_model=None, revision=None, on_validation=None, trackers=[])
         run.group.on_main(folder.create)
-        parent = run.translator.model, run.translator.tokenizer
+        parent = start.translator.model, start.translator.tokenizer
         stage = self.fit(request, replace(self.settings, **changes), mixture, parent, folder)
         self.seconds += stage.state.seconds
-        return stage.translator, choose_weights(stage)
+        return stage, choose_weights(stage)
 
     def _translate(self, translator: Translator) -> TranslatedTexts:
         """Back-translate the lines in a fixed random order, until there are enough or the time is up."""
