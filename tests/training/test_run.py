@@ -130,7 +130,7 @@ def test_fine_tuning_starts_from_the_model_and_keeps_its_vocabulary(trained, cor
 def test_empty_and_long_pairs_are_skipped_in_training_but_not_in_scoring(tmp_path):
     corpus = write_corpus(tmp_path / "corpus")
     for split in ("train", "val"):
-        for language, extra in {"en": f" \nA {split} dog.\n", "de": "Hund\n" + "Hund " * 99 + "\n"}.items():
+        for language, extra in {"en": f" \nA {split} dog.\n", "de": f"Hund\n{split}{' Hund' * 99}\n"}.items():
             with (corpus / f"{split}.{language}").open("a") as file:
                 file.write(extra)
     assert main(command(corpus, tmp_path / "run", "--max-length 40")) == 0
