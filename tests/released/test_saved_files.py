@@ -2,7 +2,8 @@
 
 `7e30015` is what that release wrote for `FLAGS`, less the card and the copies of its code; the unfinished run
 was stopped at update 7. `ad02aac` is the same with `--both-directions`, and `ad02aac/monolingual` with
-`--monolingual`. `earliest` is older still, and lacks some of today's settings.
+`--monolingual`. `ea17a8c` is the same with a licence, and its `tuned` runs are `TUNING`. `earliest` is older
+than all of them, and lacks some of today's settings.
 """
 
 import importlib
@@ -22,6 +23,10 @@ FLAGS = (
     "train --data corpus --source en --target de --preset small --d-model 8 --d-ff 8 --encoder-layers 1 "
     "--decoder-layers 1 --num-heads 2 --vocab-size 300 --beams 2 --device cpu --batch-tokens 256 --steps 12 "
     "--shortlist 0.5 --save-every 100"
+)
+TUNING = (
+    "train --data corpus --source en --target de --from ea17a8c/finished --device cpu --steps 12 --anchor 1 "
+    "--save-every 100"
 )
 FINISHED, UNFINISHED = Path("7e30015/finished"), Path("7e30015/unfinished")
 
@@ -68,6 +73,26 @@ def test_a_model_a_checkpoint_and_an_export_with_two_directions_open_as_they_wer
     assert main([*FLAGS.split(), "--both-directions", "--output", "ad02aac/unfinished"]) == 0
     resumed, finished = (weights(Path("ad02aac", name)) for name in ("unfinished", "finished"))
     torch.testing.assert_close(resumed, finished, atol=1e-4, rtol=0)
+
+
+def test_what_release_0_3_saved_opens_as_it_was(caplog):
+    pair = ["The man sees the ball."], ["Der Mann sieht den Ball."]
+    for name, score in {"finished": -4.806654, "ctranslate2": -4.798916, "tuned": -4.538282}.items():
+        translator = Translator.from_pretrained(f"ea17a8c/{name}", device="cpu")
+        assert translator.score(*pair) == pytest.approx([score], abs=1e-4)
+    assert not caplog.text
+    remembered = translator.translate(pair[0], memory="ea17a8c/corrections.jsonl")
+    assert remembered == ["Der Herr erblickt den Ball."]
+
+
+@pytest.mark.parametrize(
+    ("flags", "unfinished", "finished"),
+    [(f"{FLAGS} --license cc-by-4.0", "unfinished", "finished"), (TUNING, "tuned-unfinished", "tuned")],
+)
+def test_a_run_of_release_0_3_resumes_to_that_releases_weights(flags, unfinished, finished):
+    assert main([*flags.split(), "--output", f"ea17a8c/{unfinished}"]) == 0
+    resumed, expected = (weights(Path("ea17a8c", name)) for name in (unfinished, finished))
+    torch.testing.assert_close(resumed, expected, atol=1e-4, rtol=0)
 
 
 def test_a_checkpoint_from_before_some_settings_existed_resumes():
