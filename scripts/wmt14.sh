@@ -15,5 +15,9 @@ done
 data=(--data wmt/wmt14 --data-config de-en --source en --target de)
 launch=(accelerate launch --config_file "$(dirname "$0")/eight_gpus.yaml" -m vanilla_transformer)
 
+if ! python -c "import sacremoses" 2>/dev/null; then
+    echo 'The last step scores as the paper did, which needs: pip install ".[moses]" in the clone' >&2
+    exit 1
+fi
 "${launch[@]}" train "${data[@]}" --preset "$preset" --output "$output" --test "$@"
 "${launch[@]}" evaluate "${data[@]}" --model "$output" --split test --tokenize compound-split

@@ -62,3 +62,10 @@ def save_opus(folder, languages=("en", "de"), tags=(), end=0, pickled=False, **s
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
     return folder
+
+
+def stock_marian(folder):
+    """Stock Marian as its authors trained it: without `<pad>` among the tokens that it can write."""
+    marian = MarianMTModel.from_pretrained(folder)
+    marian.final_logits_bias[0, marian.config.pad_token_id] = -1e4
+    return marian

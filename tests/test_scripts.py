@@ -1,15 +1,18 @@
 """The examples in scripts/, run in this process on tiny data."""
 
 import json
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pre_norm
 import pytest
 import torch
 from pre_norm import PreNormModel
-from runs import metric, small_model
+from runs import metric, posix_only, small_model
 from transformers import pipeline
 
 from vanilla_transformer import (
@@ -177,3 +180,19 @@ def test_trainer_gets_our_optimiser_and_schedule(tmp_path, capsys):
         assert schedule.get_last_lr() == pytest.approx([learning_rate(settings, done + 1, done / 10)] * 3)
         optimizer.step()
         schedule.step()
+
+
+@posix_only
+def test_the_papers_run_fails_before_it_trains_without_the_moses_extra(tmp_path):
+    (tmp_path / "accelerate").write_text(f"#!/bin/sh\necho $@ >> {tmp_path}/launched\n")
+    (tmp_path / "accelerate").chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["bash", Path(__file__).parents[1] / "scripts/wmt14.sh", "base"]
+    for stand_in, launches in [("raise ImportError", 0), ("", 2)]:
+        (tmp_path / "sacremoses.py").write_text(stand_in)
+        (tmp_path / "launched").write_text("")
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        assert len((tmp_path / "launched").read_text().splitlines()) == launches
+        assert bool(done.returncode) == (".[moses]" in done.stderr) == (not launches)

@@ -8,8 +8,9 @@ import ast
 import hashlib
 import inspect
 import re
+import sys
 from abc import ABC
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import compress
@@ -22,28 +23,34 @@ from torch import nn
 # Digests of the stock source. Leave them alone when you experiment: they are how an edit is noticed. To make
 # an edit the new stock, mend the fast paths, and copy the digest that `tests/model/test_changes.py` prints.
 STOCK = {
-    "EncoderLayer": "ccb8b815",
-    "DecoderLayer": "c8f9bde1",
-    "AddAndNorm": "32d0d1c3",
-    "scaled_dot_product_attention": "4f523608",
-    "MultiHeadAttention": "d8bce154",
-    "FeedForward": "dc20fa4a",
-    "PositionalEncoding": "ce740bf9",
-    "Sinusoids": "2eef5008",
-    "attend": "3a603cc9",
-    "additive": "9e10e2a6",
-    "cached_keys_and_values": "ae72d6dc",
-    "Dropout": "7c251bd0",
-    "Stack": "a18c2b6f",
-    "VanillaTransformerEncoder": "03776b6c",
-    "VanillaTransformerDecoder": "03870220",
-    "VanillaTransformerModel": "bf80a805",
-    "VanillaTransformerForConditionalGeneration": "aa290624",
-    "VanillaTransformerEncoderModel": "f1066597",
-    "VanillaTransformerForSequenceClassification": "376bf10a",
+    "EncoderLayer": "ccb8b815f1d9f2b3",
+    "DecoderLayer": "c8f9bde165b1b43f",
+    "AddAndNorm": "32d0d1c39e020140",
+    "scaled_dot_product_attention": "4f523608a38359b8",
+    "MultiHeadAttention": "d8bce154d038342b",
+    "FeedForward": "dc20fa4a1ed57e5e",
+    "PositionalEncoding": "ce740bf90b8b924e",
+    "Sinusoids": "2eef5008ad0487db",
+    "attend": "e25acee819689b59",
+    "dense": "806409dc690c6f84",
+    "additive": "9e10e2a68d778752",
+    "cached_keys_and_values": "ae72d6dc6205b6f5",
+    "Dropout": "7c251bd0c6e92b5d",
+    "smoothed_cross_entropy": "cd6c76ec82e76f2a",
+    "Stack": "a18c2b6f8b79d3ca",
+    "VanillaTransformerEncoder": "03776b6c7a575a22",
+    "VanillaTransformerDecoder": "03870220fbb11430",
+    "VanillaTransformerModel": "bf80a8050a67ba3d",
+    "VanillaTransformerForConditionalGeneration": "2ccb8272c788f198",
+    "VanillaTransformerEncoderModel": "f1066597fb06c331",
+    "VanillaTransformerForSequenceClassification": "376bf10abe49f767",
 }
 STOCK_TORCH_MODULES = (nn.Embedding, nn.LayerNorm, nn.Linear, nn.ModuleList)
 LIBRARIES = ("torch.", "transformers.")
+FRAMEWORK = (
+    "SavesItsCode",
+    "VanillaTransformerPreTrainedModel",
+)  # ours, but they compute no part of the network
 
 
 @torch.compiler.assume_constant_result
@@ -114,14 +121,14 @@ def is_intercepted(module: nn.Module) -> bool:
 
 
 def digest(function_or_class: Any) -> str:
-    """A short hash of a function's syntax, or of a class's methods. Comments and docstrings do not count."""
-    return _syntax_digest(*_contents(function_or_class))
+    """A short hash of a function or a class, and of what it uses. Comments and docstrings do not count."""
+    return _syntax_digest(*_contents(function_or_class)) + _uses_digest(*_uses(function_or_class))
 
 
 def has_digest(function_or_class: Any, saved: str | None) -> bool:
-    """Whether it is the code that was saved with this digest, by this release or an earlier one."""
+    """Whether it is the code that was saved with this digest. Release 0.3 saved only the first half."""
     contents = _contents(function_or_class)
-    return saved == _syntax_digest(*contents) or saved == _text_digest(*contents)
+    return saved in (digest(function_or_class), _syntax_digest(*contents)) or saved == _text_digest(*contents)
 
 
 def _contents(function_or_class: Any) -> tuple[tuple[CodeType, ...], tuple[str, ...]]:
@@ -129,14 +136,8 @@ def _contents(function_or_class: Any) -> tuple[tuple[CodeType, ...], tuple[str, 
 
     The classes of a sweep share their source, and only those constants tell their saved weights apart.
     """
-    members = vars(function_or_class) if inspect.isclass(function_or_class) else {"": function_or_class}
-    functions = []
-    for member in members.values():
-        while inspect.isfunction(member):  # through decorators, of which only the user's count
-            if not member.__globals__.get("__name__", "").startswith(LIBRARIES):
-                functions.append(member)
-            member = getattr(member, "__wrapped__", None)
-    constants = []
+    members = _members(function_or_class)
+    functions, constants = _functions(members.values()), []
     if not is_ours(function_or_class):
         constants = _constants({name: value for name, value in members.items() if not name.startswith("_")})
         for function in functions:  # the list grows by the helpers that are found
@@ -147,17 +148,68 @@ def _contents(function_or_class: Any) -> tuple[tuple[CodeType, ...], tuple[str, 
     return tuple(function.__code__ for function in functions), tuple(constants)
 
 
+def _uses(function_or_class: Any) -> tuple[tuple[FunctionType, ...], tuple[str, ...]]:
+    """The functions that it reaches by name in any module but a library's, and their constants' values."""
+    reached, functions, constants = [function_or_class], [], []
+    for each in reached:
+        for function in _functions(_members(each).values()):
+            names = _names_read(function)
+            for module in [x for x in names.values() if inspect.ismodule(x) and _is_users(x.__name__)]:
+                names |= {x: getattr(module, x) for x in _names_used(function.__code__) if hasattr(module, x)}
+            names.pop("CACHE", None)  # it depends on the release of Transformers
+            functions.append(function)
+            constants += _constants(names)
+            reached += [x for x in names.values() if _is_helper(x) and x not in reached]
+    return tuple(functions), tuple(constants)
+
+
+def _is_helper(value: Any) -> bool:
+    """A layer is none, nor is one of our own functions: each has a digest of its own."""
+    is_code = inspect.isfunction(value) or (inspect.isclass(value) and not issubclass(value, nn.Module))
+    return is_code and _is_users(value.__module__) and not is_ours(value)
+
+
+@cache
+def _is_users(module: str) -> bool:
+    """Whether a module is one that an experiment would edit: it is neither installed nor this one."""
+    package = module.partition(".")[0]
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    is_library = (
+        package in ("torch", "transformers", "numpy", *sys.stdlib_module_names) or "-packages" in file
+    )
+    return not is_library and module != __name__
+
+
+def _members(function_or_class: Any) -> Mapping[str, Any]:
+    return vars(function_or_class) if inspect.isclass(function_or_class) else {"": function_or_class}
+
+
+def _functions(members: Iterable[Any]) -> list[FunctionType]:
+    functions = []
+    for member in members:
+        while inspect.isfunction(member):  # through decorators, of which only the user's count
+            if not member.__globals__.get("__name__", "").startswith(LIBRARIES):
+                functions.append(member)
+            member = getattr(member, "__wrapped__", None)
+    return functions
+
+
 def _names_read(function: FunctionType) -> dict[str, Any]:
     """Its globals, and the variables of the function that made it."""
-    codes = [function.__code__]
-    for code in codes:  # and those of its lambdas and comprehensions
-        codes += filter(inspect.iscode, code.co_consts)
-    used = [name for code in codes for name in code.co_names if not name.startswith("__")]
+    used = _names_used(function.__code__)
     found = {name: function.__globals__[name] for name in used if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it is not assigned yet
             found[name] = cell.cell_contents
     return found
+
+
+@cache
+def _names_used(code: CodeType) -> tuple[str, ...]:
+    codes = [code]
+    for each in codes:  # and those of its lambdas and comprehensions
+        codes += filter(inspect.iscode, each.co_consts)
+    return tuple(name for each in codes for name in each.co_names if not name.startswith("__"))
 
 
 def _constants(values: Mapping[str, Any]) -> list[str]:
@@ -178,13 +230,58 @@ def _syntax_digest(functions: tuple[CodeType, ...], constants: tuple[str, ...]) 
     return _hash([*constants, *map(_syntax, functions)])
 
 
+@cache  # by function, as equal code may stand in an edited file that was imported again
+def _uses_digest(functions: tuple[FunctionType, ...], constants: tuple[str, ...]) -> str:
+    return _hash([*constants, *(_statements_used(function.__code__) for function in functions)])
+
+
 def _syntax(code: CodeType) -> str:
-    try:
-        definitions = _definitions("".join(inspect.findsource(code)[0]))
-    except (OSError, SyntaxError):  # typed at a prompt
-        definitions = {}
-    found = definitions.get((code.co_name, code.co_firstlineno))
+    found = _definitions(_source(code)).get((code.co_name, code.co_firstlineno))
     return repr(_plain_tree(found)) if found else code.co_code.hex()
+
+
+def _statements_used(code: CodeType) -> str:
+    """The statements of its file that define it and the names that it reads, then those that they read.
+
+    A list, a dict or a tensor counts by the statement that makes it, as its value may change while it runs.
+    """
+    source = _source(code)
+    statements, used = (
+        _statements(source),
+        [*_definitions(source).get((code.co_name, code.co_firstlineno), [])],
+    )
+    if "<locals>" not in code.co_qualname:
+        used += statements.get(code.co_qualname.partition(".")[0], [])  # its whole class
+    for node in used:  # the list grows
+        nodes = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
+        assigned = {each.id for each in nodes if isinstance(each.ctx, ast.Store)}
+        assigned |= {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
+        for name in (each.id for each in nodes if each.id not in (*assigned, *STOCK, *FRAMEWORK)):
+            used += [statement for statement in statements.get(name, []) if statement not in used]
+    return repr(_plain_tree(used)) if used else code.co_code.hex()
+
+
+def _source(code: CodeType) -> str:
+    try:
+        source = "".join(inspect.findsource(code)[0])
+        _definitions(source)
+    except (OSError, SyntaxError):  # typed at a prompt
+        return ""
+    return source
+
+
+@cache
+def _statements(source: str) -> dict[str, list[ast.AST]]:
+    """A file's top-level assignments, functions and classes, by each name that they define or change."""
+    found: dict[str, list[ast.AST]] = {}
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            found.setdefault(node.name, []).append(node)
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                for name in (each.id for each in ast.walk(target) if isinstance(each, ast.Name)):
+                    found.setdefault(name, []).append(node)
+    return found
 
 
 @cache
@@ -234,5 +331,6 @@ def _hash(lines: list[str]) -> str:
 
 def _is_framework(base: type) -> bool:
     """Whether it is a class that computes no part of the network, or a library's."""
-    ours = ("SavesItsCode", "VanillaTransformerPreTrainedModel")
-    return base.__module__.startswith(LIBRARIES) or base in (object, ABC, Generic) or base.__name__ in ours
+    return (
+        base.__module__.startswith(LIBRARIES) or base in (object, ABC, Generic) or base.__name__ in FRAMEWORK
+    )

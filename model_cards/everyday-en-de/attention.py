@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention.flex_attention import BlockMask, create_mask
 from transformers.cache_utils import EncoderDecoderCache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
@@ -18,12 +19,16 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """Run `equation`, or the kernel that the config's `attn_implementation` puts in its place.
 
-    PyTorch's fused kernel, "sdpa", computes the stock equation and gives no weights. So it is not used if
-    the equation was edited or replaced, or if the caller needs the weights.
+    The fused kernels (sdpa, flash and flex) compute the stock equation and give no weights. So they are not
+    used if the equation was edited or replaced, or if the caller needs the weights.
     """
     name = module.config._attn_implementation or "eager"
-    if name == "sdpa" and (need_weights or not is_stock(equation)):
-        name = "eager"
+    is_flash = "flash" in name
+    if (is_flash or name in ("sdpa", "flex_attention")) and (need_weights or not is_stock(equation)):
+        name, mask = "eager", dense(mask, module.is_causal, q, k)
+    elif is_flash and mask is not None and not module.is_causal and q.shape[2] == k.shape[2]:
+        # Transformers would drop the queries where the keys are padding, which is wrong in cross-attention.
+        name, mask = "sdpa", dense(mask, False, q, k)
     if name == "eager":
         if mask is None and module.is_causal and q.shape[2] > 1:  # Transformers omits a plain causal mask
             mask = torch.ones(1, 1, q.shape[2], k.shape[2], dtype=torch.bool, device=q.device).tril()
@@ -36,6 +41,18 @@ def attend(
         heads = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=module.scaling)
         return heads.transpose(1, 2), None
     return kernel(module, q, k, v, mask, scaling=module.scaling)
+
+
+def dense(mask: Any, is_causal: bool, q: Tensor, k: Tensor) -> Tensor | None:
+    """The mask that Transformers made for flash or flex attention, as [batch, 1, length, keys]."""
+    length, keys = q.shape[2], k.shape[2]
+    if isinstance(mask, BlockMask):
+        return create_mask(mask.mask_mod, len(q), 1, length, keys, q.device)
+    if mask is None or mask.ndim == 4:
+        return mask
+    written = mask.shape[1]  # flash attention's is [batch, keys], without a static cache's unused keys
+    allowed = F.pad(mask.bool(), (0, keys - written))[:, None, None, :].expand(-1, 1, length, keys)
+    return allowed.tril(written - length) if is_causal else allowed
 
 
 def additive(mask: Tensor) -> Tensor:

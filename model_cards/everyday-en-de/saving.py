@@ -1,19 +1,36 @@
-"""Saving a model with its code, and refusing to run its weights through other code."""
+"""Saving a model with its code and its lineage, and refusing to run its weights through other code."""
 
 import copy
+import inspect
 import logging
 import os
+import re
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.dynamic_module_utils import get_class_from_dynamic_module, get_imports
+from transformers.utils import cached_file
 
 from .changes import STOCK, changed_code, differing_code, has_digest, is_ours
-from .configuration_vanilla_transformer import copy_code
+from .configuration_vanilla_transformer import (
+    ENCODER_CLASSES,
+    MODELING,
+    TRANSLATION_CLASSES,
+    copy_code,
+    with_imports,
+)
+from .lineage import HUB_OPTIONS, NOTICE, Card, Lineage, describe, with_lineage, with_parent
 
+REMOTE = "transformers_modules."  # the package into which Transformers imports a repository's code
+OUR_CODE = Path(__file__).with_name(f"{MODELING}.py")
 logger = logging.getLogger("vanilla_transformer")
 
 
@@ -26,29 +43,55 @@ class SavesItsCode(PreTrainedModel):
 
     _opens_any_encoder = False  # whether it may take its encoder from a model that changed code saved
 
-    def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+    lineage: Lineage | None = None  # of the weights, so a new model from the same config has none
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike, is_main_process: bool = True, *args: Any, **kwargs: Any
+    ) -> None:
         """Save the model's code beside its weights. Every way of saving or pushing comes through here."""
         note_code(self)
-        if not os.path.isfile(save_directory):  # a config that came as remote code may lack its siblings
-            copy_code(Path(__file__).with_name("modeling_vanilla_transformer.py"), Path(save_directory))
-        super().save_pretrained(save_directory, *args, **kwargs)
+        self.config.lineage, folder = self.lineage or None, Path(save_directory)
+        if self.should_save_on_this_rank(is_main_process) and not folder.is_file():
+            copy_code(OUR_CODE, folder)  # a config that came as remote code may lack its siblings
+            _ship_own_class(self, folder)
+            _write_notice(self.lineage or [], folder / NOTICE)
+            if problem := why_not_loadable(vars(self.config), folder):
+                logger.warning("%s", problem)
+        super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
+
+    def _upload_modified_files(self, working_dir: Any, *args: Any, **kwargs: Any) -> Any:
+        """The last step of `push_to_hub`, when Transformers has written a card that names no ancestor."""
+        if problem := why_not_loadable(vars(self.config), Path(working_dir)):
+            raise OtherCodeError(problem)
+        card = Path(working_dir, "README.md")
+        card.write_text(str(with_lineage(Card.read(card), self.lineage or [])), encoding="utf-8")
+        return super()._upload_modified_files(working_dir, *args, **kwargs)
 
     @classmethod
-    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
-        """As in Transformers, but a subclass's weights open as that subclass, which must be imported."""
-        loaded: Any = super().from_pretrained(*args, **kwargs)
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        """As in Transformers, but a subclass's weights open as that subclass.
+
+        It must be imported, unless it was saved beside the weights and `trust_remote_code` is given.
+        """
+        name = pretrained_model_name_or_path
+        loaded: Any = super().from_pretrained(name, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
-        config = model.config
+        config, hub = model.config, {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}
         _upgrade_generation_config(model)
         try:
-            if is_ours(cls) and (saved := saved_class(vars(config), cls, config.name_or_path)) is not cls:
-                return saved.from_pretrained(*args, **kwargs)
+            if is_ours(cls):
+                saved = _remote_class(cls, config, name, hub) if kwargs.get("trust_remote_code") else None
+                if (saved := saved or saved_class(vars(config), cls, config.name_or_path)) is not cls:
+                    return saved.from_pretrained(name, *args, **kwargs)
             _rebuild_unsaved_tensors(model)
             check_code(model)
         except OtherCodeError as error:
             if not cls._opens_any_encoder:
                 raise
             logger.warning("%s It is opened as %s all the same.", error, cls.__name__)
+        if name is not None:
+            card = Card.read(_find_card(name, hub))
+            model.lineage = with_parent(str(name), card, config.lineage)
         return loaded
 
 
@@ -56,6 +99,82 @@ def note_code(model: Any) -> None:
     """Put the model's class, and the code in it that is not stock, into its config."""
     model.config.architectures = [type(model).__name__]
     model.config.changed_code = changed_code(model) or None
+
+
+def why_not_loadable(config: dict[str, Any], folder: Path) -> str | None:
+    """Why the code in a saved model's folder would not open it on another machine, if it would not."""
+    name, changed = next(iter(config.get("architectures") or []), ""), config.get("changed_code") or {}
+    if not (own := [each for each in changed if each not in STOCK]):
+        return None
+    modules = [x.partition(".")[0] for x in (config.get("auto_map") or {}).values() if x.endswith(f".{name}")]
+    files = [file for x in modules if x.isidentifier() and (file := folder / f"{x}.py").is_file()]
+    files = [each for file in files for each in with_imports(file)]
+    code = "".join(file.read_text("utf-8", errors="replace") for file in files)
+    if name in STOCK and files:  # our own source was edited, or a layer was swapped into one object
+        missing = [each for each in own if not re.search(rf"(?m)^\s*(class|def) {re.escape(each)}\b", code)]
+    elif files:
+        installed = {"vanilla_transformer", *sys.stdlib_module_names, *_installed_packages()}
+        missing = [f"the module {x}" for file in files for x in get_imports(file) if x not in installed]
+    else:
+        missing = own
+    if not missing:
+        return None
+    return (
+        f"The source of {', '.join(dict.fromkeys(missing))} is not saved with the model, so nobody else can "
+        "open it. To share it, make the model a top-level subclass in a module of its own, with any helpers "
+        "in that file, and not named as one of ours. Import it from there, and save the model again."
+    )
+
+
+@cache
+def _installed_packages() -> set[str]:
+    return set(packages_distributions())
+
+
+def _ship_own_class(model: Any, folder: Path) -> None:
+    """Save a subclass's module beside the weights. A script or a notebook is no module, and stays behind."""
+    kind = type(model)
+    stock = next(base.__name__ for base in kind.__mro__ if is_ours(base) or base is SavesItsCode)
+    autos = ENCODER_CLASSES | (TRANSLATION_CLASSES if model.config.is_encoder_decoder else {})
+    autos = {auto: name for auto, name in autos.items() if name == stock}
+    model.config.auto_map = getattr(model.config, "auto_map", {}) | dict.fromkeys(
+        autos, f"{MODELING}.{stock}"
+    )
+    file = Path(getattr(inspect.getmodule(kind), "__file__", None) or "")
+    importable = kind.__module__ != "__main__" and kind.__qualname__ == kind.__name__
+    if is_ours(kind) or not importable or file.suffix != ".py" or file.stem == "__init__":
+        return
+    ours = {each.name: each for each in with_imports(OUR_CODE)}
+    with suppress(FileNotFoundError):  # it imports from a parent package, which cannot travel
+        if all(ours.get(each.name, each).samefile(each) for each in with_imports(file)):
+            copy_code(file, folder)
+            model.config.auto_map |= dict.fromkeys(autos, f"{file.stem}.{kind.__name__}")
+
+
+def _write_notice(lineage: Lineage, file: Path) -> None:
+    """Trainer uploads its whole folder, under a card of its own. So the terms get a file of their own."""
+    has_terms = any(model["license"] or model["terms"] for model in lineage)
+    if not file.exists() or file.read_bytes().startswith(describe([]).encode()):  # and not a user's file
+        file.unlink(missing_ok=True)
+        if has_terms:
+            file.write_bytes(describe(lineage).encode())
+
+
+def _find_card(name: Any, hub: dict[str, Any]) -> str | None:
+    with suppress(OSError):  # the model has none, or it is not in the cache of a machine that is offline
+        return cached_file(name, "README.md", **hub)
+    return None
+
+
+def _remote_class(stock: Any, config: Any, name: Any, hub: dict[str, Any]) -> Any:
+    """A changed model's class, from the code that was saved with it. The Auto classes would take ours."""
+    if stock.__module__.startswith(REMOTE) or not config.changed_code:
+        return None
+    for auto, reference in getattr(config, "auto_map", {}).items():
+        serves = stock.__name__ in (ENCODER_CLASSES.get(auto), TRANSLATION_CLASSES.get(auto))
+        if serves and reference.partition(".")[2] in config.architectures:
+            return get_class_from_dynamic_module(reference, name, **hub)
+    return None
 
 
 def saved_class(config: dict[str, Any], stock: type, where: str, preferred: type | None = None) -> Any:
@@ -69,7 +188,8 @@ def saved_class(config: dict[str, Any], stock: type, where: str, preferred: type
     # A sweep or a notebook can define a name twice. Take the class whose digest matches, or else the latest.
     named = [kind for kind in _subclasses(stock) if kind.__name__ == name]
     same = [kind for kind in named if has_digest(kind, (config.get("changed_code") or {}).get(name))]
-    found = {kind.__module__: kind for kind in same or named}
+    local = [kind for kind in same or named if not kind.__module__.startswith(REMOTE)]
+    found = {kind.__module__: kind for kind in local or same or named}
     if len(found) == 1:
         return found.popitem()[1]
     if found:
@@ -78,7 +198,8 @@ def saved_class(config: dict[str, Any], stock: type, where: str, preferred: type
         problem = f"which is not an imported subclass of {stock.__name__}"
     raise OtherCodeError(
         f"{where} was saved by the class {name}, {problem}. In Python, import "
-        "that class first, or give it as model_class."
+        "that class first, or give it as model_class. If its source was saved too, the Auto classes open it "
+        "with trust_remote_code=True."
     )
 
 

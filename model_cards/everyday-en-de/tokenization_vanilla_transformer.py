@@ -64,6 +64,12 @@ class VanillaTransformerTokenizer(TokenizersBackend):
             kwargs["tokenizer_object"] = _learn(_pipeline(kind), kind, [], 2**10, [*SPECIAL_TOKENS.values()])
         self.kind = kind
         super().__init__(kind=kind, **(defaults | kwargs))
+        self._forget_last_call()
+
+    def _forget_last_call(self) -> None:
+        """The backend keeps each call's truncation and padding, and other runtimes would obey a saved one."""
+        self.backend_tokenizer.no_truncation()
+        self.backend_tokenizer.no_padding()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # `text_target` switches the backend for a moment, which other threads must not see.
@@ -74,6 +80,7 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         self._tokenizer = for_targets(self._tokenizer)
 
     def _save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> tuple[str, ...]:
+        self._forget_last_call()
         saved = super()._save_pretrained(save_directory, *args, **kwargs)
         if isinstance(self.backend_tokenizer, SentencePieceBackend):
             return (*saved, *self.backend_tokenizer.save_sides(save_directory))
@@ -104,33 +111,58 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         if self.kind == SENTENCEPIECE:
             raise ValueError(f"Only a tokenizer of the kinds {', '.join(KINDS)} can be trained.")
         texts = [text for item in text_iterator for text in ([item] if isinstance(item, str) else item)]
-        extra = [*map(str, self.extra_special_tokens), *(new_special_tokens or [])]
-        special = [*SPECIAL_TOKENS.values(), *extra]
+        if kwargs.pop("special_tokens_map", None):
+            raise ValueError("special_tokens_map is not supported: ids 0 to 3 are always the same tokens.")
+        extra = [*map(str, self.extra_special_tokens), *map(str, new_special_tokens or [])]
+        named = {name: x for name, x in self.special_tokens_map.items() if x != SPECIAL_TOKENS.get(name)}
+        special = [*dict.fromkeys([*SPECIAL_TOKENS.values(), *extra, *named.values()])]
         pipeline = _pipeline(self.kind, placeholders)
         backend = _learn(pipeline, self.kind, texts, vocab_size, special, placeholders, **kwargs)
-        settings = {"model_max_length": self.model_max_length, "extra_special_tokens": extra}
-        return type(self)(self.kind, tokenizer_object=backend, **settings)
+        settings = {
+            name: getattr(self, name) for name in ("model_max_length", "padding_side", "truncation_side")
+        }
+        learnt = type(self)(self.kind, tokenizer_object=backend, **settings)
+        learnt.add_special_tokens(named | {"extra_special_tokens": extra})
+        return learnt
 
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
-        """An added token is found wherever it stands, and the spaces around it are kept."""
+        """An added token is found wherever it stands, and the spaces around it are kept.
+
+        The backend reads its special tokens as plain text, so that a literal `</s>` ends no sentence. One
+        that a user adds must be found, so the backend gets it as an ordinary token, and `_decode` skips it.
+        """
         backend = self.backend_tokenizer
-        known = {token.content for token in backend.get_added_tokens_decoder().values()}
-        is_loading = all(str(token) in known for token in new_tokens)  # that adds the saved ones again
-        if is_loading or self.kind == SENTENCEPIECE:
+        for token in new_tokens:
+            is_special = special_tokens or getattr(token, "special", False)
+            if is_special and str(token) not in self.all_special_tokens:
+                self._extra_special_tokens.append(token)
+        if self.kind == SENTENCEPIECE:
             return super()._add_tokens(new_tokens, special_tokens)
+        known = {token.content for token in backend.get_added_tokens_decoder().values()}
+        if not (new_tokens := [token for token in new_tokens if str(token) not in known]):
+            return 0  # loading adds the saved ones again
         _move_first_space(backend)
-        new_tokens = [_found_after_normalising(token, backend, special_tokens) for token in new_tokens]
-        added = super()._add_tokens(new_tokens, special_tokens)
+        added = super()._add_tokens([_found_after_normalising(token, backend) for token in new_tokens])
         if self.kind == "word":  # the space before an added token is a token of its own
             vocabulary = backend.get_vocab()
             vocabulary.setdefault(" ", len(vocabulary))
             backend.model = models.WordLevel(vocabulary, unk_token="<unk>")
         return added
 
-    def _decode(self, token_ids: Any, *args: Any, **kwargs: Any) -> str:
-        if isinstance(token_ids, list):  # Trainer pads labels and predictions with -100
-            token_ids = [token for token in token_ids if token != -100]
-        return super()._decode(token_ids, *args, **kwargs)
+    def _decode(self, token_ids: Any, skip_special_tokens: bool = False, *args: Any, **kwargs: Any) -> str:
+        if not isinstance(token_ids, int | list):
+            return super()._decode(token_ids, skip_special_tokens, *args, **kwargs)
+        # Trainer pads labels and predictions with -100.
+        ids = [token_ids] if isinstance(token_ids, int) else [x for x in token_ids if x != -100]
+        if skip_special_tokens and (skipped := self.added_special_ids().intersection(ids)):
+            text = super()._decode([x for x in ids if x not in skipped], True, *args, **kwargs)
+            return re.sub("  +", " ", text).strip(" ")  # the spaces that stood around them
+        return super()._decode(ids, skip_special_tokens, *args, **kwargs)
+
+    def added_special_ids(self) -> set[int]:
+        """Those of the special tokens that a user has added."""
+        added = [token for token in self.all_special_tokens if token not in SPECIAL_TOKENS.values()]
+        return {index for x in added if (index := self.backend_tokenizer.token_to_id(x)) is not None}
 
 
 def _open_sentencepiece(tokenizer_file: str | None, sides: list[Any]) -> SentencePieceBackend:
@@ -174,13 +206,13 @@ def _move_first_space(tokenizer: Tokenizer) -> None:
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([first_space, tokenizer.pre_tokenizer])
 
 
-def _found_after_normalising(token: str | AddedToken, tokenizer: Tokenizer, special: bool) -> AddedToken:
+def _found_after_normalising(token: str | AddedToken, tokenizer: Tokenizer) -> AddedToken:
     """Match the token after normalising. Matched before, it would lose the space in front of it."""
-    token = AddedToken(token, special=special) if isinstance(token, str) else token
-    if tokenizer.normalizer is None or tokenizer.normalizer.normalize_str(token.content) != token.content:
-        return token  # such as a line break, which normalising removes
-    options = {name: getattr(token, name) for name in ("single_word", "lstrip", "rstrip", "special")}
-    return AddedToken(token.content, normalized=True, **options)
+    text = unicodedata.normalize("NFC", str(token))
+    survives = tokenizer.normalizer is None or tokenizer.normalizer.normalize_str(text) == text  # unlike "\n"
+    given = AddedToken(token) if isinstance(token, str) else token
+    options = {name: getattr(given, name) for name in ("single_word", "lstrip", "rstrip")}
+    return AddedToken(str(token), normalized=survives, special=False, **options)
 
 
 def _learn(
@@ -207,7 +239,7 @@ def _learn(
     tokenizer.train_from_iterator(texts, trainer(**options))
     # Only special tokens can be given to a trainer, but decoding must not skip bytes or placeholders.
     state = json.loads(tokenizer.to_str())
-    state["added_tokens"] = [token for token in state["added_tokens"] if token["content"] in special]
+    state["added_tokens"] = [x for x in state["added_tokens"] if x["content"] in SPECIAL_TOKENS.values()]
     return Tokenizer.from_str(json.dumps(state))
 
 

@@ -20,6 +20,7 @@ TRANSLATION_CLASSES = {
     "AutoModel": "VanillaTransformerModel",
     "AutoModelForSeq2SeqLM": "VanillaTransformerForConditionalGeneration",
 }
+HEAD_WIDTHS = ("d_k", "d_v")
 CHOICES = {"position_encoding": ("sinusoidal", "learned"), "activation": ("relu", "swish")}
 
 
@@ -53,6 +54,9 @@ class VanillaTransformerConfig(PreTrainedConfig):
         placeholders: Strings such as "⟦0⟧", each one token, that the model has learnt to copy to the right
             place in a translation.
         changed_code: Set on saving: the classes and functions that were not stock, with their digests.
+        lineage: Set on saving: the models that the weights come from, with their licences and terms.
+        derived: Each of `d_k` and `d_v` that was not chosen, with its value. It follows any change of
+            `d_model` or `num_heads`.
     """
 
     model_type = "vanilla_transformer"
@@ -87,6 +91,8 @@ class VanillaTransformerConfig(PreTrainedConfig):
     tagged_targets: list[str] | None = None
     placeholders: list[str] = field(default_factory=list)
     changed_code: dict[str, str] | None = None
+    lineage: list[dict[str, Any]] | None = None
+    derived: dict[str, int | None] | None = None
 
     pad_token_id: int | None = 0
     bos_token_id: int | None = 2
@@ -101,10 +107,38 @@ class VanillaTransformerConfig(PreTrainedConfig):
         kwargs.pop("vocabulary_digest", None)  # not kept, as the model may be saved with another tokenizer
         super().__post_init__(**kwargs)
         self.architectures = self.architectures or []  # AutoModel looks through it, and fails on None
-        if self.num_heads > 0 and self.d_model % self.num_heads == 0:
-            self.d_k = self.d_model // self.num_heads if self.d_k is None else self.d_k
-            self.d_v = self.d_model // self.num_heads if self.d_v is None else self.d_v
+        if self.derived is None and self.transformers_version:  # release 0.3 saved it, and did not say
+            self.derived = dict.fromkeys(HEAD_WIDTHS, self._head_width())
+        widths, derived = vars(self), self.derived or {}
+        self._derive([name for name in HEAD_WIDTHS if widths[name] in (None, derived.get(name))])
         self.check_shape()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`from_pretrained` and `update` change a finished config one field at a time."""
+        super().__setattr__(name, value)
+        name, derived = self.attribute_map.get(name, name), vars(self).get("derived")
+        if derived is not None and name in ("d_model", "num_heads", *HEAD_WIDTHS):
+            self._derive([x for x in HEAD_WIDTHS if (value is None if x == name else x in derived)])
+
+    def _head_width(self) -> int | None:
+        return (
+            self.d_model // self.num_heads
+            if self.num_heads > 0 and not self.d_model % self.num_heads
+            else None
+        )
+
+    def _derive(self, names: list[str]) -> None:
+        self.derived = dict.fromkeys(names, self._head_width())
+        vars(self).update(self.derived)
+
+    @property
+    def impossible_token_id(self) -> int | None:
+        """`<pad>`, if it is the decoder's start token, as in OPUS-MT. The model gives it no probability.
+
+        Those models were trained without that token, and many would score it above every real one.
+        """
+        is_start = self.pad_token_id == self.decoder_start_token_id != self.eos_token_id
+        return self.pad_token_id if is_start else None
 
     def save_pretrained(self, save_directory: str | PathLike, *args: Any, **kwargs: Any) -> None:
         """Save the model's code too, and say which class each Auto class should load from it."""
@@ -152,10 +186,15 @@ def copy_code(file: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if file.parent.resolve() == folder.resolve():
         return
-    copies = {folder / path.name: path for path in (file, *map(Path, get_relative_import_files(file)))}
+    copies = {folder / path.name: path for path in with_imports(file)}
     if not all((folder / name).is_file() for name in ("config.json", f"{MODELING}.py")):
         for copy, path in copies.items():
-            if copy.exists() and copy.read_bytes() != path.read_bytes():
+            # The start of our own file is a copy that was interrupted, or that another process is making.
+            if copy.exists() and not path.read_bytes().startswith(copy.read_bytes()):
                 raise FileExistsError(f"Saving the model's code would replace {copy}. Choose another folder.")
     for copy, path in copies.items():
         shutil.copyfile(path, copy)
+
+
+def with_imports(file: Path) -> list[Path]:
+    return [file, *map(Path, get_relative_import_files(file))]

@@ -28,6 +28,7 @@ from .saving import SavesItsCode
 # Transformers renamed `past_key_values` to `cache` within the range we support. `forward` takes both.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
 IGNORED = -100  # the label of padding
+IMPOSSIBLE = -1e4  # the logit of a token that has no probability. It is finite in half precision.
 
 
 class VanillaTransformerPreTrainedModel(SavesItsCode):
@@ -36,7 +37,7 @@ class VanillaTransformerPreTrainedModel(SavesItsCode):
     config: VanillaTransformerConfig
     base_model_prefix = "model"
     supports_gradient_checkpointing = True
-    _supports_sdpa = True
+    _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
     _can_compile_fullgraph = True
     _no_split_modules = ["EncoderLayer", "DecoderLayer"]
 
@@ -215,7 +216,7 @@ class VanillaTransformerModel(VanillaTransformerPreTrainedModel):
 class VanillaTransformerForConditionalGeneration(VanillaTransformerPreTrainedModel, GenerationMixin):
     """The whole of Figure 1: the embedding matrix also projects the decoder's output onto the vocabulary.
 
-    With `labels`, the loss is the cross-entropy for each token, smoothed by `config.label_smoothing`.
+    With `labels`, the loss is the cross-entropy for each token. In training mode only, it is smoothed.
     """
 
     _tied_weights_keys = {"lm_head.weight": "model.encoder.embed_tokens.weight"}
@@ -266,14 +267,32 @@ class VanillaTransformerForConditionalGeneration(VanillaTransformerPreTrainedMod
             **kwargs,
         )
         logits = self.lm_head(outputs.last_hidden_state)  # [batch, length, vocabulary]
+        if (impossible := self.config.impossible_token_id) is not None:
+            logits[..., impossible] = IMPOSSIBLE
         loss = None
         if labels is not None:
-            scores = logits.flatten(0, 1).to(torch.promote_types(logits.dtype, torch.float32))
-            labels, smoothing = labels.flatten().to(logits.device), self.config.label_smoothing
-            loss = F.cross_entropy(scores, labels, reduction="sum", label_smoothing=smoothing)
+            log_p = logits.flatten(0, 1).log_softmax(
+                -1, dtype=torch.promote_types(logits.dtype, torch.float32)
+            )
+            labels = labels.flatten().to(logits.device)
+            if impossible is not None:  # labels that were padded by the tokenizer
+                labels = labels.masked_fill(labels == impossible, IGNORED)
+            smoothing = self.config.label_smoothing if self.training else 0.0
+            loss = smoothed_cross_entropy(log_p, labels, smoothing, impossible).sum()
             loss = loss / ((labels != IGNORED).sum().clamp(min=1) if tokens is None else tokens)
         rest = {name: value for name, value in outputs.items() if name != "last_hidden_state"}
         return Seq2SeqLMOutput(loss=loss, logits=logits, **rest)
+
+
+def smoothed_cross_entropy(log_p: Tensor, labels: Tensor, smoothing: float, impossible: int | None) -> Tensor:
+    """Section 5.4: each token's loss, with `smoothing` of its target spread over all the possible tokens."""
+    losses = F.nll_loss(log_p, labels, reduction="none")  # log_p is [tokens, vocabulary]
+    if not smoothing:
+        return losses
+    total, count = log_p.sum(-1), log_p.shape[-1]
+    if impossible is not None:
+        total, count = total - log_p[:, impossible], count - 1
+    return (1 - smoothing) * losses - smoothing * (total / count).masked_fill(labels == IGNORED, 0)
 
 
 class VanillaTransformerEncoderModel(VanillaTransformerPreTrainedModel):

@@ -33,7 +33,9 @@ def test_a_signal_during_the_imports_ends_in_a_message(tmp_path, program, number
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, SIGHUP])
-@pytest.mark.parametrize(("owner", "function"), [(start, "learn_vocabulary"), (selection, "score")])
+@pytest.mark.parametrize(
+    ("owner", "function"), [(start, "learn_vocabulary"), (selection, "score_as_written")]
+)
 def test_a_signal_outside_the_loop_ends_in_a_message_and_blocks_no_retry(
     argv, monkeypatch, capsys, owner, function, number
 ):

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from check_marian import awkward_texts
-from opus import PAIRS, save_opus
+from opus import PAIRS, save_opus, stock_marian
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer, MarianMTModel, MarianTokenizer
+from transformers import AutoTokenizer, MarianTokenizer
 
 from vanilla_transformer import Translator
 from vanilla_transformer.changes import changes
@@ -76,7 +76,7 @@ def test_offsets_and_added_tokens(opus, tmp_path):
 def test_it_computes_and_searches_as_stock_marian_does(tmp_path, options):
     folder = save_opus(tmp_path / "model", **options)
     translator = Translator.from_pretrained(folder, device="cpu")
-    stock, tokenizer = MarianMTModel.from_pretrained(folder), MarianTokenizer.from_pretrained(folder)
+    stock, tokenizer = stock_marian(folder), MarianTokenizer.from_pretrained(folder)
     assert changes(translator.model) == [] and translator.directions == [("en", "de")]
     batch = tokenizer(SOURCES, text_target=TARGETS, padding=True, return_tensors="pt")
     ours, theirs = (each(**batch).logits.log_softmax(-1) for each in (translator.model, stock))
@@ -117,7 +117,7 @@ def test_languages_come_from_the_tokenizer_and_the_card(tmp_path, languages, tag
 
 def test_a_target_is_asked_for_by_its_tag(tmp_path):
     folder = save_opus(tmp_path / "model", ("en", "roa"), ["fra", "spa"])
-    stock, tokenizer = MarianMTModel.from_pretrained(folder), MarianTokenizer.from_pretrained(folder)
+    stock, tokenizer = stock_marian(folder), MarianTokenizer.from_pretrained(folder)
     loss = stock(**tokenizer(">>spa<< The man", text_target="Der Mann", return_tensors="pt")).loss
     (score,) = Translator.from_pretrained(folder).score(["The man"], ["Der Mann"], target="es")
     assert score == pytest.approx(-loss.item(), abs=1e-5)

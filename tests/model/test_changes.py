@@ -1,3 +1,4 @@
+import importlib.util
 import inspect
 import runpy
 import sys
@@ -90,6 +91,61 @@ def test_a_digest_covers_the_constants_and_helpers_that_a_users_code_reads(monke
         monkeypatch.setattr(owner, name, value)
         digests.append(digest(Mine))
     assert len(set(digests)) == 4 and digest(Mine) == digests[-1]
+
+
+def test_a_constant_that_our_own_code_reads_is_part_of_it(build, monkeypatch):
+    monkeypatch.setattr(dropout, "DRAWS", 2**8)
+    assert changes(build()) == ["Dropout"]
+
+
+LAYER = """
+from torch import nn
+import helpers
+SLOPES, GAIN, UNUSED = [0.1], 2, 0
+SHIFT = 3
+TABLE = {"a": SHIFT}
+
+class Gate:
+    def open(self):
+        return 4
+
+def leaky(x, slope=SLOPES[0]):
+    return helpers.bend(x) * slope * helpers.SCALE
+
+class FeedForward(nn.Module):
+    width = 5
+
+    @staticmethod
+    def gain():
+        return GAIN * 6
+
+    def forward(self, x):
+        return leaky(x) * self.gain() + TABLE["a"] + Gate().open()
+
+def unrelated():
+    return 9
+"""
+
+
+@pytest.mark.parametrize("module", ["mine", "vanilla_transformer.edited"])
+def test_an_edit_of_anything_that_a_layer_uses_is_noticed(tmp_path, monkeypatch, module):
+    def digest_after(old, new):
+        for name, source in {"helpers": "SCALE = 7\ndef bend(x):\n    return x * 8", module: LAYER}.items():
+            (file := tmp_path / f"{len([*tmp_path.iterdir()])}.py").write_text(source.replace(old, new))
+            spec = importlib.util.spec_from_file_location(name, file)
+            monkeypatch.setitem(sys.modules, name, importlib.util.module_from_spec(spec))
+            spec.loader.exec_module(sys.modules[name])
+        return digest(sys.modules[module].FeedForward)
+
+    digests = [digest_after(number, "99") for number in "12345678"]
+    assert len({*digests, digest_after("", "")}) == 9 and digest_after("9", "0") == digest_after("", "")
+
+
+def test_the_digests_that_release_0_3_saved_still_tell_whether_code_changed(build, monkeypatch):
+    saved = {"Gelu": "f76d70cb", "GeluFeedForward": "b5170b88"}
+    assert differing_code(saved, build(Gelu)) == []
+    monkeypatch.setattr("variants.GeluFeedForward.forward", lambda self, x: x)
+    assert differing_code(saved, build(Gelu)) == ["GeluFeedForward"]
 
 
 def test_only_a_change_of_syntax_changes_a_digest(tmp_path):

@@ -56,7 +56,7 @@ def reference_logits(model, source, target):
 
 @pytest.mark.parametrize("attention", ["eager", "sdpa"])
 def test_logits_loss_and_gradients_equal_pytorchs_layers_in_float64(build, batch, attention):
-    model = build(attn_implementation=attention, decoder_layers=3).double()
+    model = build(attn_implementation=attention, decoder_layers=3, dropout=0).double().train()
     for parameter in model.parameters():  # fresh biases and norms are all alike, which would hide a mix-up
         parameter.data += 0.1 * torch.randn_like(parameter)
     ours = model(**batch)

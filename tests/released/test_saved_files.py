@@ -85,14 +85,15 @@ def test_what_release_0_3_saved_opens_as_it_was(caplog):
     assert remembered == ["Der Herr erblickt den Ball."]
 
 
-@pytest.mark.parametrize(
-    ("flags", "unfinished", "finished"),
-    [(f"{FLAGS} --license cc-by-4.0", "unfinished", "finished"), (TUNING, "tuned-unfinished", "tuned")],
-)
-def test_a_run_of_release_0_3_resumes_to_that_releases_weights(flags, unfinished, finished):
-    assert main([*flags.split(), "--output", f"ea17a8c/{unfinished}"]) == 0
-    resumed, expected = (weights(Path("ea17a8c", name)) for name in (unfinished, finished))
-    torch.testing.assert_close(resumed, expected, atol=1e-4, rtol=0)
+def test_the_runs_of_release_0_3_resume_as_they_would_have():
+    assert main([*FLAGS.split(), "--license", "cc-by-4.0", "--output", "ea17a8c/unfinished"]) == 0
+    resumed, finished = (weights(Path("ea17a8c", name)) for name in ("unfinished", "finished"))
+    torch.testing.assert_close(resumed, finished, atol=1e-4, rtol=0)
+    assert main([*TUNING.split(), "--output", "ea17a8c/tuned-unfinished"]) == 0
+    resumed, finished = (
+        metric(Path("ea17a8c", name), "validation_loss") for name in ("tuned-unfinished", "tuned")
+    )
+    assert resumed == pytest.approx(finished, abs=1e-4)
 
 
 def test_a_checkpoint_from_before_some_settings_existed_resumes():

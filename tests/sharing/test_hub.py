@@ -28,6 +28,7 @@ MODEL_FILES = {
     "modeling_vanilla_transformer.py",
     "tokenization_vanilla_transformer.py",
     "layers.py",
+    "lineage.py",
     "attention.py",
     "changes.py",
     "dropout.py",
@@ -77,7 +78,7 @@ def test_push_adds_the_code_to_a_bare_half_precision_folder_without_changing_it(
     push(folder, "user/name", private=False)
     files = hub.repos["user/name"].files
     assert contents(folder) == before
-    assert set(files) == MODEL_FILES - {"README.md"}
+    assert set(files) == MODEL_FILES
     assert files["model.safetensors"] == before[folder / "model.safetensors"]
     assert json.loads(files["config.json"]) == configs["config.json"]
     assert (

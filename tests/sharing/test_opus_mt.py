@@ -9,9 +9,9 @@ from signal import SIGTERM, raise_signal
 import pytest
 import torch
 from datasets import Dataset, DatasetDict
-from opus import PAIRS, save_opus
+from opus import PAIRS, save_opus, stock_marian
 from sharing.stand_in_hub import Repository
-from transformers import MarianMTModel, MarianTokenizer
+from transformers import MarianTokenizer
 
 from vanilla_transformer import Translator, train
 from vanilla_transformer.cli import main
@@ -62,7 +62,7 @@ def test_the_manuals_commands(hub, tmp_path, monkeypatch, capsys):
             scores, abs=tolerance
         )
     batch = MarianTokenizer.from_pretrained("marian")(SOURCES[0], text_target=TARGETS[0], return_tensors="pt")
-    assert -MarianMTModel.from_pretrained("marian")(**batch).loss.item() == pytest.approx(scores[0], abs=1e-5)
+    assert -stock_marian("marian")(**batch).loss.item() == pytest.approx(scores[0], abs=1e-5)
 
 
 def test_fine_tuning_starts_from_marians_own_loss_and_resumes(tmp_path):
@@ -87,4 +87,4 @@ def test_fine_tuning_starts_from_marians_own_loss_and_resumes(tmp_path):
     rows = map(json.loads, (run.output / "metrics.jsonl").read_text().splitlines())
     loss = next(row["validation_loss"] for row in rows if "validation_loss" in row)
     with torch.no_grad():
-        assert loss == pytest.approx(MarianMTModel.from_pretrained(folder)(**batch).loss.item(), abs=1e-4)
+        assert loss == pytest.approx(stock_marian(folder)(**batch).loss.item(), abs=1e-4)

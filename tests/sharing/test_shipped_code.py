@@ -38,7 +38,15 @@ def test_someone_without_the_package_translates_fine_tunes_and_shares_again(
 
 def test_shipped_files_import_only_what_transformers_brings(save_model):
     folder = save_model()
-    allowed = {"torch", "transformers", "tokenizers", "huggingface_hub", "numpy", *sys.stdlib_module_names}
+    allowed = {
+        "torch",
+        "transformers",
+        "tokenizers",
+        "huggingface_hub",
+        "numpy",
+        "yaml",
+        *sys.stdlib_module_names,
+    }
     allowed.add("sentencepiece")  # only OPUS-MT's tokenizers import it
     assert (folder / "layers.py").is_file()
     for node in (node for file in folder.glob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))):

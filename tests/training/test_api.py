@@ -146,8 +146,11 @@ def test_quality_reaches_the_progress_line_the_metrics_and_the_tracker(trained, 
 
 def test_an_overfitted_run_saves_its_better_weights_even_after_a_resume(tmp_path, monkeypatch, caplog):
     """The validation loss is lowest at update 5, and later weights translate worse."""
-    real, scores = selection.score, count()  # the earlier weights are scored second, and so higher
-    monkeypatch.setattr(selection, "score", lambda *given: real(*given) | {"bleu": next(scores)})
+    real, scores = (
+        selection.score_as_written,
+        count(10),
+    )  # the earlier weights are scored second, and so higher
+    monkeypatch.setattr(selection, "score_as_written", lambda *given: real(*given) | {"bleu": next(scores)})
     monkeypatch.setattr(
         Loop, "validate", lambda loop, real=Loop.validate: steps.append(loop.state.step) or real(loop)
     )
@@ -172,9 +175,9 @@ def test_an_overfitted_run_saves_its_better_weights_even_after_a_resume(tmp_path
 
 def test_the_last_weights_are_saved_if_they_translate_better(tmp_path, monkeypatch):
     expected = quick_train(PAIRS[:60], tmp_path / "plain")
-    losses, scores, real = iter(range(12)), iter([9.0, 1.0]), selection.score
+    losses, scores, real = iter(range(12)), iter([9.0, 1.0]), selection.score_as_written
     monkeypatch.setattr(Validator, "loss", lambda _: float(next(losses)))
-    monkeypatch.setattr(selection, "score", lambda *given: real(*given) | {"bleu": next(scores)})
+    monkeypatch.setattr(selection, "score_as_written", lambda *given: real(*given) | {"bleu": next(scores)})
     run = quick_train(PAIRS[:60], tmp_path / "run")
     assert run.record["saved_step"] == 12 and same_bytes(run.output, expected.output)
 

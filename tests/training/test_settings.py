@@ -17,7 +17,7 @@ from vanilla_transformer.training.presets import (
     resolve_for_minutes,
     trial_settings,
 )
-from vanilla_transformer.training.request import read_settings
+from vanilla_transformer.training.request import requested_settings
 from vanilla_transformer.training.schedules import learning_rate
 
 
@@ -127,7 +127,7 @@ def test_minutes_times_each_batch_only_once_it_is_warm(monkeypatch, device, comp
 def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path):
     record = json.loads((Path(__file__).parents[1] / "released/earliest/run/run.json").read_text())
     (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 12}))
-    resolved = choose_settings("small", read_settings(tmp_path / "run.json"))
+    resolved = choose_settings("small", requested_settings(tmp_path / "run.json", {}, "small", False)[0])
     assert (resolved.shortlist, resolved.length_groups, resolved.embedding_factor) == (0, 1, 1)
     assert (resolved.logit_factor, resolved.bias_rate, resolved.spelling_rate) == (1, 1, 0)
 

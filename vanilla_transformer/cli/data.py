@@ -9,6 +9,7 @@ from .options import (
     add_clean,
     add_data,
     reading_options,
+    refuse_unused,
 )
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ def run(args: Namespace) -> None:
 
     if args.dropped and not args.clean:
         raise UserError("--dropped goes with --clean.")
+    if args.dropped:
+        refuse_unused(args, add_arguments, ["split"], "with --dropped, as only the train split is cleaned")
     loaded = load_language_pairs(args.data, clean=args.clean, **reading_options(args))
     if not (args.jsonl or args.dropped):
         return print_lines(

@@ -6,7 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .options import Once, add_data, add_memory, add_search, load_translator, reading_options, search_options
+from .options import (
+    Once,
+    add_data,
+    add_memory,
+    add_search,
+    load_translator,
+    reading_options,
+    refuse_unused,
+    search_options,
+)
+
+FOR_MODELS = (
+    *("split", "data_config", "source_column", "target_column", "quotes", "overwrite"),
+    *("beams", "length_penalty", "extra_length", "batch_size", "device", "attn_implementation"),
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -72,9 +86,13 @@ def _score_files(args: Namespace) -> dict[str, Any]:
     from ..inference.evaluation import evaluate_files
     from ..inference.loading import target_language
 
-    language = args.target or (
-        target_language(args.model[0], args.source, args.revision) if args.model else None
-    )
+    refuse_unused(args, add_arguments, FOR_MODELS, "with --hypotheses, which are translated already")
+    language = args.target
+    if args.model and not language:
+        language = target_language(args.model[0], args.source, args.revision)
+    else:
+        why = "with --hypotheses, where --model only stands in for --target"
+        refuse_unused(args, add_arguments, ["revision"], why)
     options = {"encoding": args.encoding, "tokenize": args.tokenize, "report": args.report}
     return evaluate_files(
         args.hypotheses, args.references, baselines=args.baseline, target=language, **options
@@ -86,6 +104,8 @@ def _score_models(args: Namespace) -> dict[str, Any] | None:
     from ..inference.evaluation import evaluate_models
     from ..runtime.processes import join_process_group
 
+    if not args.output:
+        refuse_unused(args, add_arguments, ["overwrite"], "without --output")
     names = ("references", "tokenize", "report", "memory", "output", "overwrite")
     options = {name: getattr(args, name) for name in names} | reading_options(args) | search_options(args)
     options["data_config"] = options.pop("config")

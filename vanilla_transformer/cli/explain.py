@@ -31,7 +31,7 @@ def run(args: Namespace) -> None:
     from ..inference.translator import Translator
 
     check_replaceable(args.output)
-    translator = Translator.from_pretrained(args.model, device=args.device)
+    translator = Translator.from_pretrained(args.model, device=args.device, revision=args.revision)
     trace = explain(translator, args.text, source=args.source, target=args.target, beams=args.beams)
     trace.save(args.output)
     print(trace.translation)

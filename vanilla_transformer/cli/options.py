@@ -1,8 +1,10 @@
 """The flags that several commands share, and the keywords that they become."""
 
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
+
+from ..errors import UserError
 
 if TYPE_CHECKING:
     from ..inference.translator import Translator
@@ -101,14 +103,24 @@ def add_attention(parser: ArgumentParser) -> None:
     parser.add_argument("--attn-implementation", choices=["sdpa", "eager"], help=about)
 
 
+def refuse_unused(
+    args: Namespace, add_arguments: Callable[[ArgumentParser], None], names: Iterable[str], why: str
+) -> None:
+    """Refuse any of these flags that was given, as it would have no effect. `why` ends the message."""
+    add_arguments(parser := ArgumentParser())
+    for name in names:
+        if getattr(args, name) != parser.get_default(name):
+            raise UserError(f"{flag(name)} has no effect {why}.")
+
+
 def load_translator(args: Namespace, model: str, device: Any) -> "Translator":
     from ..inference.exported_model import is_export
     from ..inference.translator import Translator
 
-    revision = args.revision if model == args.model else None  # not a baseline's
-    device = args.device if is_export(model, revision=revision) else device  # it takes a GPU only if told to
+    if is_export(model, revision=args.revision):
+        device = args.device  # it takes a GPU only if told to
     options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
-    options |= {"revision": revision, "extra_length": args.extra_length}
+    options |= {"revision": args.revision, "extra_length": args.extra_length}
     return Translator.from_pretrained(model, device=device, **options)
 
 

@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from ..errors import UserError
 from ..runtime.console import print_lines
@@ -52,13 +53,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from ..data.directions import asked_target
     from ..inference.confidence import Report
     from ..inference.streaming import n_best_lines, translate_lines
     from ..runtime.lines import read_lines
 
     _check_arguments(args)
     translator = load_translator(args, args.model, args.device)
-    options = search_options(args) | {"source": args.source, "target": args.target}
+    target = args.target or asked_target(translator.model.config, args.text)
+    options: dict[str, Any] = search_options(args) | {"source": args.source, "target": target}
     pipeline = translator.pipeline(
         glossary=args.glossary, memory=args.memory, encoding=args.encoding, **options
     )

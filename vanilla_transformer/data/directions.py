@@ -1,13 +1,14 @@
 """The directions in which a model translates, and the tag that tells it which language to write."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import UserError
-from .languages import matching
+from .languages import best_matching, matching
 
 TAG = re.compile(r">>([\w-]+)<<")
+LEADING_TAG = re.compile(rf"(?m)^[ \t]*+{TAG.pattern}[ \t]*+")
 
 
 class Direction(NamedTuple):
@@ -38,6 +39,34 @@ def tagged(text: str, language: str) -> str:
 def without_tags(text: str) -> str:
     """A space breaks whatever only looks like a tag, so that it is read as text."""
     return TAG.sub(r">> \1<<", text)
+
+
+def asked_target(config: Any, texts: Sequence[str]) -> str | None:
+    """The target that the first source's own tag names, if the model has such tags."""
+    found = LEADING_TAG.match(next(filter(str.strip, texts), ""))
+    return found[1] if found and best_matching(tagged_targets(config), found[1]) else None
+
+
+def without_own_tag(config: Any, vocabulary: Container[str], text: str, direction: Direction) -> str:
+    """A source without the tag that it came with, as in OPUS-MT's test sets. Another target's is refused."""
+
+    def drop(found: re.Match[str]) -> str:
+        targets = [each.target for each in directions_of(config)]
+        named = [targets[i] for i in best_matching(targets, found[1])]
+        if not (tag(found[1]) in vocabulary or (named and tagged_targets(config))):
+            return found[0]  # it means nothing to this model, so it is text
+        if found[1] == direction.target or (direction.target in named and found[1] not in targets):
+            return ""
+        remedy = (
+            f"give `target` {named[0]}" if named else 'list that direction under "directions" in config.json'
+        )
+        line = text[found.start() :].splitlines()[0]
+        raise UserError(
+            f"{line[:60]!r} starts with the tag {tag(found[1])}, but is being translated to "
+            f"{direction.target or 'the one target'}. Remove the tag, or {remedy}."
+        )
+
+    return LEADING_TAG.sub(drop, text) if ">>" in text else text
 
 
 def directions_of(config: Any) -> list[Direction]:
@@ -93,7 +122,7 @@ def _spelt_as(known: Sequence[Direction], directions: Sequence[Direction]) -> li
     """With the codes of `known`, such as `deu` for `de`, for the languages that it has."""
     codes = list(dict.fromkeys(language for direction in known for language in direction if language))
     own = list(dict.fromkeys(language for direction in directions for language in direction))
-    spelling = {language: codes[i] for language in own for i in matching(codes, language)[:1]}
+    spelling = {language: codes[i] for language in own for i in best_matching(codes, language)[:1]}
     for language, code in list(spelling.items()):
         if len(matching(own, code)) > 1 or (code != language and code in own):  # pt-BR and pt-PT stay apart
             del spelling[language]
@@ -131,9 +160,9 @@ def choose_directions(config: Any, source: str | None, target: str | None) -> li
         known = [Direction(known[0].source or source or "", known[0].target or target or "")]
     fitting = known
     if target:
-        fitting = [fitting[i] for i in matching([direction.target for direction in fitting], target)]
+        fitting = [fitting[i] for i in best_matching([direction.target for direction in fitting], target)]
     if source:  # a direction that names no source takes any
-        named = [fitting[i] for i in matching([direction.source for direction in fitting], source)]
+        named = [fitting[i] for i in best_matching([direction.source for direction in fitting], source)]
         fitting = named or [direction for direction in fitting if not direction.source]
     if not fitting:
         asked = " ".join(f"{word} {code}" for word, code in [("from", source), ("to", target)] if code)

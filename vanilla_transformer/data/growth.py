@@ -56,6 +56,7 @@ def grow_vocabulary(
         tokenizer_object=Tokenizer.from_str(json.dumps(state)),
         model_max_length=tokenizer.model_max_length,
         extra_special_tokens=list(map(str, tokenizer.extra_special_tokens)),
+        **tokenizer.special_tokens_map,
     )
 
 

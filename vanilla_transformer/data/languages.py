@@ -8,6 +8,7 @@ from langcodes import Language, tag_is_valid
 from langcodes.registry_parser import parse_registry
 
 CHINESE = {"zh", "yue", "wuu", "lzh"}
+OPUS_CODES = {"pob": "pt-br", "zhs": "zh-hans", "zht": "zh-hant"}  # which no standard has
 # The script codes that stand for several of Unicode's scripts, or for a style of one.
 UNICODE_SCRIPTS = {
     "Hans": ["Hani"],
@@ -42,6 +43,31 @@ def matching(labels: Sequence[str], language: str) -> list[int]:
     """The positions of the labels that name a language: those spelt like it, or else its other names."""
     exact = [i for i, label in enumerate(labels) if _spelling(label) == _spelling(language)]
     return exact or [i for i, label in enumerate(labels) if _agree(_parse(label), _parse(language))]
+
+
+def best_matching(labels: Sequence[str], language: str) -> list[int]:
+    """Of the `matching` labels, those that the code means: `cmn_Hans` for `zh`, `cmn_Hant` for `zh-TW`."""
+    found, wanted = matching(labels, language), _parse(language)
+    parsed = {i: each for i in found if (each := _parse(labels[i]))}
+    if wanted is None or not parsed:
+        return found
+    script = wanted.maximize().script
+    if wanted.script or wanted.territory:  # `zh-TW` is never `zh-Hans`, though `sr` may be `sr-Latn`
+        is_open = [i for i, each in parsed.items() if not (each.script or each.territory)]
+        parsed = {i: each for i, each in parsed.items() if i in is_open or each.maximize().script == script}
+
+    def rank(label: Language) -> tuple[bool, ...]:
+        in_script, in_territory = label.maximize().script == script, label.territory == wanted.territory
+        return in_script, in_territory, label.script == script
+
+    best = max(map(rank, parsed.values()), default=None)
+    return [i for i, label in parsed.items() if rank(label) == best]
+
+
+def language_tag(code: str) -> str:
+    """The BCP 47 tag for a file: `fr` for `fra`, and `zh-Hant` for `cmn_Hant`. "" if it names no language."""
+    language = _parse(code)
+    return language.to_tag() if language and language.language else ""
 
 
 def looks_backwards(pairs: Iterable[tuple[str, str]], source: str, target: str) -> bool:
@@ -85,6 +111,7 @@ def _spelling(label: str) -> str:
 @lru_cache(maxsize=1024)
 def _parse(label: str) -> Language | None:
     tag = _spelling(label)
+    tag = OPUS_CODES.get(tag, tag)
     if len(tag) > 3:
         tag = _codes_by_name().get(tag, tag)
     return Language.get(tag).prefer_macrolanguage() if len(tag) < 30 and tag_is_valid(tag) else None

@@ -11,8 +11,9 @@ from datasets import Dataset
 from ..errors import UserError
 from .cache import cached, digest, scan
 from .corpus import Corpus, load_corpus
-from .directions import Direction, tagged, without_tags
+from .directions import LEADING_TAG, Direction, tagged, without_tags
 from .holdout import leave_out, reverse
+from .languages import matching
 from .monolingual import check_language_of_text, language_of_file, read_monolingual
 from .overlap import OVERLAP_LIMIT, measure_overlap
 from .readers.columns import NoPairs
@@ -92,9 +93,11 @@ def with_tag(pairs: Dataset, language: str | None) -> Dataset:
     """Start each source with the tag of `language`, if there is one. No other text can pass for a tag."""
 
     def tag_pair(source: str, target: str) -> tuple[str, str]:
+        if language and (own := LEADING_TAG.match(source)) and matching([own[1]], language):
+            source = source[own.end() :]
         return tagged(source, language) if language else without_tags(source), without_tags(target)
 
-    key = ("tagged", pairs._fingerprint, language)
+    key = ("tagged once", pairs._fingerprint, language)
     return cached(key, lambda _: (tag_pair(*pair) for pair in scan(pairs)), "The corpus")[0]
 
 

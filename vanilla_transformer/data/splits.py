@@ -37,4 +37,4 @@ def choose_split(split: str, names: Collection[str]) -> str | None:
 
 
 def _has_word(name: str, words: str) -> bool:
-    return bool(re.search(rf"(?<![a-z])(news)?({words})(?![a-z])", name.lower()))
+    return bool(re.search(rf"(?<![a-z])(news|newsdiscuss|wmt|flores)?({words})(?![a-z])", name.lower()))

@@ -106,7 +106,7 @@ def learn_vocabulary(
 def training_backends(tokenizer: VanillaTransformerTokenizer) -> tuple[Tokenizer, Tokenizer]:
     """For sources and for targets: copies that never pad or cut, and read special tokens as text."""
     backend = backend_from_str(tokenizer.backend_tokenizer.to_str())
-    backend.no_padding()  # a tokenizer that Trainer saved remembers the last padding and truncation used
+    backend.no_padding()  # it remembers the padding and truncation of the last call
     backend.no_truncation()
     backend.encode_special_tokens = True
     return backend, for_targets(backend)

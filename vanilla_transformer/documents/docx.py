@@ -21,7 +21,7 @@ from lxml import etree
 from lxml.etree import _Element as Element
 
 from ..data.directions import Direction
-from ..data.languages import base_language
+from ..data.languages import base_language, language_tag
 from ..errors import UserError
 from ..runtime.lines import open_file, reading
 from .document import NOT_XML, Document, Left, Unit, escaped, has_text, local_name, parse_xml
@@ -392,7 +392,7 @@ def _set_language(properties: Element, direction: Direction) -> None:
     language = properties.find("{*}lang")
     is_source = language is not None and base_language(_value(language)) == base_language(direction.source)
     if is_source and base_language(direction.target):
-        language.set(_tag(language, "val"), direction.target.replace("_", "-"))
+        language.set(_tag(language, "val"), language_tag(direction.target))
 
 
 def _put_ranges_in_order(paragraph: Element) -> None:

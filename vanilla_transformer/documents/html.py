@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..data.directions import Direction
-from ..data.languages import base_language, usual_script
+from ..data.languages import base_language, language_tag, usual_script
 from ..errors import UserError
 from ..runtime.files import read_text
 from .document import NOT_XML, Document, Left, Slot, Unit, assemble, escaped, has_text
@@ -135,7 +135,7 @@ class Page:
             wanted |= set() if "name" in token.attributes else {"value"}  # a named one is submitted
         if token.tag == "meta" and TEXT_IN_META & {token.attributes.get(x) for x in ("name", "property")}:
             wanted.add("content")
-        language = base_language(self.direction.target) and self.direction.target.replace("_", "-")
+        language = language_tag(self.direction.target)
         for found in ATTRIBUTE.finditer(self.masked, token.start, self.tokens[index + 1].start):
             name, value = found[1].lower(), self.text[slice(*found.span(2))]
             quote = value[0] if value.startswith(("'", '"')) else ""

@@ -11,7 +11,7 @@ from typing import Any
 from translate.lang.data import languages as LANGUAGES
 
 from ..data.directions import Direction
-from ..data.languages import base_language
+from ..data.languages import base_language, language_tag
 from ..data.readers.po import has_rare_escape, read_catalogue
 from ..errors import UserError
 from ..runtime.lines import open_file
@@ -197,12 +197,12 @@ def _complete_header(catalogue: Any, path: Path, language: str, has_plurals: boo
     declared = _language(catalogue)
     check_declared(path, declared, language, "language")
     if not declared and base_language(language):
-        added["Language"] = language.replace("-", "_")
+        added["Language"] = language_tag(language).replace("-", "_")
     if "charset" not in header.get("Content-Type", ""):
         added["Content_Type"] = "text/plain; charset=UTF-8"
     rule = header.get("Plural-Forms", "INTEGER")
     if "INTEGER" in rule and (has_plurals or "Plural-Forms" in header):
-        code = (declared or language).replace("-", "_")
+        code = (declared or language_tag(language)).replace("-", "_")
         known = PLURALS.get(code) or PLURALS.get(base_language(code))
         rule = added["Plural_Forms"] = "nplurals={}; plural={};".format(*known or (2, "(n != 1)"))
         if not known:

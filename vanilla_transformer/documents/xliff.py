@@ -10,6 +10,7 @@ from lxml import etree
 from lxml.etree import _Element as Element
 
 from ..data.directions import Direction
+from ..data.languages import language_tag
 from ..data.readers.markup import BREAK_CODE, BREAK_TYPE
 from ..errors import UserError
 from ..runtime.lines import open_file, reading
@@ -38,7 +39,7 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
         root = earlier
     for element, _, target_language in _languages(root):
         if direction.target and not element.get(target_language):
-            element.set(target_language, direction.target.replace("_", "-"))
+            element.set(target_language, language_tag(direction.target) or "und")  # BCP 47's "undetermined"
     sources = [_source(segment) for segment in root.iter(*SEGMENTS) if _is_waiting(segment)]
     units = [Unit(x.sourceline, merged(with_codes_enclosed([*_pieces(x)], _as_xml))) for x in sources]
 

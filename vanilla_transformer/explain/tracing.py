@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from ..changes import changes
-from ..data.directions import choose_direction, model_input
+from ..data.directions import asked_target, choose_direction, model_input, without_own_tag
 from ..errors import UserError
 from ..inference.engine import decode, default_search, length_penalty, segment_limit
 from ..inference.exported_model import ExportedModel, needs_pytorch
 from ..inference.pytorch.decoders import PlainDecoder
+from ..inference.pytorch.engine import TorchEngine
 from ..inference.pytorch.search import best_continuations, search_with
 from ..inference.pytorch.tree_decoder import TreeDecoder
 from ..inference.translator import Translator, listed
@@ -42,7 +43,9 @@ def explain(
     beams = usual_beams if beams is None else beams
     if not 1 <= beams <= MAX_BEAMS:
         raise UserError(f"explain shows from 1 to {MAX_BEAMS} beams, but `beams` is {beams}.")
+    target = target or asked_target(model.config, [text])
     direction = choose_direction(model.config, source, target)
+    text = without_own_tag(model.config, tokenizer.get_vocab(), text, direction)
     ids = _encode(translator, model_input(model.config, text, direction))
     steps: list[list[Candidate]] = []
 
@@ -69,6 +72,7 @@ def explain(
         alpha,
         extra_length=translator.extra_length,
         observe=observe,
+        most_tokens=TorchEngine(model, tokenizer, 1).most_tokens,
     )
     tensors = record(model, ids, best.tokens)
     if missing := _unrecorded(tensors, model.config):

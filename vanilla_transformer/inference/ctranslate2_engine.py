@@ -56,7 +56,7 @@ class CTranslate2Engine:
         return [tokenizer.encode(texts[0])] if len(texts) == 1 else tokenizer.encode_batch(texts)
 
     def decode(self, ids: list[int]) -> str:
-        return decode(self.model.tokenizer, ids)
+        return decode(self.model.tokenizer, ids, self.config.special_tokens)
 
     def search(
         self,
@@ -139,7 +139,7 @@ class CTranslate2Engine:
                 return
 
     def _limit(self, source: Sequence[int]) -> int:
-        return length_limit(self.config, len(source), self.extra_length)
+        return length_limit(self.config, len(source), self.extra_length, self.config.most_tokens)
 
     def _alike(self, sources: Ids) -> list[Hashable]:
         """In int8 only equal lengths share a batch: padding can change how a sum is rounded."""

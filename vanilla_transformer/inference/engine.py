@@ -1,6 +1,7 @@
 """What translating needs from whatever runs the network. Nothing here imports PyTorch."""
 
-from collections.abc import Hashable, Sequence
+import sys
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -126,9 +127,9 @@ def length_batches(
     return batches
 
 
-def decode(tokenizer: Tokenizer, ids: list[int]) -> str:
-    """A translation's text, on one line."""
-    return " ".join(tokenizer.decode(ids).split())
+def decode(tokenizer: Tokenizer, ids: list[int], skipped: Collection[int] = ()) -> str:
+    """A translation's text, on one line. `skipped` are special tokens that the backend takes for words."""
+    return " ".join(tokenizer.decode([x for x in ids if x not in skipped] if skipped else ids).split())
 
 
 def length_penalty(length: int, alpha: float) -> float:
@@ -136,9 +137,9 @@ def length_penalty(length: int, alpha: float) -> float:
     return ((5 + length) / 6) ** alpha
 
 
-def length_limit(config: Any, source_length: int, extra_length: int) -> int:
-    """The most tokens in a translation."""
-    limit = source_length + extra_length
+def length_limit(config: Any, source_length: int, extra_length: int, most_tokens: int | None = None) -> int:
+    """The most tokens in a translation. `most_tokens` is the limit that its generation config sets."""
+    limit = min(source_length + extra_length, most_tokens or sys.maxsize)
     return min(limit, config.max_position_embeddings) if config.position_encoding == "learned" else limit
 
 

@@ -37,6 +37,8 @@ class ExportConfig:
     placeholders: list[str] = field(default_factory=list)
     num_beams: int = BEAMS
     length_penalty: float = ALPHA
+    most_tokens: int | None = None  # in a translation
+    special_tokens: list[int] = field(default_factory=list)  # those that a user added, which are not decoded
     max_position_embeddings: int = 1024  # rows in the table of positions
     trained_on: str = ""
     beyond_lexicon: list[int] = field(default_factory=list)  # source tokens too rare for the lexicon
@@ -72,7 +74,8 @@ def read_export_config(folder: str | Path) -> ExportConfig | None:
     with reading(folder, "config.json"):
         saved = read_json(Path(folder, "config.json")).get(SECTION, {})
         config = ExportConfig(**{x.name: saved[x.name] for x in fields(ExportConfig) if x.name in saved})
-        numbers = (config.num_beams, config.max_position_embeddings, *config.beyond_lexicon)
+        numbers: tuple = (config.num_beams, config.max_position_embeddings, config.most_tokens or 0)
+        numbers += (*config.beyond_lexicon, *config.special_tokens)
         rates = (config.length_penalty, config.lexicon_bias)
         if not all(type(x) is int for x in numbers) or not all(type(x) in (int, float) for x in rates):
             raise ValueError(f"a number in its {SECTION} section is not one")

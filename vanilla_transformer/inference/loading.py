@@ -22,7 +22,8 @@ from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .exported_model import ExportConfig, find_export, is_export, needs_pytorch, read_export_config
 from .marian import languages, load_marian
 from .model_checks import check_generation_config, check_weights, load_tokenizer
-from .model_files import ModelFiles
+from .model_files import ModelFiles, check_options
+from .provenance import lineage
 from .pytorch.generation import generation_config
 
 logger = logging.getLogger(__name__)
@@ -50,13 +51,14 @@ def load_model(
             "The run in %s has not finished: this is its checkpoint at update %s.", name, f"{step:,}"
         )
         model_class, _ = class_and_config(files, checkpoint.facts["config"], model_class, preferred_class)
-        model, tokenizer = from_checkpoint(checkpoint, name, model_class, options.get("attn_implementation"))
+        model, tokenizer = from_checkpoint(checkpoint, name, model_class, _attention(files, options))
+        model.lineage = lineage(name)
         return model.to(dtype).eval(), tokenizer
 
     settings = _read_settings(files)
     if settings.get("model_type") == "marian":
         with no_progress_bars():
-            model, tokenizer = load_marian(files, model_class or Model, options.get("attn_implementation"))
+            model, tokenizer = load_marian(files, model_class or Model, _attention(files, options))
         return model.to(dtype), tokenizer
     model_class, config = class_and_config(files, settings, model_class, preferred_class)
     check_weights(files, model_class, config)
@@ -67,6 +69,12 @@ def load_model(
             name, dtype=dtype, use_safetensors=True, **options | files.options
         )
     return model, tokenizer
+
+
+def _attention(files: ModelFiles, options: dict[str, Any]) -> str | None:
+    """The one option for a model that Transformers does not open itself."""
+    check_options(files.name, options, "attn_implementation")
+    return options.get("attn_implementation")
 
 
 def target_language(name: str | Path, source: str | None = None, revision: str | None = None) -> str | None:
@@ -102,7 +110,8 @@ def from_checkpoint(
             raise UserError(f"The checkpoint in {run} does not fit {model_class.__name__}: {name} differs.")
         wanted[name].copy_(saved[name])
     search = (settings["beams"], settings["length_penalty"], settings["max_length"])
-    model.generation_config = generation_config(config, tokenizer, *search)
+    inherited = facts.get("search") or {"suppress_tokens": facts.get("suppressed") or []}  # as 0.3 saved it
+    model.generation_config = generation_config(config, tokenizer, *search, inherited)
     return model, tokenizer
 
 

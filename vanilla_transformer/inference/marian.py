@@ -9,11 +9,14 @@ from langcodes.registry_parser import parse_registry
 from tokenizers import AddedToken, Tokenizer
 from torch import Tensor
 from transformers import GenerationConfig, MarianConfig, MarianMTModel
+from transformers.modeling_utils import load_state_dict
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.directions import TAG
 from ..data.languages import base_language
 from ..errors import UserError
+from ..layers import Sinusoids
+from ..lineage import with_parent
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..sentencepiece_backend import FILES, SentencePieceBackend
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
@@ -47,6 +50,15 @@ WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+EMBEDDINGS = (  # the names of the one matrix, the most trusted first
+    *("model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"),
+    "lm_head.weight",
+)
+HALF_ROUNDING = 2**-8  # of a sine, in bfloat16
+NOT_INHERITED = (  # of a generation config. The tokens' ids are the model's.
+    *("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
+    *("transformers_version", "_from_model_config"),
+)
 SOURCES_ON_CARD = re.compile(r"(?im)^[-*] \W*source language(?:s|\(s\))?\W*:\W*(.+)")
 MOST_DIRECTIONS = 10_000  # a model with more is taken to read any language
 TOLERANCE = 1e-4  # in a log-probability
@@ -73,7 +85,6 @@ def load_marian(
             output_bias=bool(marian.final_logits_bias.any()),
             placeholders=settings.get("placeholders") or [],
             **languages(files),
-            attn_implementation=attention,
             name_or_path=files.name,
         )
     model = _convert(marian, config)
@@ -82,7 +93,10 @@ def load_marian(
         weights, model = model.state_dict(), model_class(config).eval()
         if unused := model.load_state_dict(weights, strict=False).unexpected_keys:
             raise UserError(f"{model_class.__name__} has no place for {unused[0]} of {files.name}.")
+    if attention:
+        model.set_attn_implementation(attention)
     model.generation_config = _read_search(files, config, tokenizer)
+    model.lineage = with_parent(files.name, read_card(files), settings.get("lineage"))
     return model, tokenizer
 
 
@@ -243,35 +257,42 @@ def _exported_tokenizer(
 
 
 def _read_search(files: ModelFiles, config: Any, tokenizer: VanillaTransformerTokenizer) -> GenerationConfig:
-    """Its beams, length penalty and banned tokens. Older folders have them in config.json."""
-    settings = (files.json("config.json") or {}) | (files.json("generation_config.json") or {})
-    with files.reading("generation_config.json"):
-        beams, alpha = int(settings.get("num_beams") or BEAMS), settings.get("length_penalty")
-        alpha = 1.0 if alpha is None else float(alpha)  # the default of `generate()`
-        search = generation_config(config, tokenizer, beams, alpha, tokenizer.model_max_length)
-        banned = {word[0] for word in settings.get("bad_words_ids") or [] if len(word) == 1}
-        banned = (banned | set(settings.get("suppress_tokens") or [])) - {config.eos_token_id}
-        unused = range(len(tokenizer), config.vocab_size)
-        search.suppress_tokens = sorted(
-            {*search.suppress_tokens, *unused, *banned & {*range(len(tokenizer))}}
-        )
-    return search
+    """Its generation config, which older folders have in config.json. Our own bans are added to it."""
+    file = "generation_config.json" if files.find("generation_config.json") else "config.json"
+    settings = files.json(file) or {}
+    with files.reading(file):
+        theirs = {name: settings[name] for name in vars(GenerationConfig()) if settings.get(name) is not None}
+        beams, alpha = int(theirs.pop("num_beams", BEAMS)), float(theirs.pop("length_penalty", 1.0))
+        theirs = {name: x for name, x in theirs.items() if name not in NOT_INHERITED}
+        if "forced_eos_token_id" in theirs:  # some conversions left it at 0, whatever the end token
+            theirs["forced_eos_token_id"] = config.eos_token_id
+        tokens, words = {*range(len(tokenizer))}, theirs.pop("bad_words_ids", [])
+        banned = {*theirs.pop("suppress_tokens", []), *(word[0] for word in words if len(word) == 1)}
+        banned = (banned & tokens) - {config.eos_token_id}
+        if phrases := [word for word in words if len(word) > 1]:
+            theirs["bad_words_ids"] = phrases
+        if banned <= {config.impossible_token_id} and not phrases:  # the model itself leaves that token out
+            theirs.pop("renormalize_logits", None)
+        theirs["suppress_tokens"] = [*banned, *range(len(tokenizer), config.vocab_size)]
+        return generation_config(config, tokenizer, beams, alpha, tokenizer.model_max_length, theirs)
 
 
 def _read_weights(files: ModelFiles, config: MarianConfig) -> MarianMTModel:
     if (file := next(filter(files.find, WEIGHTS), None)) is None:
         raise UserError(f"The model {files.name} has no model.safetensors or pytorch_model.bin.")
     with files.reading(file), torch.random.fork_rng([]):
+        shards = set((files.json(file) or {})["weight_map"].values()) if file.endswith(".json") else [file]
+        weights: dict[str, Tensor] = {}
+        for shard in shards:
+            weights |= load_state_dict(str(files.require(shard)), weights_only=True)
         loaded: Any = MarianMTModel.from_pretrained(
-            files.name,
+            None,
             config=config,
+            state_dict=_without_conversion_faults(weights, config),
             generation_config=GenerationConfig(),
             dtype=torch.float32,
-            use_safetensors="safetensors" in file,
-            weights_only=True,
             ignore_mismatched_sizes=True,  # they are reported below
             output_loading_info=True,
-            **files.options,
         )
     marian, report = loaded
     problems = {
@@ -283,6 +304,20 @@ def _read_weights(files: ModelFiles, config: MarianConfig) -> MarianMTModel:
         if names := sorted(name if isinstance(name, str) else name[0] for name in report[key]):
             raise UserError(f"{file} in {files.name} {problem.format(names[0])}.")
     return marian
+
+
+def _without_conversion_faults(weights: dict[str, Tensor], config: MarianConfig) -> dict[str, Tensor]:
+    """Transformers' converter left some models a random `lm_head.weight`, and rounded their sinusoids."""
+    weights = {
+        x if x.startswith(("model.", "lm_head.", "final_")) else f"model.{x}": w for x, w in weights.items()
+    }
+    if copies := [weights.pop(name) for name in EMBEDDINGS if name in weights]:
+        weights[EMBEDDINGS[0]] = copies[0]
+    for name in [name for name in weights if name.endswith(".embed_positions.weight")]:
+        exact = Sinusoids(config.d_model)(torch.arange(len(weights[name])))[:, sines_first(config.d_model)]
+        if weights[name].shape == exact.shape and (weights[name] - exact).abs().max() <= HALF_ROUNDING:
+            del weights[name]
+    return weights
 
 
 def _convert(marian: MarianMTModel, config: VanillaTransformerConfig) -> Model:
@@ -301,7 +336,13 @@ def _check(model: Model, marian: MarianMTModel, name: str) -> None:
     shape = (2, 1, min(8, config.max_position_embeddings))
     source, target = torch.randint(config.vocab_size, shape, generator=random)
     source[0, -1], target[0, 0] = config.eos_token_id, config.decoder_start_token_id
-    ours, theirs = (each(source, decoder_input_ids=target).logits.log_softmax(-1) for each in (model, marian))
+    possible = torch.ones(config.vocab_size, dtype=torch.bool)
+    if config.impossible_token_id is not None:
+        possible[config.impossible_token_id] = False
+    ours, theirs = (
+        each(source, decoder_input_ids=target).logits[..., possible].log_softmax(-1)
+        for each in (model, marian)
+    )
     if not torch.allclose(ours, theirs, atol=TOLERANCE, rtol=TOLERANCE):  # rounding grows with the magnitude
         gap = (ours - theirs).abs().max().item()
         raise UserError(

@@ -12,15 +12,18 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from ..data.languages import CHINESE, base_language, usual_script
 from ..errors import UserError
+from .plain_text import check_plain, composed, tokenised_line, unspaced_language
 
 logger = logging.getLogger(__name__)
 COMPOUND_SPLIT = "compound-split"
 # The Thai, Lao, Khmer, Myanmar, Tibetan and Yi scripts put no spaces between words, and have no splitter.
 UNSPACED = {"Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii"}
 
+References = Sequence[str] | Sequence[Sequence[str]]
+
 
 class TranslationMetric(evaluate.Metric):
-    """Corpus BLEU and chrF of detokenised text against one reference for each sentence."""
+    """Corpus BLEU and chrF of detokenised text. Each prediction has a reference, or a list of references."""
 
     def __init__(self, **kwargs: Any) -> None:
         # In memory, processes that score at the same time have no cache file to compete for.
@@ -32,23 +35,63 @@ class TranslationMetric(evaluate.Metric):
         return evaluate.MetricInfo(
             description="Corpus BLEU and chrF by sacreBLEU.",
             citation="Post 2018, A Call for Clarity in Reporting BLEU Scores",
-            inputs_description="predictions, references: strings. language: the target language's code.",
-            features=datasets.Features({"predictions": text, "references": text}),
+            inputs_description="predictions, references, language and tokenize: as for `score`.",
+            features=[
+                datasets.Features({"predictions": text, "references": x}) for x in (datasets.List(text), text)
+            ],
         )
 
     def _compute(
-        self, predictions: Sequence[str], references: Sequence[str], language: str | None = None
+        self,
+        predictions: Sequence[str],
+        references: References,
+        language: str | None = None,
+        tokenize: str | None = None,
     ) -> dict[str, Any]:
-        return score(predictions, references, language)
+        scores = score(predictions, references, language, tokenize)
+        return scores | {"score": scores["bleu"]}  # the name that scripts written for "sacrebleu" read
 
 
 def score(
-    hypotheses: Sequence[str], references: Sequence[str], language: str | None = None
+    hypotheses: Sequence[str],
+    references: References,
+    language: str | None = None,
+    tokenize: str | None = None,
 ) -> dict[str, Any]:
-    """`bleu`, `chrf`, `signature` and `chrf_signature`. The target language chooses BLEU's tokeniser."""
-    bleu, chrf = make_bleu(language), CHRF()
-    scores = corpus_scores(hypotheses, [references], bleu, chrf)
+    """`bleu`, `chrf`, `signature` and `chrf_signature`. Each hypothesis has a reference, or a list of them.
+
+    The target language, or else the references' script, chooses BLEU's tokeniser. References that are
+    tokenised already are refused, unless `tokenize` names one.
+    """
+    rows = [[each] if isinstance(each, str) else list(each) for each in references]
+    if len(rows) != len(hypotheses):
+        raise UserError(f"There are {len(hypotheses):,} translations but {len(rows):,} references.")
+    if len({*map(len, rows)}) > 1 or not all(rows):
+        raise UserError("Each translation needs the same number of references.")
+    sets = list(zip(*rows, strict=True))
+    for lines in sets:
+        check_plain(lines, "the references", may_be_tokenised=bool(tokenize))
+    return score_as_written(hypotheses, sets, language, tokenize)
+
+
+def score_as_written(
+    hypotheses: Sequence[str],
+    reference_sets: Sequence[Sequence[str]],
+    language: str | None,
+    tokenize: str | None = None,
+) -> dict[str, Any]:
+    """`score` with no refusals, for training, where a model writes as its corpus does."""
+    bleu, chrf = make_bleu(language, tokenize, reference_sets[0] if reference_sets else ()), CHRF()
+    scores = corpus_scores(hypotheses, reference_sets, bleu, chrf)
     return scores | {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
+
+
+def warn_if_tokenised(references: Sequence[str]) -> None:
+    if example := tokenised_line(references):
+        logger.warning(
+            "The references are tokenised, as in %r, so the scores cannot be compared with others'.",
+            example[:80],
+        )
 
 
 def corpus_scores(
@@ -59,7 +102,7 @@ def corpus_scores(
             raise UserError(f"There are {len(hypotheses):,} translations but {len(references):,} references.")
     if not len(hypotheses):
         raise UserError("There are no sentences to score.")
-    lines, sets = list(hypotheses), [list(references) for references in reference_sets]
+    lines, sets = composed(hypotheses), [*map(composed, reference_sets)]
     return {"bleu": bleu.corpus_score(lines, sets).score, "chrf": chrf.corpus_score(lines, sets).score}
 
 
@@ -75,19 +118,25 @@ def bleu_metrics(tokenizer: Any, language: str | None = None) -> Callable[[Any],
         predictions = predictions[0] if isinstance(predictions, tuple) else predictions
         if getattr(predictions, "ndim", 2) != 2:
             raise UserError("BLEU needs generated tokens, not logits: set predict_with_generate=True.")
-        scores = score(decode(predictions), decode(labels), language)
+        warn_if_tokenised(references := decode(labels))
+        scores = score_as_written(decode(predictions), [references], language)
         return {"bleu": scores["bleu"], "chrf": scores["chrf"]}
 
     return compute_metrics
 
 
-def check_language(language: str | None) -> None:
+def check_language(language: str | None, references: Sequence[str] = ()) -> None:
     """Fail now, not after training, if this language's BLEU tokeniser is not installed."""
-    make_bleu(language)
+    make_bleu(language, None, references)
 
 
-def make_bleu(language: str | None, tokenize: str | None = None) -> BLEU:
-    """`tokenize` is one of sacreBLEU's tokenisers, or `compound-split`. By default the language chooses."""
+def make_bleu(language: str | None, tokenize: str | None = None, references: Sequence[str] = ()) -> BLEU:
+    """`tokenize` is one of sacreBLEU's tokenisers, or `compound-split`. By default the language chooses.
+
+    If the references have no spaces between words and the language would not split them, their script does.
+    """
+    if not tokenize and usual_script(language or "") not in ("Hans", "Hant", "Jpan", *UNSPACED):
+        language = unspaced_language(references) or language
     code, script = base_language(language), usual_script(language or "")
     if tokenize == COMPOUND_SPLIT:
         bleu = BLEU(tokenize="none")

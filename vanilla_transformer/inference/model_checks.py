@@ -62,8 +62,13 @@ def check_generation_config(files: ModelFiles, config: PreTrainedConfig) -> None
             raise ValueError("num_beams must be a whole number")
         if not isinstance(search.length_penalty, int | float | None):
             raise ValueError("length_penalty must be a number")
-        if not all(token in range(config.vocab_size) for token in search.suppress_tokens or []):
-            raise ValueError("suppress_tokens must be ids in the vocabulary")
+        lists = {
+            "suppress_tokens": [search.suppress_tokens or []],
+            "bad_words_ids": search.bad_words_ids or [],
+        }
+        for name, words in lists.items():
+            if not all(token in range(config.vocab_size) for word in words for token in word):
+                raise ValueError(f"{name} must be ids in the vocabulary")
 
 
 def load_tokenizer(

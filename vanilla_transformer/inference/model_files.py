@@ -10,9 +10,8 @@ from typing import Any
 import xxhash
 
 from ..errors import UserError
+from ..lineage import HUB_OPTIONS
 from ..runtime.files import check_utf8
-
-HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 
 
 class ModelFiles:
@@ -66,6 +65,13 @@ class ModelFiles:
         commit = next((folder for folder in path.parents if folder.parent.name == "snapshots"), None)
         self.options |= {"revision": commit.name} if commit else {}
         return path
+
+
+def check_options(name: str | Path, options: dict[str, Any], *also_used: str) -> None:
+    """Refuse the options of `from_pretrained` that this kind of model would ignore."""
+    used = (*HUB_OPTIONS, "trust_remote_code", *also_used)
+    if unused := [key for key, value in options.items() if key not in used and value is not None]:
+        raise UserError(f"{name} cannot be opened with {unused[0]}, which would have no effect on it.")
 
 
 @contextmanager

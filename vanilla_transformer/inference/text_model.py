@@ -1,8 +1,8 @@
 """An engine that reads and writes text, in one direction and with one setting of the search."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import regex
 from tokenizers import Encoding
 
-from ..data.directions import Direction, model_input, tagged_targets
+from ..data.directions import Direction, model_input, tagged_targets, without_own_tag
 from ..documents.spans import as_text
 from .engine import Engine, Example, Hypothesis, Phrase, encode_whole, length_penalty, segment_limit
 from .text.sentence import Sentence
@@ -41,6 +41,19 @@ class TextModel:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.engine)
+
+    @cached_property
+    def _tokens(self) -> Collection[str]:
+        return self.engine.vocabulary()
+
+    def without_own_tag(self, source: str) -> str:
+        return (
+            without_own_tag(self.config, self._tokens, source, self.direction) if ">>" in source else source
+        )
+
+    def whole_sources(self, sources: list[str]) -> list[str]:
+        """For the bare model. One whose config lists no tags gets any that it was given by Trainer."""
+        return [*map(self.without_own_tag, sources)] if tagged_targets(self.config) else sources
 
     def translate(self, sentences: list[Sentence]) -> None:
         """Give each sentence the model's output for its input, in one search."""
@@ -88,6 +101,26 @@ class TextModel:
         ids = [source.ids for source in sources]
         required, examples = required if any(required) else (), examples if any(examples) else ()
         return self.engine.search(ids, self.beams, self.alpha, n_best, required, examples) if ids else []
+
+    def distinct_best(
+        self, sources: list[Encoding], n: int, examples: Sequence[Sequence[Example]]
+    ) -> list[dict[str, Hypothesis]]:
+        """The `n` best texts for each source. Where several sequences spell one text, the search widens."""
+        results: list[dict[str, Hypothesis]] = [{} for _ in sources]
+        short = list(range(len(sources)))
+        for wanted in (n, 2 * n, 4 * n, 8 * n):
+            model = replace(self, beams=max(self.beams, wanted))
+            guides = [examples[i] for i in short] if examples else ()
+            found = dict(
+                zip(short, model.search([sources[i] for i in short], wanted, (), guides), strict=True)
+            )
+            for i, hypotheses in found.items():
+                for each in hypotheses:
+                    if len(results[i]) < n:
+                        results[i].setdefault(self.engine.decode(each.tokens), each)
+            short = [i for i in short if len(results[i]) < n and len(found[i]) == wanted]
+        end = self.config.eos_token_id
+        return [dict(sorted(texts.items(), key=lambda item: item[1].rank(end))) for texts in results]
 
     def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
         """Each target's mean log-probability for a token, given its source."""

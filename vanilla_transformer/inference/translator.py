@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
-from ..data.directions import Direction, choose_direction, directions_of
+from ..data.directions import Direction, asked_target, choose_direction, directions_of
 from ..documents.files import check_output
 from ..errors import UserError
 from ..runtime.console import few_warnings
@@ -16,6 +16,7 @@ from .engine import EXTRA_LENGTH, MAX_SEGMENT, Engine, default_search, encode_wh
 from .exported_model import ExportedModel, find_export, is_export, needs_pytorch
 from .files import translate_file
 from .memory.examples import as_examples
+from .model_files import check_options
 from .text.checks import cut_off
 from .text.glossary import Glossary
 from .text.pipeline import Pipeline
@@ -94,6 +95,7 @@ class Translator:
             for option in ("dtype", "model_class", "attn_implementation"):
                 if given.get(option) is not None:
                     raise needs_pytorch(name, f"`{option}`")
+            check_options(name, hub_options)
             exported = ExportedModel(folder, str(device or "cpu"))
             return cls(exported, exported.tokenizer, batch_size=batch_size, extra_length=extra_length)
 
@@ -133,13 +135,17 @@ class Translator:
 
         With `split_sentences=False` each text goes to the bare model as one segment, as in a test set.
         """
-        options: dict[str, Any] = {"source": source, "target": target}
+        texts = listed(texts)
+        options: dict[str, Any] = {
+            "source": source,
+            "target": target or asked_target(self.model.config, texts),
+        }
         options |= {"beams": beams, "length_penalty": length_penalty, "memory": memory}
         if not split_sentences:
             if glossary:
                 raise UserError("A `glossary` needs split_sentences=True.")
             return [best.text for (best,) in self.n_best(texts, 1, **options)]
-        results = self.pipeline(glossary=glossary, **options).translate([text] for text in listed(texts))
+        results = self.pipeline(glossary=glossary, **options).translate([text] for text in texts)
         for result in results:
             for warning in result.warnings:
                 warning.log()
@@ -157,8 +163,10 @@ class Translator:
         memory: Approved = None,
     ) -> list[CheckedTranslation]:
         """As `translate`, each with its `confidence` from 0 to 1 and its `warnings`, which are not logged."""
+        texts = listed(texts)
+        target = target or asked_target(self.model.config, texts)
         pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory)
-        return [result.checked() for result in pipeline.translate([text] for text in listed(texts))]
+        return [result.checked() for result in pipeline.translate([text] for text in texts)]
 
     @few_warnings()
     def translate_file(
@@ -205,11 +213,15 @@ class Translator:
         length_penalty: float | None = None,
         memory: Approved = None,
     ) -> list[list[Translation]]:
-        """The `n` best translations of each text, taken whole, best first.
+        """The `n` best distinct translations of each text, taken whole, best first.
 
         A blank text has one, "". So has a text with an exact match in the `memory`. Both score 0.
         """
-        model, texts = self._text_model(source, target, beams, length_penalty, n), listed(texts)
+        texts = listed(texts)
+        model = self._text_model(
+            source, target or asked_target(self.model.config, texts), beams, length_penalty, n
+        )
+        texts = model.whole_sources(texts)
         encoded = model.encode(texts)
         results = [[Translation("", 0.0)] for _ in texts]
         wanted, examples = [i for i, text in enumerate(texts) if text.strip()], []
@@ -220,10 +232,12 @@ class Translator:
             wanted = [i for i in wanted if not exact[i]]
             similar = memory.similar([texts[i] for i in wanted], model.direction)
             examples = as_examples(similar, model.engine, model.direction, [texts[i] for i in wanted])
-        for i, found in zip(wanted, model.search([encoded[i] for i in wanted], n, (), examples), strict=True):
-            if found[0].is_cut_off(model.config.eos_token_id):
+        for i, found in zip(
+            wanted, model.distinct_best([encoded[i] for i in wanted], n, examples), strict=True
+        ):
+            if next(iter(found.values())).is_cut_off(model.config.eos_token_id):
                 cut_off(texts[i]).log()
-            results[i] = [Translation(model.engine.decode(each.tokens), each.score) for each in found]
+            results[i] = [Translation(text, each.score) for text, each in found.items()]
         return results
 
     def score(
@@ -235,8 +249,9 @@ class Translator:
         target: str | None = None,
     ) -> list[float]:
         """Each target's mean log-probability per token, given its source. Poor pairs score low."""
-        model = self._text_model(source, target)
-        inputs = [encoding.ids for encoding in model.encode(listed(sources))]
+        sources = listed(sources)
+        model = self._text_model(source, target or asked_target(self.model.config, sources))
+        inputs = [encoding.ids for encoding in model.encode(model.whole_sources(sources))]
         outputs = [encoding.ids for encoding in encode_whole(model.engine, listed(targets), target=True)]
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
@@ -312,6 +327,10 @@ class Translator:
     ) -> Pipeline:
         """What `translate` runs, for the commands and the server. `encoding` is the glossary's."""
         model = self._text_model(source, target, beams, length_penalty)
+        if not isinstance(self.model, ExportedModel):  # so that a server refuses when it starts
+            from .search_settings import IN_PYTORCH, further_settings
+
+            further_settings(self.model, IN_PYTORCH, "Translator")
         return Pipeline(
             model, self._glossary(glossary, model.direction, encoding), _memory(memory, model.direction)
         )

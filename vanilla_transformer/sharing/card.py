@@ -10,13 +10,21 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from ..data.directions import Direction, directions_of, tag, tagged, tagged_targets
 from ..data.languages import base_language
-from ..inference.provenance import is_on_hub, lineage_if_found, short_name
+from ..inference.provenance import is_on_hub, lineage_if_found
+from ..lineage import Card, Lineage, code, code_block, listed, short_name, with_lineage
 from .curve import draw_curve
 from .local_paths import LocalPaths
 
 CURVE = "training_curve.png"
 # The Hub's name for each metric, ours, and the record's keys for its value and its signature
 METRICS = [("sacrebleu", "BLEU", "bleu", "signature"), ("chrf", "chrF", "chrf", "chrf_signature")]
+ABOUT = (
+    "The Transformer of [Attention Is All You Need](https://arxiv.org/abs/1706.03762). It opens with the "
+    "`vanilla-transformer` package, or in Transformers with `trust_remote_code=True`."
+)
+ABOUT_TAGS = (
+    "Outside the `vanilla-transformer` package, start a source with the tag of the language to write:"
+)
 CORPUS_SIDES = ("src", "tgt", "trg")  # not listed as languages, though src and trg are valid codes
 
 
@@ -65,7 +73,7 @@ def write_export_card(
     folder: Path,
     output: Path,
     config: Any,
-    lineage: list[dict[str, Any]],
+    lineage: Lineage,
     runtime: str,
     quantization: str | None,
 ) -> None:
@@ -85,20 +93,33 @@ def write_export_card(
     )
 
 
-def _write(
-    folder: Path, template: str, metadata: ModelCardData, lineage: list[dict[str, Any]], **facts: Any
-) -> None:
-    parts = [template, "lineage.jinja"] if lineage else [template]
-    text = "\n".join(Path(__file__).with_name(part).read_text(encoding="utf-8") for part in parts)
-    helpers: dict[str, Any] = {"literal": _literal, "code": _code_span, "block": _code_block}
+def completed_card(card: Card, folder: Path, config: Any, lineage: Lineage) -> Card:
+    """For a model that `train` did not save: its folder's card, if any, with what its config knows."""
+    directions, text = directions_of(config), card.text or f"\n# {code(_name(folder))}\n\n{ABOUT}\n"
+    facts = _metadata(directions, lineage, None, library_name="transformers").to_dict()
+    if not config.is_encoder_decoder:
+        del facts["pipeline_tag"]
+    elif (tags := list(map(tag, tagged_targets(config)))) and tags[0] not in text:
+        text += f"\n{ABOUT_TAGS} {', '.join(map(code, tags))}.\n"
+    own = {key: value for key, value in card.metadata.items() if value}
+    return with_lineage(Card(facts | own, text), lineage)
+
+
+def _write(folder: Path, template: str, metadata: ModelCardData, lineage: Lineage, **facts: Any) -> None:
+    text = Path(__file__).with_name(template).read_text(encoding="utf-8")
+    helpers: dict[str, Any] = {
+        "literal": _literal,
+        "code": code,
+        "block": lambda x, caller: code_block(x, caller()),
+    }
     card = ModelCard.from_template(metadata, template_str=text, lineage=lineage, **helpers, **facts)
-    card.save(folder / "README.md")
+    written = with_lineage(Card(card.data.to_dict(), card.text), listed(lineage))
+    (folder / "README.md").write_text(str(written), encoding="utf-8", newline="\n")
 
 
 def _metadata(
-    directions: list[Direction], lineage: list[dict[str, Any]], license: str | None, **fields: Any
+    directions: list[Direction], lineage: Lineage, license: str | None, **fields: Any
 ) -> ModelCardData:
-    """`lineage` is a field of our own, from which a descendant's card is written."""
     codes = dict.fromkeys(
         base_language(code) for pair in directions for code in pair if code not in CORPUS_SIDES
     )
@@ -113,7 +134,6 @@ def _metadata(
         or None,  # the Hub takes no others
         license=license or nearest("license"),
         base_model=nearest("hub_id") or nearest("name"),
-        lineage=[{key: value for key, value in model.items() if value} for model in lineage] or None,
         **fields,
     )
 
@@ -145,20 +165,3 @@ def _name(folder: Path) -> str:
 def _literal(text: str) -> str:
     """The text as a Python string literal."""
     return json.dumps(text, ensure_ascii=False)
-
-
-def _code_span(value: object) -> str:
-    """Markdown that shows any text literally, on one line."""
-    text = " ".join(str(value).split())
-    fence = _fence(text, 1)
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
-
-
-def _code_block(language: str, caller: Any) -> str:
-    """Markdown that shows the body of a Jinja `call` block literally."""
-    text = caller().strip()
-    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
-
-
-def _fence(text: str, shortest: int) -> str:
-    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])

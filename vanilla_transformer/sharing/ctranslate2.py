@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from ..errors import UserError
 from ..inference.engine import EXTRA_LENGTH, default_search
 from ..inference.exported_model import INSTALL, SECTION, ExportConfig, spelt_for_lexicon
+from ..inference.pytorch.engine import TorchEngine
+from ..inference.search_settings import banned_tokens
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .equivalence import check_same_network, require
@@ -43,6 +45,8 @@ def save_ctranslate2(
         placeholders=config.placeholders,
         num_beams=beams,
         length_penalty=alpha,
+        most_tokens=TorchEngine(model, tokenizer, 1).most_tokens,
+        special_tokens=sorted(tokenizer.added_special_ids()),
         max_position_embeddings=_positions(config),
         trained_on=trained_on,
         lexicon_lines=len(lexicon.allowed) if lexicon else 0,
@@ -75,7 +79,7 @@ def _check(model: Model, tokens: list[str], folder: Path) -> None:
         (result,) = engine.score_batch([source], [target], max_input_length=0)
         return torch.tensor(result.log_probs[: len(target)])  # it adds the end token
 
-    check_same_network(model, "CTranslate2", log_probabilities, model.generation_config.suppress_tokens or [])
+    check_same_network(model, "CTranslate2", log_probabilities, banned_tokens(model))
 
 
 def _to_ctranslate2(model: Model, tokens: list[str], quantization: str | None) -> Any:
@@ -106,7 +110,7 @@ def _to_ctranslate2(model: Model, tokens: list[str], quantization: str | None) -
     bias = model.lm_head.bias
     spec.decoder.projection.bias = np.zeros(config.vocab_size, np.float32) if bias is None else bias.numpy()
     # The format has no list of banned tokens, so the bias bans them. It must be finite in float16.
-    spec.decoder.projection.bias[model.generation_config.suppress_tokens or []] = -1e4
+    spec.decoder.projection.bias[banned_tokens(model)] = -1e4
 
     spec.register_source_vocabulary(tokens)
     spec.register_target_vocabulary(tokens)

@@ -1,6 +1,6 @@
 """Checking that an export computes what the model does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -39,8 +39,7 @@ def check_same_network(
         logits = model(
             input_ids=source, attention_mask=torch.ones_like(source), decoder_input_ids=shifted
         ).logits
-        logits[..., banned] = -torch.inf
-        gap = (token_log_probabilities(logits, target) - exported(source, target)).abs().max().item()
+        gap = (token_log_probabilities(logits, target, banned) - exported(source, target)).abs().max().item()
         if not gap <= TOLERANCE:
             raise UserError(
                 f"{runtime} cannot express this model: the export's log-probabilities are off by {gap:.3g}. "
@@ -48,5 +47,6 @@ def check_same_network(
             )
 
 
-def token_log_probabilities(logits: Tensor, target: Tensor) -> Tensor:
+def token_log_probabilities(logits: Tensor, target: Tensor, banned: Sequence[int | None]) -> Tensor:
+    logits[..., [token for token in banned if token is not None]] = -torch.inf
     return logits.log_softmax(-1).gather(-1, target[..., None]).flatten()

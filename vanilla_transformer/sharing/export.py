@@ -14,6 +14,7 @@ from ..errors import UserError
 from ..inference.exported_model import is_export, needs_pytorch
 from ..inference.loading import load_model
 from ..inference.provenance import lineage, trained_on
+from ..inference.search_settings import further_settings
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.console import no_progress_bars
 from ..runtime.files import check_utf8, new_folder
@@ -48,6 +49,8 @@ def export(
         raise UserError(f"The {to} export cannot be quantised to {quantization}.")
     if lexicon is not None and to != "ctranslate2":
         raise UserError("Only the ctranslate2 export can have a `lexicon`.")
+    if lexicon is None and (given := [x for x, value in reading.items() if value not in (None, "utf-8")]):
+        raise UserError(f"`{given[0].replace('config', 'data_config')}` goes with `lexicon`.")
     if is_export(model, revision=revision):
         raise needs_pytorch(model, "exporting")
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
@@ -55,6 +58,8 @@ def export(
     check_utf8(str(output), "`output`")
     network, tokenizer = load_model(model, revision=revision)
     network.requires_grad_(False)
+    if to != "marian":  # which keeps the whole generation config
+        further_settings(network, (), f"The {to} export")
     learnt = corpora = None
     if lexicon is not None:
         from .lexicon import learn_lexicon  # these import `datasets`
@@ -95,8 +100,6 @@ def _reporting(model: Model, output: Path) -> Iterator[None]:
 def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, folder: Path) -> None:
     """As OPUS-MT does, for `MarianTokenizer`. `tokenizer.json` is for runtimes that lack SentencePiece."""
     backend: Any = tokenizer.backend_tokenizer
-    backend.no_padding()
-    backend.no_truncation()
     backend.save_sides(folder)
     (folder / "tokenizer.json").write_text(backend.imitation.to_str(), encoding="utf-8")
     settings = {"tokenizer_class": "MarianTokenizer", "model_max_length": tokenizer.model_max_length}

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
-import yaml
 from huggingface_hub import (
     CommitOperationAdd,
     CommitOperationDelete,
@@ -28,12 +28,15 @@ from ..changes import STOCK
 from ..configuration_vanilla_transformer import MODELING, VanillaTransformerConfig, copy_code
 from ..errors import UserError
 from ..inference import exported_model
+from ..inference.exported_model import SECTION, ExportConfig
 from ..inference.loading import load_model
 from ..inference.model_checks import check_generation_config, check_weights, load_tokenizer
 from ..inference.model_files import ModelFiles
-from ..inference.provenance import HUB_ID, read_card
+from ..inference.provenance import HUB_ID, lineage, read_card
+from ..lineage import Card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from .card import CURVE
+from ..saving import why_not_loadable
+from .card import CURVE, completed_card
 from .local_paths import LocalPaths, first_absolute_path
 
 logger = logging.getLogger(__name__)
@@ -78,11 +81,11 @@ def push(folder: Path, repo: str, private: bool) -> str:
         else:
             _check_export(files, kind)
         uploads: Uploads = {name: _without_paths(path, paths) for name, path in found.items()}
+        card = _card(files, kind)
         repo = _open_repository(repo, private)
         existing = _existing_files(repo, kind)
         with _hub_errors(f"The upload to {repo} failed. The model is safe in {folder}; try again"):
-            if files.find("README.md"):
-                uploads |= _cards(_public_card(files, repo, paths), repo, existing, paths)
+            uploads |= _cards(_public_card(card, repo, paths), repo, existing, paths)
             # A file left from the model that was there before could be loaded in place of a new one.
             stale = [name for name in existing if name not in uploads and _belongs(name, kind)]
             additions = [CommitOperationAdd(name, content) for name, content in uploads.items()]
@@ -128,6 +131,9 @@ def _stage_code_and_settings(files: ModelFiles, staging: Path) -> None:
     with files.reading("config.json"):
         config = VanillaTransformerConfig.from_dict(dict(settings))
         modules = {reference.partition(".")[0] for reference in settings.get("auto_map", {}).values()}
+    with files.reading("the model's code"):
+        if problem := why_not_loadable(settings, folder):
+            raise UserError(problem)
     if config.architectures == [Model.__name__] and not changed:
         check_weights(files, Model, config)
         check_generation_config(files, config)
@@ -171,15 +177,26 @@ def _without_paths(file: Path, paths: LocalPaths) -> Path | bytes:
     return file
 
 
-def _public_card(files: ModelFiles, repo: str, paths: LocalPaths) -> str:
-    """The folder's card, without local paths, and with the repository's id in its snippets."""
-    metadata, text = map(paths.shorten, read_card(files))
+def _card(files: ModelFiles, kind: str) -> Card:
+    """The folder's card. One that is missing, or that Trainer wrote, gains the languages and the lineage."""
+    card, (_, *ancestors) = read_card(files), lineage(files.name)
+    if card.text and (
+        kind != OURS or files.find("run.json") or card.metadata.get("lineage") or not ancestors
+    ):
+        return card
+    settings = files.json("config.json") or {}
+    known = vars(ExportConfig()) | {"is_encoder_decoder": True} | settings | settings.get(SECTION, {})
+    return completed_card(card, Path(files.name), SimpleNamespace(**known), ancestors)
+
+
+def _public_card(card: Card, repo: str, paths: LocalPaths) -> str:
+    """Without local paths, and with the repository's id in its snippets."""
+    metadata, text = map(paths.shorten, card)
     text = re.sub(r"(?m)^model_id = .*", f'model_id = "{repo}"', text)
     parent = metadata.get("base_model")
     if isinstance(parent, str) and not HUB_ID.fullmatch(parent) and not _is_accepted(base_model=parent):
         del metadata["base_model"]  # a local folder's name, which the card's text still gives
-    header = yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)
-    return f"---\n{header}---\n{text}" if metadata else text
+    return str(Card(metadata, text))
 
 
 def _cards(card: str, repo: str, existing: list[str], paths: LocalPaths) -> Uploads:

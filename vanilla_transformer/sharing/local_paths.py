@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..inference.provenance import short_name
+from ..lineage import short_name
 
 ABSOLUTE = re.compile(
     r"""

@@ -16,7 +16,8 @@ def save_marian(model: Model, folder: Path) -> None:
 
     def log_probabilities(source: Tensor, target: Tensor) -> Tensor:
         shifted = marian.prepare_decoder_input_ids_from_labels(target)
-        return token_log_probabilities(marian(source, decoder_input_ids=shifted).logits, target)
+        logits = marian(source, decoder_input_ids=shifted).logits
+        return token_log_probabilities(logits, target, [model.config.impossible_token_id])
 
     check_same_network(model, "Marian", log_probabilities, banned=[])
     marian.save_pretrained(folder)
@@ -38,7 +39,10 @@ def to_marian(model: Model) -> MarianMTModel:
             **{name: getattr(config, name) for name in (*SHARED_FIELDS, *LANGUAGE_FIELDS, "placeholders")},
         )
     ).requires_grad_(False)  # the biases that our model may lack start at zero
+    marian.config.lineage = model.lineage
     marian.generation_config = copy.deepcopy(model.generation_config)
+    if config.impossible_token_id is not None:  # Marian bans it only after the softmax
+        marian.generation_config.renormalize_logits = True
     if marian.generation_config.max_length:
         marian.generation_config.max_length = min(
             marian.generation_config.max_length, config.max_position_embeddings

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..data.directions import directions_of, tag, tagged_targets
 from ..errors import UserError
+from ..inference.search_settings import banned_tokens
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from .equivalence import check_same_network, token_log_probabilities
 
@@ -63,10 +64,12 @@ def _config(model: Model) -> dict[str, Any]:
 
 def _search(model: Model) -> dict[str, Any]:
     """Greedy, which is all that transformers.js has."""
-    banned = model.generation_config.suppress_tokens or []
+    banned = banned_tokens(model)
+    search = model.generation_config
+    longest = search.max_new_tokens + 1 if search.max_new_tokens else search.max_length
     return {
         **{name: getattr(model.config, name) for name in TOKEN_IDS},
-        "max_length": model.generation_config.max_length or model.config.max_position_embeddings,
+        "max_length": longest or model.config.max_position_embeddings,
         "min_length": 2,  # the start token and one more, so that no translation is empty
         "suppress_tokens": banned,
         "bad_words_ids": [[token] for token in banned] or None,  # the same, as Marian models give it
@@ -92,6 +95,6 @@ def _check(model: Model, *paths: Path) -> None:
             inputs |= {each.name: past for each, past in zip(cached, cache, strict=True)}
             new, *cache = decoder.run(None, inputs | {"use_cache_branch": np.array([step > 0])})
             logits.append(torch.from_numpy(new))
-        return token_log_probabilities(torch.cat(logits, dim=1), target)
+        return token_log_probabilities(torch.cat(logits, dim=1), target, [model.config.impossible_token_id])
 
     check_same_network(model, "ONNX", log_probabilities, banned=[])

@@ -20,7 +20,7 @@ from ..data.overlap import OVERLAP_LIMIT
 from ..data.sources import Data
 from ..errors import UserError
 from ..inference.evaluation.scoring import log_notes
-from ..inference.metrics import check_language
+from ..inference.metrics import check_language, warn_if_tokenised
 from ..inference.translator import Translator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.checkpoints import has_checkpoint
@@ -143,6 +143,9 @@ def train(
         _own_random_state(group),
         torch.enable_grad(),
     ):
+        requested, left_open = group.on_main(
+            lambda: requested_settings(settings, overrides, preset, bool(from_model))
+        )
         request = Request(
             data=data,
             source=source,
@@ -152,7 +155,8 @@ def train(
             reading=reading,
             output=Path(output).expanduser(),
             preset=preset,
-            requested=group.on_main(lambda: requested_settings(settings, overrides, bool(from_model))),
+            requested=requested,
+            left_open=left_open,
             from_model=Path(from_model).expanduser().as_posix() if from_model else None,
             revision=revision,
             model_class=model_class,
@@ -179,6 +183,11 @@ def train(
         else:
             with folder.locked(earlier, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
                 record, translator = _run(request, chosen, mixture, parent, folder, earlier, group)
+        if group.is_main:
+            for remark in record.gains:
+                logger.info("%s", remark)
+            if record.verdict:
+                logger.warning("%s", record.verdict)
         url = group.on_main(lambda: hub.push(folder.path, push_to_hub, private)) if push_to_hub else None
     examples = [text for text, _ in islice(scan(mixture.corpora[0].training_splits()[1]), 3)]
     return Run(folder.path, record.scores, record.to_json(), translator, examples, group.is_main, url)
@@ -309,8 +318,10 @@ def _load_corpus(
         logger.warning("%s", warning)
     for remark in mixture.remarks:
         logger.info("%s", remark)
-    for direction in mixture.directions:
-        check_language(direction.target)
+    for split in ("validation", "test") if request.test else ("validation",):
+        for direction, pairs in mixture.scored(split).items():
+            check_language(direction.target, references := [target for _, target in scan(pairs)])
+            warn_if_tokenised(references)
     if len(set(group.gather(lambda: mixture.fingerprint))) > 1:
         raise UserError(f"{mixture.name} is not the same text on every machine.")
     return mixture

@@ -1,17 +1,16 @@
 """After the last update: choosing the weights, and saving the model with its scores and its card."""
 
-import inspect
 import logging
 import shutil
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..changes import differing_code, is_ours
-from ..configuration_vanilla_transformer import copy_code
+from ..changes import differing_code
 from ..errors import UserError
+from ..inference.engine import ALPHA
 from ..inference.model_files import vocabulary_digest
+from ..inference.pytorch.generation import generation_config
 from ..inference.translator import Translator
 from ..runtime.files import flush_to_disk
 from ..runtime.processes import ProcessGroup
@@ -23,8 +22,18 @@ from .plan import Plan
 from .prepared import PreparedData
 from .record import RunRecord
 from .request import Request
-from .selection import Choice, Scorer, best_of_run, no_worse_than
+from .selection import (
+    NAMES,
+    Choice,
+    Scorer,
+    Scores,
+    best_of_run,
+    deciding_metric,
+    fit_length_penalty,
+    no_worse_than,
+)
 from .start import share_model
+from .verdict import gains, verdict
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +88,13 @@ def finish(run: Fitted, choice: Choice, folder: RunFolder) -> RunRecord:
         translator.model.config.placeholders = group.on_main(
             lambda: learnt_placeholders(translator.model, data)
         )
-    scores = {name: run.scorer(name).scores({}) for name in data.scored if name != "validation"}
+    choice, fitted_penalty = _with_fitted_length_penalty(run, choice)
+    judged = {
+        name: run.scorer(name).judge(choice.weights, choice.step)
+        for name in data.scored
+        if name != "validation"
+    }
+    scores = {name: _tested(run, name, each) for name, each in ({"validation": choice} | judged).items()}
     record = replace(
         run.record,
         status="finished",
@@ -90,11 +105,38 @@ def finish(run: Fitted, choice: Choice, folder: RunFolder) -> RunRecord:
         saved_step=choice.step,
         kept_parent=choice.step == 0,
         kept_change=choice.share,
-        scores={"validation": choice.scores} | scores,
+        fitted_length_penalty=fitted_penalty,
+        scores=scores,
+        gains=[] if choice.step == 0 else gains(scores, run.record.parent_scores),
+        verdict=verdict(run.scorer(), choice.scores, run.plan.settings, state.step),
     )
     group.on_main(lambda: _compare_with_parent(record))
     group.on_main(lambda: _save(translator, record, folder))
     return record
+
+
+def _with_fitted_length_penalty(run: Fitted, choice: Choice) -> tuple[Choice, float | None]:
+    """A penalty that the user chose stays, and so do a parent's and the paper's."""
+    record, settings = run.record, run.plan.settings
+    is_chosen = "length_penalty" in record.requested and "length_penalty" not in record.left_open
+    if is_chosen or record.from_model or settings.length_penalty == ALPHA or settings.beams == 1:
+        return choice, None
+    fitted, alpha = fit_length_penalty(run.scorer(), choice, settings.length_penalty)
+    if alpha == settings.length_penalty:
+        return choice, None
+    model, tokenizer = run.translator.model, run.translator.tokenizer
+    model.generation_config = generation_config(
+        model.config, tokenizer, settings.beams, alpha, settings.max_length
+    )
+    logger.info(f"The model's length penalty is {alpha}, which scores higher than {settings.length_penalty}.")
+    return fitted, alpha
+
+
+def _tested(run: Fitted, split: str, choice: Choice) -> Scores:
+    """With the chance that a difference from the parent is luck."""
+    if not (run.state.parent_weights and run.record.parent_scores and choice.step):
+        return choice.scores
+    return run.scorer(split).with_p_values(choice, run.state.parent_weights)
 
 
 def _compare_with_parent(record: RunRecord) -> None:
@@ -106,14 +148,16 @@ def _compare_with_parent(record: RunRecord) -> None:
     parent, own = record.parent_scores.get("validation"), record.scores["validation"]
     before, after = parent.get("directions", {"": parent}) if parent else {}, own.get("directions", {"": own})
     for name, old in before.items():
-        if (bleu := after[name]["bleu"]) < old["bleu"]:
+        metric = deciding_metric(old, after[name])
+        if after[name][metric] < old[metric]:
             logger.warning(
-                f"The model is worse than its parent{f' in {name}' if name else ''}: its validation BLEU is "
-                f"{bleu:.2f}, against {old['bleu']:.2f}."
+                f"The model is worse than its parent{f' in {name}' if name else ''}: its validation "
+                f"{NAMES[metric]} is {after[name][metric]:.2f}, against {old[metric]:.2f}."
             )
-    if parent and own["bleu"] == parent["bleu"]:
+    if parent and own[metric := deciding_metric(parent, own)] == parent[metric]:
         logger.info(
-            "BLEU equals the parent's, but the references are likelier, so the new weights are saved."
+            f"{NAMES[metric]} equals the parent's, but the references are likelier, "
+            "so the new weights are saved."
         )
     if record.kept_change not in (None, 1):
         logger.info(
@@ -144,7 +188,7 @@ def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:
         # If config.json exists, an interrupted save wrote the card and the curve, not the user.
         if not (folder.path / "config.json").exists():
             folder.keep_users_files(["README.md", CURVE])
-        _ship_own_class(model, folder.path)
+        model.lineage = record.lineage
         model.config.vocabulary_digest = vocabulary_digest(tokenizer)
         model.save_pretrained(folder.path)
         del model.config.vocabulary_digest  # a later save may go with another tokenizer
@@ -156,14 +200,3 @@ def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:
             flush_to_disk(path)
     folder.write_record(record)
     folder.clear_checkpoints()
-
-
-def _ship_own_class(model: Any, folder: Path) -> None:
-    """Save a subclass's module beside the weights. A script or a notebook is no module, and stays behind."""
-    kind = type(model)
-    file = Path(getattr(inspect.getmodule(kind), "__file__", None) or "")
-    importable = kind.__module__ != "__main__" and kind.__qualname__ == kind.__name__
-    if not is_ours(kind) and importable and file.suffix == ".py" and file.stem != "__init__":
-        with suppress(FileNotFoundError):  # it imports from a parent package, which cannot travel
-            copy_code(file, folder)
-            model.config.auto_map = {"AutoModelForSeq2SeqLM": f"{file.stem}.{kind.__name__}"}

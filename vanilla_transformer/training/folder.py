@@ -66,7 +66,10 @@ class RunFolder:
             asdict(choose_settings(request.preset, request.requested)),
         )
         for name in sorted(old.requested.keys() | request.requested.keys()):
-            values[f"`{name}`"] = before[name], wanted.get(name)
+            # Release 0.3 kept the number from a run.json, where a setting is now derived again.
+            is_open = request.requested.get(name) in (None, request.left_open.get(name))
+            if not (name in request.left_open and is_open and not old.left_open):
+                values[f"`{name}`"] = before[name], wanted.get(name)
         differences = [
             f"{name} was {was} and is now {now}" for name, (was, now) in values.items() if was != now
         ]
@@ -180,6 +183,7 @@ def begin_record(
             tagged_targets=tagged_targets(updater.model.config),
         ),
         requested=request.requested,
+        left_open=request.left_open,
         settings=asdict(updater.settings),
         parameters=updater.model.num_parameters(),
         processes=group.size,

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..changes import digest
+from ..changes import has_digest
 from ..layers import MultiHeadAttention
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from .settings import Settings
@@ -96,7 +96,7 @@ def obstacle(model: Model, stock: Model) -> str | None:
     wanted |= {f"model.{x}.embed_tokens.weight": (config.vocab_size, config.d_model) for x in layers}
     if any(name not in weights or weights[name].shape != shape for name, shape in wanted.items()):
         return "its attention or its embeddings have other shapes"
-    if digest(Model._init_weights) != STOCK_INIT or not all(weights[x].equal(usual[x]) for x in wanted):
+    if not has_digest(Model._init_weights, STOCK_INIT) or not all(weights[x].equal(usual[x]) for x in wanted):
         return "its attention or its embeddings have first weights of their own"
     if not all(map(_adds_sinusoids, (model.get_encoder(), model.get_decoder()))):
         return "it does not add sinusoids to its embeddings"

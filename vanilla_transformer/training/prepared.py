@@ -7,8 +7,8 @@ from datasets import Dataset
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.augmentation import Augmentation
 from ..data.batches import BatchSampler
-from ..data.cache import cached_by_text
-from ..data.directions import TAG, Direction
+from ..data.cache import cached_by_text, scan
+from ..data.directions import TAG, Direction, choose_directions, without_own_tag
 from ..data.mixture import Mixture, with_tag
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
@@ -32,7 +32,8 @@ class PreparedData:
 
 def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
     tokenizer, settings = start.tokenizer, start.settings
-    has_tags = any(map(TAG.fullmatch, tokenizer.get_vocab()))
+    vocabulary = tokenizer.get_vocab()
+    has_tags = any(map(TAG.fullmatch, vocabulary))
 
     def as_input(direction: Direction, texts: Dataset) -> Dataset:
         return with_tag(texts, tag_language(start.config, direction)) if has_tags else texts
@@ -55,9 +56,13 @@ def prepare_data(mixture: Mixture, start: Start, test: bool) -> PreparedData:
     replay = [tokenise(as_input(*item), tokenizer, settings.max_length) for item in replayed]
     validation = TokenPairs.join([usable(*item, "validation pair") for item in scored["validation"].items()])
     monolingual = [usable(back.reverse, lines, "monolingual line") for back, lines in mixture.monolingual]
-    limit = segment_limit(VanillaTransformerConfig.from_dict(dict(start.config)))
+    config = VanillaTransformerConfig.from_dict(dict(start.config))
+    limit = segment_limit(config)
     for split, directions in scored.items():
         for direction, texts in directions.items():
+            as_in_model = choose_directions(config, *direction)[0] if has_tags else direction
+            for source, _ in scan(texts) if has_tags else ():  # scoring would refuse another target's tag
+                without_own_tag(config, vocabulary, source, as_in_model)
             _check_scorable(tokenise(as_input(direction, texts), tokenizer), split, limit)
     pairs = TokenPairs.join([training, *replay])
     sampler = BatchSampler(pairs, settings.batch_tokens, settings.seed, settings.length_groups)

@@ -48,6 +48,8 @@ class RunRecord:
     license: str | None
     data: DataRecord
     requested: dict[str, Any]
+    # The settings that a repeated run.json had derived, each as it stood before that
+    left_open: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any]  # all of them, resolved
     parameters: int
     processes: int
@@ -65,7 +67,10 @@ class RunRecord:
     kept_change: float = 1.0  # the share of the change from the parent's weights that the saved ones have
     back_translation: dict[str, Any] | None = None  # validation BLEU "with" and "without", and "kept"
     back_translated: int = 0  # lines
+    fitted_length_penalty: float | None = None  # which the model has in place of the setting's
     scores: dict[str, dict[str, Any]] = field(default_factory=dict)
+    gains: list[str] = field(default_factory=list)  # over the parent, in sentences that say how sure they are
+    verdict: str | None = None  # why the model is not usable, if it is not
 
     def to_json(self) -> dict[str, Any]:
         unknown = ("steps", "epochs", "minutes", "saved_step", "scores") if self.steps is None else ()

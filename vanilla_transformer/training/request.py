@@ -16,7 +16,9 @@ from ..data.directions import as_trained, choose_direction, main_directions
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.files import check_utf8
+from .presets import PRESETS
 from .record import RunRecord
+from .repeating import derived_again, left_open, repeating
 from .settings import COUNT, LENGTHS, check_value
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Request:
     output: Path
     preset: str
     requested: dict[str, Any]  # the settings that differ from the preset's
+    left_open: dict[str, Any]  # as in `RunRecord`
     from_model: str | None
     revision: str | None
     model_class: type[Model] | None
@@ -119,25 +122,38 @@ class Request:
 
 
 def requested_settings(
-    sources: SettingsSource | Sequence[SettingsSource] | None, keywords: dict[str, Any], fine_tuning: bool
-) -> dict[str, Any]:
-    """Each file or mapping overrides those before it. Keywords that are not None come last."""
+    sources: SettingsSource | Sequence[SettingsSource] | None,
+    keywords: dict[str, Any],
+    preset: str,
+    fine_tuning: bool,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A request's `requested` and `left_open`.
+
+    Each file or mapping overrides those before it. Keywords that are not None come last.
+    """
     listed = [sources] if isinstance(sources, str | Path | Mapping) else sources or []
-    layers = [
-        item if isinstance(item, Mapping) else read_settings(Path(item), fine_tuning) for item in listed
-    ]
+    layers = [x if isinstance(x, Mapping) else read_settings(Path(x), fine_tuning) for x in listed]
     layers.append({name: value for name, value in keywords.items() if value is not None})
-    requested: dict[str, Any] = {}
+    requested, repeated, unchosen = dict[str, Any](), dict[str, Any](), dict[str, Any]()
     for layer in layers:
-        if layer.keys() & set(LENGTHS):
-            requested = {name: value for name, value in requested.items() if name not in LENGTHS}
-        for name, value in layer.items():
-            requested[name.replace("-", "_")] = value.item() if isinstance(value, np.generic) else value
-    return requested
+        given = repeating(layer) if isinstance(layer, RunRecord) else layer
+        given = {
+            name.replace("-", "_"): x.item() if isinstance(x, np.generic) else x for name, x in given.items()
+        }
+        replaced = {*given, *(LENGTHS if given.keys() & set(LENGTHS) else ())}
+        requested = {name: value for name, value in requested.items() if name not in replaced} | given
+        unchosen = {name: value for name, value in unchosen.items() if name not in replaced}
+        if isinstance(layer, RunRecord):
+            repeated, unchosen = given, left_open(layer)
+    for name in derived_again(requested, repeated, unchosen):
+        requested[name] = unchosen[name]
+        if name not in LENGTHS and unchosen[name] == getattr(PRESETS.get(preset), name, None):
+            del requested[name]  # some rules apply only to what is left to the preset
+    return requested, unchosen
 
 
-def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:
-    """Settings from a TOML or JSON file. A finished run's `run.json` gives those that repeat it."""
+def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any] | RunRecord:
+    """Settings from a TOML or JSON file, or a finished run's `run.json`."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         settings = json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
@@ -163,9 +179,4 @@ def read_settings(path: Path, fine_tuning: bool = False) -> dict[str, Any]:
     methods["monolingual"] = bool(record.data.monolingual)
     if used := [f"`{name}`" for name, is_used in methods.items() if is_used]:
         logger.warning("To repeat the run of %s, its data needs %s too.", path, " and ".join(used))
-    # A run that was stopped early had its schedule fitted to the length that was planned.
-    return (
-        record.settings
-        if record.stopped_early
-        else record.settings | {"steps": record.steps, "minutes": None}
-    )
+    return record

@@ -18,7 +18,7 @@ from ..data.tokens import default_vocab_size, learn_vocabulary
 from ..errors import UserError
 from ..inference.loading import class_and_config, from_checkpoint, load_model, unique_state
 from ..inference.model_files import ModelFiles
-from ..inference.pytorch.generation import generation_config
+from ..inference.pytorch.generation import generation_config, inheritance
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.devices import memory_bytes
@@ -43,7 +43,7 @@ class Start:
     model_class: Any
     config: dict[str, Any]
     weights: dict[str, Tensor]  # any that are not here are drawn from the seed
-    suppressed: Sequence[int] = ()  # tokens that a parent's search never writes
+    search: dict[str, Any] | None = None  # what it inherits of a parent's generation config
     replay: Replay = ()
     is_parent: bool = False  # whether the parent has every direction that is trained, and is of this class
 
@@ -66,9 +66,7 @@ class Start:
                 raise UserError(f"{self.model_class.__name__} has no place for the trained model's {name}.")
         set_weights(model, self.weights)
         search = (settings.beams, settings.length_penalty, settings.max_length)
-        model.generation_config = generation_config(config, self.tokenizer, *search)
-        banned = {*model.generation_config.suppress_tokens, *self.suppressed}
-        model.generation_config.suppress_tokens = sorted(banned)
+        model.generation_config = generation_config(config, self.tokenizer, *search, self.search)
         return model
 
 
@@ -113,8 +111,8 @@ def from_own_checkpoint(checkpoint: Checkpoint, request: Request) -> Start:
     """Resume a run. Its weights are restored later, with the optimiser's state."""
     model, tokenizer = from_checkpoint(checkpoint, request.output, request.model_class)
     settings, facts = ResolvedSettings(**checkpoint.facts["settings"]), checkpoint.facts
-    suppressed, replay = facts.get("suppressed") or (), facts.get("replay", ())
-    return Start(settings, tokenizer, type(model), config_of(model), {}, suppressed, replay)
+    search = inheritance(model, settings.max_length)
+    return Start(settings, tokenizer, type(model), config_of(model), {}, search, facts.get("replay", ()))
 
 
 def share_model(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import UserError
 from ...runtime.files import suffix
-from ...runtime.lines import printable
+from ...runtime.lines import open_file, printable, reading
 from ..languages import base_language, matching
 from ..splits import SPLITS, declared_split, is_devtest, split_in, usual_name
 from .app_strings import find_app_strings, is_app_strings
@@ -20,6 +20,8 @@ Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
 SHARD = re.compile(r"-\d+-of-\d+")
 SIDES = {"src": 0, "source": 0, "tgt": 1, "trg": 1, "target": 1}
 SIDE = "|".join(SIDES)
+# One side of a test set, as in newstest2014-deen-src.en.sgm or IWSLT17.TED.tst2010.de-en.en.xml
+ONE_SIDE = re.compile(r"(?i)(?:-src|-ref)?(?P<language>\.[a-z]{2,3})\.(?:sgml?|xml)(?:\.gz)?$")
 
 
 @dataclass
@@ -52,7 +54,11 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
     """The files of each split of a folder, a file or a prefix. None if nothing on disk has that name."""
 
     def lone(files: Files) -> Found:
-        return Found({"train": FileSet("train", [files])}, declared_split=declared_split(path.name))
+        is_test_set = (ONE_SIDE.search(files[0].name) or _is_whole_test_set(files[0])) and not split_in(
+            path.name
+        )
+        split = "test" if is_test_set else declared_split(path.name)
+        return Found({"train": FileSet("train", [files])}, declared_split=split)
 
     try:
         is_file = path.is_file()
@@ -65,6 +71,8 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
     if is_file and suffix(path) in SUFFIXES:
         return lone((path,))
     prefix, neighbours = path.name.removesuffix("."), _listing(path.parent)
+    if is_file and ONE_SIDE.search(path.name):  # it stands for itself and its partner
+        prefix = _readings(path)[0][0]
     siblings = [file for file in neighbours if prefix in dict(_readings(file))]
     if aligned := [pair for pair in _by_language(siblings, source, target) if pair.name == prefix]:
         return lone(aligned[0].shards[0])
@@ -75,6 +83,10 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
             return lone(pair.shards[0])
     if is_file:
         _refuse_spreadsheet(path)
+        if _is_whole_test_set(path):
+            return lone((path,))
+        if suffix(path) in (".sgm", ".sgml"):
+            raise NoPairs(f"{path} has no partner: expected one file for {source} and one for {target}.")
         if is_app_strings(path):
             raise NoPairs(
                 f"{path} has no partner in {source} or {target}. An app's strings are read from two files, "
@@ -94,7 +106,8 @@ def _folder(folder: Path, source: str, target: str) -> Found:
     aligned = _join_shards(_by_language(files, source, target))
     sided = _by_side(_without(files, aligned))
     rest = _without(files, aligned + sided)
-    tables = _join_shards([FileSet(_stem(file), [(file,)]) for file in rest if suffix(file) in SUFFIXES])
+    with_pairs = [file for file in rest if suffix(file) in SUFFIXES or _is_whole_test_set(file)]
+    tables = _join_shards([FileSet(_stem(file), [(file,)]) for file in with_pairs])
     # A table with no header would fit any languages, so among other files its name must give the target.
     fitting = aligned or [
         table
@@ -126,6 +139,14 @@ def _folder(folder: Path, source: str, target: str) -> Found:
     unread = _without(files, [*found.roles.values(), *found.others])
     found.remarks = _remarks(folder, found.others, unread, lone_sides)
     return found
+
+
+def _is_whole_test_set(file: Path) -> bool:
+    """WMT's XML, which holds both languages."""
+    if suffix(file) != ".xml":
+        return False
+    with reading(file), open_file(file, "rb") as stream:
+        return b"<dataset" in stream.read(1000).replace(b"\0", b"")  # also in UTF-16
 
 
 def _refuse_spreadsheet(file: Path) -> None:
@@ -193,6 +214,9 @@ def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
         names, languages = list(group), [_code(label, source, target) for label in group.values()]
         sources, targets = matching(languages, source), matching(languages, target)
         if sources and targets and sources != targets:
+            # WMT has both a -src and a -ref file in each language.
+            sources = [i for i in sources if "-ref." not in names[i].name] or sources
+            targets = [i for i in targets if "-src." not in names[i].name] or targets
             if len(sources) > 1 or len(targets) > 1:
                 raise UserError(f"Cannot tell which two of these to read: {_names(names)}.")
             if paired.isdisjoint(pair := (names[sources[0]], names[targets[0]])):
@@ -258,7 +282,7 @@ def _readings(file: Path) -> list[tuple[str, str]]:
 
 
 def _plain_name(file: Path) -> str:
-    return re.sub(r"(?i)(\.txt)?(\.gz)?$", "", file.name)
+    return re.sub(r"(?i)(\.txt)?(\.gz)?$", "", ONE_SIDE.sub(r"\g<language>", file.name))
 
 
 def _stem(file: Path) -> str:

@@ -12,6 +12,7 @@ from sacrebleu.significance import PairedTest
 
 from ...errors import UserError
 from ..metrics import corpus_scores
+from ..plain_text import composed
 
 logger = logging.getLogger(__name__)
 MAX_COMPARED = 50_000  # sentences; sacreBLEU's bootstrap holds a thousand copies of their counts
@@ -23,6 +24,7 @@ Texts = Sequence[Sequence[str]]  # several versions of the same sentences: one f
 def compare(runs: Texts, baselines: Texts, references: Texts, bleu: BLEU) -> dict[str, Any]:
     """The runs' scores. If there are baselines, also theirs, and the `p_value` of the difference in BLEU."""
     chrf = CHRF()
+    runs, baselines, references = ([*map(composed, side)] for side in (runs, baselines, references))
     ours, theirs = ([corpus_scores(x, references, bleu, chrf) for x in side] for side in (runs, baselines))
     scores = _summary(ours)
     scores |= {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
@@ -33,7 +35,7 @@ def compare(runs: Texts, baselines: Texts, references: Texts, bleu: BLEU) -> dic
     if scores["bleu"] == scores["baseline"]["bleu"]:
         return scores | {"p_value": 1.0}  # sacreBLEU gives a system its smallest p-value against itself
     if len(runs) == len(baselines) == 1:
-        systems = [("baseline", baselines[0]), ("model", runs[0])]
+        systems: Any = [("baseline", baselines[0]), ("model", runs[0])]
         result: Any = PairedTest(systems, {"BLEU": bleu}, references, test_type="bs")()[1]["BLEU"][1]
         return scores | {"p_value": float(result.p_value)}
     for side in (runs, baselines):

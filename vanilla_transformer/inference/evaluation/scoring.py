@@ -7,21 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from sacrebleu.metrics import BLEU
+
 from ...data.cache import scan
 from ...data.corpus import Corpus, load_corpus
 from ...data.directions import Direction, choose_direction, directions_of
 from ...data.holdout import hold_out, reverse
 from ...data.languages import base_language
-from ...data.readers.formats import read_aligned
+from ...data.readers.wmt import Version
 from ...data.sources import Data, corpora_in
 from ...documents import files as documents
 from ...errors import UserError
-from ...runtime.lines import read_lines
 from ...runtime.processes import ProcessGroup
 from ..memory.memory import Memory
 from ..metrics import make_bleu
+from ..plain_text import check_plain
 from .comparison import check_comparable, compare
 from .failures import report_failures
+from .files import aligned, read_texts
 
 logger = logging.getLogger(__name__)
 LONGEST_WORDS = 18  # characters on average; more means that the text is not split at spaces
@@ -87,7 +90,7 @@ def evaluate_models(
         rules: dict[str, Any] = {"overwrite": overwrite, "language": reading.get("target")}
         group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, **rules))
     test = group.on_each(lambda: load_test_set(data, split, references, **reading))
-    bleu = make_bleu(test.target, tokenize)
+    bleu = _bleu_for(test.references, ["the references"] * len(test.references), test.target, tokenize)
     if baselines:
         check_comparable(len(test.sources))
     search: dict[str, Any] = {"beams": beams, "length_penalty": length_penalty}
@@ -127,21 +130,53 @@ def evaluate_files(
     report: bool = False,
     encoding: str = "utf-8",
 ) -> dict[str, Any]:
-    """As `evaluate_models`, for files with a line for each sentence: one for each run, and each reference."""
+    """As `evaluate_models`, for files: one for each run, and each reference.
+
+    A file has a line for each sentence, or is JSON Lines or one of WMT's test sets.
+    """
     _check_runs(hypotheses, report=report)
-    bleu, (first, *others) = make_bleu(target, tokenize), [*hypotheses, *baselines, *references]
-    aligned = [list(read_aligned(first, path, encoding)) for path in others]
-    count = min(map(len, aligned))  # they may differ by blank lines at the end
-    if any(line.strip() for pairs in aligned for _, line in pairs[count:]):
-        raise UserError(f"{', '.join(map(str, others))} do not all have the same number of lines.")
-    texts = [[line for line, _ in aligned[0][:count]], *([line for _, line in x[:count]] for x in aligned)]
-    runs, theirs = texts[: len(hypotheses)], texts[len(hypotheses) : -len(references)]
-    expected = texts[-len(references) :]
-    text = " ".join(expected[0])
-    if not (target or tokenize) and len(text) > LONGEST_WORDS * max(1, len(text.split())):
-        logger.warning("The references have few spaces, so BLEU needs their language: give `target`.")
+    written, given = (
+        [(path, text) for path in paths for text in read_texts(path, role, target, encoding)]
+        for role, paths in [("hyp", [*hypotheses, *baselines]), ("ref", references)]
+    )
+    texts = aligned(written + given)
+    runs, theirs, expected = (
+        texts[: len(hypotheses)],
+        texts[len(hypotheses) : len(written)],
+        texts[len(written) :],
+    )
+    target = target or next((text.language for _, text in given if isinstance(text, Version)), None)
+    bleu, count = _bleu_for(expected, [path for path, _ in given], target, tokenize), len(texts[0])
+    for (path, _), lines in zip(written, texts, strict=False):
+        check_plain(lines, path, may_be_tokenised=bool(tokenize))
     scores = compare(runs, theirs, expected, bleu) | {"sentences": count, "split": None, "synthetic": False}
     return scores | ({"report": report_failures(runs[0], expected, bleu)} if report else {})
+
+
+def _bleu_for(
+    references: list[list[str]], names: Sequence[object], language: str | None, tokenize: str | None
+) -> BLEU:
+    """The measure for these references, if BLEU can mean something on them."""
+    for lines, name in zip(references, names, strict=True):
+        check_plain(lines, name, may_be_tokenised=bool(tokenize))
+    bleu = make_bleu(language, tokenize, references[0])
+    sentences = [line for lines in references for line in lines]
+    if sentences and not any(map(str.strip, sentences)):
+        raise UserError(f"Every line of {names[0]} is blank, so there is nothing to score against.")
+    text = " ".join(references[0][:1000])
+    if (
+        not (base_language(language) or tokenize)
+        and len(text) > LONGEST_WORDS * len(bleu.tokenizer(text).split()) > 0
+    ):
+        raise UserError(
+            f"The text of {names[0]} has so few spaces that BLEU cannot find its words. Give its language as "
+            "`target`, or `tokenize` char."
+        )
+    if sentences and all(len(bleu.tokenizer(line).split()) < bleu.max_ngram_order for line in sentences):
+        logger.warning(
+            "No reference has four words, so BLEU is near 0 even for perfect translations. Use chrF."
+        )
+    return bleu
 
 
 def _check_runs(runs: Sequence[Any], **for_one_run: Any) -> None:
@@ -216,13 +251,19 @@ def load_test_set(
         for source, reference in scan(pairs):
             sources.append(source)
             references.append(reference)
-    more = [list(read_lines(path, reading.get("encoding", "utf-8"))) for path in more_references]
-    for path, lines in zip(more_references, more, strict=True):
-        if len(lines) != len(sources):
-            raise UserError(f"{path} has {len(lines):,} lines, but {len(sources):,} sentences are scored.")
+    sets = [references]
+    for path in more_references:
+        for text in read_texts(path, "ref", loaded[0].target, reading.get("encoding", "utf-8")):
+            lines = list(text.segments.values()) if isinstance(text, Version) else text
+            if len(lines) != len(sources):
+                raise UserError(
+                    f"{path} has {len(lines):,} lines, but {len(sources):,} sentences are scored."
+                )
+            if not (isinstance(text, Version) and lines == references):  # the file may be the corpus itself
+                sets.append(lines)
     synthetic = any(corpus.name == "sample" for corpus in loaded)
     name = " + ".join(dict.fromkeys(names))
-    return TestSet(name, loaded[0].source, loaded[0].target, synthetic, sources, [references, *more])
+    return TestSet(name, loaded[0].source, loaded[0].target, synthetic, sources, sets)
 
 
 def _warn_if_unnamed(item: str | Path, corpus: Corpus, reading: dict[str, Any]) -> None:

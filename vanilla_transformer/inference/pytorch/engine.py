@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from ...changes import changes
 from ...runtime.threads import side_by_side
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches
+from ..search_settings import most_tokens
 from .constraints import search_width
 from .guidance import Guidance
 from .likelihood import cross_attention, log_probabilities
@@ -48,7 +50,15 @@ class TorchEngine:
         return self.tokenizer(**side, verbose=False, return_attention_mask=False).encodings if texts else []
 
     def decode(self, ids: list[int]) -> str:
-        return decode(self.tokenizer.backend_tokenizer, ids)
+        return decode(self.tokenizer.backend_tokenizer, ids, self._skipped)
+
+    @cached_property
+    def _skipped(self) -> set[int]:
+        return set(self.tokenizer.all_special_ids)
+
+    @cached_property
+    def most_tokens(self) -> int | None:
+        return most_tokens(self.model, self.trained_length)
 
     def search(
         self,
@@ -64,7 +74,8 @@ class TorchEngine:
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
             these, phrases = [sources[i] for i in batch], [required[i] for i in batch]
             guide = Guidance(self.model, these, [examples[i] for i in batch]) if examples[batch[0]] else None
-            return beam_search(self.model, these, beams, alpha, n_best, self.extra_length, phrases, guide)
+            settings = (beams, alpha, n_best, self.extra_length)
+            return beam_search(self.model, these, *settings, phrases, guide, self.most_tokens)
 
         widths = [search_width(phrases, beams) for phrases in required]
         groups = [(bool(phrases), bool(like)) for phrases, like in zip(required, examples, strict=True)]

@@ -25,6 +25,7 @@ from ..engine import (
 )
 from .constraints import Allocation, constrained_continuations, search_width
 from .decoders import CachedDecoder, Decoder, PlainDecoder
+from .generation import TokenRules
 from .likelihood import log_probabilities, padded
 from .tree_decoder import TreeDecoder
 
@@ -55,6 +56,7 @@ def beam_search(
     extra_length: int = EXTRA_LENGTH,
     required: Sequence[Sequence[Phrase]] = (),
     guide: Guide | None = None,
+    most_tokens: int | None = None,
 ) -> list[list[Hypothesis]]:
     """The best `n_best` translations of each source, best first. One beam is greedy search.
 
@@ -63,7 +65,8 @@ def beam_search(
     """
 
     def search(make_decoder: Callable[[Any, Tensor, Tensor], Decoder]) -> list[list[Hypothesis]]:
-        return search_with(make_decoder, model, sources, beams, alpha, n_best, extra_length, required, guide)
+        settings = (beams, alpha, n_best, extra_length, required, guide)
+        return search_with(make_decoder, model, sources, *settings, most_tokens=most_tokens)
 
     if not changes(model):
         width = max((search_width(phrases, beams) for phrases in required), default=beams)
@@ -88,6 +91,7 @@ def search_with(
     required: Sequence[Sequence[Phrase]] = (),
     guide: Guide | None = None,
     observe: Observer | None = None,
+    most_tokens: int | None = None,
 ) -> list[list[Hypothesis]]:
     """Each step keeps the `beams` likeliest continuations, and sets aside those that end.
 
@@ -96,12 +100,12 @@ def search_with(
     """
     config, device, end = model.config, model.device, model.config.eos_token_id
     any_required = any(required)
-    limits = [length_limit(config, len(source), extra_length) for source in sources]
+    limits = [length_limit(config, len(source), extra_length, most_tokens) for source in sources]
     results = [
         Finished(Allocation(phrases, beams, end) if any_required else None, end, limit, beams, alpha, n_best)
         for limit, phrases in zip(limits, required or [()] * len(sources), strict=True)
     ]
-    banned = torch.tensor(model.generation_config.suppress_tokens or [], dtype=torch.long, device=device)
+    rules = TokenRules(model, is_greedy=beams == 1)
 
     active, limit = results, torch.tensor(limits, device=device)[:, None]
     tokens = torch.full((len(sources), 1, 1), config.decoder_start_token_id or 0, device=device)
@@ -111,12 +115,10 @@ def search_with(
         for length in range(1, max(limits) + 1):
             logits = decoder.logits(tokens)  # [batch, beams, vocabulary]
             logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-            log_probs = torch.log_softmax(logits, -1, out=logits)
+            log_probs = rules.log_probabilities(logits, tokens)
             if guide:
                 log_probs = guide.adjust(log_probs, decoder.states, tokens[:, :, 1:])
-            log_probs.index_fill_(-1, banned, -math.inf)
-            if length == 1:
-                log_probs[..., end] = -math.inf  # saying nothing is no translation
+            log_probs = rules.without_banned(log_probs, is_first=length == 1)
             if observe:
                 observe(tokens[:, :, 1:], totals, log_probs)
 
@@ -154,9 +156,8 @@ def search_with(
         if not any_required:
             raise UserError(DAMAGED)
         # No translation with their phrases was found, so they get one without.
-        free = search_with(
-            make_decoder, model, [sources[i] for i in failed], beams, alpha, n_best, extra_length
-        )
+        again, settings = [sources[i] for i in failed], (beams, alpha, n_best, extra_length)
+        free = search_with(make_decoder, model, again, *settings, most_tokens=most_tokens)
         for i, hypotheses in zip(failed, free, strict=True):
             results[i].hypotheses = hypotheses
     return [found.hypotheses[:n_best] for found in results]

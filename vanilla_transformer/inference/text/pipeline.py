@@ -65,7 +65,9 @@ class Pipeline:
 
     def translate(self, texts: Iterable[Pieces], fragments: bool = False) -> list[TranslatedText]:
         """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
-        messages = [icu.split(text) for text in texts]  # a plural or a select has a text for each branch
+        messages = [
+            icu.split(self._untagged(text)) for text in texts
+        ]  # a plural or a select has a text for each branch
         flags = [fragments or message.has_choices for message in messages for _ in message.texts]
         done = iter(self._translate_texts([text for message in messages for text in message.texts], flags))
         results = []
@@ -77,7 +79,7 @@ class Pipeline:
 
     def alternatives(self, texts: list[str], count: int) -> list[list[str]]:
         """The `count + 1` best translations of each text that is one plain sentence. Others have none."""
-        split = [self._split(protect([text])) for text in texts]
+        split = [self._split(protect(self._untagged([text]))) for text in texts]
         wanted = {}
         for index, parts in enumerate(split):
             sentences = [sentence for _, sentence in parts if sentence.source]
@@ -107,6 +109,9 @@ class Pipeline:
                 "swap the glossary's columns, or name their languages in a header.",
                 *(name, self.glossary.first_term),
             )
+
+    def _untagged(self, text: Pieces) -> Pieces:
+        return [self.model.without_own_tag(text[0]), *text[1:]] if text and isinstance(text[0], str) else text
 
     def _translate_texts(self, texts: list[Pieces], are_fragments: list[bool]) -> list[TranslatedText]:
         protected = [protect(text) for text in texts]

@@ -18,6 +18,7 @@ from ...data.mixture import Mixture
 from ...errors import UserError
 from ...inference.engine import default_search
 from ...inference.loading import unique_state
+from ...inference.pytorch.generation import inheritance
 from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ...runtime.console import few_warnings
 from ...runtime.processes import ProcessGroup
@@ -68,10 +69,11 @@ def from_parent(
         raise UserError("`anchor` needs a parent of the same class that has every direction that is trained.")
 
     new_ids = range(len(old), len(tokenizer))  # they may have been spare rows, which the parent suppressed
-    suppressed = [token for token in model.generation_config.suppress_tokens or [] if token not in new_ids]
+    search = inheritance(model, min(old.model_max_length, model.config.max_position_embeddings))
+    search["suppress_tokens"] = [token for token in search["suppress_tokens"] if token not in new_ids]
     config = config_of(model) | directions
     replay = replay_pairs(parent, mixture, directions, settings, group)
-    return Start(settings, tokenizer, model_class, config, unique_state(model), suppressed, replay, is_parent)
+    return Start(settings, tokenizer, model_class, config, unique_state(model), search, replay, is_parent)
 
 
 def _fixed_settings(parent: Trained, requested: dict[str, Any], name: str | None) -> dict[str, Any]:
@@ -157,7 +159,8 @@ def score_parent(
     found, search = {}, {"beams": settings.beams, "length_penalty": settings.length_penalty}
     with on_device(parent, group) as translator, few_warnings():
         for name, split in data.scored.items():
-            each = Scorer(translator, {d: split[d] for d in directions}, group).by_direction({}, **search)
+            scorer = Scorer(translator, {d: split[d] for d in directions}, group)
+            each = scorer.by_direction(scorer.translate({}, **search))
             found[name] = combined(each) if len(split) > 1 else each[directions[0]]
     logger.info(f"The parent's validation BLEU is {found['validation']['bleu']:.2f}.")
     return found

@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ...inference.loading import unique_state
+from ...inference.pytorch.generation import inheritance
 from ...runtime.checkpoints import Checkpoint, load_checkpoint
 from ...runtime.processes import ProcessGroup
 from ...saving import note_code
@@ -88,7 +89,7 @@ def make_checkpoint(
         "settings": asdict(updater.settings),
         "scaler": updater.gradients.scaler.state_dict(),
         "config": model.config.to_dict(),
-        "suppressed": model.generation_config.suppress_tokens,
+        "search": inheritance(model, updater.settings.max_length),
         "replay": replay,
         "tokenizer": tokenizer.backend_tokenizer.to_str(),
     }

@@ -11,7 +11,7 @@ from torch import nn
 
 from ...data.batches import BatchSampler
 from ...inference.engine import ALPHA, decode
-from ...inference.metrics import score
+from ...inference.metrics import score_as_written
 from ...inference.pytorch.engine import TorchEngine, default_batch_size
 from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
@@ -51,7 +51,7 @@ class Validator:
         scores = []
         for direction, pairs in by_direction.items():
             hypotheses, references = zip(*pairs, strict=True)
-            scores.append(score(hypotheses, references, direction.target))
+            scores.append(score_as_written(hypotheses, [references], direction.target))
         return {
             "validation_bleu": fmean(each["bleu"] for each in scores),
             "validation_chrf": fmean(each["chrf"] for each in scores),

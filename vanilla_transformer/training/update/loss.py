@@ -1,5 +1,6 @@
 """The loss that training follows: that of the model's `forward`, or a faster way to the stock one."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 from ...changes import changes, is_intercepted, is_stock
 from ...data.batches import Batch
 from ...errors import UserError
-from ...modeling_vanilla_transformer import IGNORED
+from ...modeling_vanilla_transformer import IGNORED, IMPOSSIBLE, smoothed_cross_entropy
 from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ...runtime.devices import attention_kernels
 from .compiling import compiled
@@ -26,6 +27,7 @@ def has_stock_loss(model: Model) -> bool:
     methods = ("__call__", "forward", "prepare_decoder_input_ids_from_labels")
     return (
         is_stock(Model)
+        and is_stock(sys.modules[Model.__module__].smoothed_cross_entropy)
         and all(getattr(type(model), name) is getattr(Model, name) for name in methods)
         and type(model.lm_head) is nn.Linear
         and (model.lm_head.bias is not None) == model.config.output_bias
@@ -99,8 +101,9 @@ class Loss(nn.Module):
             masks = [Boundaries(target.starts, side.starts, longest) for side in (target, source)]
             for layer in decoder.layers:
                 x = self._run(layer, x, memory, *masks)
+        config = self.model.config
         return self._smoothed_loss(
-            self.model.lm_head, x, labels, self.model.config.label_smoothing, consistency
+            self.model.lm_head, x, labels, config.label_smoothing, config.impossible_token_id, consistency
         )
 
     def plain(self, batch: Batch, consistency: float) -> Tensor:
@@ -142,8 +145,11 @@ class Loss(nn.Module):
         weight, labels, stands_for = self.model.lm_head.weight, batch.labels, None
         if (bias := self.model.lm_head.bias) is not None:  # one more column, which meets a constant 1
             weight, x = torch.cat([weight, bias[:, None]], 1), F.pad(x, (0, 1), value=1.0)
+        if (impossible := self.model.config.impossible_token_id) is not None:
+            stands_for = (torch.arange(len(weight), device=x.device) != impossible).float()
         if shortlist:
-            weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for
+            possible = 1 if stands_for is None else stands_for[shortlist.tokens]
+            weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for * possible
             labels = torch.searchsorted(shortlist.tokens, labels)
             if x.is_cpu and self.dtype == torch.bfloat16:  # pad to a round size with unused rows
                 extra = -len(weight) % ROWS
@@ -160,14 +166,20 @@ def _call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
 
 
 def _smoothed_loss(
-    lm_head: nn.Module, x: Tensor, labels: Tensor, smoothing: float, consistency: float
+    lm_head: nn.Module,
+    x: Tensor,
+    labels: Tensor,
+    smoothing: float,
+    impossible: int | None,
+    consistency: float,
 ) -> Tensor:
     """Of a packed batch. `x` is [1, passes · tokens, d_model]."""
     passes = 2 if consistency else 1
     logits = lm_head(x[0])
+    if impossible is not None:
+        logits[:, impossible] = IMPOSSIBLE
     log_p = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
-    right = log_p.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-    losses = (smoothing - 1) * right - smoothing * log_p.mean(-1)
+    losses = smoothed_cross_entropy(log_p, labels, smoothing, impossible)
     if consistency:
         pull = consistency * _disagreement(log_p.unflatten(0, (passes, -1))).flatten()
         losses = losses + (pull - pull.detach())

@@ -87,17 +87,18 @@ def _pair(files: dict[str, Path], source: str, target: str) -> tuple[Path, Path]
     # The default files are in the app's own language, which is whichever of the two has no files.
     default = [files[DEFAULT]] if DEFAULT in labels and bool(sources) != bool(targets) else []
     sources, targets = sources or default, targets or default
-    if not (sources and targets) or sources == targets or _is_json_lines(targets[0]):
+    if not (sources and targets) or sources == targets or _is_corpus(targets[0]):
         return None
     if len(sources) > 1 or len(targets) > 1:
         raise UserError(f"Cannot tell which two of these to read: {', '.join(map(str, sources + targets))}.")
     return sources[0], targets[0]
 
 
-def _is_json_lines(path: Path) -> bool:
-    """Such a file is a corpus by itself, even if it is named for a language."""
+def _is_corpus(path: Path) -> bool:
+    """JSON Lines or a test set's XML is no app's file, even if it is named for a language."""
+    sign = rb"\}[ \r]{0,9}\n\{" if suffix(path) == ".json" else rb"<(?:mteval|srcset|refset|dataset)[\s>]"
     with reading(path), open_file(path, "rb") as file:
-        return suffix(path) == ".json" and bool(re.search(rb"\}[ \r]{0,9}\n\{", file.read(100_000)))
+        return bool(re.search(sign, file.read(100_000)))
 
 
 def _text(entry: Value) -> str:
