@@ -26,17 +26,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--general", required=True, help="the parent's own corpus")
     parser.add_argument("--source", required=True)
     parser.add_argument("--target", required=True)
+    parser.add_argument(
+        "--subject-source", help="the subject's source language, if it is a dialect of --source"
+    )
     parser.add_argument("--pairs", type=int, nargs="+", default=[200, 2_000, 20_000])
     parser.add_argument("--settings", type=json.loads, nargs="+", default=[{}], help='such as {"anchor": 0}')
     args = parser.parse_args(argv)
 
     languages = {"source": args.source, "target": args.target}
-    subject, general = (load_corpus(data, **languages) for data in (args.subject, args.general))
-    pairs = list(scan(subject.training_splits()[0]))
+    subject = load_corpus(args.subject, args.subject_source or args.source, args.target)
+    general = load_corpus(args.general, **languages)
+    splits = [corpus.splits[name] for name in ("validation", "test") for corpus in (subject, general)]
+    scored = {text for split in splits for pair in scan(split) for text in pair}
+    pairs = [pair for pair in scan(subject.training_splits()[0]) if scored.isdisjoint(pair)]
     random.Random(0).shuffle(pairs)
 
     def bleu(translator: Translator) -> list[float]:
-        splits = [corpus.splits[name] for name in ("validation", "test") for corpus in (subject, general)]
         return [translator.evaluate(DatasetDict(test=split), **languages)["bleu"] for split in splits]
 
     before = bleu(Translator.from_pretrained(args.model))

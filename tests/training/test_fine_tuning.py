@@ -3,8 +3,10 @@
 import runpy
 import shutil
 import signal
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 from opus import save_opus
@@ -17,6 +19,8 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.directions import Direction, config_fields
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.training.fine_tuning import replay
+from vanilla_transformer.training.fine_tuning.parent import _defaults_for_adapting
+from vanilla_transformer.training.presets import SMALL
 from vanilla_transformer.training.update.updates import Updater
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -185,3 +189,12 @@ def test_a_new_target_gets_a_tag_and_an_old_one_keeps_what_it_had():
     assert (first.directions, first.tagged_targets) == ([["en", "fr"], ["en", "de"]], ["fr"])
     assert child(first, "de en", "it de").tagged_targets == ["en", "fr"]
     assert child(child(None, "en pt"), "en pt-BR", "en pt-PT").tagged_targets == ["pt-BR", "pt-PT"]
+
+
+def test_a_new_subjects_settings_change_by_degrees_and_always_hold_it_to_the_parent():
+    sizes = [round(10 * 1.1**power) for power in range(120)]  # to about a million pairs
+    found = [_defaults_for_adapting(SMALL, 0.002, SimpleNamespace(train={"": range(n)}), {}) for n in sizes]
+    for before, after in pairwise(found):
+        assert after["anchor"] >= 2 and after["weight_decay"] == 0
+        for name in ("anchor", "learning_rate", "batch_tokens", "epochs"):
+            assert after[name] == pytest.approx(before[name], rel=0.15)

@@ -1,6 +1,7 @@
 """What a parent decides about a run: its start, its default settings, and the scores to beat."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,8 +35,14 @@ from .vocabulary import extend_tokenizer, new_languages, with_new_embeddings
 
 logger = logging.getLogger(__name__)
 RATE_SHARE, NARROW = 0.4, 128  # of the preset's learning rate. Above that `d_model`, it falls in proportion.
-# `anchor` is ANCHOR up to FEW_PAIRS, falls with the square of the corpus's size, and is 0 from MANY_PAIRS.
-ANCHOR, FEW_PAIRS, MANY_PAIRS = 10.0, 2_000, 10_000
+# A new subject's settings at each of these sizes of corpus. Between two sizes they change by degrees.
+PAIRS = (20, 2_000, 20_000)
+ANCHOR = (10, 10, 2)
+RATE = (
+    0.106,
+    0.334,
+    1,
+)  # as a share. In a run of few updates, the anchor has little time to undo a large step.
 EPOCHS, MOST_EPOCHS, SMALL_BATCH = 5, 20, 1024
 REPLAY = 0.1
 INITIAL_SCALES = ("embedding_factor", "logit_factor")
@@ -125,16 +132,19 @@ def _adapts(model: Model, mixture: Mixture, request: Request, group: ProcessGrou
 def _defaults_for_adapting(
     settings: Settings, rate: float | None, mixture: Mixture, requested: dict[str, Any]
 ) -> dict[str, Any]:
-    """A short run, which for a small corpus is anchored to the parent."""
-    pairs, defaults = max(map(len, mixture.train.values())), dict[str, Any]()
+    """A short run, which is anchored to the parent."""
+    pairs = max(map(len, mixture.train.values()))
+
+    def by_size(values: Sequence[float]) -> float:
+        return float(np.exp(np.interp(np.log(pairs), np.log(PAIRS), np.log(values))))
+
+    defaults: dict[str, Any] = {"anchor": round(by_size(ANCHOR), 2), "weight_decay": 0.0}
+    defaults["learning_rate"] = rate and float(f"{rate * by_size(RATE):.2g}")
+    small = min(settings.batch_tokens, SMALL_BATCH)
+    defaults["batch_tokens"] = round(by_size((small, small, settings.batch_tokens)))
     if not requested.keys() & set(LENGTHS):
-        epochs = np.clip(EPOCHS * (FEW_PAIRS / pairs) ** 0.5, EPOCHS, MOST_EPOCHS)
+        epochs = np.clip(EPOCHS * (PAIRS[1] / pairs) ** 0.5, EPOCHS, MOST_EPOCHS)
         defaults |= {"steps": None, "epochs": round(float(epochs), 1)}
-    if pairs < MANY_PAIRS:
-        defaults |= {"anchor": round(ANCHOR * min(1, FEW_PAIRS / pairs) ** 2, 2), "weight_decay": 0.0}
-        defaults["batch_tokens"] = min(settings.batch_tokens, SMALL_BATCH)
-        # In a run of few updates, the anchor has little time to undo a large step.
-        defaults["learning_rate"] = rate and float(f"{rate / 2 * (pairs / MANY_PAIRS) ** 0.25:.2g}")
     return defaults
 
 
