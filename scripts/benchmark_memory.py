@@ -3,10 +3,12 @@
 python scripts/benchmark_memory.py quality --model model_cards/sorbian --source de --target hsb \\
     --data data/sorbian/hsb --memory data/sorbian/hsb --memory data/sorbian/hsb-2021
 python scripts/benchmark_memory.py facts --model model_cards/sorbian --source de --target hsb
+python scripts/benchmark_memory.py meaning --model model_cards/everyday-en-de --source en --target de
 python scripts/benchmark_memory.py scale --data data/sorbian/hsb --source de --target hsb --pairs 1000000
 """
 
 import argparse
+import csv
 import json
 import random
 import re
@@ -14,8 +16,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import islice
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
+from typing import NamedTuple
 
 from vanilla_transformer import Memory, Translator
 from vanilla_transformer.data.cache import scan
@@ -58,6 +63,14 @@ FILLERS = {
         "place": "Berlin=Berlinje, Bautzen=Budyšinje, Prag=Praze, Dresden=Drježdźanach",
         "things": "Bücher=knihow, Häuser=domow, Bilder=wobrazow",
     },
+}
+
+# Model-written sentences. [a|b] is a difference in meaning, and <a|b> is a second, unrelated difference.
+CONTRASTS = Path(__file__).with_name("contrasts.tsv")
+MEANING, OTHER = re.compile(r"\[(.*?)\|(.*?)\]"), re.compile(r"<(.*?)\|(.*?)>")
+ENDINGS = {
+    "en": [".", ", as our new neighbours often tell the people.", ", says the young woman at the hotel."],
+    "de": [".", ", wie unsere neuen Nachbarn den Leuten oft sagen.", ", sagt die junge Frau im Hotel."],
 }
 
 # Run in a new process, so that its CPU time includes the imports and its memory is its own. It needs Linux.
@@ -146,6 +159,66 @@ def has_word(text: str, word: str) -> bool:
     return bool(re.search(rf"(?i)\b{word}\b" if len(word) < 5 else rf"(?i)\b{word[:-2][:5]}", text))
 
 
+class Contrast(NamedTuple):
+    kind: str
+    stored: list[str]  # the memory's entry
+    source: str  # the sentence to translate, which means something else
+    own: list[str]  # the words that a right translation has, in order
+    others: list[str]  # those that the entry has in their place
+
+    def is_right(self, translation: str) -> bool:
+        def has(words: list[str]) -> bool:
+            text = translation.replace("n't", " not").replace("cannot", "can not")
+            return bool(re.search(".*".join(rf"\b{x}\b" for x in " ".join(words).split()), text, re.I))
+
+        return has(self.own) and not (any(self.others) and has(self.others))
+
+
+def contrasts(source: str, target: str, split: str) -> Iterator[Contrast]:
+    """Each row with either meaning stored, and with more and more else that differs from the entry."""
+    with CONTRASTS.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))[split == "test" :: 2]
+
+    def filled(row: dict[str, str], language: str, meaning: int, other: int, ending: int) -> str:
+        text = OTHER.sub(lambda x: x[1 + other], MEANING.sub(lambda x: x[1 + meaning], row[language]))
+        return text[0].upper() + text[1:-1] + ENDINGS[language][ending]
+
+    ways = [(0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 1, 2)]  # the second difference, and the two endings
+    for row, asked, (other, ending, stored_ending) in product(rows, (0, 1), ways):
+        stored = [filled(row, language, 1 - asked, 0, stored_ending) for language in (source, target)]
+        own, others = ([x[i] for x in MEANING.findall(row[target])] for i in (asked, 1 - asked))
+        yield Contrast(row["kind"], stored, filled(row, source, asked, other, ending), own, others)
+
+
+def meaning(args: argparse.Namespace) -> None:
+    """Each sentence has one entry, which differs in meaning. It fails if the entry does harm."""
+    languages = {"source": args.source, "target": args.target}
+    translator, counts = Translator.from_pretrained(args.model), Counter[tuple[str, str]]()
+    for case in contrasts(args.source, args.target, args.split or "test"):
+        memory = Memory(**languages)
+        memory.add(*case.stored)
+        alone, guided = (
+            translator.translate_with_confidence([case.source], memory=used, **languages)[0]
+            for used in (None, memory)
+        )
+        was_right, is_right = case.is_right(alone.translation), case.is_right(guided.translation)
+        outcomes = {
+            "sentences": True,
+            "right without": was_right,
+            "right with": is_right,
+            "reworded": guided.translation != alone.translation,
+            "made wrong": was_right and not is_right,
+            "more confident": guided.confidence > alone.confidence + 1e-4,
+        }
+        counts.update({(kind, x): int(y) for kind in (case.kind, "all") for x, y in outcomes.items()})
+        if outcomes["made wrong"]:
+            print(f"{case.source} | {alone.translation} | {guided.translation}", file=sys.stderr)
+    for kind in sorted({kind for kind, _ in counts}, reverse=True):
+        print(f"{kind:>9}: " + ", ".join(f"{counts[kind, name]} {name}" for name in outcomes))
+    if counts["all", "made wrong"] or counts["all", "more confident"]:
+        sys.exit("The memory must make no sentence wrong, and raise no confidence.")
+
+
 def scale(args: argparse.Namespace) -> None:
     """Each stored sentence joins the halves of two of the corpus's, so that no two are the same."""
     corpus, generator = load_corpus(args.data, args.source, args.target), random.Random(0)
@@ -172,7 +245,7 @@ def bleu(translations: list[str], references: list[str], language: str) -> float
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("work", choices=["quality", "facts", "scale"])
+    parser.add_argument("work", choices=["quality", "facts", "meaning", "scale"])
     parser.add_argument("--source", required=True)
     parser.add_argument("--target", required=True)
     parser.add_argument("--model")
@@ -183,7 +256,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--pairs", type=int, help="the memory's size")
     parser.add_argument("--seed", type=int, default=0, help="of the generated facts")
     args = parser.parse_args(arguments)
-    {"quality": quality, "facts": facts, "scale": scale}[args.work](args)
+    {"quality": quality, "facts": facts, "meaning": meaning, "scale": scale}[args.work](args)
 
 
 if __name__ == "__main__":

@@ -9,11 +9,11 @@ from vanilla_transformer.documents.spans import as_text, protect
 def translated(path, translate=str, target="de", encoding="utf-8", existing=None):
     """`translate` gets each run of text between two spans."""
     document = read_document(path, encoding, Direction("en", target), existing)
-    return document.write([translated_pieces(unit.pieces, translate) for unit in document.units])
+    return document.write([translated_pieces(unit.pieces, translate, target) for unit in document.units])
 
 
-def translated_pieces(pieces, translate):
-    message = icu.split(pieces)
+def translated_pieces(pieces, translate, target="de"):
+    message = icu.split(pieces, target)
     texts = [protect(text) for text in message.texts]
     return message.join([[translate(x) if isinstance(x, str) else x for x in text] for text in texts])
 

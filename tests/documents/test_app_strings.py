@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stub_translation import dog, texts, translated, written
 
 from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.data.readers.app_strings import PARSERS, find_app_strings, read_app_strings
+from vanilla_transformer.data.readers.app_strings import FORMATS, find_app_strings, read_app_strings
 from vanilla_transformer.documents.files import read_document
 from vanilla_transformer.errors import UserError
 
@@ -23,7 +23,7 @@ def sample(name):
 
 
 def entries(name, text):
-    return list(PARSERS[Path(name).suffix](text, Path(name)))
+    return list(FORMATS[Path(name).suffix].parse(text, Path(name)))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -17,7 +17,8 @@ from stub_translation import translated, written
 from translate.storage.pypo import pofile
 
 from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.documents.files import check_format, read_document, write_document
+from vanilla_transformer.documents.files import check_format, read_document
+from vanilla_transformer.documents.output import Output
 from vanilla_transformer.documents.spans import as_text
 from vanilla_transformer.errors import UserError
 
@@ -191,7 +192,7 @@ def test_a_tag_or_an_address_that_holds_a_placeholder_stays_whole(tmp_path):
 def test_an_output_that_is_replaced_keeps_its_permissions(tmp_path):
     (path := written(tmp_path, "a.txt", "old")).chmod(0o600)
     mode = path.stat().st_mode
-    write_document(path, "new")
+    Output(path, overwrite=True).write(b"new")
     assert path.stat().st_mode == mode
 
 

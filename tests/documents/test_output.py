@@ -1,10 +1,14 @@
 """People's work is never overwritten."""
 
+import errno
+import json
 import os
+import random
 import re
 import shutil
 import subprocess
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,23 +20,23 @@ from translate.storage.pypo import pofile
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.data.readers.columns import Columns
 from vanilla_transformer.data.readers.xliff import read_xliff
-from vanilla_transformer.documents.files import check_output
+from vanilla_transformer.documents.output import Output
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.files import translate_file
+from vanilla_transformer.inference.text.sentence import TranslatedText
+from vanilla_transformer.runtime.lines import read_lines
 
 SAMPLES = Path(__file__).parent / "samples"
 
 
-def run(input, output, translate=dog, overwrite=False):
+def run(input, output, translate=dog, overwrite=False, target="de"):
     def translate_all(texts, fragments):
-        return [
-            SimpleNamespace(pieces=translated_pieces(x, translate), confidence=1, warnings=[]) for x in texts
-        ]
+        return [TranslatedText(translated_pieces(x, translate, target), []) for x in texts]
 
-    pipeline = SimpleNamespace(direction=Direction("en", "de"), translate=translate_all)
-    check_output(output, input, overwrite=overwrite)
-    translate_file(input, output, pipeline, overwrite=overwrite)
-    return output.read_text("utf-8")
+    direction = Direction("en", target)
+    pipeline = SimpleNamespace(direction=direction, translate=translate_all, expecting_terms=nullcontext)
+    translate_file(input, Output(output, input, overwrite=overwrite), pipeline)
+    return output.read_bytes().decode()
 
 
 TEMPLATE = r"""msgid ""
@@ -178,7 +182,8 @@ def test_xliff_2_keeps_its_codes_and_what_is_not_to_be_translated():
         ("../../released/corpus/val.en", "de.ts", "<?xml?><TS/>", "already exists"),
         ("../../released/corpus/val.en", "de.po.bak", EARLIER, "already exists"),
         ("../../released/corpus/val.en", "weights.pt", "PK\0", "already exists"),
-        ("../../released/corpus/val.en", "thesis.latex", "Mine", "already exists"),
+        ("../../released/corpus/val.en", "val.de", "Mine", "already exists"),
+        ("../../released/corpus/val.en", "val.txt", "Mine", "already exists"),
     ],
 )
 def test_an_output_that_cannot_be_merged_is_left_as_it_is(tmp_path, input, output, content, message):
@@ -187,29 +192,132 @@ def test_an_output_that_cannot_be_merged_is_left_as_it_is(tmp_path, input, outpu
     assert (tmp_path / output).read_text("utf-8") == content
 
 
-def test_plain_text_and_an_empty_file_are_replaced_and_others_on_request(tmp_path):
-    assert run(written(tmp_path, "a.txt", "dog"), written(tmp_path, "b.txt", "old")) == "Hund"
-    assert run(written(tmp_path, "a.md", "dog"), written(tmp_path, "b.md", "")) == "Hund"
-    assert run(tmp_path / "a.md", tmp_path / "b.md", str.upper, overwrite=True) == "DOG"
+@pytest.mark.parametrize("name", ["b.txt", "b.md", "b.de.gz"])
+def test_an_output_may_be_empty_or_the_same_already_and_is_else_replaced_only_on_request(tmp_path, name):
+    input, output = written(tmp_path, "a.txt", "dog"), written(tmp_path, name, "")
+    for _ in range(2):
+        Output(output, input).write(b"Hund")
+    with pytest.raises(UserError, match="already exists.*`overwrite`"):
+        Output(output, input).write(b"DOG")
+    assert [*read_lines(output, "utf-8")] == ["Hund"]
+    Output(output, input, overwrite=True).write(b"")
+    assert [*read_lines(output, "utf-8")] == []
 
 
-def test_a_suffix_is_plain_only_if_it_is_the_targets_code(tmp_path):
-    input = written(tmp_path, "in.txt", "one\ntwo\n")
-    for name in ["a.de", "a.deu", "a.en-de", "a.de-AT", "a.3", "a"]:
-        check_output(written(tmp_path, name, "eins\nzwei\n"), input, language="de")
-    for name in ["a.ts", "a.sh", "a.pl", "a.bib", "a.pem", "a.ps1"]:
-        with pytest.raises(UserError, match="already exists"):
-            check_output(written(tmp_path, name, "eins\nzwei\n"), input, language="de")
-
-
-def test_a_file_that_is_saved_during_the_translation_is_left_as_it_is(tmp_path):
+@pytest.mark.parametrize("before", [EARLIER, None])
+def test_a_file_that_is_saved_during_the_translation_is_left_as_it_is(tmp_path, before):
     def translate(text):
-        os.utime(written(tmp_path, "de.po", f"{EARLIER}\n# Later\n"), ns=(1, 1))
+        written(tmp_path, "de.po", f"{EARLIER}\n# Later\n")
         return text
 
-    with pytest.raises(UserError, match="was changed"):
-        run(SAMPLES / "shop.po", written(tmp_path, "de.po", EARLIER), translate)
-    assert (tmp_path / "de.po").read_text("utf-8").endswith("# Later\n")
+    with pytest.raises(UserError, match="was saved during"):
+        run(
+            SAMPLES / "shop.po",
+            written(tmp_path, "de.po", before) if before else tmp_path / "de.po",
+            translate,
+        )
+    assert [x.read_text("utf-8")[-8:] for x in tmp_path.iterdir()] == ["# Later\n"]
+
+
+def test_a_full_disk_is_named(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(Path, "write_bytes", fail)
+    with pytest.raises(UserError, match=r"Cannot write .*a\.de: No space.*The disk that holds .* MB free"):
+        Output(tmp_path / "a.de").write(b"Hund")
+
+
+UPDATES = {  # the input, the output before, and the output after
+    "json": (
+        '{"verb": "dog", "new": {"a": "A dog", "n": 1}, "old": {"a": "dog", "b": "dog", "c": "dog"}, '
+        '"x": "dog"}',
+        '{\r\n  "old": {\r\n    "a": "Köter",\r\n    "b": ""\r\n  },\r\n  "verb": "dog",\r\n  "x": null,\r\n'
+        '  "gone": 1\r\n}',
+        '{\r\n  "old": {\r\n    "a": "Köter",\r\n    "b": "Hund",\r\n    "c": "Hund"\r\n  },\r\n'
+        '  "verb": "dog",\r\n  "x": "Hund",\r\n  "gone": 1,\r\n  "new": {"a": "A Hund", "n": 1}\r\n}',
+    ),
+    "strings": (
+        '"a" = "dog";\n"b" = "dog";\n"c" = "A dog";\n',
+        '/* Anna */\n"b" = "";\n"a" = "Köter"; // sure\n',
+        '/* Anna */\n"b" = "Hund";\n"a" = "Köter"; // sure\n"c" = "A Hund";\n',
+    ),
+    "xml": (
+        """<resources xmlns:xliff="urn:x">
+  <string name="a">dog</string><string name="b">dog</string><string name="c">dog</string>
+  <string name="id" translatable="false">dog</string><string name="d"><xliff:g>%s</xliff:g> dog</string>
+  <plurals name="p"><item quantity="one">dog</item><item quantity="other">%d dogs</item></plurals>
+</resources>""",
+        """<resources>
+  <string name="a">Köter</string><string name="b"/><string name="c">@string/a</string>
+  <plurals name="p">
+    <item quantity="other">%d Köter</item>
+  </plurals> <!-- Anna -->
+</resources>""",
+        """<resources xmlns:xliff="urn:x">
+  <string name="a">Köter</string><string name="b">Hund</string><string name="c">@string/a</string>
+  <plurals name="p">
+    <item quantity="other">%d Köter</item>
+    <item quantity="one">Hund</item>
+  </plurals> <!-- Anna -->
+  <string name="d"><xliff:g>%s</xliff:g> Hund</string>
+</resources>""",
+    ),
+}
+
+
+@pytest.mark.parametrize("suffix", UPDATES)
+def test_an_apps_strings_are_merged_by_key(tmp_path, suffix):
+    source, before, after = UPDATES[suffix]
+    input, output = written(tmp_path, f"en.{suffix}", source), written(tmp_path, f"de.{suffix}", before)
+    assert run(input, output) == after == run(input, output, str.upper)
+
+
+def test_merging_any_json_keeps_each_translation_and_fills_the_rest(tmp_path):
+    generator = random.Random(0)
+
+    def tree(depth):
+        keys = generator.sample(["a", "b", "c.d", 'e"', "é"], generator.randint(1, 4))
+        return {key: tree(depth - 1) if depth and generator.random() < 0.4 else "dog" for key in keys}
+
+    def versions(source):
+        """A translation of some of it, and that once it is filled in."""
+        if isinstance(source, str):
+            text = generator.choice(["Köter", "dog", ""])
+            return text, text or "Hund"
+        kept = {key: versions(value) for key, value in source.items() if generator.random() < 0.7}
+        filled = json.loads(dog(json.dumps(source))) | {key: new for key, (_, new) in kept.items()}
+        return {key: old for key, (old, _) in kept.items()}, filled
+
+    for _ in range(100):
+        before, after = versions(source := tree(3))
+        output = written(tmp_path, "de.json", json.dumps(before, indent=generator.choice([None, 2])))
+        assert json.loads(run(written(tmp_path, "en.json", json.dumps(source)), output)) == after
+
+
+def test_a_persons_plural_forms_stay_and_a_list_of_another_length_is_pointed_out(tmp_path, caplog):
+    input = written(tmp_path, "en.json", '{"n_one": "dog", "n_other": "{{n}} dogs", "l": ["dog", "dog"]}')
+    for language, plural in [("ja", '"n_other": "犬"'), ("ru", '"n_one": "1", "n_few": "2", "n_other": "5"')]:
+        output = written(tmp_path, f"{language}.json", f'{{{plural}, "l": ["x"]}}')
+        assert run(input, output, target=language) == f'{{{plural}, "l": ["x", "Hund"]}}'
+    assert "'l' has other items" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name, content, message",
+    [("fr.json", '{"a": "chien"}', "named for fr"), ("package.json", '{"name": "x"}', "none of the keys")],
+)
+def test_strings_are_not_merged_into_another_languages_or_an_unrelated_file(tmp_path, name, content, message):
+    with pytest.raises(UserError, match=message):
+        run(written(tmp_path, "en.json", '{"a": "dog", "b": "dog"}'), written(tmp_path, name, content))
+    assert (tmp_path / name).read_text() == content
+
+
+def test_a_changed_po_string_shows_its_earlier_source(tmp_path):
+    entry = 'msgid "{}"\nmsgstr "{}"\n\n'.format
+    input = written(tmp_path, "a.pot", entry("The dog is very old.", "") + entry("Good night", ""))
+    text = run(input, written(tmp_path, "de.po", entry("The dog is old.", "Der Köter ist alt.")))
+    assert '#| msgid "The dog is old."\nmsgid "The dog is very old."' in text and text.count("#|") == 1
 
 
 def test_no_file_of_a_model_can_be_an_output(tmp_path):
@@ -222,7 +330,7 @@ def test_no_file_of_a_model_can_be_an_output(tmp_path):
                 run(input, tmp_path / output, overwrite=True)
     written(tmp_path, "config.json", "{}")  # of a project that is no model
     assert run(input, written(tmp_path, "README.md", "old"), overwrite=True) == "Hund"
-    assert run(input, written(tmp_path, "model/test.de", "old")) == "Hund"
+    assert run(input, written(tmp_path, "model/test.de", "")) == "Hund"
 
 
 def test_all_that_people_put_into_an_xliff_file_stays(tmp_path):
@@ -242,7 +350,7 @@ def test_no_file_of_a_corpus_that_is_read_and_no_read_only_file_is_replaced(tmp_
     input, output = written(tmp_path, "a.txt", "dog"), written(tmp_path, "memory/train.de", "Köter")
     for corpus in ("memory", "memory/train"):
         with pytest.raises(UserError, match="is read, and"):
-            check_output(output, input, tmp_path / corpus, overwrite=True)
+            Output(output, input, memories=[tmp_path / corpus], overwrite=True)
     output.chmod(0o444)
     with pytest.raises(UserError, match="read-only"):
-        check_output(output, input)
+        Output(output, input)

@@ -5,11 +5,12 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import UserError
-from ..runtime.console import print_lines
+from ..runtime.console import few_warnings, print_lines
 from .options import (
     Once,
     add_direction,
@@ -20,6 +21,9 @@ from .options import (
     positive,
     search_options,
 )
+
+if TYPE_CHECKING:
+    from ..documents.output import Output
 
 logger = logging.getLogger(__name__)
 
@@ -39,14 +43,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="terms and the translations that they must get",
     )
     add_memory(parser)
-    add = parser.add_mutually_exclusive_group().add_argument
     about = "write --input here: PO, XLIFF, DOCX, app strings, subtitles, Markdown, HTML or plain text"
-    add("--output", action=Once, type=Path, metavar="FILE", help=about)
-    add("--jsonl", action="store_true", help="print each line's translation, confidence, warnings and match")
-    add(
-        "--n-best", type=positive, metavar="N", help="print each line's N best, with scores, as one JSON list"
+    parser.add_argument("--output", action=Once, type=Path, metavar="FILE", help=about)
+    add = parser.add_mutually_exclusive_group().add_argument
+    about = "print the translation, confidence, warnings and match of each line, or of each text of --output"
+    add("--jsonl", action="store_true", help=about)
+    about = "print each line's N best, with scores, as one JSON list"
+    add("--n-best", type=positive, metavar="N", help=about)
+    about = (
+        "replace --output if it exists; by default PO, XLIFF and app strings are filled in, others refused"
     )
-    about = "replace --output if it exists; by default PO and XLIFF are filled in, other documents refused"
     parser.add_argument("--overwrite", action="store_true", help=about)
     add_direction(parser)
     add_search(parser)
@@ -55,21 +61,24 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..data.directions import asked_target
     from ..inference.confidence import Report
-    from ..inference.streaming import n_best_lines, translate_lines
+    from ..inference.files import translate_file
+    from ..inference.streaming import as_json, n_best_lines, translate_lines
     from ..runtime.lines import read_lines
 
-    _check_arguments(args)
+    output = _check_arguments(args)
     translator = load_translator(args, args.model, args.device)
-    target = args.target or asked_target(translator.model.config, args.text)
+    target = args.target or asked_target(translator.model.config, args.text or _first_line(args))
     options: dict[str, Any] = search_options(args) | {"source": args.source, "target": target}
     pipeline = translator.pipeline(
         glossary=args.glossary, memory=args.memory, encoding=args.encoding, **options
     )
     options["memory"] = pipeline.memory
     for path in args.input or [None]:
-        if path and (args.output or _can_print_whole(path, args)):
-            whole = {"glossary": pipeline.glossary, "encoding": args.encoding, "overwrite": args.overwrite}
-            translator.translate_file(path, args.output or sys.stdout.buffer, **whole, **options)
+        if path and (output or _can_print_whole(path, args)):
+            with few_warnings():
+                done = translate_file(path, output or sys.stdout.buffer, pipeline, args.encoding)
+            if args.jsonl:
+                print_lines([*map(as_json, done.rows(pipeline.memory is not None))])
             continue
         lines = "\n".join(args.text).split("\n") if args.text else read_lines(path, args.encoding)
         report = Report(str(path or ("The text" if args.text else "Standard input")))
@@ -82,9 +91,19 @@ def run(args: Namespace) -> None:
             report.end()
 
 
-def _check_arguments(args: Namespace) -> None:
+def _first_line(args: Namespace) -> list[str]:
+    """That of a plain file, whose tag may choose the direction."""
+    from ..documents.files import is_document, obstacle
+    from ..runtime.lines import read_lines
+
+    is_plain = args.input and (path := args.input[0]).is_file() and not (is_document(path) or obstacle(path))
+    return [*islice(read_lines(path, args.encoding), 1)] if is_plain else []
+
+
+def _check_arguments(args: Namespace) -> "Output | None":
     """Before the model is loaded."""
-    from ..documents.files import check_output, obstacle
+    from ..documents.files import obstacle
+    from ..documents.output import Output
 
     if args.text and args.input:
         raise UserError("Give either text to translate or --input, not both.")
@@ -95,13 +114,14 @@ def _check_arguments(args: Namespace) -> None:
         raise UserError("--n-best shows the bare model's translations, and takes no --glossary.")
     if args.overwrite and not args.output:
         raise UserError("--overwrite goes with --output.")
-    if args.output:
-        if len(args.input or []) != 1:
-            raise UserError("--output goes with one --input.")
-        if problem := obstacle(args.input[0]):
-            raise UserError(problem)
-        also_read = map(Path, filter(None, [args.glossary, *(args.memory or [])]))
-        check_output(args.output, args.input[0], *also_read, overwrite=args.overwrite)
+    if not args.output:
+        return None
+    if len(args.input or []) != 1 or args.n_best:
+        raise UserError("--output goes with one --input, and not with --n-best.")
+    if problem := obstacle(args.input[0]):
+        raise UserError(problem)
+    read, memories = filter(None, [args.glossary]), map(Path, args.memory or [])
+    return Output(args.output, args.input[0], read, memories, args.overwrite)
 
 
 def _can_print_whole(path: Path, args: Namespace) -> bool:
@@ -110,7 +130,7 @@ def _can_print_whole(path: Path, args: Namespace) -> bool:
 
     problem = obstacle(path)
     if not problem and is_document(path) and (args.jsonl or args.n_best):
-        problem = f"{path} is a document, but --jsonl and --n-best take lines."
+        problem = f"{path} is a document, but --n-best takes lines, and so does --jsonl with no --output."
     if problem:
         logger.warning("%s\nIt is translated line by line, which may break its syntax.", problem)
     is_wrapped = not (args.jsonl or args.n_best) and has_wrapped_paragraphs(path, args.encoding)

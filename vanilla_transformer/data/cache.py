@@ -21,7 +21,7 @@ from datasets.table import MemoryMappedTable
 from filelock import FileLock
 
 from ..errors import UserError
-from ..runtime.files import write_atomically
+from ..runtime.files import write_atomically, write_failure
 from ..runtime.lines import is_unicode
 from .readers.arrow import read_dataset
 from .readers.columns import Columns
@@ -146,7 +146,9 @@ def _cache_folder() -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         yield folder
     except OSError as error:
-        raise UserError(f"Cannot cache the data: {error}. {advice}") from None
+        raise UserError(
+            f"Cannot cache the data in {folder}: {write_failure(error, folder)}. {advice}"
+        ) from None
 
 
 def _sidecar(path: Path) -> Path:

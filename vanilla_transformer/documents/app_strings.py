@@ -1,27 +1,35 @@
 """An app's strings. Only each value is replaced, and a plural gains the target language's forms."""
 
+import logging
 import re
 from collections import defaultdict
 from pathlib import Path
 
-from babel import Locale, UnknownLocaleError
 from babel.dates import PATTERN_CHARS
 
 from ..data.directions import Direction
 from ..data.languages import base_language
-from ..data.readers.app_strings import read_entries
-from ..data.readers.app_strings.entry import CATEGORIES, Inset, Value, line_numbers
+from ..data.readers.app_strings import FORMATS, android, named_languages, read_entries
+from ..data.readers.app_strings.entry import CATEGORIES, Inset, Item, Value, line_numbers
+from ..errors import UserError
+from ..runtime.files import suffix
 from .document import Document, Edit, Left, Unit, edited, escaped, has_text
+from .graft import missing_items
 from .html import tag_span
+from .plurals import one_serves_21, plural_rule
 from .prose import PRINTF
 from .segments import merged
 from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed
+
+logger = logging.getLogger(__name__)
 
 DIRECTIVE = re.compile(rf"%(?:%|\d+\$|#@|{PRINTF})")
 DECLARED_ENCODING = re.compile(r"""\ufeff?<\?xml[^>]*?encoding\s*=\s*["'](?!utf-8)([\w-]+)""", re.IGNORECASE)
 AMOUNT = re.compile(r"(?<![^\s>(])([\d%{]\S{0,40}+)(\s)")  # a number or a placeholder, and the space after it
 
 KEYWORDS = ("true", "false", "null", "ltr", "rtl")  # JSON's literals, and the directions of writing
+# CSS's generic fonts, which Android uses too, with any weight: sans-serif-medium
+IDENTIFIER = re.compile(r"(?:sans-serif|serif|monospace|cursive|system-ui)(?:-[a-z]+)*")
 LANGUAGE_TAG = re.compile(r"([a-z]{2,3}|[A-Z]{2})((?:[-_][A-Za-z\d]{2,4}){0,2})")
 DATE_LITERAL = re.compile(r"'[^']*'|\[[^\[\]]*\]")  # as CLDR and Moment.js quote words in a pattern
 NOT_IN_A_DATE = re.compile(r"[\d%{}<>!?]|[^\W_A-Za-z]{2}")  # numbers, placeholders, prose in other scripts
@@ -31,26 +39,30 @@ DATE_FIELDS = re.compile(r"(?:(.)\1++T?)*+.?|.*[a-z][A-Z].*")
 DATE_UNITS = re.compile(r"([yYMLdDEHhms])\1|[yYMdDHh][^A-Za-z]*+[yYMdDmaA]")
 
 
-def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
+def read(path: Path, encoding: str, direction: Direction, existing: Path | None = None) -> Document[str]:
     text, entries = read_entries(path, encoding)
     line_of = line_numbers(text)
+    lines = {entry.key: line_of(entry.start) for entry in entries}
+    new = entries
+    if existing:
+        text, entries, new = _merged(text, entries, path, existing, direction.target)
     units: dict[int, Unit] = {}  # by where their values start
     left = []
-    for entry in entries:
+    for entry in new:
         if not has_text(pieces := _pieces(entry)):
             continue
-        value = as_text(pieces).strip()
+        value, line = as_text(pieces).strip(), lines[entry.key] if existing else line_of(entry.start)
         if kind := _kind_of_setting(value, direction.source):
-            left.append(Left(line_of(entry.start), f"{value[:40]!r} looks like {kind}"))
+            left.append(Left(line, f"{value[:40]!r} looks like {kind}"))
         else:
-            units[entry.start] = Unit(line_of(entry.start), pieces)
+            units[entry.start] = Unit(line, pieces)
 
     def write(translations: list[Pieces]) -> str:
         done = dict(zip(units, translations, strict=True))
         values = {
             x.start: _spelt(done[x.start], x) if x.start in done else text[x.start : x.end] for x in entries
         }
-        edits = _complete_plurals(entries, values, direction.target)
+        edits = _complete_plurals(entries, values, {x.start for x in new}, direction.target)
         edits += [Edit(entry.start, entry.end, values[entry.start]) for entry in entries]
         if declared := DECLARED_ENCODING.match(text):
             edits.append(Edit(*declared.span(1), "utf-8"))
@@ -59,9 +71,56 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
     return Document([*units.values()], write, left=left)
 
 
+def _merged(
+    source: str, entries: list[Value], path: Path, existing: Path, language: str
+) -> tuple[str, list[Value], list[Value]]:
+    """The text of `existing`, with the strings that it lacks copied in. Then all its strings, and those."""
+    syntax = FORMATS[suffix(path)]
+    text, old = read_entries(existing, "utf-8")
+    named = [x for x in named_languages(existing) if x not in named_languages(path)]
+    if named and base_language(language) not in ("", *map(base_language, named)):
+        raise UserError(f"{existing} is named for {named[0]}, not {language}. Choose another `output`.")
+    kept = {x.key for x in old if x.start < x.end or x.parts != [""]}
+    if kept and kept.isdisjoint(x.key for x in entries):
+        raise UserError(f"{existing} has none of the keys of {path}. Choose another `output`.")
+    plurals = {x.form.group for x in old if x.form and x.key in kept}
+
+    def is_wanted(entry: Value) -> bool:
+        """Not so a form of a translated plural that the language lacks, as Japanese lacks `one`."""
+        if (
+            entry.form
+            and entry.form.group in plurals
+            and (rule := plural_rule(language, entry.form.is_ordinal))
+        ):
+            return entry.key not in kept and entry.form.category in {*rule.tags, "other"}
+        return entry.key not in kept
+
+    wanted = [entry for entry in entries if is_wanted(entry)]
+    outlines = syntax.outline(source, path), syntax.outline(text, existing)
+    text = edited(text, missing_items(source, outlines[0], [x.start for x in wanted], text, outlines[1]))
+    if syntax is android:
+        text = android.with_namespaces(text, source)
+    strings, keys = [*syntax.parse(text, existing)], {x.key for x in entries} - kept
+    new = [entry for entry in strings if entry.key in keys]
+    logger.info("%s: %s strings are kept, and %s are added.", existing, f"{len(kept):,}", f"{len(new):,}")
+    _warn_of_lists(*outlines, existing)
+    return text, strings, new
+
+
+def _warn_of_lists(new: Item, old: Item, path: Path) -> None:
+    """A list is matched by position, which is wrong if it has changed anywhere but at its end."""
+    by_key = {child.key: child for child in old.children}
+    for child in new.children:
+        if (other := by_key.get(child.key)) and not (other.is_empty or child.is_empty):
+            is_list = bool(child.children) and child.children[0].key == 0
+            if child.is_group != other.is_group or (is_list and len(child.children) != len(other.children)):
+                logger.warning("%s: %r has other items than in the input. Check it.", path, child.key)
+            _warn_of_lists(child, other, path)
+
+
 def _kind_of_setting(value: str, language: str) -> str | None:
     """What a value is, if it is for the program to read and not for a person."""
-    if value in KEYWORDS:
+    if value in KEYWORDS or IDENTIFIER.fullmatch(value):
         return "a setting"
     if _is_language_code(value, language):
         return "a language code"
@@ -105,12 +164,13 @@ def _spelt(translation: Pieces, entry: Value) -> str:
     return entry.finish(AMOUNT.sub(lambda x: bound.get(x[0], x[0]), escaped(pieces, entry.escape)))
 
 
-def _complete_plurals(entries: list[Value], values: dict[int, str], language: str) -> list[Edit]:
-    """Add the forms that the source lacks, as copies of `other`. In `values`, `one` may become a copy too."""
-    try:
-        locale = Locale.parse(base_language(language))
-    except (ValueError, UnknownLocaleError):
-        return []
+def _complete_plurals(
+    entries: list[Value], values: dict[int, str], new: set[int], language: str
+) -> list[Edit]:
+    """Add the forms that the source lacks, as copies of `other`. In `values`, `one` may become a copy too.
+
+    `new` has the places of the strings that were translated now. A plural with none of those is left alone.
+    """
     groups: dict[str, dict[str, Value]] = defaultdict(dict)
     for entry in entries:
         if entry.form:
@@ -119,20 +179,16 @@ def _complete_plurals(entries: list[Value], values: dict[int, str], language: st
     for forms in groups.values():
         if "other" not in forms or not (len(forms) > 1 or _has_count(forms["other"])):
             continue  # such as a key named gender_other
-        other, form = forms["other"], forms["other"].form
+        other, one, form = forms["other"], forms.get("one"), forms["other"].form
         assert form
-        rule = locale.ordinal_form if form.is_ordinal else locale.plural_form
-        new = "".join(
-            form.write(x, values[other.start]) for x in CATEGORIES if x in rule.tags and x not in forms
-        )
-        edits.append(Edit(form.start, form.start, new))
-        if (
-            "one" in forms
-            and rule(21) == rule(101) == "one"
-            and _has_count(other)
-            and not _has_count(forms["one"])
+        if not (rule := plural_rule(language, form.is_ordinal)) or new.isdisjoint(
+            x.start for x in forms.values()
         ):
-            values[forms["one"].start] = values[other.start]  # "One dog" would be shown for 21
+            continue
+        added = [form.write(x, values[other.start]) for x in CATEGORIES if x in rule.tags and x not in forms]
+        edits.append(Edit(form.start, form.start, "".join(added)))
+        if one and one.start in new and one_serves_21(rule) and _has_count(other) and not _has_count(one):
+            values[one.start] = values[other.start]
     return edits
 
 

@@ -34,6 +34,13 @@ class Left(NamedTuple):
     reason: str
 
 
+class Origin(NamedTuple):
+    """What a memory had to do with a unit's translation."""
+
+    is_approved: bool = False  # all of it is an exact match
+    near_source: str = ""  # the source of the entry that guided it, if that is much like the unit
+
+
 @dataclass
 class Document(Generic[AnyStr]):
     units: list[Unit]
@@ -41,9 +48,11 @@ class Document(Generic[AnyStr]):
     fragments: bool = True  # whether a unit with no full stop is meant so, as a heading or a label is
     counted_in: str = "line"  # what `Unit.line` counts
     left: list[Left] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)  # for each unit, in a format that can mark them
 
-    def as_bytes(self, translations: list[Pieces]) -> bytes:
+    def as_bytes(self, translations: list[Pieces], origins: Iterable[Origin] = ()) -> bytes:
         """The translated file. Text is in UTF-8."""
+        self.origins[:] = [*origins] or [Origin()] * len(self.units)
         content = self.write(translations)
         return content.encode() if isinstance(content, str) else content
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from .document import has_text
+from .plurals import one_serves_21, plural_rule
 from .segments import merged
 from .spans import Kind, Pieces, Span, as_text
 
@@ -50,11 +51,11 @@ class NotICU(Exception):
     """The braces do not follow the syntax."""
 
 
-def split(pieces: Pieces) -> Message:
-    """A text with no well-formed `plural` or `select` is its own only text."""
+def split(pieces: Pieces, language: str = "") -> Message:
+    """A text with no well-formed `plural` or `select` is its own only text. `language` is the target."""
     if not any(isinstance(piece, str) and "{" in piece for piece in pieces):
         return Message([pieces])
-    parser = Parser(pieces)
+    parser = Parser(pieces, language)
     try:
         nodes = parser.message(0, is_plural=False) if CHOICE.search(parser.text) else []
     except NotICU:
@@ -67,7 +68,8 @@ def split(pieces: Pieces) -> Message:
 
 
 class Parser:
-    def __init__(self, pieces: Pieces) -> None:
+    def __init__(self, pieces: Pieces, language: str) -> None:
+        self.language = language
         self.items = [item for piece in pieces for item in (piece if isinstance(piece, str) else [piece])]
         self.text = "".join(item if isinstance(item, str) else "\ufffc" for item in self.items)
         self.position = 0
@@ -95,16 +97,31 @@ class Parser:
         return nodes
 
     def choice(self, head: re.Match[str], depth: int, is_plural: bool) -> Select:
-        syntax, branches = [head[0]], []
+        syntax, branches, names = [head[0]], [], []
         while depth < MAX_DEPTH and (selector := self.take(SELECTOR)):
             syntax[-1] += selector[0]
+            names.append(selector[0][:-1].strip())
             branches.append(self.message(depth + 1, is_plural))
             syntax.append("}")
             self.position += 1
         if not (branches and (end := self.take(END_OF_CHOICE))):
             raise NotICU
         syntax[-1] += end[0]
+        forms = dict(zip(names, branches, strict=True))
+        has_count = {name: _has_count(branch) for name, branch in forms.items()}
+        lacks_count = head[1] != "select" and has_count.get("other") and not has_count.get("one", True)
+        if lacks_count and one_serves_21(plural_rule(self.language, head[1] == "selectordinal")):
+            # `a dog` stays for 1, and the other counts that take `one` get a copy of `other`.
+            place = names.index("one")
+            if "=1" not in forms and "offset" not in head[0]:
+                syntax[place : place + 1] = [re.sub(r"one(?=\s*\{$)", "=1", syntax[place]), "} one {"]
+                branches.insert(place := place + 1, [])
+            branches[place] = forms["other"]
         return Select(as_text(self.items[head.start() : self.position]), syntax, branches)
+
+
+def _has_count(branch: list[Node]) -> bool:
+    return any(isinstance(x, Select) or (isinstance(x, Span) and x.text[:1] in "#{") for x in branch)
 
 
 def _plan(nodes: list[Node], texts: list[Pieces], doubles_apostrophes: bool) -> Writer:

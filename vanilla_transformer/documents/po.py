@@ -1,24 +1,29 @@
-"""gettext's PO files. Entries with no translation get one, and are marked fuzzy."""
+"""gettext's PO files. Entries with no translation get one, which is fuzzy unless it was approved."""
 
 import gettext
 import io
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rapidfuzz.fuzz import ratio
+from rapidfuzz.process import extractOne
 from translate.lang.data import languages as LANGUAGES
+from translate.storage.pypo import quoteforpo
 
 from ..data.directions import Direction
 from ..data.languages import base_language, language_tag
 from ..data.readers.po import has_rare_escape, read_catalogue
 from ..errors import UserError
 from ..runtime.lines import open_file
-from .document import Document, Left, Unit, check_declared, escaped
+from .document import Document, Left, Origin, Unit, check_declared
 from .prose import PRINTF
 from .segments import merged
-from .spans import Kind, Pieces, Span, protect, with_codes_enclosed
+from .spans import Kind, Pieces, Span, as_text, protect, with_codes_enclosed
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +38,8 @@ FORMATS |= {f"{name}-format": BRACES for name in ("python-brace", "csharp", "c++
 # Java's MessageFormat doubles apostrophes, and puts braces between single ones.
 JAVA = "'", re.compile(r"(''|'[{}][^']*'|\{(?:[^{}]|\{[^{}]*\})*\})")
 FORMATS["java-format"] = JAVA
+MATCH_NOTE = "An exact match in the translation memory."
+LEAST_ALIKE = 60  # per cent, for a new msgid to be a changed one. It is msgmerge's threshold.
 # A line break before a small letter is in the middle of a sentence. Any other ends one.
 LINE_BREAK = re.compile(r"(?<=[^\s.:!?])(\n)(?=\w)")
 
@@ -53,16 +60,30 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
     with open_file(existing or path, "rb") as file:
         newline = "\r\n" if b"\r" in file.readline() else "\n"
 
+    origins = [Origin()] * len(units)
+
     def write(translations: list[Pieces]) -> str:
-        done = iter(translations)
+        done = zip(translations, origins, strict=True)
         for entry in entries:
-            texts = [_text(next(done), entry) for _ in _sources(entry)]
+            pieces, found = zip(*islice(done, len(_sources(entry))), strict=True)
+            texts = [_text(each, entry) for each in pieces]
             entry.target = _plurals(entry, texts, forms) if entry.hasplural() else texts[0]
-            entry.markfuzzy()
+            _mark(entry, found, len(forms))
         catalogue.serialize(output := io.BytesIO())
         return output.getvalue().decode().replace("\n", newline)
 
-    return Document(units, write, left=left)
+    return Document(units, write, left=left, origins=origins)
+
+
+def _mark(entry: Any, origins: Sequence[Origin], forms: int) -> None:
+    """A memory knows neither contexts nor further plural forms, so a match for those stays fuzzy."""
+    is_approved = all(origin.is_approved for origin in origins)
+    is_sure = is_approved and not entry.msgctxt and not (entry.hasplural() and forms > 2)
+    entry.markfuzzy(not is_sure)
+    if is_approved and not is_sure and MATCH_NOTE not in entry.getnotes("translator"):
+        entry.addnote(MATCH_NOTE, "translator")
+    elif origins[0].near_source and not entry.prev_msgid:
+        entry.prev_msgid = quoteforpo(origins[0].near_source)
 
 
 def _read_whole(path: Path, encoding: str) -> Any:
@@ -105,6 +126,11 @@ def _merge(catalogue: Any, earlier: Any, path: Path) -> None:
         f"{path}: {kept:,} translations are kept, and {gone:,} that the input lacks become obsolete (#~)."
     )
     logger.log(logging.WARNING if gone else logging.INFO, "%s", message)
+    earlier_sources = [_sources(old)[0] for old in unused if old.msgid and any(_targets(old))]
+    for entry in filter(_is_wanted, entries):
+        like = extractOne(_sources(entry)[0], earlier_sources, scorer=ratio, score_cutoff=LEAST_ALIKE)
+        if like and not entry.prev_msgid:  # an editor then shows what has changed
+            entry.prev_msgid = quoteforpo(like[0])
     for old in unused:
         if old.msgid:
             old.makeobsolete()
@@ -157,26 +183,35 @@ def _format(entry: Any) -> tuple[str, re.Pattern[str] | None]:
 
 
 def _pieces(text: str, entry: Any) -> Pieces:
+    """`%%` and `{{` stay as they are spelt, as in an app's strings, and so as a memory has them."""
     _, directive = _format(entry)
     pieces: Pieces = [""]
     for index, part in enumerate(directive.split(text) if directive else [text]):
         if index % 2 and part not in ("%%", "{{", "}}", "''"):
-            pieces += [Span(part, Kind.NAME, is_markup=True), ""]
+            pieces += [Span(part, Kind.NAME), ""]
             continue
-        first, *rest = LINE_BREAK.split(part[0] if index % 2 else part)
+        first, *rest = LINE_BREAK.split("'" if index % 2 and part == "''" else part)
         pieces[-1] = f"{pieces[-1]}{first}"
         pieces += [Span(each, Kind.BREAK, "br") if each == "\n" else each for each in rest]
-    return merged(with_codes_enclosed(pieces, lambda inside: _text(inside, entry)))
+    return merged(with_codes_enclosed(pieces, lambda inside: _text(merged(inside), entry)))
 
 
 def _text(pieces: Pieces, entry: Any) -> str:
-    doubled, _ = _format(entry)
+    """Only a span may hold a directive. A sign that would start another is doubled, unless it is already."""
+    doubled, directive = _format(entry)
+    if not directive:
+        return as_text(pieces)
 
     def escape(text: str) -> str:
-        text = "".join(x * 2 if x in doubled else x for x in text)
+        text = re.sub(rf"([{doubled}])\1?", r"\1\1", text)
         return re.sub("[{}]+", r"'\g<0>'", text) if doubled == JAVA[0] else text
 
-    return escaped(pieces, escape)
+    def spelt(piece: str | Span) -> str:
+        is_text = isinstance(piece, str) or piece.kind is Kind.TERM
+        parts = [as_text([piece])] if is_text else directive.split(as_text([piece]))
+        return "".join(part if index % 2 else escape(part) for index, part in enumerate(parts))
+
+    return "".join(map(spelt, pieces))
 
 
 def _plurals(entry: Any, texts: list[str], forms: list[list[int]]) -> list[str]:

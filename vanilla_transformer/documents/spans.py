@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from html.entities import html5
+from unicodedata import normalize
 
 import regex
 
@@ -31,6 +32,7 @@ class Span:
     name: str = ""  # what an opening tag shares with its closing one, or the words that the span replaces
     is_markup: bool = False  # `text` is in a document's own syntax, and is written without escaping
     parts: tuple["str | Span", ...] = ()  # if it holds several pieces together, as in H<sub>2</sub>O
+    keeps_order: bool = False  # its document forbids it to change places with others
 
     @property
     def is_word(self) -> bool:
@@ -39,6 +41,8 @@ class Span:
     @property
     def is_positional(self) -> bool:
         """Whether it holds what a program fills in by its order, as it does `%s` and `{}`."""
+        if self.keeps_order:
+            return True
         return self.kind not in (Kind.TERM, Kind.NUMBER) and bool(POSITIONAL.search(self.text))
 
 
@@ -125,17 +129,27 @@ GOES_ON = regex.compile(r" \p{Ll}")
 INVISIBLE = regex.compile(rf"[\xad\u2060\ufeff]|(?<![{UNSPACED}])\u200b")
 
 
-def protect(pieces: Iterable[str | Span]) -> Pieces:
-    """The pieces, with a span for all in their text that is not prose. Tags that do not pair become marks."""
+def protect(pieces: Iterable[str | Span], *, verbatim: bool = False) -> Pieces:
+    """The pieces, with a span for all in their text that is not prose. Tags that do not pair become marks.
+
+    Unless `verbatim`, invisible characters are dropped, and the prose is composed (Unicode's NFC).
+    """
     found: Pieces = []
     for piece in pieces:
-        found += _find(INVISIBLE.sub("", piece)) if isinstance(piece, str) else [piece]
+        if isinstance(piece, Span):
+            found.append(piece)
+        elif verbatim:
+            found += _find(piece)
+        else:
+            found += [
+                normalize("NFC", x) if isinstance(x, str) else x for x in _find(INVISIBLE.sub("", piece))
+            ]
     for index in _unpaired(found):
         tag = found[index]
         assert isinstance(tag, Span)
         is_placeholder = not tag.is_markup and regex.fullmatch(r"<[\w .-]+>", tag.text)
         kind = Kind.NAME if is_placeholder and tag.name not in INLINE_TAGS.split() else Kind.MARK
-        found[index] = Span(tag.text, kind, is_markup=tag.is_markup)
+        found[index] = replace(tag, kind=kind, name="")
     return found
 
 

@@ -1,4 +1,4 @@
-"""XLIFF 1.2 and 2. Units with no target get one, marked for review."""
+"""XLIFF 1.2 and 2. Units with no target get one, which is marked for review unless it was approved."""
 
 import re
 from collections import defaultdict, deque
@@ -14,7 +14,7 @@ from ..data.languages import language_tag
 from ..data.readers.markup import BREAK_CODE, BREAK_TYPE
 from ..errors import UserError
 from ..runtime.lines import open_file, reading
-from .document import NOT_XML, Document, Unit, check_declared, escaped, local_name, parse_xml
+from .document import NOT_XML, Document, Origin, Unit, check_declared, escaped, local_name, parse_xml
 from .segments import merged
 from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 
@@ -23,6 +23,7 @@ from .spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 # Here a segment is either of the two elements that hold a source.
 UNITS, SEGMENTS = ("{*}trans-unit", "{*}unit"), ("{*}trans-unit", "{*}segment")
 WAITING, SETTLED = ("new", "needs-translation", "initial"), ("final", "signed-off", "reviewed")
+EXACT = "exact-match"
 PAIRED = dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN) | dict.fromkeys(
     ["ept", "ex", "ec", "em"], Kind.CLOSE
 )
@@ -43,15 +44,17 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
     sources = [_source(segment) for segment in root.iter(*SEGMENTS) if _is_waiting(segment)]
     units = [Unit(x.sourceline, merged(with_codes_enclosed([*_pieces(x)], _as_xml))) for x in sources]
 
+    origins = [Origin()] * len(units)
+
     def write(translations: list[Pieces]) -> str:
-        for source, translation in zip(sources, translations, strict=True):
+        for source, translation, origin in zip(sources, translations, origins, strict=True):
             _fill(source, translation)
-            _mark_for_review(source.getparent(), "mt-suggestion")
+            _mark(source.getparent(), EXACT if origin.is_approved else "mt-suggestion")
         etree.cleanup_namespaces(root, keep_ns_prefixes=[prefix for prefix in root.nsmap if prefix])
         text = etree.tostring(root.getroottree(), encoding="unicode")
         return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.replace("\n", newline)
 
-    return Document(units, write)
+    return Document(units, write, origins=origins)
 
 
 def _parse(path: Path, encoding: str, direction: Direction, is_output: bool = False) -> tuple[Element, str]:
@@ -111,14 +114,15 @@ def _state(segment: Element) -> str:
     return segment.get("state") or ("" if target is None else target.get("state", ""))
 
 
-def _mark_for_review(segment: Element, reason: str) -> None:
+def _mark(segment: Element, reason: str) -> None:
+    """All but an exact match are marked for review."""
     if local_name(segment) == "segment":
-        segment.attrib.update({"state": "initial", "subState": f"vanilla:{reason}"})
+        state = "translated" if reason == EXACT else "initial"
+        segment.attrib.update({"state": state, "subState": f"vanilla:{reason}"})
     else:
+        state = "translated" if reason == EXACT else "needs-review-translation"
         segment.attrib.pop("approved", None)
-        segment.find("{*}target").attrib.update(
-            {"state": "needs-review-translation", "state-qualifier": reason}
-        )
+        segment.find("{*}target").attrib.update({"state": state, "state-qualifier": reason})
 
 
 def _content(segment: Element, side: str) -> str:
@@ -151,7 +155,7 @@ def _pieces(element: Element) -> Iterator[str | Span]:
         elif local_name(child) in ("g", "pc", "mrk") and not _is_protected(child):
             yield from _enclosed(child)
         else:
-            yield Span(_as_written(child), *_kind(child), is_markup=True)
+            yield Span(_as_written(child), *_kind(child), is_markup=True, keeps_order=_keeps_order(child))
         yield text_of(child.tail)
 
 
@@ -159,12 +163,18 @@ def _is_protected(marker: Element) -> bool:
     return marker.get("mtype") == "protected" or marker.get("translate") == "no"
 
 
+def _keeps_order(code: Element) -> bool:
+    return code.get("canReorder") in ("no", "firstNo")
+
+
 def _enclosed(element: Element) -> Iterator[str | Span]:
     empty = _as_written(element.makeelement(element.tag, element.attrib, element.nsmap))
     is_sentence = element.get("mtype") == "seg"
     kinds = (Kind.BREAK, Kind.BREAK) if is_sentence else (Kind.OPEN, Kind.CLOSE)
     name = "seg" if is_sentence else local_name(element)
-    yield Span(empty.removesuffix("/>") + ">", kinds[0], name, is_markup=True)
+    yield Span(
+        empty.removesuffix("/>") + ">", kinds[0], name, is_markup=True, keeps_order=_keeps_order(element)
+    )
     yield from _pieces(element)
     yield Span(f"</{re.split('[ />]', empty)[0][1:]}>", kinds[1], name, is_markup=True)
 
@@ -276,7 +286,7 @@ def _updated(old: Element, unit: Element) -> Element:
         if not is_same:
             etree.strip_elements(segment := old_segments[0], "{*}seg-source")
             segment.replace(segment.find("{*}source"), segments[0].find("{*}source"))
-            _mark_for_review(segment, "id-match")
+            _mark(segment, "id-match")
     else:
         kept, other = unit, old
         old.getparent().replace(old, unit)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -23,6 +23,8 @@ class ProblemKind(Enum):
     SPAN = "spans may be out of place or untranslated"
     NUMBER = "numbers may have changed"
     TERM = "of a glossary's terms may be missed or misused"
+    UNTRANSLATED = "translations are the same as their sources"
+    ENDING = "endings of numbers are not translated"
     OMISSION = "translations may have left something out"
     REPETITION = "translations repeat themselves"
     LENGTH = "translations were stopped at their length limit"
@@ -63,6 +65,11 @@ class CheckedTranslation(_Checked):
     def is_doubtful(self) -> bool:
         """Whether it has a warning, or a confidence under 0.45."""
         return is_doubtful(self.confidence, self.warnings)
+
+    def as_row(self, with_match: bool) -> dict[str, Any]:
+        """What `--jsonl` prints."""
+        row = self._asdict() | {"confidence": round(self.confidence, 3)}
+        return row | {"match": self.match and self.match._asdict()} if with_match else row
 
 
 def is_doubtful(confidence: float, warnings: Sequence[object]) -> bool:

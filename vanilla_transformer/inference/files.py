@@ -1,9 +1,12 @@
 """Translating a file: read it, translate its units, write it, and report what is doubtful."""
 
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
-from ..documents.files import check_format, is_document, is_merged, read_document, write_document
+from ..documents.document import Document
+from ..documents.files import check_format, is_document, read_document
+from ..documents.output import Output
+from ..documents.spans import as_text
 from ..errors import UserError
 from ..runtime.files import suffix
 from .confidence import Report, progress
@@ -13,38 +16,46 @@ from .text.sentence import TranslatedText
 UNITS_AT_ONCE = 512
 
 
+class TranslatedFile(NamedTuple):
+    document: Document
+    results: list[TranslatedText]  # for its units
+
+    def rows(self, with_match: bool) -> list[dict[str, Any]]:
+        """What `--jsonl` says of each text, in the file's order."""
+        place, rows = self.document.counted_in, []
+        for unit, result in zip(self.document.units, self.results, strict=True):
+            origin = "memory" if result.origin.is_approved else "model"
+            row = {place: unit.line, "origin": origin, "source": as_text(unit.pieces)}
+            rows.append(row | result.checked().as_row(with_match))
+        for line, reason in self.document.left:
+            warning = f"untranslated: It is left as it is, because {reason}."
+            rows.append({place: line, "origin": "input", "confidence": 0.0, "warnings": [warning]})
+        return sorted(rows, key=lambda row: row[place])
+
+
 def translate_file(
-    input: Path,
-    output: Path | BinaryIO,
-    pipeline: Pipeline,
-    *,
-    encoding: str = "utf-8",
-    overwrite: bool = False,
-) -> None:
-    """`output` is a stream, or a path that has passed `check_output`."""
+    input: Path, output: Output | BinaryIO, pipeline: Pipeline, encoding: str = "utf-8"
+) -> TranslatedFile:
     existing = None
-    if isinstance(output, Path):
-        check_format(input, output)
-        existing = output if is_merged(input, output) and not overwrite else None
+    if isinstance(output, Output):
+        check_format(input, output.path)
+        existing = output.path if output.is_merged else None
     elif suffix(input) == ".docx" and output.isatty():
         raise UserError(f"{input} cannot be shown in a terminal. Give an `output`.")
-    saved_at = existing and existing.stat().st_mtime_ns
     document = read_document(input, encoding, pipeline.direction, existing)
+    if isinstance(output, Output) and len(document.units) > UNITS_AT_ONCE:
+        output.warn_if_taken()
 
     results: list[TranslatedText] = []
-    with progress(input.name, len(document.units)) as bar:
+    with pipeline.expecting_terms(str(input)), progress(input.name, len(document.units)) as bar:
         for start in range(0, len(document.units), UNITS_AT_ONCE):
             units = document.units[start : start + UNITS_AT_ONCE]
             results += pipeline.translate([unit.pieces for unit in units], document.fragments)
             bar.update(len(units))
 
-    content = document.as_bytes([result.pieces for result in results])
-    if existing and existing.exists() and existing.stat().st_mtime_ns != saved_at:
-        raise UserError(f"{existing} was changed during the translation, so it is left as it is. Try again.")
-    if isinstance(output, Path):
-        write_document(output, content)
-    else:
-        output.write(content)
+    content = document.as_bytes([x.pieces for x in results], [x.origin for x in results])
+    output.write(content)
+    if not isinstance(output, Output):
         output.flush()
 
     report = Report(str(input), "texts" if is_document(input) else "lines", document.counted_in)
@@ -56,3 +67,4 @@ def translate_file(
         if line:
             report.add(line, 0.0, [])
     report.end()
+    return TranslatedFile(document, results)

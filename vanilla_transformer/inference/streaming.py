@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from ..errors import UserError
-from .confidence import CheckedTranslation, Report
+from .confidence import Report
 from .engine import SegmentTooLong
 from .text.pipeline import Pipeline
 from .translator import Translator, listed
@@ -23,17 +23,14 @@ def translate_lines(
     for group in as_available(lines, LINES_AT_ONCE):
         results = pipeline.translate([line] for line in listed(group))
         if jsonl:
-            yield [_as_json(result.checked(), pipeline.memory is not None) for result in results]
+            yield [as_json(result.checked().as_row(pipeline.memory is not None)) for result in results]
             continue
         yield [result.text for result in results]
         for result in results:
             report.add(report.count + 1, result.confidence, result.warnings)
 
 
-def _as_json(result: CheckedTranslation, with_match: bool) -> str:
-    row = result._asdict() | {"confidence": round(result.confidence, 3)}
-    if with_match:
-        row["match"] = result.match and result.match._asdict()
+def as_json(row: object) -> str:
     return json.dumps(row, ensure_ascii=False)
 
 
@@ -44,7 +41,7 @@ def n_best_lines(
 
     def answer(group: list[str]) -> list[str]:
         lists = translator.n_best(group, n, **options)
-        return [json.dumps([best._asdict() for best in found], ensure_ascii=False) for found in lists]
+        return [as_json([best._asdict() for best in found]) for found in lists]
 
     done = 0
     for group in as_available(lines, LINES_AT_ONCE):

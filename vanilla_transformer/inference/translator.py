@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from ..data.directions import Direction, asked_target, choose_direction, directions_of
-from ..documents.files import check_output
+from ..documents.output import Output
 from ..errors import UserError
 from ..runtime.console import few_warnings
 from .confidence import CheckedTranslation
@@ -189,17 +189,16 @@ class Translator:
         stream. It is UTF-8, and appears whole or not at all. Warnings are logged, with a count of doubtful
         lines.
 
-        An existing PO or XLIFF `output` keeps its translations, and only the missing ones are filled. Any
-        other existing document is refused. With `overwrite`, both are replaced, as plain text always is.
+        An existing `output` of PO, XLIFF or app strings keeps its translations, and only the missing ones are
+        filled. Any other is refused, unless it holds the very same. With `overwrite`, both are replaced.
         """
-        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, encoding)
         if isinstance(output, str | Path):
-            output, language = Path(output), pipeline.direction.target or None
-            given = [glossary, *(memory if isinstance(memory, list | tuple) else [memory])]
-            also_read = [Path(path) for path in given if isinstance(path, str | Path)]
-            check_output(output, Path(input), *also_read, overwrite=overwrite, language=language)
-        with pipeline.expecting_terms(str(input)):
-            translate_file(Path(input), output, pipeline, encoding=encoding, overwrite=overwrite)
+            read, memories = (_paths(x) for x in (glossary, memory))
+            destination: Output | BinaryIO = Output(Path(output), Path(input), read, memories, overwrite)
+        else:
+            destination = output
+        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, encoding)
+        translate_file(Path(input), destination, pipeline, encoding)
 
     @few_warnings()
     def n_best(
@@ -288,7 +287,7 @@ class Translator:
             memory: Approved translations, which the baseline does not get. The result gains `memory`: how
                 many of the sentences are in it, and the scores of the others.
             output: A file for the translations.
-            overwrite: Let `output` replace a document, such as a PO file.
+            overwrite: Let `output` replace a file that holds something else.
             reading: `source_column`, `target_column`, `encoding` and `quotes`.
         """
         from .evaluation import evaluate_models  # it imports `datasets`, which translating does not need
@@ -386,6 +385,12 @@ def _memory(memory: Approved, direction: Direction) -> Memory | None:
         memory = Memory(memory, source=direction.source, target=direction.target)
     memory.prepare(direction)
     return memory
+
+
+def _paths(given: object) -> list[Path]:
+    return [
+        Path(x) for x in (given if isinstance(given, list | tuple) else [given]) if isinstance(x, str | Path)
+    ]
 
 
 def _default_batch_size(model: Any) -> int:

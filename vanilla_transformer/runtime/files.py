@@ -4,7 +4,7 @@ import codecs
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -80,6 +80,16 @@ def write_atomically(path: Path, write: Callable[[Path], object], shared_folder:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_failure(error: OSError, folder: Path) -> str:
+    """Why a write failed, with the room that is left: not every library says that a disk is full."""
+    cause = str(error.strerror or error)
+    with suppress(OSError):
+        return (
+            f"{cause}. The disk that holds {folder} has {shutil.disk_usage(folder).free / 1e6:,.0f} MB free"
+        )
+    return cause
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from ...data.holdout import hold_out, reverse
 from ...data.languages import base_language
 from ...data.readers.wmt import Version
 from ...data.sources import Data, corpora_in
-from ...documents import files as documents
+from ...documents.output import Output
 from ...errors import UserError
 from ...runtime.processes import ProcessGroup
 from ..memory.memory import Memory
@@ -28,7 +28,6 @@ from .files import aligned, read_texts
 
 logger = logging.getLogger(__name__)
 LONGEST_WORDS = 18  # characters on average; more means that the text is not split at spaces
-PLAIN_TEXT = Path("<translations>.txt")  # stands for the input, whose suffix gives an output its format
 
 Files = Sequence[str | Path]
 
@@ -87,8 +86,8 @@ def evaluate_models(
     if output:
         remembered = [] if memory is None or isinstance(memory, Memory) else corpora_in(memory)
         read = [Path(x) for x in (*corpora_in(data), *references, *remembered) if isinstance(x, str | Path)]
-        rules: dict[str, Any] = {"overwrite": overwrite, "language": reading.get("target")}
-        group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, **rules))
+        destination = group.on_main(lambda: Output(Path(output), read=read, overwrite=overwrite))
+        group.on_main(destination.warn_if_taken)
     test = group.on_each(lambda: load_test_set(data, split, references, **reading))
     bleu = _bleu_for(test.references, ["the references"] * len(test.references), test.target, tokenize)
     if baselines:
@@ -102,7 +101,7 @@ def evaluate_models(
 
     runs = [translate_whole(x, test.sources, group, **o) for x, o in zip(models, ours, strict=True)]
     if output:
-        group.on_main(lambda: documents.write_document(Path(output), "".join(f"{x}\n" for x in runs[0])))
+        group.on_main(lambda: destination.write("".join(f"{x}\n" for x in runs[0]).encode()))
     others = [translate_whole(x, test.sources, group, **o) for x, o in zip(baselines, theirs, strict=True)]
 
     def score() -> dict[str, Any]:

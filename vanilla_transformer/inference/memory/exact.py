@@ -1,6 +1,7 @@
 """Exact matches: the same text, or the same apart from its numbers and protected spans."""
 
 import unicodedata
+from collections import Counter
 
 import regex
 
@@ -13,13 +14,14 @@ FIGURE = regex.compile(r"\d+(?:[.,'’\s]\d+)*")  # a number without its sign, c
 LINE_BREAK = regex.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 GAP = regex.compile(rf"(?V1)[ [{UNSPACED}--\p{{M}}]]")  # a line may break at a space, or before one of these
 LENGTH_TOLERANCE = 1.6  # a sentence's share of its paragraph may differ so many times between the sides
+QUOTES = str.maketrans("‘’‚“”„«»", 3 * "'" + 5 * '"')
 
 Replacements = dict[int, Pieces]  # what replaces the piece at each place of the target
 
 
 def normalised(text: str) -> str:
-    """Equal for texts that differ only in spacing, or in how a character is encoded."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
+    """Equal for texts that differ only in spacing, in the shape of quotes, or in how a letter is encoded."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(QUOTES).replace("''", "'").split())
 
 
 def pattern(pieces: Pieces) -> str:
@@ -37,28 +39,46 @@ def reuse(query: Pieces, source: str, target: str) -> Pieces | None:
 
 
 def _with_spans_replaced(query: Pieces, source: str, target: str) -> Pieces | None:
-    stored, approved = protect([source.strip()]), protect([target.strip()])
+    """What is not prose in the target stays a span, so that no format takes it for the model's own text."""
+    stored = protect([source.strip()])
+    is_same_text = normalised(as_text(stored)) == normalised(as_text(query))
+    if is_same_text:  # a format may have cut it into other spans
+        stored = query
     if pattern(stored) != pattern(query) or len(_spans(stored)) != len(_spans(query)):
+        return None
+    if has_stale_figure(as_text(query), source, target):
         return None
     counterparts: dict[str, list[Span]] = {}  # the query's spans, by the text of the stored ones
     for old, new in zip(_spans(stored), _spans(query), strict=True):
         counterparts.setdefault(old.text, []).append(new)
-    is_same = all(span.text == text for text, spans in counterparts.items() for span in spans)
-    if has_stale_figure(as_text(query), source, target):
-        return None
+    approved = _cut_like(_spans(stored), target.strip())
+    # A text that has line breaks of its own, and not as markup, may have any number in its translation.
+    has_lines = any(LINE_BREAK.search(x.text) and not x.is_markup for x in _spans(query))
     replacements: Replacements = {}
     for text, spans in counterparts.items():
-        if any(span.text != text or span.is_markup or LINE_BREAK.search(text) for span in spans):
-            found = _replacements(text, spans, approved, list(counterparts))
-            if not found:
+        if any(span.text != text or span.is_markup for span in spans):
+            if not (found := _replacements(text, spans, approved, list(counterparts))):
                 return None
             replacements |= found
-    if not replacements:  # `protect` drops soft hyphens, which are part of what was approved
-        return [LINE_BREAK.sub(" ", target.strip())]
     result: Pieces = []
     for place, piece in enumerate(approved):
-        result += replacements.get(place) or [LINE_BREAK.sub(" ", as_text([piece]))]
+        text = as_text([piece]) if has_lines else LINE_BREAK.sub(" ", as_text([piece]))
+        result += replacements.get(place) or [
+            Span(text, Kind.NAME) if text.strip() and isinstance(piece, Span) else text
+        ]
+    is_same = all(span.text == text for text, spans in counterparts.items() for span in spans)
     return merged(result) if is_same or _positional(result) == _positional(query) else None
+
+
+def _cut_like(stored: list[Span], target: str) -> Pieces:
+    """The target's pieces. The source's spans are found even where they touch others, as in `%d/%d`."""
+    pieces = protect([target], verbatim=True)
+    missing = Counter(x.text for x in stored if x.kind is not Kind.NUMBER)
+    if not (missing := missing - Counter(x.text for x in _spans(pieces))):
+        return pieces
+    whole = r"(?!(?<=\w)\w)(\L<texts>)(?!(?<=\w)\d)"  # not A4 in A40
+    parts = regex.split(whole, target, texts=[*missing])
+    return protect([Span(x, Kind.NAME) if i % 2 else x for i, x in enumerate(parts)], verbatim=True)
 
 
 def sentence_pairs(source: str, target: str, languages: tuple[str, str]) -> list[tuple[str, str]]:
@@ -138,7 +158,8 @@ def _spans(pieces: Pieces) -> list[Span]:
 
 def _positional(pieces: Pieces) -> list[str]:
     """The placeholders that a program fills in by their order, such as `%s`."""
-    return [span.text for span in _spans(protect([as_text(pieces)])) if span.is_positional]
+    text = merged(x if isinstance(x, Span) and x.keeps_order else as_text([x]) for x in pieces)
+    return [span.text for span in _spans(protect(text)) if span.is_positional]
 
 
 def _digits(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from ...documents.spans import Pieces, as_text, protect
 from .exact import normalised, pattern, sentence_pairs
 from .match import terms_of, words_of
 
-VERSION = 3  # raise it when the same pairs would be indexed otherwise
+VERSION = 4  # raise it when the same pairs would be indexed otherwise
 MAX_TERMS = 128  # a query uses only its first terms
 MAX_POSTINGS = 300_000  # a query drops its commonest terms, until the rest occur this often in all
 MAX_EXACT = 32  # entries with one key that are tried

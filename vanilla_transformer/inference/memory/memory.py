@@ -219,7 +219,8 @@ def _load(
     """The name and the pairs of each corpus. An empty one is no fault: corrections start as an empty file."""
     if _is_nothing(data):
         return []
-    from ...data.corpus import EmptyCorpus, read_source  # it imports `datasets`, which takes a second
+    from ...data.cache import scan  # it imports `datasets`, which takes a second
+    from ...data.corpus import EmptyCorpus, read_source
     from ...data.sources import corpora_in, open_source
 
     corpora = []
@@ -230,7 +231,12 @@ def _load(
         except EmptyCorpus as error:
             logger.warning("%s", error)
             continue
-        corpora.append((corpus.name, corpus.split("train")[1]))
+        pairs = corpus.split("train")[1]
+        if not any(all(map(str.strip, pair)) for pair in scan(pairs)):
+            raise UserError(
+                f"{corpus.name} holds no sentence pairs: each of its entries is empty on one side."
+            )
+        corpora.append((corpus.name, pairs))
         for remark in corpus.remarks:
             logger.warning("%s", remark)
         for what, number in corpus.notes["train"].items():
@@ -252,7 +258,10 @@ def _cached_index(name: str, pairs: "Dataset", direction: Direction, backward: b
             logger.info(
                 "Indexing %s pairs of %s, %s. The index is cached.", f"{len(pairs):,}", name, direction
             )
-        Index(direction, folder).update(entries())
+        try:
+            Index(direction, folder).update(entries())
+        except ValueError as error:  # how tantivy reports a failed write
+            raise OSError(f"the index of {name} could not be written ({error})") from error
 
     # The keys of exact matches depend on what counts as a span, and on where sentences end.
     code = (

@@ -14,6 +14,7 @@ from ...documents import icu
 from ...documents.segments import Segment, join, merged, segment
 from ...documents.spans import Kind, Pieces, Span, as_text, protect, unpacked
 from ..confidence import Problem, ProblemKind
+from ..memory.exact import normalised
 from ..memory.examples import as_examples
 from ..text_model import TextModel
 from .capitals import (
@@ -30,7 +31,7 @@ from .names import lost_names, with_names_protected
 from .number_words import lost_numbers, with_digits
 from .numbers import localised_numbers, with_units_joined
 from .placement import SHARE, Placer
-from .recall import Part, with_exact_matches
+from .recall import Part, recall, with_exact_matches
 from .sentence import Sentence, TranslatedText
 from .stand_ins import choose_stand_ins, require_stand_ins, translate_with_stand_ins
 from .terms import as_translated, enforce_terms
@@ -65,13 +66,15 @@ class Pipeline:
 
     def translate(self, texts: Iterable[Pieces], fragments: bool = False) -> list[TranslatedText]:
         """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
-        messages = [
-            icu.split(self._untagged(text)) for text in texts
-        ]  # a plural or a select has a text for each branch
-        flags = [fragments or message.has_choices for message in messages for _ in message.texts]
-        done = iter(self._translate_texts([text for message in messages for text in message.texts], flags))
+        messages = [self._message(self._untagged(text)) for text in texts]
+        to_translate = [message for message in messages if isinstance(message, icu.Message)]
+        flags = [fragments or message.has_choices for message in to_translate for _ in message.texts]
+        done = iter(self._translate_texts([text for each in to_translate for text in each.texts], flags))
         results = []
         for message in messages:
+            if isinstance(message, Sentence):
+                results.append(TranslatedText(message.translation, [message]))
+                continue
             branches = [next(done) for _ in message.texts]
             sentences = [sentence for branch in branches for sentence in branch.sentences]
             results.append(TranslatedText(message.join([branch.pieces for branch in branches]), sentences))
@@ -112,6 +115,15 @@ class Pipeline:
 
     def _untagged(self, text: Pieces) -> Pieces:
         return [self.model.without_own_tag(text[0]), *text[1:]] if text and isinstance(text[0], str) else text
+
+    def _message(self, text: Pieces) -> icu.Message | Sentence:
+        """An ICU plural or select has a text for each branch, unless the memory has the whole of it."""
+        message = icu.split(text, self.direction.target)
+        if self.memory and message.has_choices:
+            found = recall(protect(text), self.memory, self.direction)
+            if found and found.match and normalised(found.match.source) == normalised(as_text(text)):
+                return found
+        return message
 
     def _translate_texts(self, texts: list[Pieces], are_fragments: list[bool]) -> list[TranslatedText]:
         protected = [protect(text) for text in texts]

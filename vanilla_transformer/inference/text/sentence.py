@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ...documents.document import Origin
 from ...documents.spans import Pieces, Span, as_text
 from ..confidence import CheckedTranslation, Problem, is_doubtful
 from ..engine import Example, Phrase
@@ -76,6 +77,12 @@ class TranslatedText:
         """That of the sentence for which the memory has least."""
         matches = [sentence.match for sentence in self.sentences]
         return min(filter(None, matches), default=None) if all(matches) else None
+
+    @property
+    def origin(self) -> Origin:
+        if not (match := self.match):
+            return Origin()
+        return Origin(match.score == 1, match.source if match.score < 1 and len(self.sentences) == 1 else "")
 
     @property
     def is_doubtful(self) -> bool:

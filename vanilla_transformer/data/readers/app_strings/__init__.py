@@ -8,23 +8,29 @@ from pathlib import Path
 from ....errors import UserError
 from ....runtime.files import read_text, suffix
 from ....runtime.lines import open_file, reading
-from ...languages import matching
+from ...languages import base_language, matching
 from . import android, apple, i18next
 from .entry import Value
 
-PARSERS = {".json": i18next.parse, ".xml": android.parse, ".strings": apple.parse}
+FORMATS = {".json": i18next, ".xml": android, ".strings": apple}
 ICU_CHOICE = re.compile(r"\{\s*+[\w.]++\s*+,\s*+(?:plural|select)")
 DEFAULT = ""  # the label of Android's `values` and Apple's `Base.lproj`, which name no language
 
 
 def is_app_strings(path: Path) -> bool:
-    return suffix(path) in PARSERS
+    return suffix(path) in FORMATS
 
 
 def read_entries(path: Path, encoding: str) -> tuple[str, list[Value]]:
     """The file's text, and the strings in it that are to be translated."""
     text = read_text(path, encoding)
-    return text, list(PARSERS[suffix(path)](text, path))
+    return text, list(FORMATS[suffix(path)].parse(text, path))
+
+
+def named_languages(file: Path) -> list[str]:
+    """The two-letter codes that its path gives, as `values-fr/strings.xml` and `fr.json` do."""
+    labels = [label for _, label in _readings(file.absolute())]
+    return [x for x in labels if re.fullmatch(r"[a-z]{2}(?:[-_][A-Z]\w+)*", x) and base_language(x)]
 
 
 def find_app_strings(path: Path, source: str, target: str) -> list[tuple[Path, Path]]:

@@ -9,7 +9,7 @@ from xml.sax.saxutils import escape
 from lxml import etree
 
 from ....errors import UserError
-from .entry import CATEGORIES, Form, Inset, Value, space_before
+from .entry import CATEGORIES, Form, Inset, Item, Value, space_before
 
 # lxml checks the file, but does not say where an element is. In well-formed XML these patterns find that.
 MARKUP = re.compile(
@@ -29,10 +29,9 @@ def parse(text: str, path: Path) -> Iterator[Value]:
     root = _root(text, path)
     places = dict(zip(root.iter(etree.Element), _places(text), strict=True))
     for resource in root.iterchildren(etree.Element):
-        kind = resource.get("type") if resource.tag == "item" else resource.tag
+        kind, name = _kind(resource), _name(resource)
         if kind not in ("string", "string-array", "plurals") or resource.get("translatable") == "false":
             continue
-        name = " ".join(filter(None, [kind, resource.get("name"), resource.get("product")]))
         for index, element in enumerate([resource] if kind == "string" else resource.iterchildren("item")):
             first, start, end, last = places[element]
             if REFERENCE.fullmatch(text, start, end) or element.get("translatable") == "false":
@@ -47,6 +46,46 @@ def parse(text: str, path: Path) -> Iterator[Value]:
             if (cdata := MARKUP.fullmatch(source)) and cdata["cdata"] is not None:
                 entry.escape, entry.finish = _escape, partial(_finish_cdata, source=cdata["cdata"])
             yield entry
+
+
+def outline(text: str, path: Path) -> Item:
+    root = _root(text, path)
+    places = dict(zip(root.iter(etree.Element), _places(text), strict=True))
+
+    def item(key: str | int, element: etree._Element, is_group: bool) -> Item:
+        first, start, end, last = places[element]
+        inside = text[start:end].rstrip(SPACES)
+        found = Item(key, first, last, not inside, is_group, last=start + len(inside))
+        for index, child in enumerate(element.iterchildren(etree.Element) if is_group else ()):
+            key = _name(child) if element is root else child.get("quantity", index)
+            found.children.append(item(key, child, _kind(child) in ("string-array", "plurals")))
+        return found
+
+    return item("", root, True)
+
+
+def with_namespaces(text: str, source: str) -> str:
+    """The file, with each namespace that it uses and only `source` declares, as `xliff:g` may need."""
+    root = re.compile(r"<resources\b[^>]*")
+    declared = root.search(source)
+    for declaration, prefix in re.findall(
+        r"""(\sxmlns:(\w+)\s*=\s*(?:"[^"]*"|'[^']*'))""", declared[0] if declared else ""
+    ):
+        if (
+            (own := root.search(text))
+            and f"xmlns:{prefix}" not in own[0]
+            and re.search(rf"[<\s]{prefix}:\w", text)
+        ):
+            text = text[: own.end()] + declaration + text[own.end() :]
+    return text
+
+
+def _kind(resource: etree._Element) -> str | None:
+    return resource.get("type") if resource.tag == "item" else resource.tag
+
+
+def _name(resource: etree._Element) -> str:
+    return " ".join(filter(None, [_kind(resource), resource.get("name"), resource.get("product")]))
 
 
 def _root(text: str, path: Path) -> etree._Element:

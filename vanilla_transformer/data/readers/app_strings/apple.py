@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ....errors import UserError
-from .entry import Value
+from .entry import Item, Value
 
 SKIPPED = r"(?:[\s\ufeff]++|//[^\n]*+|/\*.*?\*/)*+"
 STRING = r'"(?:[^"\\]++|\\.)*+"|[\w$:./-]++'
@@ -17,14 +17,23 @@ CONTROLS = dict(zip("abfnrtv", "\a\b\f\n\r\t\v", strict=True))
 ESCAPES = str.maketrans({x: f"\\{letter}" for letter, x in (CONTROLS | {'"': '"', "\\": "\\"}).items()})
 
 
-def parse(text: str, path: Path) -> Iterator[Value]:
+def outline(text: str, path: Path) -> Item:
+    items = [Item(key, *x.span(), is_empty=x["value"] == '""') for key, x in _entries(text, path)]
+    return Item("", 0, len(text), is_group=True, children=items, last=len(text.rstrip()))
+
+
+def _entries(text: str, path: Path) -> Iterator[tuple[str, re.Match[str]]]:
     position = 0
     while (position := SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         if not (entry := ENTRY.match(text, position)):
             line = text.count("\n", 0, position) + 1
             raise UserError(f'{path}, line {line}: expected "key" = "value"; with its quotes and semicolon.')
         position = entry.end()
-        key = _unescape(entry["key"].removeprefix('"').removesuffix('"'))
+        yield _unescape(entry["key"].removeprefix('"').removesuffix('"')), entry
+
+
+def parse(text: str, path: Path) -> Iterator[Value]:
+    for key, entry in _entries(text, path):
         if not entry["value"]:  # `"key";` is short for `"key" = "key";`
             finish = partial(_in_quotes, unchanged=_escape(key), short="", before=" = ")
             yield Value(key, entry.end("key"), entry.end("key"), [key], _escape, finish=finish)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")  # CLDR's names for the forms of a plural
@@ -37,6 +37,20 @@ class Value:
     form: Form | None = None
     may_be_printf: bool = True
     finish: Callable[[str], str] = str  # applied to a whole value, once its text is escaped
+
+
+@dataclass
+class Item:
+    """A key with its value, or a group of such, as the file spells it. The whole file is a group."""
+
+    key: str | int  # in a list, its position
+    start: int
+    end: int = 0
+    is_empty: bool = False
+    is_group: bool = False
+    children: list["Item"] = field(default_factory=list)
+    last: int = 0  # in a group, where another child would go
+    separator: str = ""  # what stands between its children
 
 
 def line_numbers(text: str) -> Callable[[int], int]:

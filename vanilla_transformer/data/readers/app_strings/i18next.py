@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ....errors import UserError
 from ....runtime.lines import is_unicode
-from .entry import CATEGORIES, Form, Value, space_before
+from .entry import CATEGORIES, Form, Item, Value, space_before
 
 TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?|[\[\]{},]')
 PLURAL_KEY = re.compile(rf"(?s)(.*_)({'|'.join(CATEGORIES)})")
+ANY_TOKEN = re.compile(rf"{TOKEN.pattern}|[\w.+-]++")  # numbers and literals too
 MAX_DEPTH = 50
 
 
@@ -38,6 +39,29 @@ def parse(text: str, path: Path) -> Iterator[Value]:
             yield Value(name, token.start() + 1, token.end() - 1, [value], escape, form, may_be_printf=False)
         if len(keys) > MAX_DEPTH:
             raise UserError(f"{path} is nested more than {MAX_DEPTH} deep.")
+
+
+def outline(text: str, path: Path) -> Item:
+    """`text` has passed `parse`."""
+    opened = [Item("", 0)]  # the last is the group that is being read
+    key = None
+    for token in ANY_TOKEN.finditer(text):
+        if token["colon"]:
+            key = token
+        elif token[0] in ("}", "]"):
+            group = opened.pop()
+            group.end, group.is_empty = token.end(), not group.children
+            group.last = token.start() - len(space_before(text, token.start()))
+        elif token[0] != ",":
+            siblings = opened[-1].children
+            name = json.loads(key["string"], strict=False) if key else len(siblings)
+            item = Item(name, (key or token).start(), token.end(), token[0] in ('""', "null"))
+            siblings.append(item)
+            key = None
+            if token[0] in ("{", "["):
+                item.is_group, item.separator = True, ","
+                opened.append(item)
+    return opened[0].children[0]
 
 
 def _check(text: str, path: Path) -> None:
