@@ -45,6 +45,17 @@ def test_what_the_model_writes_is_no_syntax():
     assert as_text(found) == "{n, plural, other {) l’# (＃}}"
 
 
+def test_a_form_for_one_that_also_serves_21_shows_its_number():
+    def into(language, text):
+        return as_text(translated_pieces([text], dog, language))
+
+    plural = "{n, plural, one {a dog} other {# dogs}}"
+    assert into("ru", plural) == "{n, plural, =1 {a Hund} one {# Hunds} other {# Hunds}}"
+    assert into("de", plural) == dog(plural)
+    assert into("ru", "{n, plural, =1 {a} one {b} other {#}}") == "{n, plural, =1 {a} one {#} other {#}}"
+    assert into("ru", counted := plural.replace("a dog", "# dog")) == dog(counted)
+
+
 def test_a_plural_in_angulars_xliff_keeps_its_codes(tmp_path):
     text = '{VAR_PLURAL, plural, =1 {one dog} other {<x id="INTERPOLATION"/> dogs}}'
     source = f"<xliff><file><trans-unit><source>{text}</source></trans-unit></file></xliff>"

@@ -48,6 +48,18 @@ def test_a_sentence_to_a_line_stays_line_for_line(tmp_path, side, change):
         assert texts(written(tmp_path, "a.txt", "\n".join(lines[:count]))) == lines[:count]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Dear Anna and all the family,\nthank you for the lovely flowers,\nsee you on Sunday.",
+        "Things to bring for the long trip\nwarm socks and a woollen hat\nbread and cheese for two days\n"
+        "a map of the northern hills\nsomething to read at night",
+    ],
+)
+def test_short_lines_that_are_of_like_length_by_chance_stay_apart(tmp_path, text):
+    assert texts(written(tmp_path, "a.txt", text)) == text.split("\n")
+
+
 def test_only_a_txt_file_is_taken_for_wrapped(tmp_path):
     lines = textwrap.wrap(PARAGRAPH, 72)
     assert texts(written(tmp_path, "train.en", "\n".join(lines))) == lines

@@ -19,6 +19,7 @@ from .spans import Pieces, as_text
 
 WIDTHS = range(30, 133)  # that text is wrapped to, in columns
 FULL = 0.8  # a line is full if the next word would have taken it past this share of the width
+NARROW, LEAST_NARROW_BREAKS = 50, 3  # columns; and the line breaks that show text to be wrapped to fewer
 MARGIN = re.compile(r"\ufeff?[ \t>]*(?:(?:[-*+•–]|\(?(?:\d{1,3}|[a-z])[.)]) +)?")
 WIDE = r"\p{East_Asian_Width=W}\p{East_Asian_Width=F}"
 # What stays on one line: a word, or a character of Chinese or Japanese with its punctuation.
@@ -68,7 +69,7 @@ def _may_be_wrapped(path: Path) -> bool:
 
 
 def parse(text: str, may_be_wrapped: bool = True) -> Document[str]:
-    paragraphs = [*_all_paragraphs(text, may_be_wrapped)]
+    paragraphs = _all_paragraphs(text, may_be_wrapped)
     width = max((_width(lines) for lines in paragraphs if len(lines) > 1), default=0)
     slots = []
     for first, *rest in paragraphs:
@@ -84,10 +85,38 @@ def parse(text: str, may_be_wrapped: bool = True) -> Document[str]:
     return assemble(text, slots, fragments=False)
 
 
-def _all_paragraphs(text: str, may_be_wrapped: bool) -> Iterator[list[Line]]:
-    for is_text, block in groupby(_lines(text), lambda line: bool(line.text)):
-        if is_text:
-            yield from _paragraphs([*block]) if may_be_wrapped else ([line] for line in block)
+def _all_paragraphs(text: str, may_be_wrapped: bool) -> list[list[Line]]:
+    blocks = [[*block] for is_text, block in groupby(_lines(text), lambda line: bool(line.text)) if is_text]
+    if not may_be_wrapped:
+        return [[line] for block in blocks for line in block]
+    found = [
+        (lines, width)
+        for block, width in zip(blocks, map(_width, blocks), strict=True)
+        for lines in _paragraphs(block)
+    ]
+    # Short lines are often of like length by chance. They are wrapped only if many break where they must.
+    narrow = [lines for lines, width in found if width < NARROW and _is_filled(lines, width)]
+    is_narrow = sum(len(lines) - 1 for lines in narrow) >= LEAST_NARROW_BREAKS
+    return [
+        paragraph
+        for lines, width in found
+        for paragraph in (
+            [lines] if width >= NARROW or (is_narrow and _is_filled(lines, width)) else ([x] for x in lines)
+        )
+    ]
+
+
+def _is_filled(lines: list[Line], width: int) -> bool:
+    """Whether it ends as a sentence does, and no line has room for the next word."""
+    return bool(ENDS_SENTENCE.search(lines[-1].text)) and all(
+        _needed(*pair) > width for pair in pairwise(lines)
+    )
+
+
+def _needed(line: Line, following: Line) -> int:
+    """The width of a line with the next line's first word."""
+    next_word = WORD.match(following.text)
+    return line.width + 1 + _columns(next_word[0] if next_word else "")
 
 
 def _lines(text: str) -> Iterator[Line]:
@@ -119,8 +148,7 @@ def _paragraphs(block: list[Line]) -> list[list[Line]]:
 
 
 def _may_go_on(line: Line, following: Line, width: int, is_first: bool) -> bool:
-    next_word = WORD.match(following.text)
-    is_full = line.width + 1 + _columns(next_word[0] if next_word else "") > FULL * width
+    is_full = _needed(line, following) > FULL * width
     if following.text[0].islower() and not ENDS_SENTENCE.search(line.text):  # an edit may have shortened it
         is_full |= line.width > max(width / 2, 55)
     is_aligned = following.margin == line.margin or (

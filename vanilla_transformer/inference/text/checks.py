@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import regex
 
+from ...data.directions import Direction
 from ...documents.spans import Kind, Pieces, Span, as_text, unpacked
 from ..confidence import Problem, ProblemKind
 from .capitals import MAY_BE_A_WORD
@@ -19,19 +21,31 @@ REPEATED_LETTERS = regex.compile(r"(\p{L}{2,8})\1\1")
 # left out, since they are also apostrophes.
 ENCLOSING = regex.compile(r"""[[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]--[‘’‚]]""", regex.V1)
 MARKUP = regex.compile(r"[<>{}⟦\\|*_#@^~]")
+LETTERS = regex.compile(r"\p{L}+")
+ENDING = regex.compile(r"\p{Latin}{1,3}\b")  # of a number: 21st, 1990s
 DIGITS = regex.compile(r"\d+")
 
 
-def check(sentence: Sentence, glossary: Glossary | None) -> None:
-    """Set its confidence, the geometric mean of its tokens' probabilities, and add its warnings."""
-    failures = [*_failures(sentence)]
-    # A model that loops, or reads only bytes, can be very sure of itself.
-    sentence.confidence = min(math.exp(sentence.log_probability), UNFAMILIAR if failures else 1.0)
+def check(sentence: Sentence, glossary: Glossary | None, direction: Direction) -> None:
+    """Set its confidence, and add its warnings."""
+    sentence.confidence = confidence(sentence)
     sentence.warnings += [
-        *failures,
+        *_failures(sentence),
         *_losses(sentence),
+        *(_copies(sentence) if not direction.source or direction.source != direction.target else []),
         *(_missed_terms(sentence, glossary) if glossary else []),
     ]
+
+
+def confidence(sentence: Sentence) -> float:
+    """The geometric mean of its tokens' probabilities, and no more than it had before a memory guided it."""
+    # A model that loops, or reads only bytes, can be very sure of itself.
+    limit = UNFAMILIAR if any(_failures(sentence)) else 1.0
+    return min(math.exp(sentence.log_probability), limit, sentence.confidence)
+
+
+def copied_ending(text: str) -> Problem:
+    return Problem(ProblemKind.ENDING, f"The ending of {text[:60]!r} is not translated.")
 
 
 def cut_off(source: str) -> Problem:
@@ -81,6 +95,19 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
         yield Problem(ProblemKind.NUMBER, f"The translation of {name} has a number of its own: {number[0]}.")
     if sentence.ended and sentence.output and _is_short(sentence):
         yield Problem(ProblemKind.OMISSION, f"The translation of {name} is so short that it may lack a part.")
+
+
+def _copies(sentence: Sentence) -> Iterator[Problem]:
+    """What the model has left in the source's language."""
+    source, translation = as_text(sentence.source), as_text(sentence.translation)
+    if sentence.output and LETTERS.findall(source.casefold()) == LETTERS.findall(translation.casefold()):
+        yield Problem(ProblemKind.UNTRANSLATED, f"The translation of {source[:60]!r} is the same text.")
+        return
+    for piece, following in pairwise(sentence.source):
+        is_number = isinstance(piece, Span) and piece.kind is Kind.NUMBER and isinstance(following, str)
+        ending = ENDING.match(as_text([following])) if is_number else None
+        if ending and regex.search(rf"{regex.escape(text := as_text([piece]) + ending[0])}\b", translation):
+            yield copied_ending(text)
 
 
 def _is_short(sentence: Sentence) -> bool:

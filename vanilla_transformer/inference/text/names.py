@@ -28,6 +28,7 @@ ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", 
 IN_BRACKETS = regex.compile(r"\[[\p{L}-]++\]|«[\p{L}-]++»")
 BRACKET = regex.compile(r'[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]')
 SURE = 0.6  # the confidence with which a model may turn a name that it has no token for into another word
+KNOWN = 0.5  # the confidence with which it must translate such a word alone, for that to be no name
 # A word is taken for a name if writing it as it is lowers the translation's log-probability by less than
 # this. That parts "Anna Fischer" from "Tasse Kaffee". It was chosen on German validation sentences.
 COPYING_COST = 3.0
@@ -37,10 +38,15 @@ MOST_TRIED = 4  # words of a sentence; each takes a search
 def lost_names(sentences: list[Sentence], model: TextModel) -> dict[Sentence, list[str]]:
     """For each translated sentence, the names that are not in its output."""
     lost = {sentence: _lost(_sure_names(sentence, model), sentence) for sentence in sentences}
+    unsure = {sentence: _lost(_unknown_words(sentence, model), sentence) for sentence in sentences}
+    alone = {word: Sentence([word], input=word) for words in unsure.values() for word in words}
+    model.translate([*alone.values()])
+    for sentence, words in unsure.items():
+        lost[sentence] += [x for x in words if not (x in lost[sentence] or _is_known(alone[x], sentence))]
     trials = [
         (sentence, word)
         for sentence in sentences
-        for word in _lost(_possible_names(sentence, model), sentence)[:MOST_TRIED]
+        for word in _lost(_possible_names(sentence, lost[sentence], model), sentence)[:MOST_TRIED]
         if word not in lost[sentence]
     ]
     for (sentence, word), cost in zip(trials, model.cost_of_writing(trials), strict=True):
@@ -69,18 +75,35 @@ def _sure_names(sentence: Sentence, model: TextModel) -> list[str]:
     names = AFTER_TITLE.findall(sentence.input)
     if unknown := set(sentence.unknown):
         names += [x for x in ANYWHERE.findall(sentence.input) if set(x) & unknown]  # Łukasz
-    is_unsure = math.exp(sentence.log_probability) < SURE
-    if is_unsure and base_language(model.direction.source) not in CAPITALISED_NOUNS:
-        names += [x for x in MID_SENTENCE.findall(sentence.input) if not model.vocabulary.knows(x)]
     if not (sentence.in_capitals or ABBREVIATION.search(sentence.output)):  # NATO may well become OTAN
         names += ABBREVIATION.findall(sentence.input) if sentence.words else []
     return names
 
 
-def _possible_names(sentence: Sentence, model: TextModel) -> list[str]:
-    """The words after a first name or a title. Any capitalised word may be one, unless it is like "The"."""
-    pairs = AFTER_CAPITALISED.findall(sentence.input)
-    return [word for before, word in pairs if not model.vocabulary.is_common(before.lower())]
+def _unknown_words(sentence: Sentence, model: TextModel) -> list[str]:
+    """The capitalised words that have no token, if the model is unsure and such words are seldom nouns."""
+    if (
+        math.exp(sentence.log_probability) >= SURE
+        or base_language(model.direction.source) in CAPITALISED_NOUNS
+    ):
+        return []
+    return [x for x in MID_SENTENCE.findall(sentence.input) if not model.vocabulary.knows(x)]
+
+
+def _is_known(alone: Sentence, sentence: Sentence) -> bool:
+    """Whether the model translates a word by itself as it did in the sentence, as `Thursday`."""
+    word = max(regex.findall(r"\w+", alone.output), key=len, default="")
+    return bool(word) and math.exp(alone.log_probability) >= KNOWN and not _is_lost(word, sentence.output)
+
+
+def _possible_names(sentence: Sentence, names: list[str], model: TextModel) -> list[str]:
+    """The words after a first name or a title: a capitalised word that is kept, and is not like "The"."""
+    return [
+        word
+        for before, word in AFTER_CAPITALISED.findall(sentence.input)
+        if not model.vocabulary.is_common(before.lower())
+        and (before in names or regex.fullmatch(TITLE, before) or not _is_lost(before, sentence.output))
+    ]
 
 
 def _lost(names: list[str], sentence: Sentence) -> list[str]:

@@ -25,7 +25,8 @@ from .capitals import (
     with_first_capital,
     without_title_case,
 )
-from .checks import check
+from .checks import check, copied_ending
+from .endings import with_same_ending
 from .glossary import Glossary
 from .names import lost_names, with_names_protected
 from .number_words import lost_numbers, with_digits
@@ -46,6 +47,7 @@ SHOWN_MATCH = 0.5  # the least score of a near match that is worth showing
 # sentences, a smaller margin took more real titles for names.
 NAMES_MARGIN = 0.1
 LETTER = regex.compile(r"\p{L}")
+ORDINAL_PLACEHOLDER = regex.compile(r"(?:\}|%(?:\d\$)?[diu])(?:st|nd|rd|th)$")  # {{count}}th
 # A span that looks like a sentence in brackets, or like an ICU message that is not well formed.
 HOLDS_LANGUAGE = regex.compile(
     r"\{\w+, *(?:plural|select|choice)|^(?:\{ ?|[<\[(]+\p{L}+ )\p{L}+(?: \p{L}+)+[.!?]? ?[}>\])]+$"
@@ -140,7 +142,7 @@ class Pipeline:
         self._translate(sentences)
         self._restore(sentences)
         for sentence in sentences:
-            check(sentence, self.glossary)
+            check(sentence, self.glossary, self.direction)
         return [*map(self._join, protected, split)]
 
     def _fitted_to_model(self, source: Pieces) -> Pieces:
@@ -185,19 +187,23 @@ class Pipeline:
         self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
         match pieces:
             case [str(text)] if not has_unusual_case(text, self.direction.source):
-                sentence.input, sentence.may_be_title = text, False
+                sentence.input, sentence.has_other_reading = text, False
             case _:
                 written, sentence.markup = parse(pieces)
-                words = without_title_case(written, self.model) if sentence.may_be_title else written
-                sentence.may_be_title = words != written
-                words, sentence.in_capitals = in_usual_case(words, self.model)
+                may_change = sentence.has_other_reading
+                plain = without_title_case(written, self.model) if may_change else written
+                words, sentence.in_capitals = in_usual_case(plain, self.model, may_be_stressed=may_change)
+                is_stressed = (
+                    sentence.in_capitals and sentence.in_capitals != in_usual_case(plain, self.model)[1]
+                )
+                sentence.has_other_reading = bool(plain != written or is_stressed)
                 sentence.words = choose_stand_ins(words, self.model)
                 require_stand_ins(sentence, self.model)
 
     def _translate(self, sentences: list[Sentence]) -> None:
         """One search, and another only for a title, or where a name, a number or a term is missing."""
         searched, again = self._search(sentences), []
-        self._tell_names_from_titles([x for x in searched if x.may_be_title])
+        self._tell_names_from_titles([x for x in searched if x.has_other_reading])
         numbers = {x: lost_numbers(x.protected, x.output, self.model) for x in searched}
         for sentence, names in lost_names(searched, self.model).items():
             source = with_digits(sentence.protected, numbers[sentence], self.direction.target)
@@ -211,8 +217,11 @@ class Pipeline:
         enforce_terms([sentence for sentence in searched if sentence.input], self.model)
 
     def _tell_names_from_titles(self, titles: list[Sentence]) -> None:
-        """`Is Tom in New York?` looks like Title Case, but the model is surer of it as it is written."""
-        as_written = [replace(title, may_be_title=False) for title in titles]
+        """`Is Tom in New York?` looks like Title Case, but the model is surer of it as it is written.
+
+        So too with `at MIT`, which looks like a stressed word.
+        """
+        as_written = [replace(title, has_other_reading=False) for title in titles]
         for sentence in as_written:
             self._protect(sentence, sentence.protected)
         self._search(as_written)
@@ -252,9 +261,7 @@ class Pipeline:
                 pieces = placer.write(sentence.markup)
                 sentence.guessed += placer.doubtful
             pieces = with_first_capital(sentence.source, pieces, language)
-            sentence.translation = (
-                _without_added_stop(sentence.source, pieces) if sentence.is_fragment else pieces
-            )
+            sentence.translation = with_same_ending(sentence.source, pieces, sentence.is_fragment)
 
     def _join(self, text: Pieces, parts: list[Part]) -> TranslatedText:
         segments, sentences = [part for part, _ in parts], [sentence for _, sentence in parts]
@@ -271,21 +278,15 @@ class Pipeline:
         return TranslatedText(localised(pieces), [each for each in sentences if each.source or each.warnings])
 
 
-def _without_added_stop(sentence: Pieces, translation: Pieces) -> Pieces:
-    texts = [[x if isinstance(x, str) else "x" * x.is_word for x in each] for each in (sentence, translation)]
-    source, target = ("".join(parts).rstrip() for parts in texts)
-    if not (source[-1].isalnum() and regex.search(r"[^.\d][.。]$", target)):
-        return translation
-    last = max(i for i, text in enumerate(texts[1]) if text.strip())
-    return [*translation[:last], texts[1][last].rstrip()[:-1], *translation[last + 1 :]]
-
-
 def _source_warnings(part: Segment, model: TextModel) -> list[Problem]:
     warnings = [
         Problem(ProblemKind.SPAN, f"The words in {piece.text[:60]!r} are not translated.")
         for piece in (*part.before, *part.sentence, *part.after)
         if isinstance(piece, Span) and HOLDS_LANGUAGE.search(piece.text)
     ]
+    for piece in unpacked((*part.before, *part.sentence, *part.after)):
+        if isinstance(piece, Span) and ORDINAL_PLACEHOLDER.search(piece.text):
+            warnings.append(copied_ending(piece.text))
     if part.parts > 1:
         message = (
             f"{as_text(part.sentence or part.before)[:60]!r} is longer than the model's "

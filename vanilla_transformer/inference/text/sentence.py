@@ -32,7 +32,7 @@ class Sentence:
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
     in_capitals: list[int] = field(default_factory=list)  # the places of the words that were in capitals
-    may_be_title: bool = True  # false once its capitalised words are read as they are written
+    has_other_reading: bool = True  # its capitals may be a title's or for stress, and may be those of names
     required: list[Phrase] = field(default_factory=list)  # the stand-ins, which the output must hold
     # Translate
     output: str = ""  # what the model wrote
