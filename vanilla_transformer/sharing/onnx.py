@@ -55,6 +55,7 @@ def _config(model: Model) -> dict[str, Any]:
         "encoder_attention_heads": config.num_heads,
         "decoder_attention_heads": config.num_heads,
         **{name: getattr(config, name) for name in (*shape, *TOKEN_IDS)},
+        "placeholders": config.placeholders,  # for a page: the tokens that the model copies
         "translates": [  # for a page: each direction, and what its sources must start with
             way._asdict() | {"tag": f"{tag(way.target)} " if way.target in tagged else ""}
             for way in directions_of(config)
