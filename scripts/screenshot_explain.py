@@ -20,8 +20,8 @@ def main() -> None:
     parser.add_argument("text")
     parser.add_argument("output")
     parser.add_argument("--target", help="the language to write, if the model has several")
-    parser.add_argument("--layer", help="the decoder layer, from 1 (default: the last)")
-    parser.add_argument("--head", help="the head, from 1 (default: the first)")
+    parser.add_argument("--layer", help="the decoder layer, from 1 (default: as the page opens)")
+    parser.add_argument("--head", help="the head, from 1 (default: as the page opens)")
     args = parser.parse_args()
     trace = explain(Translator.from_pretrained(args.model), args.text, target=args.target)
     with sync_playwright() as playwright:

@@ -1,5 +1,6 @@
 import re
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -292,6 +293,39 @@ def test_the_page_explains_a_tag_and_what_translate_would_give(visit, shared):
     assert [page.text_content("#usual")] == translator.translate([text], source="de", target="hsb")
     assert "bare model" in page.inner_text("#bare") and ">>hsb<<, is not part of" in page.inner_text("#tag")
     assert shared[SHORT].locator("#usual, #tag").count() == 0
+
+
+@pytest.fixture(scope="module")
+def everyday():
+    return Translator.from_pretrained(MODEL.with_name("everyday-en-de"), device="cpu")
+
+
+def test_the_page_opens_on_a_layer_at_work_and_says_when_one_is_idle(visit, everyday):
+    trace = explain(everyday, "My sister is reading a book.", target="de")  # as in the README
+    page = visit(trace.to_html())
+    layer, head = (int(page.input_value(f"#encoder-{picker}")) - 1 for picker in ("layer", "head"))
+    assert trace[f"encoder.{layer}.self_attention.weights"][head].mean(0).max() < 0.5
+    assert (trace[f"encoder.{layer}.feed_forward.relu"] > 0).any(-1).all()
+    assert "idle" not in page.inner_text("body") and "placeholder" not in page.inner_text("body")
+    page.select_option("#encoder-layer", "1")
+    text = page.inner_text("#encoder")
+    assert "Every head of layer 1 is nearly idle" in text and "rests on >>de<<" in text
+    assert "no unit is on for 8 of the 9 tokens" in text
+
+
+def test_the_decoder_opens_on_a_head_at_work_and_says_when_one_is_idle(visit, traces):
+    name = "decoder.2.cross_attention.weights"
+    weights = traces[SHORT][name].clone()
+    weights[0, :, :-1], weights[0, :, -1] = 0, 1
+    page = visit(replace(traces[SHORT], tensors=traces[SHORT].tensors | {name: weights}).to_html())
+    assert (page.input_value("#decoder-layer"), page.input_value("#decoder-head")) == ("3", "2")
+    page.select_option("#decoder-head", "1")
+    assert re.search("Head 1 is nearly idle.* rests on </s>", page.inner_text("#decoder"))
+
+
+def test_a_placeholder_is_explained_where_one_is_shown(visit, everyday):
+    page = visit(explain(everyday, "Hello ⟦6⟧.", target="de").to_html())
+    assert all("⟦6⟧ is a placeholder" in page.inner_text(section) for section in ("#input", "#output"))
 
 
 def test_an_opus_mt_model_is_described_as_it_is(visit, tmp_path):

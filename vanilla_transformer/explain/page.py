@@ -14,6 +14,7 @@ from torch import Tensor
 from ..data.directions import TAG
 from ..runtime.pages import render_page
 from .choosing import choices, finalists, is_cut_off, tree
+from .idleness import idleness
 from .labels import Labels
 from .observations import Observations
 
@@ -60,6 +61,8 @@ def page_data(trace: Observations) -> dict[str, Any]:
             "written": labels.of(written),
         },
         "active": [(trace[f"encoder.{i}.feed_forward.relu"] > 0).float().mean().item() for i in layers],
+        "idle": idleness(trace),
+        "placeholders": config.placeholders,
         "meanCosines": {
             case: trace[f"similarity.{case}"][:, different].mean(-1).tolist() for case in ("with", "without")
         },

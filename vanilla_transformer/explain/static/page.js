@@ -26,7 +26,13 @@ function drawSentences() {
   show("translation", data.translation);
   const hasBytes = (labels) => labels.some((label) => /<0x[0-9A-F]{2}>/.test(label));
   element("source-bytes").hidden = !hasBytes(source);
-  element("output-bytes").hidden = !hasBytes([...data.choices, ...data.tree].flat().map((c) => c.label));
+  const weighed = [...data.choices, ...data.tree].flat().map((c) => c.label);
+  element("output-bytes").hidden = !hasBytes(weighed);
+  for (const [id, labels] of [["source-placeholders", source], ["output-placeholders", weighed]]) {
+    const example = labels.find((label) => data.placeholders.includes(label.trim()));
+    element(id).hidden = !example;
+    element(id).querySelector(".example").textContent = example?.trim();
+  }
   for (const notice of document.querySelectorAll(".cut-off")) notice.hidden = !data.cutOff;
 }
 
@@ -63,6 +69,23 @@ function drawHeads(side, name, chosen) {
   }
 }
 
+// Says so if the chosen head, or every head of its layer, looks at one token only.
+function drawResting(side, layer, head) {
+  const { restsOn } = data.idle[side].layers[layer], place = restsOn[head];
+  element(`${side}-idle`).hidden = place === null;
+  if (place === null) return;
+  const who = restsOn.every((other) => other === place) ? `Every head of layer ${layer + 1}` : `Head ${head + 1}`;
+  show(`${side}-idle`, html("b", {}, `${who} is nearly idle for this sentence.`), " Most of its weight rests on ",
+    token(source[place]), ", so it fetches much the same for every token.");
+}
+
+function drawUnitsOff(layer) {
+  const { tokensOff } = data.idle.encoder.layers[layer];
+  element("units-idle").hidden = !tokensOff;
+  show("units-idle", html("b", {}, `In layer ${layer + 1}, no unit is on for ${tokensOff} of the ${source.length} tokens.`),
+    " For those, this network is idle.");
+}
+
 // The input, what the sub-layer adds and the result, on one colour scale.
 function addAndNorm(titles, input, part) {
   const limit = extent(tensors[input]);
@@ -80,6 +103,8 @@ function drawEncoder(layer, head) {
   show("attention", ofHead("Scaled scores", "scores", square),
     ofHead("After softmax", "weights", { ...square, palette: "weight" }));
   drawHeads("encoder", `${attention}.weights`, head);
+  drawResting("encoder", layer, head);
+  drawUnitsOff(layer);
   show("concat", vectors(`Concatenated, with head ${head + 1} outlined`, `${attention}.concat`, { band }));
   show("attention-norm", addAndNorm(["x", "+ MultiHead(x)", "→ y"], input, attention));
   show("active", `${number(100 * data.active[layer], 1)}%`);
@@ -110,6 +135,7 @@ function drawDecoder(layer, head) {
   show("alignment", heatmap(`Layer ${layer + 1}, head ${head + 1}`, weights, { ...axes, palette: "weight" }),
     alignment(`Mean of layer ${layer + 1}'s heads`, { ...weights, values: mean }, source, written));
   drawHeads("decoder", cross, head);
+  drawResting("decoder", layer, head);
 }
 
 function drawOutput() {
@@ -132,12 +158,13 @@ function control(draw, ...pickers) {
 }
 
 const { encoder, decoder, heads } = data.sizes;
+const [encoderLayer, encoderHead] = data.idle.encoder.first, [decoderLayer, decoderHead] = data.idle.decoder.first;
 drawSentences();
 drawInput();
-control(drawEncoder, ["encoder-layer", encoder, 0], ["encoder-head", heads, 0]);
+control(drawEncoder, ["encoder-layer", encoder, encoderLayer], ["encoder-head", heads, encoderHead]);
 show("mean-cosines", cosineChart(data.meanCosines));
 control(drawResidual, ["residual-layer", encoder, encoder - 1]);
-control(drawDecoder, ["decoder-layer", decoder, decoder - 1], ["decoder-head", heads, 0]);
+control(drawDecoder, ["decoder-layer", decoder, decoderLayer], ["decoder-head", heads, decoderHead]);
 drawOutput();
 
 // In a notebook's frame, a plain link to #section would load the notebook's own address.
