@@ -1,4 +1,4 @@
-"""scripts/browser.html in Chromium. A stand-in for transformers.js asks Python for tokens and translations."""
+"""scripts/browser.html in Chromium. A stand-in for transformers.js asks Python for each translation."""
 
 from pathlib import Path
 
@@ -128,7 +128,7 @@ def test_whatever_is_not_a_word_is_set_aside_and_comes_back_as_text(site):
         'See "www.a.org/b_(c)?d=$&", or (a@b.org).': 'See "⟦0⟧", or (⟦1⟧).',
         "Hi {{name}}, run my_file.py for %d days 😀": "Hi ⟦0⟧, run ⟦1⟧ for ⟦2⟧ days ⟦3⟧",
         "A ⟦1⟧ and </s> and <img src=x onerror=alert(1)>": "A ⟦0⟧ and ⟦1⟧ and ⟦2⟧",
-        "My 8-year-old, 3rd T-shirt and/or hat, e.g. at 221B": "My 8-year-old, 3rd T-shirt and/or hat, e.g. at ⟦0⟧",
+        "My 8-year-old's 3rd and/or 4th, e.g. at 221B": "My 8-year-old's 3rd and/or 4th, e.g. at ⟦0⟧",
         "我有1000000元。": "我有⟦0⟧元。",
     }.items():
         assert site.translate(text) == (text, []) and site.read == [f">>de<< {read}"]

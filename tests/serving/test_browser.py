@@ -6,10 +6,12 @@ import pytest
 from asking import DE, EN
 
 from vanilla_transformer import Translator
+from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.serving.corrections import Corrections
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
+LONG_URL = f"https://example.com/{'long' * 20}"
 DROP = """([name, text]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([text], name));
@@ -196,3 +198,123 @@ def test_the_key_and_what_was_typed_outlast_swap_and_reload(page, serving, two_w
         assert (text.input_value(), page.input_value("#source")) == (DE, "de")
         page.evaluate(DROP, ["notes.txt", EN])
         expect(page.locator("#document")).to_contain_text("This looks like English, not German.")
+
+
+@pytest.fixture(scope="module")
+def keeping(serving, exported, tmp_path_factory):
+    """A server that keeps corrections and needs a key, and those corrections."""
+    with (
+        closing(Corrections(tmp_path_factory.mktemp("kept") / "c.jsonl")) as corrections,
+        serving(Translator.from_pretrained(exported), memory=[], corrections=corrections, api_key="k") as url,
+    ):
+        yield url, corrections
+
+
+@pytest.fixture
+def corrections(page, keeping):
+    """The page is on that server, has its key, and finds no corrections."""
+    url, corrections = keeping
+    for each in corrections.latest():
+        corrections.withdraw(*each[:3])
+    page.goto(url)
+    page.fill("#key", "k")
+    return corrections
+
+
+def correct(row, text):
+    row.get_by_role("button", name="Correct").click()
+    row.locator("textarea").fill(text)
+    row.get_by_role("button", name="Save for everyone").click()
+
+
+def test_doubtful_sentences_come_first_and_the_rest_are_folded(page, corrections):
+    page.fill("#input", f"{EN} " * 39 + "Привет, мир.")
+    shown = page.locator("#review li:visible")
+    expect(shown).to_have_count(1)
+    correct(shown, "Hallo, Welt.")
+    expect(shown).to_contain_text("100% match")  # it is no longer doubtful, but stays where it was
+    expect(shown.get_by_role("button")).to_be_focused()
+    page.get_by_text("39 more sentences").click()
+    expect(shown).to_have_count(40)
+    page.fill("#input", "Привет, друг. " * 40)
+    expect(page.locator("#review .reason")).to_have_count(40)
+    assert page.locator("#review").bounding_box()["height"] < 800
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "right", "expected"),
+    [
+        ("a.txt", "Привет, мир.\n", "Hallo, Welt.", "Hallo, Welt.\n"),
+        (
+            "a.md",
+            f"Привет, [мир]({LONG_URL}) `x`.\n",
+            "<x 3/>, <1>Welt</1>, hallo.",
+            f"`x`, [Welt]({LONG_URL}), hallo.\n",
+        ),
+    ],
+    ids=["plain", "markup that cannot be typed"],
+)
+def test_download_gives_the_file_with_its_corrections(page, corrections, name, content, right, expected):
+    page.evaluate(DROP, [name, content])
+    uncorrected = downloaded(page)[1]
+    correct(page.locator("#document-sentences li"), right)
+    assert downloaded(page)[1] == expected != uncorrected
+    expect(page.locator("#document-sentences li")).to_contain_text("Saved.")
+    page.click("#corrections summary")
+    page.get_by_role("button", name="Take back").click()
+    assert downloaded(page)[1] == uncorrected
+
+
+def test_an_encoding_that_is_chosen_after_a_file_is_for_the_next(page):
+    sent = []
+    page.on("request", lambda request: request.url.endswith("translate_file") and sent.append(request))
+    page.evaluate(DROP, ["a.txt", "5 €"])
+    assert downloaded(page)[1] == "5 €"
+    page.select_option("#encoding", "windows-1252")
+    assert downloaded(page)[1] == "5 €"
+    page.set_input_files("#file", {"name": "b.txt", "mimeType": "text/plain", "buffer": b"6 \x80"})
+    assert downloaded(page) == ("b.de.txt", "6 €") and len(sent) == 2
+
+
+def test_undo_outlasts_a_second_click_another_take_back_and_a_failure(page, corrections):
+    for text in ("One.", "Two.", "Three."):
+        corrections.add(Direction("en", "de"), text, text.upper())
+    page.click("#corrections summary")
+    take_back, undo = (page.get_by_role("button", name=name) for name in ("Take back", "Undo"))
+    take_back.first.evaluate("button => { button.click(); button.click() }")
+    expect(take_back).to_have_count(2)
+    take_back.first.click()
+    expect(undo).to_have_count(2)
+    expect(take_back).to_have_count(1)
+    take_back.dispatch_event("click", {"detail": 2})  # the list has moved under a double click
+    page.fill("#key", "wrong")
+    undo.last.click()
+    expect(page.locator("#taken-back")).to_contain_text("Invalid API key")
+    page.fill("#key", "k")
+    expect(page.locator("#taken-back .error")).to_have_count(0)
+    undo.last.click()
+    expect(undo).to_have_count(1)
+    assert [each.text for each in corrections.latest()] == ["Three.", "One."]
+
+
+def test_a_file_that_came_before_the_key_is_translated_once_that_is_given(page, keeping):
+    page.goto(keeping[0])
+    expect(page.locator("#key")).to_be_visible()
+    page.evaluate(DROP, ["a.txt", EN])
+    expect(page.locator("#document")).to_contain_text("needs an API key")
+    page.locator("#key").fill("k")
+    expect(page.locator("#document")).to_contain_text("Download the translation")
+    expect(page.locator("#key")).to_be_focused()
+    assert "API key" not in page.inner_text("main")
+
+
+def test_the_editor_says_to_keep_the_tags_and_saves_nothing_without_them(page, corrections):
+    page.fill("#input", "The man sees the <b>ball</b>.")
+    row = page.locator("#sentences li")
+    correct(row, "Er sieht <b>ihn.")
+    expect(row).to_contain_text("Keep the tags, each with the words that it belongs to: <b> </b>")
+    expect(row.get_by_role("alert")).to_contain_text("must have </b>")
+    assert corrections.latest() == []
+    row.locator("textarea").fill("Er sieht <b>ihn</b>.")
+    press(page, "Save for everyone")
+    expect(page.locator("#output")).to_have_text("Er sieht <b>ihn</b>.")

@@ -15,20 +15,19 @@ from ..documents.spans import Pieces, Span, as_text, protect
 from ..errors import UserError
 from ..inference.confidence import is_doubtful
 from ..inference.files import UNITS_AT_ONCE
-from ..inference.memory.exact import pattern
 from ..inference.memory.memory import Memory, open_memories
 from ..inference.text.pipeline import Pipeline
 from ..inference.text.sentence import Sentence, TranslatedText
 from ..inference.translator import Translator
 from .codes import Codes
 from .detection import SAMPLE, Detection, detect
+from .editable import editable, is_typable
 from .shared_engine import SharedEngine
 from .uploads import Upload
 
 AUTO = "auto"
 SURE = 90  # the confidence from which a detected language overrides or questions the one that was asked for
 MOST_IN_FILE = 2_000_000  # the most characters of text: a compressed file can hold far more than its size
-LONGEST_MARKUP = 60  # a tag with more characters is not shown to a person who corrects the sentence
 
 
 class Question(NamedTuple):
@@ -209,14 +208,12 @@ def _sample(documents: list[Document]) -> str:
 
 def _details(sentence: Sentence) -> dict[str, Any]:
     source, translation = (as_text(pieces).strip() for pieces in (sentence.source, sentence.translation))
-    markup = [piece.text for piece in sentence.source if isinstance(piece, Span) and piece.is_markup]
-    is_typable = all(len(text) <= LONGEST_MARKUP for text in markup)
-    # A correction is stored as text. It applies exactly only if that text is read as the document was.
-    is_exact = not markup or (is_typable and pattern(protect([source])) == pattern(sentence.source))
+    is_exact = is_typable(sentence.source)
     return {
         "source": source if is_exact else _without_markup(sentence.source),
         "translation": translation if is_exact else _without_markup(sentence.translation),
         "markupLeftOut": not is_exact,
+        "editable": editable(sentence),
         "confidence": sentence.confidence,
         "warnings": [*map(str, sentence.warnings)],
         "doubtful": is_doubtful(sentence.confidence, sentence.warnings),

@@ -4,6 +4,19 @@ $("key").value = recall("key", "");
 $("input").addEventListener("input", () => remember("input", $("input").value));
 $("key").addEventListener("input", () => remember("key", $("key").value.trim()));
 
+let keyPause;
+
+// What failed for want of the right key is asked for again, once the typing pauses.
+function useNewKey() {
+  for (const message of document.querySelectorAll(".about-key")) message.remove();
+  translateSoon();
+  clearTimeout(keyPause);
+  keyPause = setTimeout(() => {
+    listCorrections();
+    retryFileRefusedFor(ABOUT_KEY);
+  }, settings.frontendTimeout);
+}
+
 async function start() {
   const endProgress = showProgress($("progress"), "Connecting…");
   $("error").replaceChildren();
@@ -16,7 +29,8 @@ async function start() {
   }
   setDirection(recall("direction", { source: settings.language.source.code, target: settings.language.target.code }));
   $("key-row").hidden = !settings.keyRequired;
-  $("input").oninput = $("key").oninput = translateSoon;
+  $("input").oninput = translateSoon;
+  $("key").oninput = useNewKey;
   $("source").onchange = $("target").onchange = () => {
     setDirection(direction());
     translateSoon();
@@ -25,7 +39,6 @@ async function start() {
   $("copy").onclick = copy;
   $("corrections").hidden = !settings.suggestions;
   $("corrections").ontoggle = $("filter").oninput = listCorrections;
-  $("key").onchange = listCorrections;
   acceptFiles();
   showEarlier();
   translateText();

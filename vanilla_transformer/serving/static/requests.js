@@ -40,8 +40,10 @@ function encoded(body) {
   return { method: "POST", body: form };
 }
 
+const ABOUT_KEY = /API key/; // such a message goes when the key is changed
+
 const failure = (error, retry) => [
-  element("span", { className: "error" }, error.message),
+  element("span", { className: ABOUT_KEY.test(error.message) ? "error about-key" : "error" }, error.message),
   ...(error instanceof TemporaryError ? [button("Try again", retry)] : []),
 ];
 

@@ -8,6 +8,8 @@ const REASONS = {
   empty: "nothing was written for it",
   split: "the sentence is so long that it was translated in parts",
   unfamiliar: "the text is unlike what the model knows",
+  untranslated: "the translation is the same as the original",
+  ending: "an English ending, such as the “st” of “21st”, was kept",
 };
 
 // A warning is "kind: message". The message is shown if its kind is not above, or if there is no sentence to show.
@@ -30,14 +32,16 @@ function sentenceRow(sentence, asked, onSaved = () => {}) {
   if (sentence.source) row.append(passage(sentence.source, "note"), passage(sentence.translation));
   if (sentence.doubtful) row.append(element("p", { className: "reason" }, `Check this: ${reasons(sentence)}.`));
   if (sentence.saved) {
-    const use = sentence.markupLeftOut ? "This sentence has formatting in the document, so there the correction only guides the model."
-      : "It is used from the next translation.";
+    const use = !sentence.editable ? "This sentence has formatting in the document, so there the correction only guides the model."
+      : sentence.place ? "The download will have it." : "It is used from the next translation.";
     row.append(element("p", { className: "match", role: "status" }, `Saved. ${use}`));
   }
   if (sentence.match) row.append(matchOf(sentence));
   if (settings.suggestions && sentence.source) {
     row.append(corrector(sentence, asked, (translation) => {
-      const saved = sentenceRow({ ...sentence, translation, doubtful: false, match: null, saved: true }, asked, onSaved);
+      const editable = sentence.editable && { ...sentence.editable, translation };
+      const saved = sentenceRow({ ...sentence, translation, ...editable, editable, doubtful: false, match: null, saved: true }, asked, onSaved);
+      Object.assign(saved.dataset, row.dataset);
       row.replaceWith(saved);
       saved.querySelector("button").focus();
       onSaved();

@@ -4,15 +4,33 @@ let typingPause;
 let earlier = recall("earlier", []); // each is { text, source, target }, the latest first
 let swappedIn = recall("swappedIn", null); // the translation that Swap last put in the input
 
+const FEW = 3; // so many rows are not worth folding
+
+// Doubtful sentences come first, and the rest are folded. The row that has the focus keeps it, and is not folded away.
+function listSentences(sentences, asked) {
+  const active = document.activeElement, focused = Number(active?.closest("#review li")?.dataset.index);
+  const pinned = $("sentences").contains(active) ? focused : null;
+  const rows = sentences.flatMap((sentence, index) => {
+    if (!(sentence.doubtful || sentence.match || settings.suggestions)) return [];
+    const row = sentenceRow(sentence, asked, translateText);
+    row.dataset.index = index;
+    return { row, isFirst: sentence.doubtful || index === pinned };
+  });
+  const [first, others] = [true, false].map((wanted) => rows.filter((x) => x.isFirst === wanted).map((x) => x.row));
+  if (others.length <= FEW) first.push(...others.splice(0));
+  fill($("sentences"), first);
+  fill($("other-sentences"), others);
+  $("folded").hidden = !others.length;
+  $("folded").firstElementChild.textContent = `${others.length} ${first.length ? "more " : ""}sentences`;
+  const doubts = sentences.filter((sentence) => sentence.doubtful).length;
+  $("review-title").textContent = doubts && doubts === first.length ? "Sentences to check" : "Sentences";
+  $("review").hidden = !rows.length;
+  $("review").querySelector(`[data-index="${focused}"]`)?.querySelector(active.matches("textarea") ? "textarea, button" : "button")?.focus();
+}
+
 function showTranslation({ translatedText = "", sentences = [] }, asked) {
-  const listed = sentences.filter((sentence) => sentence.doubtful || sentence.match || settings.suggestions);
-  const focused = [...$("sentences").children].findIndex((row) => row.contains(document.activeElement));
-  const wasEditing = document.activeElement?.matches("textarea");
   fill($("output"), marked(translatedText, sentences));
-  fill($("sentences"), listed.map((sentence) => sentenceRow(sentence, asked, translateText)));
-  $("sentences").children[focused]?.querySelector(wasEditing ? "textarea, button" : "button")?.focus();
-  $("review-title").textContent = listed.every((sentence) => sentence.doubtful) ? "Sentences to check" : "Sentences";
-  $("review").hidden = !listed.length;
+  listSentences(sentences, asked);
   $("output").ariaBusy = "false";
   $("copy").disabled = !translatedText;
   $("copy").textContent = "Copy";
