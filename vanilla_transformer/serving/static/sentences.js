@@ -29,18 +29,19 @@ function matchOf({ match, source, translation }) {
 function sentenceRow(sentence, asked, onSaved = () => {}) {
   const row = element("li");
   if (sentence.place) row.append(element("p", { className: "place" }, sentence.place));
-  if (sentence.source) row.append(passage(sentence.source, "note"), passage(sentence.translation));
+  const shown = (settings.suggestions && sentence.editable) || sentence; // with the tags that a correction needs
+  if (sentence.source) row.append(passage(shown.source, "note"), passage(shown.translation));
   if (sentence.doubtful) row.append(element("p", { className: "reason" }, `Check this: ${reasons(sentence)}.`));
   if (sentence.saved) {
     const use = !sentence.editable ? "This sentence has formatting in the document, so there the correction only guides the model."
-      : sentence.place ? "The download will have it." : "It is used from the next translation.";
+      : `It is used from the next ${sentence.place ? "download" : "translation"}.`;
     row.append(element("p", { className: "match", role: "status" }, `Saved. ${use}`));
   }
   if (sentence.match) row.append(matchOf(sentence));
   if (settings.suggestions && sentence.source) {
     row.append(corrector(sentence, asked, (translation) => {
       const editable = sentence.editable && { ...sentence.editable, translation };
-      const saved = sentenceRow({ ...sentence, translation, ...editable, editable, doubtful: false, match: null, saved: true }, asked, onSaved);
+      const saved = sentenceRow({ ...sentence, translation, editable, doubtful: false, match: null, saved: true }, asked, onSaved);
       Object.assign(saved.dataset, row.dataset);
       row.replaceWith(saved);
       saved.querySelector("button").focus();
