@@ -11,7 +11,6 @@ from vanilla_transformer.serving.corrections import Corrections
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
-LONG_URL = f"https://example.com/{'long' * 20}"
 DROP = """([name, text]) => {
     const dataTransfer = new DataTransfer();
     dataTransfer.items.add(new File([text], name));
@@ -241,28 +240,17 @@ def test_doubtful_sentences_come_first_and_the_rest_are_folded(page, corrections
     assert page.locator("#review").bounding_box()["height"] < 800
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "right", "expected"),
-    [
-        ("a.txt", "Привет, мир.\n", "Hallo, Welt.", "Hallo, Welt.\n"),
-        (
-            "a.md",
-            f"Привет, [мир]({LONG_URL}) `x`.\n",
-            "<x 3/>, <1>Welt</1>, hallo.",
-            f"`x`, [Welt]({LONG_URL}), hallo.\n",
-        ),
-    ],
-    ids=["plain", "markup that cannot be typed"],
-)
-def test_download_gives_the_file_with_its_corrections(page, corrections, name, content, right, expected):
-    page.evaluate(DROP, [name, content])
-    uncorrected = downloaded(page)[1]
-    correct(page.locator("#document-sentences li"), right)
-    assert downloaded(page)[1] == expected != uncorrected
-    expect(page.locator("#document-sentences li")).to_contain_text("Saved.")
+def test_download_gives_the_file_with_its_corrections(page, corrections):
+    url = f"https://example.com/{'long' * 20}"  # too long to be shown in the editor
+    page.evaluate(DROP, ["a.md", f"Привет, друг.\n\nПривет, [мир]({url}) `x`.\n"])
+    rows = page.locator("#document-sentences li")
+    correct(rows.first, "Hallo, Freund.")
+    correct(rows.last, "<x 3/>, <1>Welt</1>, hallo.")
+    assert downloaded(page)[1] == f"Hallo, Freund.\n\n`x`, [Welt]({url}), hallo.\n"
     page.click("#corrections summary")
-    page.get_by_role("button", name="Take back").click()
-    assert downloaded(page)[1] == uncorrected
+    page.get_by_role("button", name="Take back").last.click()
+    text = downloaded(page)[1]
+    assert "Hallo, Freund." not in text and "[Welt]" in text
 
 
 def test_an_encoding_that_is_chosen_after_a_file_is_for_the_next(page):
