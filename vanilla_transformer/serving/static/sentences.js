@@ -8,6 +8,8 @@ const REASONS = {
   empty: "nothing was written for it",
   split: "the sentence is so long that it was translated in parts",
   unfamiliar: "the text is unlike what the model knows",
+  untranslated: "the translation is the same as the original",
+  ending: "an English ending, such as the “st” of “21st”, was kept",
 };
 
 // A warning is "kind: message". The message is shown if its kind is not above, or if there is no sentence to show.
@@ -27,17 +29,20 @@ function matchOf({ match, source, translation }) {
 function sentenceRow(sentence, asked, onSaved = () => {}) {
   const row = element("li");
   if (sentence.place) row.append(element("p", { className: "place" }, sentence.place));
-  if (sentence.source) row.append(passage(sentence.source, "note"), passage(sentence.translation));
+  const shown = (settings.suggestions && sentence.editable) || sentence; // with the tags that a correction needs
+  if (sentence.source) row.append(passage(shown.source, "note"), passage(shown.translation));
   if (sentence.doubtful) row.append(element("p", { className: "reason" }, `Check this: ${reasons(sentence)}.`));
   if (sentence.saved) {
-    const use = sentence.markupLeftOut ? "This sentence has formatting in the document, so there the correction only guides the model."
-      : "It is used from the next translation.";
+    const use = !sentence.editable ? "This sentence has formatting in the document, so there the correction only guides the model."
+      : `It is used from the next ${sentence.place ? "download" : "translation"}.`;
     row.append(element("p", { className: "match", role: "status" }, `Saved. ${use}`));
   }
   if (sentence.match) row.append(matchOf(sentence));
   if (settings.suggestions && sentence.source) {
     row.append(corrector(sentence, asked, (translation) => {
-      const saved = sentenceRow({ ...sentence, translation, doubtful: false, match: null, saved: true }, asked, onSaved);
+      const editable = sentence.editable && { ...sentence.editable, translation };
+      const saved = sentenceRow({ ...sentence, translation, editable, doubtful: false, match: null, saved: true }, asked, onSaved);
+      Object.assign(saved.dataset, row.dataset);
       row.replaceWith(saved);
       saved.querySelector("button").focus();
       onSaved();
