@@ -54,7 +54,8 @@ def main() -> None:
     batch = tokenizer(
         texts[:16], text_target=texts[16:32], padding=True, truncation=True, return_tensors="pt"
     )
-    found, wanted = (each(**batch).logits.log_softmax(-1) for each in (ours.model, model.float()))
+    words = [i for i in range(model.config.vocab_size) if i != ours.model.config.impossible_token_id]
+    found, wanted = (each(**batch).logits[..., words].log_softmax(-1) for each in (ours.model, model.float()))
     print(f"Log-probabilities differ by at most {(found - wanted).abs().max():.1e}.")
 
 

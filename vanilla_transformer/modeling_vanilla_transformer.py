@@ -28,7 +28,8 @@ from .saving import SavesItsCode
 # Transformers renamed `past_key_values` to `cache` within the range we support. `forward` takes both.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
 IGNORED = -100  # the label of padding
-IMPOSSIBLE = -1e4  # the logit of a token that has no probability. It is finite in half precision.
+# The logit of a token that has no probability. It is no lower, as Trainer's label smoothing averages it in.
+IMPOSSIBLE = -100.0
 
 
 class VanillaTransformerPreTrainedModel(SavesItsCode):

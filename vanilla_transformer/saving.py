@@ -2,13 +2,14 @@
 
 import copy
 import inspect
+import json
 import logging
 import os
 import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from transformers import PreTrainedModel
 from transformers.dynamic_module_utils import get_class_from_dynamic_module, get_imports
 from transformers.utils import cached_file
 
-from .changes import STOCK, changed_code, differing_code, has_digest, is_ours
+from .changes import STOCK, changed_code, differing_code, has_digest, is_ours, library_code
 from .configuration_vanilla_transformer import (
     ENCODER_CLASSES,
     MODELING,
@@ -27,7 +28,7 @@ from .configuration_vanilla_transformer import (
     copy_code,
     with_imports,
 )
-from .lineage import HUB_OPTIONS, NOTICE, Card, Lineage, describe, with_lineage, with_parent
+from .lineage import HUB_OPTIONS, NOTICE, Card, Lineage, describe, with_lineage, with_parent, with_tags
 
 REMOTE = "transformers_modules."  # the package into which Transformers imports a repository's code
 OUR_CODE = Path(__file__).with_name(f"{MODELING}.py")
@@ -43,7 +44,18 @@ class SavesItsCode(PreTrainedModel):
 
     _opens_any_encoder = False  # whether it may take its encoder from a model that changed code saved
 
-    lineage: Lineage | None = None  # of the weights, so a new model from the same config has none
+    _lineage: Lineage | None = None
+
+    @property
+    def lineage(self) -> Lineage | None:
+        """That of the weights, so a new model from the same config has none."""
+        return self._lineage
+
+    @lineage.setter
+    def lineage(self, lineage: Lineage | None) -> None:
+        for part in self.modules():  # a part, such as the encoder, can be saved alone
+            if isinstance(part, SavesItsCode):
+                part._lineage = lineage
 
     def save_pretrained(
         self, save_directory: str | os.PathLike, is_main_process: bool = True, *args: Any, **kwargs: Any
@@ -63,8 +75,9 @@ class SavesItsCode(PreTrainedModel):
         """The last step of `push_to_hub`, when Transformers has written a card that names no ancestor."""
         if problem := why_not_loadable(vars(self.config), Path(working_dir)):
             raise OtherCodeError(problem)
-        card = Path(working_dir, "README.md")
-        card.write_text(str(with_lineage(Card.read(card), self.lineage or [])), encoding="utf-8")
+        metadata, text = Card.read(file := Path(working_dir, "README.md"))
+        card = Card(metadata, with_tags(text, _tagged_targets(self.config)))
+        file.write_text(str(with_lineage(card, self.lineage or [])), encoding="utf-8")
         return super()._upload_modified_files(working_dir, *args, **kwargs)
 
     @classmethod
@@ -90,8 +103,7 @@ class SavesItsCode(PreTrainedModel):
                 raise
             logger.warning("%s It is opened as %s all the same.", error, cls.__name__)
         if name is not None:
-            card = Card.read(_find_card(name, hub))
-            model.lineage = with_parent(str(name), card, config.lineage)
+            model.lineage = _read_lineage(str(name), hub, config.lineage)
         return loaded
 
 
@@ -99,12 +111,15 @@ def note_code(model: Any) -> None:
     """Put the model's class, and the code in it that is not stock, into its config."""
     model.config.architectures = [type(model).__name__]
     model.config.changed_code = changed_code(model) or None
+    vars(model.config).pop("library_code", None)
+    if names := library_code(model):
+        model.config.library_code = names
 
 
 def why_not_loadable(config: dict[str, Any], folder: Path) -> str | None:
     """Why the code in a saved model's folder would not open it on another machine, if it would not."""
     name, changed = next(iter(config.get("architectures") or []), ""), config.get("changed_code") or {}
-    if not (own := [each for each in changed if each not in STOCK]):
+    if not (own := [each for each in changed if each not in (*STOCK, *config.get("library_code", ()))]):
         return None
     modules = [x.partition(".")[0] for x in (config.get("auto_map") or {}).values() if x.endswith(f".{name}")]
     files = [file for x in modules if x.isidentifier() and (file := folder / f"{x}.py").is_file()]
@@ -160,10 +175,29 @@ def _write_notice(lineage: Lineage, file: Path) -> None:
             file.write_bytes(describe(lineage).encode())
 
 
-def _find_card(name: Any, hub: dict[str, Any]) -> str | None:
+def _read_lineage(name: str, hub: dict[str, Any], ancestors: Any = None) -> Lineage:
+    """From the files beside the weights, as the config that was given may be another model's."""
+    find = partial(_find_file, name, hub)
+    if file := find("config.json"):
+        ancestors = json.loads(Path(file).read_bytes()).get("lineage")
+    elif file := find("adapter_config.json"):
+        base = json.loads(Path(file).read_bytes()).get("base_model_name_or_path")
+        options = {key: value for key, value in hub.items() if key not in ("revision", "subfolder")}
+        ancestors = _read_lineage(base, options) if base and base != name else None
+    return with_parent(name, Card.read(find("README.md")), ancestors, find)
+
+
+def _find_file(name: str, hub: dict[str, Any], file: str) -> str | None:
     with suppress(OSError):  # the model has none, or it is not in the cache of a machine that is offline
-        return cached_file(name, "README.md", **hub)
+        return cached_file(name, file, **hub)
     return None
+
+
+def _tagged_targets(config: Any) -> list[str]:
+    """As in `data/directions.py`, which does not travel with a model."""
+    targets = list(dict.fromkeys(target for _, target in config.directions or []))
+    usual, listed = targets if targets[1:] else [], getattr(config, "tagged_targets", None)
+    return [] if not config.is_encoder_decoder else usual if listed is None else listed
 
 
 def _remote_class(stock: Any, config: Any, name: Any, hub: dict[str, Any]) -> Any:

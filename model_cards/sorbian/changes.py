@@ -23,27 +23,27 @@ from torch import nn
 # Digests of the stock source. Leave them alone when you experiment: they are how an edit is noticed. To make
 # an edit the new stock, mend the fast paths, and copy the digest that `tests/model/test_changes.py` prints.
 STOCK = {
-    "EncoderLayer": "ccb8b815f1d9f2b3",
-    "DecoderLayer": "c8f9bde165b1b43f",
-    "AddAndNorm": "32d0d1c39e020140",
-    "scaled_dot_product_attention": "4f523608a38359b8",
-    "MultiHeadAttention": "d8bce154d038342b",
-    "FeedForward": "dc20fa4a1ed57e5e",
-    "PositionalEncoding": "ce740bf90b8b924e",
-    "Sinusoids": "2eef5008ad0487db",
-    "attend": "e25acee819689b59",
-    "dense": "806409dc690c6f84",
-    "additive": "9e10e2a68d778752",
-    "cached_keys_and_values": "ae72d6dc6205b6f5",
-    "Dropout": "7c251bd0c6e92b5d",
-    "smoothed_cross_entropy": "cd6c76ec82e76f2a",
-    "Stack": "a18c2b6f8b79d3ca",
-    "VanillaTransformerEncoder": "03776b6c7a575a22",
-    "VanillaTransformerDecoder": "03870220fbb11430",
-    "VanillaTransformerModel": "bf80a8050a67ba3d",
-    "VanillaTransformerForConditionalGeneration": "2ccb8272c788f198",
-    "VanillaTransformerEncoderModel": "f1066597fb06c331",
-    "VanillaTransformerForSequenceClassification": "376bf10abe49f767",
+    "EncoderLayer": "ccb8b8152cc4f861",
+    "DecoderLayer": "c8f9bde1ba7263d5",
+    "AddAndNorm": "32d0d1c3c5e86e34",
+    "scaled_dot_product_attention": "4f523608ac75b4a7",
+    "MultiHeadAttention": "d8bce154b77fc640",
+    "FeedForward": "dc20fa4abfd7aea2",
+    "PositionalEncoding": "ce740bf94b168807",
+    "Sinusoids": "2eef5008a92662df",
+    "attend": "e25acee86da886b3",
+    "dense": "806409dc447d13a1",
+    "additive": "9e10e2a6fb12c01c",
+    "cached_keys_and_values": "ae72d6dc8238c448",
+    "Dropout": "7c251bd0f85b5777",
+    "smoothed_cross_entropy": "cd6c76ec82911133",
+    "Stack": "a18c2b6f72887030",
+    "VanillaTransformerEncoder": "03776b6cb80feb53",
+    "VanillaTransformerDecoder": "038702203794bbe7",
+    "VanillaTransformerModel": "bf80a80590504f2f",
+    "VanillaTransformerForConditionalGeneration": "2ccb82728c973e97",
+    "VanillaTransformerEncoderModel": "f1066597622502a4",
+    "VanillaTransformerForSequenceClassification": "376bf10ac8ded669",
 }
 STOCK_TORCH_MODULES = (nn.Embedding, nn.LayerNorm, nn.Linear, nn.ModuleList)
 LIBRARIES = ("torch.", "transformers.")
@@ -67,6 +67,11 @@ def is_ours(function_or_class: Any) -> bool:
 def changed_code(model: nn.Module) -> dict[str, str]:
     """The name and digest of each of the user's classes in the model, and of each of ours that is edited."""
     return {name: digest(code) for name, code in _changed_parts(model).items()}
+
+
+def library_code(model: nn.Module) -> list[str]:
+    """The names in `changed_code` that belong to installed libraries, such as PEFT's layers."""
+    return [name for name, code in _changed_parts(model).items() if not _is_users(code.__module__)]
 
 
 def differing_code(saved: Mapping[str, str], model: nn.Module) -> list[str]:
@@ -135,6 +140,7 @@ def _contents(function_or_class: Any) -> tuple[tuple[CodeType, ...], tuple[str, 
     """Its functions. A user's code also brings the constants that it reads, and its module's helpers.
 
     The classes of a sweep share their source, and only those constants tell their saved weights apart.
+    What this finds is frozen, as releases 0.2 and 0.3 saved digests of it. To cover more, extend `_uses`.
     """
     members = _members(function_or_class)
     functions, constants = _functions(members.values()), []
@@ -177,7 +183,7 @@ def _is_users(module: str) -> bool:
     is_library = (
         package in ("torch", "transformers", "numpy", *sys.stdlib_module_names) or "-packages" in file
     )
-    return not is_library and module != __name__
+    return module == "__main__" or not (is_library or module == __name__)
 
 
 def _members(function_or_class: Any) -> Mapping[str, Any]:
@@ -272,16 +278,35 @@ def _source(code: CodeType) -> str:
 
 @cache
 def _statements(source: str) -> dict[str, list[ast.AST]]:
-    """A file's top-level assignments, functions and classes, by each name that they define or change."""
+    """A file's top-level statements, by each name that they define, assign to, or call a method of."""
     found: dict[str, list[ast.AST]] = {}
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            found.setdefault(node.name, []).append(node)
-        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                for name in (each.id for each in ast.walk(target) if isinstance(each, ast.Name)):
-                    found.setdefault(name, []).append(node)
+    variables = set[str]()
+    for statement in ast.parse(source).body:
+        nodes, names = list[ast.AST]([statement]), list[str]()
+        for node in nodes:  # the list grows, but not by the inside of a function or a class
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                names.append(node.name)
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:  # each alone, so that importing one more changes nothing
+                    alone = ast.ImportFrom(getattr(node, "module", None), [alias], 0)
+                    found.setdefault((alias.asname or alias.name).partition(".")[0], []).append(alone)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                names.append(node.id)
+                variables.add(node.id)
+            else:
+                nodes += ast.iter_child_nodes(node)
+                if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+                    names += variables & {_root(node.value.func)}
+                elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+                    names.append(_root(node))
+        for name in dict.fromkeys(names):
+            found.setdefault(name, []).append(statement)
     return found
+
+
+def _root(node: ast.AST) -> str:
+    """`a` in `a.b[0].c`."""
+    return _root(node.value) if isinstance(node, ast.Attribute | ast.Subscript) else getattr(node, "id", "")
 
 
 @cache

@@ -18,6 +18,7 @@ from runs import metric
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import MarianMTModel, MarianTokenizer
+from transformers.trainer_pt_utils import LabelSmoother
 
 from vanilla_transformer import Translator, train
 from vanilla_transformer.data.batches import collate
@@ -217,3 +218,19 @@ def test_a_document_gets_a_valid_language_tag(tmp_path, code, tag):
         )
     translator.translate_file(tmp_path / "a.docx", tmp_path / "new.docx", target=code)
     assert f'w:val="{tag}"' in zipfile.ZipFile(tmp_path / "new.docx").read("word/document.xml").decode()
+
+
+def test_pad_has_no_probability_and_hardly_weighs_in_trainers_smoothing(tmp_path):
+    translator = Translator.from_pretrained(save_opus(tmp_path / "opus"))
+    model, batch = (
+        translator.model,
+        translator.tokenizer("The man.", text_target="Der Mann.", return_tensors="pt"),
+    )
+    output = model(**batch)
+    log_p = output.logits.log_softmax(-1)
+    assert log_p[..., model.config.pad_token_id].exp().max() < 1e-30
+    real = [i for i in range(model.config.vocab_size) if i != model.config.pad_token_id]
+    expected = 0.9 * output.loss - 0.1 * log_p[..., real].mean()
+    assert LabelSmoother(0.1)(output, batch["labels"]).item() == pytest.approx(
+        expected.item(), abs=11 / len(real)
+    )

@@ -80,7 +80,8 @@ def test_it_computes_and_searches_as_stock_marian_does(tmp_path, options):
     assert changes(translator.model) == [] and translator.directions == [("en", "de")]
     batch = tokenizer(SOURCES, text_target=TARGETS, padding=True, return_tensors="pt")
     ours, theirs = (each(**batch).logits.log_softmax(-1) for each in (translator.model, stock))
-    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    words = torch.arange(ours.shape[-1]) != tokenizer.pad_token_id
+    torch.testing.assert_close(ours[..., words], theirs[..., words], atol=1e-4, rtol=0)
     real = batch.labels != tokenizer.pad_token_id
     means = (theirs.gather(2, batch.labels[..., None])[..., 0] * real).sum(1) / real.sum(1)
     assert translator.score(SOURCES, TARGETS) == pytest.approx(means.tolist(), abs=1e-4)

@@ -104,6 +104,10 @@ import helpers
 SLOPES, GAIN, UNUSED = [0.1], 2, 0
 SHIFT = 3
 TABLE = {"a": SHIFT}
+TABLE.update(b="first")
+if True:
+    TABLE["c"] = "second"
+from math import sqrt as curve
 
 class Gate:
     def open(self):
@@ -120,7 +124,7 @@ class FeedForward(nn.Module):
         return GAIN * 6
 
     def forward(self, x):
-        return leaky(x) * self.gain() + TABLE["a"] + Gate().open()
+        return leaky(x) * self.gain() + TABLE["a"] + curve(Gate().open())
 
 def unrelated():
     return 9
@@ -138,7 +142,9 @@ def test_an_edit_of_anything_that_a_layer_uses_is_noticed(tmp_path, monkeypatch,
         return digest(sys.modules[module].FeedForward)
 
     digests = [digest_after(number, "99") for number in "12345678"]
-    assert len({*digests, digest_after("", "")}) == 9 and digest_after("9", "0") == digest_after("", "")
+    digests += [digest_after(word, "log") for word in ("first", "second", "sqrt")]
+    assert digest_after("import sqrt", "import cos, sqrt") == digest_after("", "")
+    assert len({*digests, digest_after("", "")}) == 12 and digest_after("9", "0") == digest_after("", "")
 
 
 def test_the_digests_that_release_0_3_saved_still_tell_whether_code_changed(build, monkeypatch):

@@ -89,8 +89,10 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"url": f"{self.server.url}/{name}"}, status)
 
     def validate(self, card):
-        if re.search(r"(?m)^license: (?!(mit|cc-by-4.0)$)", card):
-            return self.reply({"errors": [{"message": '"license" must be one of [mit, cc-by-4.0]'}]}, 400)
+        if re.search(r"(?m)^license: (?!(mit|cc-by-4.0|other)$)", card):
+            return self.reply(
+                {"errors": [{"message": '"license" must be one of [mit, cc-by-4.0, other]'}]}, 400
+            )
         if self.server.needs_base_model_id and re.search(r"(?m)^base_model: [^/\n]*$", card):
             return self.reply({"errors": [{"message": '"base_model" is not valid'}]}, 400)
         self.reply({})

@@ -16,6 +16,8 @@ from transformers import MarianTokenizer
 from vanilla_transformer import Translator, train
 from vanilla_transformer.cli import main
 from vanilla_transformer.errors import Interrupted
+from vanilla_transformer.inference.loading import load_model
+from vanilla_transformer.sharing.export import export
 
 OPUS = "Helsinki-NLP/opus-mt-en-de"
 CARD = "---\nlicense: cc-by-4.0\n---\n# opus-mt-en-de\n\n- **Developed by:** A research group\n"
@@ -88,3 +90,14 @@ def test_fine_tuning_starts_from_marians_own_loss_and_resumes(tmp_path):
     loss = next(row["validation_loss"] for row in rows if "validation_loss" in row)
     with torch.no_grad():
         assert loss == pytest.approx(stock_marian(folder)(**batch).loss.item(), abs=1e-4)
+
+
+def test_an_added_special_token_stays_special_in_a_marian_export(tmp_path):
+    model, tokenizer = load_model(save_opus(tmp_path / "opus"))
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<sep>"]})
+    model.resize_token_embeddings(len(tokenizer))
+    for part in model, tokenizer:
+        part.save_pretrained(tmp_path / "model")
+    export(tmp_path / "model", "marian", tmp_path / "export")
+    stock = MarianTokenizer.from_pretrained(tmp_path / "export")
+    assert stock.decode(stock("man <sep> man").input_ids, skip_special_tokens=True) == "man man"

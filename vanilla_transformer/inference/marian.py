@@ -96,7 +96,7 @@ def load_marian(
     if attention:
         model.set_attn_implementation(attention)
     model.generation_config = _read_search(files, config, tokenizer)
-    model.lineage = with_parent(files.name, read_card(files), settings.get("lineage"))
+    model.lineage = with_parent(files.name, read_card(files), settings.get("lineage"), files.find)
     return model, tokenizer
 
 

@@ -51,7 +51,7 @@ def lineage(name: str | Path, revision: str | None = None, _depth: int = 0) -> L
         config = files.json("config.json") or {}
         run = (files.is_local and files.json("run.json")) or {}
     card = card._replace(metadata={"license": run.get("license")} | card.metadata)
-    found = with_parent(files.name, card, run.get("lineage") or config.get("lineage"))
+    found = with_parent(files.name, card, run.get("lineage") or config.get("lineage"), files.find)
     # Other people's cards, and those of release 0.2, name only the parent.
     on_hub = list(filter(is_on_hub, words(card.metadata.get("base_model"))))
     parent = next(iter(on_hub or words(run.get("from"))), files.name)

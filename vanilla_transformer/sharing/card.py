@@ -11,7 +11,7 @@ from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from ..data.directions import Direction, directions_of, tag, tagged, tagged_targets
 from ..data.languages import base_language
 from ..inference.provenance import is_on_hub, lineage_if_found
-from ..lineage import Card, Lineage, code, code_block, listed, short_name, with_lineage
+from ..lineage import Card, Lineage, code, code_block, inherited, listed, short_name, with_lineage, with_tags
 from .curve import draw_curve
 from .local_paths import LocalPaths
 
@@ -21,9 +21,6 @@ METRICS = [("sacrebleu", "BLEU", "bleu", "signature"), ("chrf", "chrF", "chrf", 
 ABOUT = (
     "The Transformer of [Attention Is All You Need](https://arxiv.org/abs/1706.03762). It opens with the "
     "`vanilla-transformer` package, or in Transformers with `trust_remote_code=True`."
-)
-ABOUT_TAGS = (
-    "Outside the `vanilla-transformer` package, start a source with the tag of the language to write:"
 )
 CORPUS_SIDES = ("src", "tgt", "trg")  # not listed as languages, though src and trg are valid codes
 
@@ -96,11 +93,13 @@ def write_export_card(
 def completed_card(card: Card, folder: Path, config: Any, lineage: Lineage) -> Card:
     """For a model that `train` did not save: its folder's card, if any, with what its config knows."""
     directions, text = directions_of(config), card.text or f"\n# {code(_name(folder))}\n\n{ABOUT}\n"
-    facts = _metadata(directions, lineage, None, library_name="transformers").to_dict()
+    facts = _metadata(
+        directions, lineage, card.metadata.get("license"), library_name="transformers"
+    ).to_dict()
     if not config.is_encoder_decoder:
         del facts["pipeline_tag"]
-    elif (tags := list(map(tag, tagged_targets(config)))) and tags[0] not in text:
-        text += f"\n{ABOUT_TAGS} {', '.join(map(code, tags))}.\n"
+    else:
+        text = with_tags(text, tagged_targets(config))
     own = {key: value for key, value in card.metadata.items() if value}
     return with_lineage(Card(facts | own, text), lineage)
 
@@ -123,17 +122,12 @@ def _metadata(
     codes = dict.fromkeys(
         base_language(code) for pair in directions for code in pair if code not in CORPUS_SIDES
     )
-
-    def nearest(key: str) -> Any:
-        return next((model[key] for model in lineage if model[key]), None)
-
+    fields |= {"license": license, "base_model": next((x["name"] for x in lineage if x["name"]), None)}
+    fields |= inherited(lineage, license)
     return ModelCardData(
         pipeline_tag="translation",
         tags=["vanilla_transformer"],
-        language=[code for code in codes if re.fullmatch("[a-z]{2,3}", code)]
-        or None,  # the Hub takes no others
-        license=license or nearest("license"),
-        base_model=nearest("hub_id") or nearest("name"),
+        language=[x for x in codes if re.fullmatch("[a-z]{2,3}", x)] or None,  # the Hub takes no others
         **fields,
     )
 

@@ -105,6 +105,7 @@ def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, 
     settings = {"tokenizer_class": "MarianTokenizer", "model_max_length": tokenizer.model_max_length}
     settings |= {"source_lang": config.source_language, "target_lang": config.target_language}
     settings |= {"clean_up_tokenization_spaces": False}  # transformers.js would otherwise rewrite "Oui !"
+    settings["additional_special_tokens"] = [*map(str, tokenizer.extra_special_tokens)]
     separate = backend.separate_tokens().items()
     settings["added_tokens_decoder"] = {i: {"content": x.content, "special": x.special} for i, x in separate}
     vocabulary = dict(sorted(tokenizer.get_vocab().items(), key=lambda item: item[1]))

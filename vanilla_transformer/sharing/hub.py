@@ -33,7 +33,7 @@ from ..inference.loading import load_model
 from ..inference.model_checks import check_generation_config, check_weights, load_tokenizer
 from ..inference.model_files import ModelFiles
 from ..inference.provenance import HUB_ID, lineage, read_card
-from ..lineage import Card
+from ..lineage import LICENCE_FILES, Card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..saving import why_not_loadable
 from .card import CURVE, completed_card
@@ -74,7 +74,9 @@ def push(folder: Path, repo: str, private: bool) -> str:
     if kind not in FILES:
         raise UserError(f"{folder} is a model of type {kind}, not vanilla_transformer or one of its exports.")
     with TemporaryDirectory() as staging:
-        found = {name: folder / name for name in names if name == CURVE or _belongs(name, kind)}
+        found = {
+            name: folder / name for name in names if name in (CURVE, *LICENCE_FILES) or _belongs(name, kind)
+        }
         if kind == OURS:
             _stage_code_and_settings(files, Path(staging))
             found |= {path.name: path for path in Path(staging).iterdir() if path.is_file()}
