@@ -127,6 +127,23 @@ def test_every_other_setting_is_refused_by_name_or_changes_no_translation(both, 
     )
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"forced_bos_token_id": 99999},
+        {"min_length": "5"},
+        {"max_new_tokens": 2.5},
+        {"begin_suppress_tokens": 3},
+        {"sequence_bias": [[[99999], 1.0]]},
+    ],
+    ids=str,
+)
+def test_a_setting_with_an_impossible_value_is_refused_by_name(both, tokenizer, setting):
+    vars((ours := both()[0]).generation_config).update(setting)
+    with pytest.raises(UserError, match=f"{next(iter(setting))} must be"):
+        Translator(ours, tokenizer).translate(SOURCES)
+
+
 def with_settings(folder, copy, settings):
     file = shutil.copytree(folder, copy) / "generation_config.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | settings))

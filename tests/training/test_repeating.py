@@ -1,12 +1,17 @@
 """`--settings run.json`: what was derived is derived again, and what was chosen stays."""
 
 import json
+from contextlib import suppress
+from dataclasses import asdict, replace
 
 import pytest
 from opus import PAIRS
 from runs import quick_train, same_bytes
 
 from vanilla_transformer import train
+from vanilla_transformer.errors import UserError
+from vanilla_transformer.training.presets import PRESETS, resolve
+from vanilla_transformer.training.repeating import DERIVED_FROM, derived_again
 
 LANGUAGES = {"source": "en", "target": "de"}
 
@@ -42,6 +47,27 @@ def test_a_changed_repeat_is_the_changed_command(runs, tmp_path, name, change):
     assert repeated.record["settings"] == direct.record["settings"] and same_bytes(
         repeated.output, direct.output
     )
+
+
+def test_whatever_moves_a_derived_setting_has_it_derived_again():
+    base = replace(PRESETS["small"], learning_rate=None, steps=3000)
+    unchosen = {name: None for name, value in asdict(base).items() if value is None}
+
+    def resolved(settings):
+        return asdict(resolve(settings, settings.steps, 200_000 // settings.batch_tokens))
+
+    before = resolved(base)
+    derived = {name for name in unchosen if before[name] is not None}
+    assert derived <= DERIVED_FROM.keys()
+    tried = set()
+    for name, value in before.items():
+        for other in (value * 4, type(value)(value / 4)) if type(value) in (int, float) else ():
+            with suppress(UserError):  # it is out of the setting's range
+                after = resolved(replace(base, **{name: other}))
+                moved = {each for each in derived - {name} if after[each] != before[each]}
+                assert moved <= set(derived_again(before | {name: other}, before, unchosen)), name
+                tried |= moved
+    assert {"warmup", "learning_rate", "weight_decay", "consistency", "dropout"} <= tried
 
 
 def test_a_repeat_of_a_repeat_still_knows_what_was_derived(runs, tmp_path):

@@ -12,6 +12,7 @@ from ..errors import UserError
 from ..sentencepiece_backend import FILES as SENTENCEPIECE_FILES
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
 from .model_files import ModelFiles, vocabulary_digest
+from .search_settings import check_values
 
 logger = logging.getLogger(__name__)
 PADDING_ROWS = 128  # a model may have this many more rows than tokens, to reach a round number
@@ -57,18 +58,7 @@ def check_generation_config(files: ModelFiles, config: PreTrainedConfig) -> None
         logger.warning("%s has no %s, so the search has the paper's settings.", files.name, file)
         return
     with files.reading(file):
-        search = GenerationConfig.from_dict(settings)
-        if not isinstance(search.num_beams, int | None):
-            raise ValueError("num_beams must be a whole number")
-        if not isinstance(search.length_penalty, int | float | None):
-            raise ValueError("length_penalty must be a number")
-        lists = {
-            "suppress_tokens": [search.suppress_tokens or []],
-            "bad_words_ids": search.bad_words_ids or [],
-        }
-        for name, words in lists.items():
-            if not all(token in range(config.vocab_size) for word in words for token in word):
-                raise ValueError(f"{name} must be ids in the vocabulary")
+        check_values(GenerationConfig.from_dict(settings), config.vocab_size)
 
 
 def load_tokenizer(

@@ -1,7 +1,9 @@
 """What our search makes of each setting in a generation config. It obeys it or refuses it, by name."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cache
+from numbers import Integral, Real
 from typing import Any
 
 from transformers import GenerationConfig
@@ -10,15 +12,8 @@ from ..errors import UserError
 
 # Each engine and each export obeys these.
 EVERYWHERE = (
-    *(
-        "num_beams",
-        "length_penalty",
-        "suppress_tokens",
-        "max_length",
-        "max_new_tokens",
-        "forced_eos_token_id",
-    ),
-    "renormalize_logits",
+    *("num_beams", "length_penalty", "suppress_tokens", "max_length", "max_new_tokens"),
+    *("forced_eos_token_id", "renormalize_logits"),
 )
 # PyTorch's search obeys these, through Transformers' own logits processors.
 IN_PYTORCH = (
@@ -29,14 +24,8 @@ IN_PYTORCH = (
 ONLY_FOR_GENERATE = (
     *("early_stopping", "num_return_sequences", "return_dict_in_generate", "remove_invalid_values"),
     *("output_attentions", "output_hidden_states", "output_scores", "output_logits"),
-    *(
-        "use_cache",
-        "cache_implementation",
-        "cache_config",
-        "max_cache_len",
-        "prefill_chunk_size",
-        "low_memory",
-    ),
+    *("use_cache", "cache_implementation", "cache_config", "max_cache_len"),
+    *("prefill_chunk_size", "low_memory"),
     *("compile_config", "disable_compile", "pad_token_id", "bos_token_id", "transformers_version"),
 )
 # `generate()` too ignores these, without `do_sample` or an assistant.
@@ -45,8 +34,38 @@ DORMANT = (
     *("num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold"),
     *("assistant_lookbehind", "target_lookbehind"),
 )
+WHOLE_NUMBERS = (
+    *("num_beams", "max_length", "max_new_tokens"),
+    *("min_length", "min_new_tokens", "no_repeat_ngram_size"),
+)
 OFF_AT_ONE = ("repetition_penalty", "encoder_repetition_penalty", "guidance_scale", "num_beam_groups")
 SHORTEST = {"min_length": 2, "min_new_tokens": 1}  # our search never gives an empty translation
+
+
+def check_values(search: GenerationConfig, vocab_size: int) -> None:
+    """Refuse a setting that we obey, if its value is of the wrong type or is no token."""
+
+    def are_ids(value: Any) -> bool:
+        return isinstance(value, list | tuple) and all(x in range(vocab_size) for x in value)
+
+    rules: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
+        (WHOLE_NUMBERS, "a whole number", lambda x: isinstance(x, Integral)),
+        (("length_penalty", "repetition_penalty"), "a number", lambda x: isinstance(x, Real)),
+        (("forced_bos_token_id",), "an id in the vocabulary", lambda x: are_ids([x])),
+        (("suppress_tokens", "begin_suppress_tokens"), "ids in the vocabulary", are_ids),
+        (("bad_words_ids",), "ids in the vocabulary", lambda x: all(map(are_ids, x))),
+        (
+            ("sequence_bias",),
+            "ids in the vocabulary, with biases",
+            lambda x: all(are_ids(y if isinstance(x, dict) else y[0]) for y in x),
+        ),
+    ]
+    for names, wanted, is_valid in rules:
+        for name in names:
+            with suppress(TypeError, LookupError):
+                if (value := getattr(search, name)) is None or is_valid(value):
+                    continue
+            raise UserError(f"In generation_config.json, {name} must be {wanted}, not {value!r:.40}.")
 
 
 def banned_tokens(model: Any) -> list[int]:
@@ -76,6 +95,7 @@ def further_settings(model: Any, obeyed: Collection[str], who: str) -> dict[str,
     One that is not among `obeyed` is refused, and so is any that a later Transformers adds.
     """
     search, config, found = model.generation_config, model.config, {}
+    check_values(search, config.vocab_size)
     for name in _fields():
         value = getattr(search, name, None)
         if value is not None and not _changes_nothing(name, value, config):

@@ -25,9 +25,7 @@ HALVINGS = 3
 LIKELIER = 1e-3  # the least rise in a token's mean log-probability that counts
 LEAST_BLEU = 5  # below this, BLEU rests on a few lucky runs of four words, so chrF chooses
 FEW_SENTENCES = 200  # a score on fewer is rough, and nothing is fitted to it
-LENGTH_TOLERANCE = (
-    0.05  # translations this much shorter or longer than their references have the right length
-)
+LENGTH_TOLERANCE = 0.05  # translations within this share of their references' length need no fitting
 PENALTY_STEPS = (0.5, 1.0, 1.5, 2.5)
 NAMES = {"bleu": "BLEU", "chrf": "chrF"}
 
