@@ -7,6 +7,7 @@ from xml.sax.saxutils import escape
 
 import pytest
 from opus import PAIRS
+from runs import quick_train
 from sacrebleu.metrics import BLEU, CHRF
 
 from vanilla_transformer import Translator
@@ -15,6 +16,7 @@ from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.evaluation import evaluate_files
+from vanilla_transformer.inference.evaluation.scoring import load_test_set
 from vanilla_transformer.inference.metrics import TranslationMetric, score
 
 EVERYDAY = Path(__file__).parents[2] / "model_cards/everyday-en-de"
@@ -68,6 +70,12 @@ def records(make):
     return lines(json.dumps(make(text)) for text in PARTLY)
 
 
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).write_text(text, "utf-8")
+    return folder
+
+
 @pytest.fixture
 def scored(tmp_path):
     def scored(hypotheses, references, names=("out", "ref"), **options):
@@ -90,8 +98,12 @@ def scored(tmp_path):
         ("out.jsonl", records(lambda text: text)),
         ("out.json", json.dumps([{"translation_text": text} for text in PARTLY], indent=2)),
         ("out.de", unicodedata.normalize("NFD", lines(PARTLY))),
+        ("out.de", records(lambda text: [{"translation_text": text}])),
+        ("out.de", records(lambda text: {"id": "s1", "source": "A", "prediction": text, "score": 1})),
+        ("out.de", lines(text.replace(".", " .") for text in PARTLY)),
+        ("out.sgm", sgml("tstset", [text.replace(".", "&period;") for text in PARTLY])),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_a_file_in_any_form_scores_as_its_sentences_do(scored, name, text):
     expected = [measure.corpus_score(PARTLY, [GERMAN]).score for measure in (BLEU(), CHRF())]
@@ -113,11 +125,22 @@ def test_every_reference_in_a_test_set_counts(scored):
     ("name", "text", "cause"),
     [
         ("ref", "Er sagte : &quot; Das ist gut . &quot;\n" * 6, "is tokenised.*`tokenize` none"),
-        ("ref", lines(text.replace(".", " .") for text in GERMAN), "is tokenised"),
         ("ref", lines(text.replace("en ", "@@ en ") for text in GERMAN), "is tokenised"),
         ("ref", lines("▁" + text.replace(" ", " ▁") for text in GERMAN), "is tokenised"),
-        ("ref", lines(map("\t".join, zip(GERMAN, OTHER, strict=True))), "hold a tab.*`references`"),
-        ("ref", lines(f"<p>{text}</p>" for text in GERMAN), "markup is never scored"),
+        ("ref", lines(map("\t".join, zip(GERMAN, OTHER, strict=True))), "has columns.*file of its own"),
+        ("ref", lines([f"{x}\t{x}" for x in GERMAN[:2]] + GERMAN[2:]), "has columns"),
+        ("ref", lines(f"{x} ||| {x}" for x in GERMAN), "has columns"),
+        ("ref.txt", lines(f"{i}\n00:0{i},0 --> 00:0{i},9\n{GERMAN[i]}" for i in (1, 2)), "has columns"),
+        ("ref", lines(text.replace("e", "&#101;") for text in GERMAN), "has escapes"),
+        *(
+            ("ref", lines(map(frame.format, GERMAN)), "has markup.*`tokenize` 13a")
+            for frame in ("<p>{}</p>", "{}</s>", "<pad> {}", ">>de<< {}", "deu_Latn {}", '"{}"', "[{!r}]")
+        ),
+        ("ref", records(lambda text: {"translation": {"en": "A", "de": "B"}, "output": text}), "no one text"),
+        ("ref", records(lambda text: {"text": "A", "prediction": text}), "no one text"),
+        ("ref", records(lambda text: {"text": "A", "predictions": [text]}), "no one text"),
+        ("ref", records(lambda text: {"text": text})[:-2], "line 6, is not valid JSON"),
+        ("ref.json", '[\n"a",\n"b"\n"c"]', "line 4, is not valid JSON"),
         ("ref.po", lines(GERMAN), "markup would be scored"),
         ("ref.csv", lines(GERMAN), "markup would be scored"),
         ("ref", records(lambda text: {"a": text, "b": text}), "no one text"),
@@ -126,13 +149,13 @@ def test_every_reference_in_a_test_set_counts(scored):
         ("ref", sgml("refset", GERMAN).replace('"d1"', '"d0"'), "given twice"),
         ("ref", sgml("refset", GERMAN[:5]), "not aligned"),
     ],
-    ids=range(13),
+    ids=lambda value: "",
 )
 def test_what_is_not_plain_sentences_is_refused_on_either_side(scored, name, text, cause):
     with pytest.raises(UserError, match=cause):
         scored(lines(GERMAN), text, ("out", name))
     with pytest.raises(UserError, match=cause):
-        scored(text, lines(GERMAN), (name, "out"))
+        scored(text.replace("refset", "tstset"), lines(GERMAN), (name, "out"))
 
 
 def test_other_refusals_and_what_settles_them(scored):
@@ -145,8 +168,41 @@ def test_other_refusals_and_what_settles_them(scored):
     tokenised = [text.replace(".", " .") for text in GERMAN]
     assert scored(lines(tokenised), lines(tokenised), tokenize="none")["bleu"] == pytest.approx(100)
     with pytest.raises(UserError, match="is tokenised"):
+        scored(lines(GERMAN), lines(tokenised))
+    with pytest.raises(UserError, match="is tokenised"):
         score(GERMAN, tokenised)
     assert score(tokenised, tokenised, tokenize="none")["bleu"] == pytest.approx(100)
+
+
+def test_a_named_tokeniser_scores_markup_as_it_is_with_a_warning(scored, caplog):
+    bold = lines(f"<b>{text}</b>" for text in GERMAN)
+    assert scored(bold, bold, tokenize="13a")["bleu"] == pytest.approx(100) and "has markup" in caplog.text
+
+
+def test_translations_in_python_get_a_warning_and_no_refusal(caplog):
+    assert score([f"{text}</s>" for text in GERMAN], GERMAN)["bleu"] < 100 and "has markup" in caplog.text
+
+
+def test_each_decomposed_line_is_composed(scored):
+    doors = ["Die Tür ist heute zu.", "Die Bären sind müde."]
+    assert scored(lines([unicodedata.normalize("NFD", doors[0]), doors[1]]), lines(doors))["chrf"] == 100
+
+
+def test_a_records_id_is_indonesian_only_among_languages(scored):
+    for make in (lambda x: {"id": "s1", "translation": x}), (lambda x: {"en": "A", "id": x}):
+        assert scored(records(make), lines(PARTLY), target="id")["chrf"] == 100
+
+
+def test_a_version_of_the_wrong_role_is_refused(scored, tmp_path):
+    for text in wmt_xml(src=ENGLISH, ref=GERMAN), sgml("refset", GERMAN), sgml("srcset", ENGLISH):
+        with pytest.raises(UserError, match="is given as a system's translations"):
+            scored(text, lines(GERMAN))
+    for text in wmt_xml(src=ENGLISH), wmt_xml(src=ENGLISH, hyp=GERMAN), sgml("srcset", ENGLISH):
+        with pytest.raises(UserError, match="is given as references"):
+            scored(lines(GERMAN), text)
+    write(tmp_path, {"test.en": sgml("srcset", ENGLISH), "test.de": sgml("tstset", GERMAN)})
+    with pytest.raises(UserError, match="a system's output"):
+        load_corpus(tmp_path / "test", "en", "de")
 
 
 def test_ordinary_text_is_not_taken_for_any_of_those(scored):
@@ -184,6 +240,12 @@ def test_the_metric_takes_a_list_of_references_for_each_prediction():
         assert result["score"] == result["bleu"] == BLEU().corpus_score(PARTLY, sets).score
     with pytest.raises(UserError, match="same number of references"):
         score(GERMAN[:2], [GERMAN[:1], GERMAN[:2]])
+    with pytest.raises(UserError, match="must be a string, not None"):
+        score(GERMAN[:2], [GERMAN[0], None])
+    with pytest.raises(UserError, match="Give a list"):
+        score(GERMAN[0], GERMAN[0])
+    with pytest.raises(UserError, match="no option lowercase, force"):
+        TranslationMetric().compute(predictions=GERMAN, references=GERMAN, lowercase=True, force=True)
 
 
 IWSLT = '<?xml version="1.0" encoding="UTF-8"?>\n<mteval>\n{}</mteval>'
@@ -217,11 +279,31 @@ IWSLT = '<?xml version="1.0" encoding="UTF-8"?>\n<mteval>\n{}</mteval>'
     ids=["xml", "sgml", "iwslt", "renamed"],
 )
 def test_a_test_set_is_read_as_data(tmp_path, files, given):
-    for name, text in files.items():
-        (tmp_path / name).write_text(text, "utf-8")
+    write(tmp_path, files)
     for name in given:
         split, pairs = load_corpus(tmp_path / name, "en", "de").evaluation_split()
         assert (split, list(scan(pairs))) == ("test", list(zip(ENGLISH, GERMAN, strict=True)))
+
+
+@pytest.mark.parametrize("names", [("test.en.sgm", "test.de.sgm"), ("test-src.en.sgm", "test-ref.de.sgm")])
+def test_plain_files_win_over_the_sgml_beside_them_unless_that_is_named(tmp_path, names):
+    write(tmp_path, {"test.en": lines(ENGLISH), "test.de": lines(GERMAN)})
+    write(tmp_path, {names[0]: sgml("srcset", ENGLISH), names[1]: sgml("refset", OTHER)})
+    for name, expected in [(".", GERMAN), ("test", GERMAN), (names[0], OTHER)]:
+        assert load_test_set(tmp_path / name, None, source="en", target="de").references == [expected]
+
+
+def test_references_beside_data_are_paired_by_their_ids(tmp_path):
+    def references(text):
+        write(tmp_path, {"more": text})
+        return load_test_set(
+            tmp_path / "test", None, [tmp_path / "more"], source="en", target="de"
+        ).references
+
+    write(tmp_path, {"test.en.sgm": sgml("srcset", ENGLISH), "test.de.sgm": sgml("refset", GERMAN)})
+    assert references(sgml("refset", GERMAN, OTHER, order=(1, 0))) == [GERMAN, OTHER]
+    with pytest.raises(UserError, match="not of one test set"):
+        references(sgml("refset", OTHER).replace('"d1"', '"other"'))
 
 
 def test_a_test_set_in_other_languages_is_refused_and_its_further_references_can_be_added(trained, tmp_path):
@@ -255,6 +337,56 @@ def test_a_sources_own_tag_chooses_the_direction_or_is_refused(everyday, capsys)
     for split_sentences in (True, False):
         with pytest.raises(UserError, match="starts with the tag >>en<<.*give `target` en"):
             everyday.translate([">>de<< Hello.", ">>en<< Hallo."], split_sentences=split_sentences)
+
+
+def test_the_sources_tag_chooses_what_is_scored_and_one_that_the_model_lacks_is_refused(everyday, tmp_path):
+    sides = {"en": ["Where is the station?", "I like tea."], "de": ["Wo ist der Bahnhof?", "Ich mag Tee."]}
+    for source, target in ("en", "de"), ("de", "en"):
+        tagged = [f">>{target}<< {text}" for text in sides[source]]
+        write(tmp_path, {f"test.{source}": lines(tagged), f"test.{target}": lines(sides[target])})
+        expected = everyday.evaluate(list(zip(sides[source], sides[target], strict=True)), target=target)
+        for data in tmp_path, list(zip(tagged, sides[target], strict=True)):
+            assert everyday.evaluate(data)["chrf"] == expected["chrf"] > 80
+    with pytest.raises(UserError, match="Choose a direction"):
+        everyday.evaluate(list(zip(*sides.values(), strict=True)))
+    for use in (
+        everyday.translate,
+        lambda texts, target: everyday.evaluate([(*texts, "Hallo.")], target=target),
+    ):
+        with pytest.raises(UserError, match=">>fr<<.*has no such tag"):
+            use([">>fr<< Hello."], target="de")
+
+
+@pytest.mark.parametrize(
+    ("side", "spoil"),
+    [
+        ("sources", lambda en, de: (en.replace(".", " ."), de)),
+        ("sources", lambda en, de: (f"7\t{en}", de)),
+        ("references", lambda en, de: (en, f"{de}\t{de}")),
+    ],
+)
+def test_a_corpus_that_evaluate_refuses_trains_with_a_warning(everyday, tmp_path, caplog, side, spoil):
+    pairs = [spoil(*pair) for pair in PAIRS[:60]]
+    with pytest.raises(UserError, match=f"The text of the {side}"):
+        everyday.evaluate(pairs, target="de")
+    quick_train(pairs, tmp_path, steps=1)
+    assert f"The text of the validation {side}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--model", "no/such/model"], "not a folder"),
+        (["--model", str(EVERYDAY), "--source", "fr"], "does not translate from fr"),
+        (["--model", str(EVERYDAY), str(EVERYDAY)], "--model has no effect"),
+        (["--source", "en"], "--source has no effect"),
+        (["--length-penalty", "1"], "--length-penalty has no effect"),
+    ],
+)
+def test_no_flag_beside_hypotheses_is_ignored(tmp_path, capsys, flags, cause):
+    file = str(write(tmp_path, {"out": lines(GERMAN)}) / "out")
+    assert main(["evaluate", "--hypotheses", file, "--references", file, "--target", "de", *flags]) == 1
+    assert cause in capsys.readouterr().err
 
 
 def test_an_n_best_list_has_distinct_texts(everyday):

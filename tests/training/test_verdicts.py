@@ -89,4 +89,4 @@ def test_fine_tuning_says_how_few_sentences_it_was_scored_on_and_whether_the_gai
 def test_a_tokenised_corpus_trains_and_its_card_says_what_the_scores_are(tmp_path, caplog):
     quick_train([(en, de.replace(".", " .")) for en, de in PAIRS[:60]], tmp_path, steps=1)
     for text in caplog.text, (tmp_path / "README.md").read_text("utf-8"):
-        assert "The references are tokenised" in text and "untokenised" not in text
+        assert re.search("references (are|is) tokenised", text) and "untokenised" not in text

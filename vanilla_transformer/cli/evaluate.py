@@ -87,12 +87,12 @@ def _score_files(args: Namespace) -> dict[str, Any]:
     from ..inference.loading import target_language
 
     refuse_unused(args, add_arguments, FOR_MODELS, "with --hypotheses, which are translated already")
-    language = args.target
-    if args.model and not language:
-        language = target_language(args.model[0], args.source, args.revision)
-    else:
-        why = "with --hypotheses, where --model only stands in for --target"
-        refuse_unused(args, add_arguments, ["revision"], why)
+    language, why = args.target, "with --hypotheses, where one --model only gives or confirms the --target"
+    unused = {"revision": language or not args.model, "model": args.model[1:], "source": not args.model}
+    refuse_unused(args, add_arguments, [name for name, is_unused in unused.items() if is_unused], why)
+    if args.model:
+        written = target_language(args.model[0], args.source, args.revision, language)
+        language = language or written
     options = {"encoding": args.encoding, "tokenize": args.tokenize, "report": args.report}
     return evaluate_files(
         args.hypotheses, args.references, baselines=args.baseline, target=language, **options

@@ -48,22 +48,26 @@ def asked_target(config: Any, texts: Sequence[str]) -> str | None:
 
 
 def without_own_tag(config: Any, vocabulary: Container[str], text: str, direction: Direction) -> str:
-    """A source without the tag that it came with, as in OPUS-MT's test sets. Another target's is refused."""
+    """A source without the tag that it came with, as in OPUS-MT's test sets. Any other tag is refused."""
 
     def drop(found: re.Match[str]) -> str:
         targets = [each.target for each in directions_of(config)]
         named = [targets[i] for i in best_matching(targets, found[1])]
-        if not (tag(found[1]) in vocabulary or (named and tagged_targets(config))):
-            return found[0]  # it means nothing to this model, so it is text
+        is_known = tag(found[1]) in vocabulary
+        if not (is_known or tagged_targets(config)):
+            return found[0]  # tags mean nothing to this model, so it is text
         if found[1] == direction.target or (direction.target in named and found[1] not in targets):
             return ""
-        remedy = (
-            f"give `target` {named[0]}" if named else 'list that direction under "directions" in config.json'
-        )
+        if named:
+            remedy = f", or give `target` {named[0]}"
+        elif is_known:
+            remedy = ', or list that direction under "directions" in config.json'
+        else:
+            remedy = ": the model has no such tag"
         line = text[found.start() :].splitlines()[0]
         raise UserError(
             f"{line[:60]!r} starts with the tag {tag(found[1])}, but is being translated to "
-            f"{direction.target or 'the one target'}. Remove the tag, or {remedy}."
+            f"{direction.target or 'the one target'}. Remove the tag{remedy}."
         )
 
     return LEADING_TAG.sub(drop, text) if ">>" in text else text

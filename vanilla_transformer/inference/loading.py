@@ -77,8 +77,10 @@ def _attention(files: ModelFiles, options: dict[str, Any]) -> str | None:
     return options.get("attn_implementation")
 
 
-def target_language(name: str | Path, source: str | None = None, revision: str | None = None) -> str | None:
-    """The language that a model writes from `source`, without opening its weights if it is finished."""
+def target_language(
+    name: str | Path, source: str | None = None, revision: str | None = None, target: str | None = None
+) -> str | None:
+    """The language that a model writes, of those given, without opening its weights if it is finished."""
     if folder := find_export(name, revision=revision):
         settings = vars(read_export_config(folder) or ExportConfig())
     elif checkpoint := _latest_checkpoint(Path(name)):
@@ -87,7 +89,7 @@ def target_language(name: str | Path, source: str | None = None, revision: str |
         settings = _read_settings(files := ModelFiles(name, {"revision": revision}))
         settings = languages(files) if settings.get("model_type") == "marian" else settings
     config = SimpleNamespace(**vars(ExportConfig()) | settings)  # with defaults for what an older one lacks
-    return choose_direction(config, source, None).target if config.directions else config.target_language
+    return choose_direction(config, source, target).target or None
 
 
 def from_checkpoint(

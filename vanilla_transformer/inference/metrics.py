@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -12,12 +12,10 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from ..data.languages import CHINESE, base_language, usual_script
 from ..errors import UserError
-from .plain_text import check_plain, composed, tokenised_line, unspaced_language
+from .plain_text import UNSPACED_SCRIPTS, check_plain, composed, unspaced_language
 
 logger = logging.getLogger(__name__)
 COMPOUND_SPLIT = "compound-split"
-# The Thai, Lao, Khmer, Myanmar, Tibetan and Yi scripts put no spaces between words, and have no splitter.
-UNSPACED = {"Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii"}
 
 References = Sequence[str] | Sequence[Sequence[str]]
 
@@ -47,7 +45,13 @@ class TranslationMetric(evaluate.Metric):
         references: References,
         language: str | None = None,
         tokenize: str | None = None,
+        **others: Any,
     ) -> dict[str, Any]:
+        if others:
+            raise UserError(
+                f"TranslationMetric has no option {', '.join(others)}: it scores with sacreBLEU's defaults. "
+                "For other settings, use sacrebleu.BLEU."
+            )
         scores = score(predictions, references, language, tokenize)
         return scores | {"score": scores["bleu"]}  # the name that scripts written for "sacrebleu" read
 
@@ -60,17 +64,23 @@ def score(
 ) -> dict[str, Any]:
     """`bleu`, `chrf`, `signature` and `chrf_signature`. Each hypothesis has a reference, or a list of them.
 
-    The target language, or else the references' script, chooses BLEU's tokeniser. References that are
-    tokenised already are refused, unless `tokenize` names one.
+    The target language, or else the references' script, chooses BLEU's tokeniser. References that are not
+    plain, untokenised sentences are refused, unless `tokenize` names one. Such hypotheses get a warning.
     """
-    rows = [[each] if isinstance(each, str) else list(each) for each in references]
+    if isinstance(hypotheses, str) or isinstance(references, str):
+        raise UserError("Give a list of translations and a list of references, even for one sentence.")
+    rows = [list(x) if isinstance(x, Iterable) and not isinstance(x, str) else [x] for x in references]
+    if odd := [x for row in (hypotheses, *rows) for x in row if not isinstance(x, str)]:
+        raise UserError(f"Each translation and reference must be a string, not {odd[0]!r:.40}.")
     if len(rows) != len(hypotheses):
         raise UserError(f"There are {len(hypotheses):,} translations but {len(rows):,} references.")
     if len({*map(len, rows)}) > 1 or not all(rows):
         raise UserError("Each translation needs the same number of references.")
     sets = list(zip(*rows, strict=True))
     for lines in sets:
-        check_plain(lines, "the references", may_be_tokenised=bool(tokenize))
+        check_plain(lines, "the references", tokenize)
+    # A model that is still training may write anything, and that must not stop its run.
+    check_plain(hypotheses, "the translations", tokenize, role="hyp", refuse=False)
     return score_as_written(hypotheses, sets, language, tokenize)
 
 
@@ -84,14 +94,6 @@ def score_as_written(
     bleu, chrf = make_bleu(language, tokenize, reference_sets[0] if reference_sets else ()), CHRF()
     scores = corpus_scores(hypotheses, reference_sets, bleu, chrf)
     return scores | {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
-
-
-def warn_if_tokenised(references: Sequence[str]) -> None:
-    if example := tokenised_line(references):
-        logger.warning(
-            "The references are tokenised, as in %r, so the scores cannot be compared with others'.",
-            example[:80],
-        )
 
 
 def corpus_scores(
@@ -118,7 +120,7 @@ def bleu_metrics(tokenizer: Any, language: str | None = None) -> Callable[[Any],
         predictions = predictions[0] if isinstance(predictions, tuple) else predictions
         if getattr(predictions, "ndim", 2) != 2:
             raise UserError("BLEU needs generated tokens, not logits: set predict_with_generate=True.")
-        warn_if_tokenised(references := decode(labels))
+        check_plain(references := decode(labels), "the references", refuse=False)
         scores = score_as_written(decode(predictions), [references], language)
         return {"bleu": scores["bleu"], "chrf": scores["chrf"]}
 
@@ -135,7 +137,7 @@ def make_bleu(language: str | None, tokenize: str | None = None, references: Seq
 
     If the references have no spaces between words and the language would not split them, their script does.
     """
-    if not tokenize and usual_script(language or "") not in ("Hans", "Hant", "Jpan", *UNSPACED):
+    if not tokenize and usual_script(language or "") not in ("Hans", "Hant", "Jpan", *UNSPACED_SCRIPTS):
         language = unspaced_language(references) or language
     code, script = base_language(language), usual_script(language or "")
     if tokenize == COMPOUND_SPLIT:
@@ -149,7 +151,7 @@ def make_bleu(language: str | None, tokenize: str | None = None, references: Seq
     try:
         return BLEU(
             trg_lang="zh" if is_chinese else code,
-            tokenize=tokenize or ("char" if script in UNSPACED else None),
+            tokenize=tokenize or ("char" if script in UNSPACED_SCRIPTS else None),
             force=tokenize == "none",  # the text is meant to be tokenised already
         )
     except (ImportError, RuntimeError):

@@ -1,45 +1,87 @@
 """What BLEU assumes of a text: plain, untokenised sentences, in a script that its tokeniser can split."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
 from unicodedata import is_normalized, normalize
 
 import regex
 
+from ..data.directions import LEADING_TAG
 from ..errors import UserError
 
+logger = logging.getLogger(__name__)
 SAMPLE = 2000  # lines, evenly spread, from which a text is judged
-WRAPPED = regex.compile(r"\s*+<[\w?!/][^<>]*+>(?:.*>)?\s*+")
+# What a program puts around every line, such as tags, special tokens, a language's code, brackets or quotes
+EDGES = [regex.compile(x) for x in (r"""^(?:[<>\[{"']|[^\W_]*+_\w*+)""", r"""[<>\]}"']$""")]
+# What it puts between columns, and in place of characters
+SEPARATOR = regex.compile(r"\t|\|\|\|| --> ")
+ESCAPE = regex.compile(r"&#?\w{2,8};|\\u[\da-fA-F]{4}")
 # French puts a space before other marks, but no language does before these two.
 ATTACHED = regex.compile(r"[\p{L}\p{M}\d][\"'\p{Pi}\p{Pf})]?[.,](?!\w)")
-SPLIT_OFF = regex.compile(r"(?<=[^.\s] )[.,](?! ?\.)(?!\S)|(?<!\S)(?:&quot;|&apos;\p{L}*+|@-@)(?!\S)")
-SUBWORD = regex.compile(r"\w@@ |(?<!\S)▁\w|\w ##\w")
+SPLIT_OFF = regex.compile(r"(?<=[^.\s] )[.,](?! ?\.)(?!\S)")
+TOKENISERS_MARK = regex.compile(r"\w@@ |(?<!\S)▁\w|\w ##\w|(?<!\S)(?:&quot;|&apos;\p{L}*+|@-@)(?!\S)")
 LETTER, HAN, KANA = (regex.compile(x) for x in (r"\p{L}", r"\p{Han}", r"[\p{Hiragana}\p{Katakana}]"))
-UNSPACED = regex.compile(r"[\p{Line_Break=Complex_Context}\p{Tibetan}\p{Yi}]")  # Thai, Khmer and others
+# Thai, Lao, Khmer, Myanmar, Tibetan and Yi put no spaces between words, and have no splitter.
+UNSPACED_SCRIPTS = ("Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii")
+UNSPACED = regex.compile("|".join(rf"\p{{Script={script}}}" for script in UNSPACED_SCRIPTS))
 
 
-def check_plain(lines: Sequence[str], name: object, may_be_tokenised: bool) -> None:
-    """Refuse lines whose score would not be that of their sentences."""
-    sample = _sample(lines)
-    if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
+def check_plain(
+    lines: Sequence[str], name: object, tokenize: str | None = None, *, role: str = "ref", refuse: bool = True
+) -> None:
+    """Refuse lines whose score would not be that of their sentences, or warn of them.
+
+    Whoever names a tokeniser gets the lines scored as they are. `role` is "src", "ref" or "hyp".
+    """
+    if role == "src":  # the model obeys or refuses a source's tag
+        lines = [LEADING_TAG.sub("", line) for line in lines]
+    example = None if tokenize == "none" else tokenised_line(lines)
+    if problem := _not_prose(lines, may_have_escapes=tokenize == "none" or bool(example)):
+        remedy = "Give the sentences alone, with each reference in a file of its own"
+    elif example:
+        problem, remedy = f"is tokenised, as in {example[:80]!r}", "Give the original text"
+        # BLEU splits a translation's punctuation off in any case, and chrF ignores spaces.
+        refuse &= role != "hyp" or any(map(TOKENISERS_MARK.search, _sample(lines)))
+    else:
+        return
+    if refuse and not tokenize:
         raise UserError(
-            f"Most lines of {name} hold a tab, so they are columns and not sentences. Put each column in "
-            "a file of its own, as `cut -f 2` does. For several references, repeat `references`."
+            f"The text of {name} {problem}, so the scores would mislead. {remedy}. To score it as it is, "
+            "give `tokenize` 13a, or `tokenize` none if translations and references are tokenised alike."
         )
-    if 2 * sum(bool(WRAPPED.fullmatch(line)) for line in sample) > len(sample):
-        raise UserError(f"Most lines of {name} are in tags, and markup is never scored. Give the text alone.")
-    if not may_be_tokenised and (example := tokenised_line(lines)):
-        raise UserError(
-            f"The text of {name} is tokenised, as in {example[:80]!r}, so its BLEU would mislead. Give "
-            "the original text. If both sides are tokenised alike, score them with `tokenize` none."
-        )
+    logger.warning("The text of %s %s, so its scores may mislead.", name, problem)
+
+
+def _not_prose(lines: Sequence[str], may_have_escapes: bool) -> str | None:
+    """A mark that any sentence may have is a program's if too many have it."""
+    sample = list(dict.fromkeys(line.strip() for line in _sample(lines)))
+    for pattern in [SEPARATOR] if may_have_escapes else [SEPARATOR, ESCAPE]:
+        found = [*filter(None, map(pattern.search, sample))]
+        if _are_many(len(found), len(sample)):
+            kind = "columns" if pattern is SEPARATOR else "escapes"
+            return f"has {kind} ({found[0][0]!r}) in many lines, as in {found[0].string[:80]!r}"
+    for pattern, edge in zip(EDGES, ("start", "end"), strict=True):
+        found = [*filter(None, map(pattern.search, sample))]
+        for mark, count in Counter(each[0] for each in found).most_common(1):
+            if count > max(1, 0.75 * len(sample)):
+                example = next(each.string for each in found if each[0] == mark)
+                example = example[:80] if edge == "start" else example[-80:]
+                return f"has markup ({mark!r}) at the {edge} of most lines, as in {example!r}"
+    return None
+
+
+def _are_many(count: int, total: int) -> bool:
+    """Over one in twenty. A single line counts only if there is no other."""
+    return count > min(total / 2, max(1, total / 20))
 
 
 def tokenised_line(lines: Sequence[str]) -> str | None:
     """An example, if the text has its punctuation split off or its words cut into subwords."""
     sample = _sample(lines)
-    in_subwords, split = ([x for x in sample if pattern.search(x)] for pattern in (SUBWORD, SPLIT_OFF))
-    if 10 * len(in_subwords) > len(sample):
-        return in_subwords[0]
+    marked, split = ([x for x in sample if pattern.search(x)] for pattern in (TOKENISERS_MARK, SPLIT_OFF))
+    if 10 * len(marked) > len(sample):
+        return marked[0]
     text = "\n".join(sample)
     is_usual = len(SPLIT_OFF.findall(text)) > len(ATTACHED.findall(text)) and 5 * len(split) > len(sample)
     return split[0] if is_usual else None
@@ -55,12 +97,10 @@ def unspaced_language(lines: Sequence[str]) -> str | None:
 
 
 def composed(lines: Sequence[str]) -> list[str]:
-    """A text that is decomposed throughout, as macOS saves some, has the letters that a model writes."""
-    text = "\n".join(lines)
-    is_decomposed = not is_normalized("NFC", text) and is_normalized("NFD", text)
-    return [normalize("NFC", line) for line in lines] if is_decomposed else list(lines)
+    """A line that is decomposed throughout, as macOS saves some, gets the letters that a model writes."""
+    return [normalize("NFC", line) if is_normalized("NFD", line) else line for line in lines]
 
 
 def _sample(lines: Sequence[str]) -> list[str]:
     filled = [line for line in lines if line.strip()]
-    return [line[:2000] for line in filled[:: len(filled) // SAMPLE + 1]]
+    return [x if len(x) < 2000 else x[:1000] + x[-1000:] for x in filled[:: len(filled) // SAMPLE + 1]]

@@ -20,7 +20,8 @@ from ..data.overlap import OVERLAP_LIMIT
 from ..data.sources import Data
 from ..errors import UserError
 from ..inference.evaluation.scoring import log_notes
-from ..inference.metrics import check_language, warn_if_tokenised
+from ..inference.metrics import check_language
+from ..inference.plain_text import check_plain
 from ..inference.translator import Translator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.checkpoints import has_checkpoint
@@ -320,8 +321,10 @@ def _load_corpus(
         logger.info("%s", remark)
     for split in ("validation", "test") if request.test else ("validation",):
         for direction, pairs in mixture.scored(split).items():
-            check_language(direction.target, references := [target for _, target in scan(pairs)])
-            warn_if_tokenised(references)
+            sources, references = ([pair[side] for pair in scan(pairs)] for side in (0, 1))
+            check_language(direction.target, references)
+            check_plain(sources, f"the {split} sources", role="src", refuse=False)
+            check_plain(references, f"the {split} references", refuse=False)
     if len(set(group.gather(lambda: mixture.fingerprint))) > 1:
         raise UserError(f"{mixture.name} is not the same text on every machine.")
     return mixture

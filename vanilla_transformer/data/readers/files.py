@@ -7,13 +7,14 @@ from pathlib import Path
 
 from ...errors import UserError
 from ...runtime.files import suffix
-from ...runtime.lines import open_file, printable, reading
+from ...runtime.lines import printable
 from ..languages import base_language, matching
 from ..splits import SPLITS, declared_split, is_devtest, split_in, usual_name
 from .app_strings import find_app_strings, is_app_strings
 from .columns import NoPairs
 from .formats import OTHER_SPREADSHEETS, SUFFIXES
 from .headings import read_heading
+from .wmt import opening_element
 
 Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
 
@@ -54,10 +55,8 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
     """The files of each split of a folder, a file or a prefix. None if nothing on disk has that name."""
 
     def lone(files: Files) -> Found:
-        is_test_set = (ONE_SIDE.search(files[0].name) or _is_whole_test_set(files[0])) and not split_in(
-            path.name
-        )
-        split = "test" if is_test_set else declared_split(path.name)
+        is_test_set = ONE_SIDE.search(files[0].name) or _is_whole_test_set(files[0])
+        split = "test" if is_test_set and not split_in(path.name) else declared_split(path.name)
         return Found({"train": FileSet("train", [files])}, declared_split=split)
 
     try:
@@ -72,7 +71,7 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
         return lone((path,))
     prefix, neighbours = path.name.removesuffix("."), _listing(path.parent)
     if is_file and ONE_SIDE.search(path.name):  # it stands for itself and its partner
-        prefix = _readings(path)[0][0]
+        prefix, neighbours = _readings(path)[0][0], [x for x in neighbours if ONE_SIDE.search(x.name)]
     siblings = [file for file in neighbours if prefix in dict(_readings(file))]
     if aligned := [pair for pair in _by_language(siblings, source, target) if pair.name == prefix]:
         return lone(aligned[0].shards[0])
@@ -121,6 +120,8 @@ def _folder(folder: Path, source: str, target: str) -> Found:
         if not found.roles or (split in ("train", "validation") and split not in found.roles):
             _refuse_spreadsheet(file)
     lone_sides = [file for file in rest if _is_in(file, source) or _is_in(file, target)]
+    read = {each.name for each in aligned}
+    lone_sides = [x for x in lone_sides if not (ONE_SIDE.search(x.name) and _readings(x)[0][0] in read)]
     for file in lone_sides:
         split = split_in(file.name)
         if split in ("train", "validation") and split not in found.roles:
@@ -143,10 +144,7 @@ def _folder(folder: Path, source: str, target: str) -> Found:
 
 def _is_whole_test_set(file: Path) -> bool:
     """WMT's XML, which holds both languages."""
-    if suffix(file) != ".xml":
-        return False
-    with reading(file), open_file(file, "rb") as stream:
-        return b"<dataset" in stream.read(1000).replace(b"\0", b"")  # also in UTF-16
+    return suffix(file) == ".xml" and opening_element(file) == "dataset"
 
 
 def _refuse_spreadsheet(file: Path) -> None:
@@ -214,6 +212,9 @@ def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
         names, languages = list(group), [_code(label, source, target) for label in group.values()]
         sources, targets = matching(languages, source), matching(languages, target)
         if sources and targets and sources != targets:
+            plain = [[i for i in side if not ONE_SIDE.search(names[i].name)] for side in (sources, targets)]
+            if all(plain):  # it was made from the SGML beside it
+                sources, targets = plain
             # WMT has both a -src and a -ref file in each language.
             sources = [i for i in sources if "-ref." not in names[i].name] or sources
             targets = [i for i in targets if "-src." not in names[i].name] or targets

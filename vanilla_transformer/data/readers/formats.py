@@ -15,7 +15,7 @@ from .jsonl import read_jsonl
 from .po import read_po
 from .tables import read_csv, read_tsv
 from .tmx import read_tmx
-from .wmt import is_test_set, read_sides, read_wmt_xml
+from .wmt import opening_element, read_sides, read_wmt_xml
 from .xliff import read_xliff
 from .xlsx import read_xlsx
 
@@ -43,7 +43,7 @@ def read_files(files: Sequence[Path], columns: Columns, encoding: str, notes: Co
     """Read two line-aligned files, or one file of pairs. `notes` counts what a file holds besides pairs."""
     if len(files) == 1 and suffix(files[0]) == ".xml":
         return read_wmt_xml(files[0], columns, encoding, notes)
-    if len(files) == 2 and all(is_test_set(file, encoding) for file in files):
+    if len(files) == 2 and all(map(opening_element, files)):
         return read_sides((files[0], files[1]), encoding, notes)
     if len(files) == 2 and all(map(is_app_strings, files)):
         return read_app_strings(files[0], files[1], encoding, notes)

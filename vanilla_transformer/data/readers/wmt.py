@@ -7,34 +7,40 @@ import html
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice
+from html.entities import html5
 from pathlib import Path
 
 from ...errors import UserError
-from ...runtime.lines import read_lines
+from ...runtime.lines import open_file, read_lines, reading
 from ..languages import base_language, matching
 from .columns import Columns, NoPairs, Pairs
 
 ROLES = {"srcset": "src", "refset": "ref", "tstset": "hyp", "src": "src", "ref": "ref", "hyp": "hyp"}
-OPENING = re.compile(r"(?im)(?:^|\?>)[ \t]*+<(?:srcset|refset|tstset|mteval|dataset|seg)[\s>]")
+OPENING = re.compile(r"(?im)(?:^|\?>)[ \t]*+<(srcset|refset|tstset|mteval|dataset|seg)[\s>]")
 TAG = re.compile(rf"(?i)<(/?)({'|'.join(ROLES)}|doc|seg)((?:\s[^<>]*+)?/?)>")
 ATTRIBUTE = re.compile(r"""(?<![\w:-])([\w:-]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s/]++))""")
-ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|amp|lt|gt|quot|apos);")
-OPENING_LINES = 20
+ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|(\w{2,31}));")
+OPENING_BYTES = 2000
 
 
 @dataclass
 class Version:
     """One text of a test set: its source, one translator's reference, or one system's output."""
 
-    role: str  # "src", "ref" or "hyp"
+    role: str  # "src", "ref", "hyp", or "" if the file does not say
     language: str  # or "" if the file does not say
     segments: dict[tuple[str, str], str] = field(default_factory=dict)  # by the document's id and their own
 
 
-def is_test_set(path: str | Path, encoding: str) -> bool:
-    """By its content, as such files are often renamed."""
-    return bool(OPENING.search("\n".join(islice(read_lines(path, encoding), OPENING_LINES))))
+def opening_element(path: str | Path) -> str | None:
+    """That of a test set, or None for any other file. Content decides, as such files are often renamed.
+
+    It is "dataset" in WMT's XML, which holds both languages.
+    """
+    with reading(path), open_file(Path(path), "rb") as stream:
+        start = stream.read(OPENING_BYTES).replace(b"\0", b"").decode("ascii", "ignore")  # also in UTF-16
+    found = OPENING.search(start)
+    return found[1].lower() if found else None
 
 
 def read_versions(path: str | Path, encoding: str) -> list[Version]:
@@ -117,7 +123,10 @@ def read_wmt_xml(path: Path, columns: Columns, encoding: str, notes: Counter[str
 
 def read_sides(files: tuple[Path, Path], encoding: str, notes: Counter[str]) -> Pairs:
     """Two files of SGML or XML, one for each language."""
-    (source, *_), (target, *others) = (read_versions(path, encoding) for path in files)
+    sides = [[x for x in read_versions(path, encoding) if x.role != "hyp"] for path in files]
+    if not all(sides):
+        raise UserError(f"{files[sides.index([])]} holds a system's output, and no source or reference.")
+    (source, *_), (target, *others) = sides
     if others:
         notes["segments with further references, which --references adds"] += len(target.segments)
     targets = in_order_of(source, target, " and ".join(map(str, files)))
@@ -132,4 +141,5 @@ def _sentence(content: str) -> str:
     text = re.sub(r"[ \t\n]+", " ", content).strip(" ")
     if text.startswith("<![CDATA[") and text.endswith("]]>"):
         return text[len("<![CDATA[") : -len("]]>")].strip(" ")
-    return ENTITY.sub(lambda entity: html.unescape(entity[0]), text).replace("\n", " ")
+    text = ENTITY.sub(lambda x: html5.get(f"{x[1]};", x[0]) if x[1] else html.unescape(x[0]), text)
+    return text.replace("\n", " ")

@@ -11,9 +11,18 @@ from sacrebleu.metrics import BLEU
 
 from ...data.cache import scan
 from ...data.corpus import Corpus, load_corpus
-from ...data.directions import Direction, choose_direction, directions_of
+from ...data.directions import (
+    LEADING_TAG,
+    Direction,
+    asked_target,
+    choose_direction,
+    choose_directions,
+    directions_of,
+    tagged_targets,
+)
 from ...data.holdout import hold_out, reverse
 from ...data.languages import base_language
+from ...data.readers.files import find_files
 from ...data.readers.wmt import Version
 from ...data.sources import Data, corpora_in
 from ...documents import files as documents
@@ -24,7 +33,7 @@ from ..metrics import make_bleu
 from ..plain_text import check_plain
 from .comparison import check_comparable, compare
 from .failures import report_failures
-from .files import aligned, read_texts
+from .files import aligned, further_references, read_texts
 
 logger = logging.getLogger(__name__)
 LONGEST_WORDS = 18  # characters on average; more means that the text is not split at spaces
@@ -83,7 +92,9 @@ def evaluate_models(
     """
     _check_runs(models, report=report, output=output)
     group = group or ProcessGroup(models[0].model.device)
-    reading |= languages_to_score(models[0].model.config, source, target) | {"config": data_config}
+    config, reading["config"] = models[0].model.config, data_config
+    target = target or group.on_each(lambda: _tags_target(config, data, split, source, reading))
+    reading |= languages_to_score(config, source, target)
     if output:
         remembered = [] if memory is None or isinstance(memory, Memory) else corpora_in(memory)
         read = [Path(x) for x in (*corpora_in(data), *references, *remembered) if isinstance(x, str | Path)]
@@ -91,6 +102,9 @@ def evaluate_models(
         group.on_main(lambda: documents.check_output(Path(output), PLAIN_TEXT, *read, **rules))
     test = group.on_each(lambda: load_test_set(data, split, references, **reading))
     bleu = _bleu_for(test.references, ["the references"] * len(test.references), test.target, tokenize)
+    check_plain(test.sources, "the sources", tokenize, role="src")
+    if not tagged_targets(config) and LEADING_TAG.match(test.sources[0]):
+        logger.warning("The first source starts with a tag, but the model's config lists none.")
     if baselines:
         check_comparable(len(test.sources))
     search: dict[str, Any] = {"beams": beams, "length_penalty": length_penalty}
@@ -148,7 +162,7 @@ def evaluate_files(
     target = target or next((text.language for _, text in given if isinstance(text, Version)), None)
     bleu, count = _bleu_for(expected, [path for path, _ in given], target, tokenize), len(texts[0])
     for (path, _), lines in zip(written, texts, strict=False):
-        check_plain(lines, path, may_be_tokenised=bool(tokenize))
+        check_plain(lines, path, tokenize, role="hyp")
     scores = compare(runs, theirs, expected, bleu) | {"sentences": count, "split": None, "synthetic": False}
     return scores | ({"report": report_failures(runs[0], expected, bleu)} if report else {})
 
@@ -158,7 +172,7 @@ def _bleu_for(
 ) -> BLEU:
     """The measure for these references, if BLEU can mean something on them."""
     for lines, name in zip(references, names, strict=True):
-        check_plain(lines, name, may_be_tokenised=bool(tokenize))
+        check_plain(lines, name, tokenize)
     bleu = make_bleu(language, tokenize, references[0])
     sentences = [line for lines in references for line in lines]
     if sentences and not any(map(str.strip, sentences)):
@@ -213,6 +227,32 @@ def languages_to_score(config: Any, source: str | None, target: str | None) -> d
     return {"source": source or config.source_language, "target": target or config.target_language}
 
 
+def _tags_target(
+    config: Any, data: Data, split: str | None, source: str | None, reading: dict[str, Any]
+) -> str | None:
+    """The target that the sources' own tag names, if nothing else chooses the direction."""
+    with suppress(UserError):
+        choose_direction(config, source, None)
+        return None
+    item, tried = corpora_in(data)[0], set()
+    for direction in choose_directions(config, source, None) if tagged_targets(config) else ():
+        with suppress(UserError):  # the corpus lacks these languages
+            if isinstance(item, str) and not find_files(Path(item), *direction):
+                return None  # it is on the Hub, which is not asked for each direction
+            if direction.source not in tried:
+                _, pairs = _scored_pairs(item, load_corpus(item, **reading | direction._asdict()), split)
+                if target := asked_target(config, [text for text, _ in scan(pairs)]):
+                    return target
+                tried.add(direction.source)
+    return None
+
+
+def _scored_pairs(item: Any, corpus: Corpus, split: str | None) -> tuple[str, Any]:
+    if split is None and not isinstance(item, str | Path | Mapping):  # they were picked to be scored
+        return "all", corpus.splits["train"]
+    return corpus.evaluation_split(split)
+
+
 def load_test_set(
     data: Data,
     split: str | None,
@@ -228,11 +268,7 @@ def load_test_set(
     loaded = [load_corpus(item, **reading) for item in items]
     names, sources, references = [], [], []
     for item, corpus in zip(items, loaded, strict=True):
-        picked_to_be_scored = not isinstance(item, str | Path | Mapping)
-        if split is None and picked_to_be_scored:
-            name, pairs = "all", corpus.splits["train"]
-        else:
-            name, pairs = corpus.evaluation_split(split)
+        name, pairs = _scored_pairs(item, corpus, split)
         if backward and isinstance(item, str | Path):
             _warn_if_unnamed(item, corpus, reading)
         if name == "validation" and corpus.holds_out:
@@ -251,19 +287,14 @@ def load_test_set(
         for source, reference in scan(pairs):
             sources.append(source)
             references.append(reference)
-    sets = [references]
-    for path in more_references:
-        for text in read_texts(path, "ref", loaded[0].target, reading.get("encoding", "utf-8")):
-            lines = list(text.segments.values()) if isinstance(text, Version) else text
-            if len(lines) != len(sources):
-                raise UserError(
-                    f"{path} has {len(lines):,} lines, but {len(sources):,} sentences are scored."
-                )
-            if not (isinstance(text, Version) and lines == references):  # the file may be the corpus itself
-                sets.append(lines)
+    languages, encoding = (loaded[0].source, loaded[0].target), reading.get("encoding", "utf-8")
+    sets = [
+        references,
+        *further_references(more_references, items, (sources, references), languages, encoding),
+    ]
     synthetic = any(corpus.name == "sample" for corpus in loaded)
     name = " + ".join(dict.fromkeys(names))
-    return TestSet(name, loaded[0].source, loaded[0].target, synthetic, sources, sets)
+    return TestSet(name, *languages, synthetic, sources, sets)
 
 
 def _warn_if_unnamed(item: str | Path, corpus: Corpus, reading: dict[str, Any]) -> None:
