@@ -163,13 +163,17 @@ class Contrast(NamedTuple):
     kind: str
     stored: list[str]  # the memory's entry
     source: str  # the sentence to translate, which means something else
-    own: list[str]  # the words that a right translation has, in order
+    own: list[str]  # the words that a right translation has
     others: list[str]  # those that the entry has in their place
 
     def is_right(self, translation: str) -> bool:
-        def has(words: list[str]) -> bool:
-            text = translation.replace("n't", " not").replace("cannot", "can not")
-            return bool(re.search(".*".join(rf"\b{x}\b" for x in " ".join(words).split()), text, re.I))
+        text = translation.replace("n't", " not").replace("cannot", "can not")
+
+        def has(phrases: list[str]) -> bool:
+            """Where the two meanings have the same words, their order counts."""
+            patterns = [rf"\b{phrase.strip()}\b" for phrase in phrases]
+            patterns = [".*".join(patterns)] if sorted(self.own) == sorted(self.others) else patterns
+            return all(re.search(pattern, text, re.IGNORECASE) for pattern in patterns)
 
         return has(self.own) and not (any(self.others) and has(self.others))
 

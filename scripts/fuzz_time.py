@@ -101,8 +101,8 @@ class CopyingEngine:
     def search(self, sources: Ids, *_: object) -> list[list[Hypothesis]]:
         return [[Hypothesis(tokens=list(source), score=-0.1)] for source in sources]
 
-    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
-        return [-1.0] * len(sources)
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
+        return [np.full(len(target), -1.0) for target in targets]
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         return [np.eye(len(target), len(source)) for source, target in zip(sources, targets, strict=True)]

@@ -3,6 +3,7 @@
 import html
 import json
 import random
+import re
 import zipfile
 from pathlib import Path
 
@@ -184,3 +185,15 @@ def test_an_output_may_be_its_own_memory_and_jsonl_lists_each_text(tmp_path, cap
     ]
     expected = ["Ein Köter rennt.", "Ein Köter rennt.", rows[1]["translation"], "sans-serif-medium"]
     assert [*json.loads(output.read_text("utf-8")).values()] == expected
+
+
+def test_xliffs_codes_that_may_not_be_reordered_keep_their_order(translator, tmp_path):
+    def order(attribute):
+        source = f'<ph id="1" {attribute}/> is chased by <ph id="2" {attribute}/>.'
+        unit = f"<unit id='1'><segment><source>{source}</source></segment></unit>"
+        input = written(tmp_path, "a.xlf", f'<xliff version="2.0"><file>{unit}</file></xliff>')
+        memory = Memory([("{a} is chased by {b}.", "{b} jagt {a}.")], source="en", target="de")
+        translator.translate_file(input, tmp_path / "b.xlf", memory=memory, overwrite=True)
+        return re.findall(r'id="(\d)"', (tmp_path / "b.xlf").read_text("utf-8").partition("<target")[2])
+
+    assert (order(""), order('canReorder="no"')) == (["2", "1"], ["1", "2"])

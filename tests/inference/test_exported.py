@@ -88,7 +88,9 @@ def test_a_phrase_that_no_translation_has_is_forced_in_and_scored(engines, narro
         phrases = [Phrase((tuple(words[0][:-1]),)), Phrase((tuple(words[1][:-1]),), after=0)]
         ((best,),) = engine.search([source], 4, 0, 1, [phrases])
         assert re.fullmatch(r"[^4]* ?14 [^4]*Klampfe[^4]*", engine.decode(best.tokens))
-        assert best.score == pytest.approx(engine.log_probabilities([source], [best.tokens])[0], abs=1e-3)
+        assert best.score == pytest.approx(
+            engine.log_probabilities([source], [best.tokens])[0].sum(), abs=1e-3
+        )
     ((short,),) = replace(engine, extra_length=0).search([source], 4, 0, 1, [[Phrase((tuple(source) * 2,))]])
     assert len(short.tokens) <= len(source)  # a phrase that cannot fit is given up
 

@@ -1,5 +1,6 @@
 """What a memory does to a model's translations. `test_memory.py` has the look-ups."""
 
+import math
 import re
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 from vanilla_transformer import Memory, Translator
+from vanilla_transformer.cli import main
 from vanilla_transformer.inference.engine import Example
-from vanilla_transformer.inference.memory.examples import as_examples, prefixes
+from vanilla_transformer.inference.memory import contrast
 from vanilla_transformer.inference.pytorch.guidance import Guidance
 
 MODEL = Path(__file__).parents[2] / "model_cards" / "multi30k-en-de"
@@ -65,13 +67,76 @@ def test_an_entry_brings_neither_swapped_facts_nor_a_converted_figure(translator
     assert "20" in running and "8" not in running
 
 
-def test_the_prefix_that_guides_an_export_stops_before_the_entrys_first_fact(translator, memory):
-    pipeline = translator.pipeline(memory=memory)
-    engine, direction = pipeline.model.engine, pipeline.direction
-    examples = as_examples(memory.similar(NEAR, direction), engine, direction, NEAR)
-    found = prefixes([encoding.ids for encoding in engine.encode(NEAR)], examples, engine)
-    assert list(found) == [0]  # the others start with one
-    assert "Vierbeiner" in engine.decode(found[0]) and "Park" not in engine.decode(found[0])
+OTHER_MEANINGS = [  # the entry, a sentence that means something else, and what its translation must hold
+    ("The water is safe to drink.", "Das Wasser ist trinkbar.", "The water is not safe to drink.", "nicht"),
+    ("The water is safe to drink.", "Das Wasser ist trinkbar.", "The milk is not safe to drink.", "nicht"),
+    ("It is not dangerous.", "Es ist nicht riskant.", "It is dangerous.", "^(?!.*nicht)"),
+    ("The door is open.", "Die Pforte steht offen.", "The door is closed.", "geschlossen|zu"),
+    ("Tom owes Mary money.", "Tom ist Mary Geld schuldig.", "Mary owes Tom money.", "Mar.*Tom"),
+    (
+        "Take two tablets every morning.",
+        "Jeden Morgen zwei Tabletten einnehmen.",
+        "Take three tablets every morning, as our new neighbours often tell the people.",
+        "drei",
+    ),
+]
+
+
+@pytest.fixture(scope="module", params=["pytorch", "ctranslate2"])
+def everyday(request, tmp_path_factory):
+    folder = MODEL.with_name("everyday-en-de")
+    if request.param == "ctranslate2":
+        model, folder = folder, tmp_path_factory.mktemp("everyday") / "export"
+        assert not main(["export", f"--model={model}", "--to=ctranslate2", f"--output={folder}"])
+    return Translator.from_pretrained(folder, device="cpu")
+
+
+def test_a_memory_changes_no_meaning_and_raises_no_confidence(everyday):
+    for *entry, text, wanted in OTHER_MEANINGS:
+        memory = Memory(source="en", target="de")
+        memory.add(*entry)
+        alone, guided = (
+            everyday.translate_with_confidence([text], target="de", memory=x)[0] for x in (None, memory)
+        )
+        (listed,) = everyday.n_best([text], 3, target="de", memory=memory)
+        assert all(re.search(wanted, x) for x in (alone.translation, guided.translation, listed[0].text)), (
+            text
+        )
+        assert guided.confidence <= alone.confidence and len(listed) == 3
+
+
+def test_each_engine_takes_an_entrys_wording(everyday):
+    memory = Memory(
+        [("My dog sleeps in the garden.", "Mein Köter döst im Garten.")], source="en", target="de"
+    )
+    (text,) = everyday.translate(["My dog sleeps in the kitchen."], target="de", memory=memory)
+    assert "Köter" in text and "Küche" in text
+
+
+def test_a_memory_has_no_say_in_what_is_a_name(translator):
+    memory = Memory(
+        [("Tom Smith walks his dog.", "Tom Smith führt seinen Vierbeiner aus.")], source="en", target="de"
+    )
+    texts = [f"Tom {name} walks his dog." for name in ("Green", "Baker", "Young", "Brown", "Cook", "Black")]
+
+    def names(memory):
+        results = translator.pipeline(memory=memory).translate([[text] for text in texts])
+        return [result.sentences[0].input for result in results]
+
+    assert names(memory) == names(None) != texts
+
+
+def test_the_benchmark_of_meaning_fails_if_a_memory_does_harm(monkeypatch, tmp_path, capsys):
+    row = "negation\tThe <water|milk> is [|not ]safe to drink.\t<Das Wasser|Die Milch> ist [|nicht ]trinkbar."
+    monkeypatch.setattr(benchmark_memory, "CONTRASTS", tmp_path / "rows.tsv")
+    benchmark_memory.CONTRASTS.write_text(f"kind\ten\tde\n{row}\n")
+    flags = f"meaning --model={MODEL.with_name('everyday-en-de')} --source=en --target=de --split=validation"
+    benchmark_memory.main(flags.split())
+    assert "all: 8 sentences, 8 right without, 8 right with" in capsys.readouterr().out
+    for name in ("OWN_FACT", "NOTICED"):
+        monkeypatch.setattr(contrast, name, math.inf)
+    with pytest.raises(SystemExit, match="no sentence wrong"):
+        benchmark_memory.main(flags.split())
 
 
 def test_the_benchmark_scores_without_the_exact_matches(capsys):
@@ -107,7 +172,7 @@ def test_guided_probabilities_sum_to_one(translator):
         [Example([5, 6, 3], [7, 7, 8, 3], 0.9), Example([5, 3], [7, 3], 0.5)],
         [Example([3], [9, 3], 0.2)],
     ]
-    guidance = Guidance(translator.model, [[5, 6, 3], [3]], examples)
+    guidance = Guidance(translator.model, examples)
     generator = torch.Generator().manual_seed(0)
     states = torch.randn(2, 4, translator.model.config.d_model, generator=generator)
     plain = translator.model.lm_head(states).log_softmax(-1)

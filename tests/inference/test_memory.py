@@ -1,5 +1,6 @@
 """Looking translations up. `test_guidance.py` has what a memory does to a model's translations."""
 
+import sys
 import threading
 from pathlib import Path
 
@@ -45,6 +46,9 @@ def approved(memory, text, direction=EN_DE):
         ("Mail a@b.org now.", "Schreib a@b.org an.", "Mail c@d.com now.", "Schreib c@d.com an."),
         ("Hi {name}!", "{name}, hallo!", "Hi %(user)s!", "%(user)s, hallo!"),
         ("<b>Go</b> <b>on</b>", "<b>Geh</b> <b>los</b>", "<i>Go</i> <i>on</i>", "<i>Geh</i> <i>los</i>"),
+        ('Say "hi".', "Sag „hallo“.", "Say “hi”.", "Sag „hallo“."),
+        ("Page %d of %s", "Seite %d/%s", "Page %d of %u", "Seite %d/%u"),
+        ("Get A4 now.", "Hol A40.", "Get A5 now.", None),
         ("共有3个文件", "3 Dateien", "共有12个文件", "12 Dateien"),
         (
             "A dog runs. A cat sleeps.",
@@ -213,3 +217,29 @@ def test_each_corpus_serves_the_directions_whose_languages_it_has():
         open_memories(["de.csv", "fr.csv"], [EN_DE, EN_DE.reverse])
     with pytest.raises(UserError, match="reads the same for en to de as for en to fr"):
         open_memories("bare.csv", directions)
+
+
+def test_a_memory_whose_entries_are_all_empty_on_one_side_is_refused():
+    Path("half.tsv").write_text("Hello\t\nGood night\t\n")
+    with pytest.raises(UserError, match="half.tsv holds no sentence pairs"):
+        Memory("half.tsv", source="en", target="de")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs Linux's limit on the size of a file.")
+def test_an_index_that_cannot_be_written_is_reported_with_its_disk(monkeypatch):
+    import resource
+
+    update, limits = Index.update, resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def update_with_no_room(*args):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        try:
+            update(*args)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    monkeypatch.setattr(Index, "update", update_with_no_room)
+    with pytest.raises(
+        UserError, match="Cannot cache .* could not be written.* The disk that holds .* MB free"
+    ):
+        Memory([(f"No room {i}", f"Kein Platz {i}") for i in range(500)], source="en", target="de")

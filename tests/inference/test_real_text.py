@@ -60,7 +60,7 @@ class ScriptedEngine:
         return [[Hypothesis(self.encode([self.translate(self.decode(ids))])[0].ids, -0.1)] for ids in sources]
 
     def log_probabilities(self, sources, targets):
-        return [-self.noise.random() for _ in sources]
+        return [-self.noise.random(len(target)) for target in targets]
 
     def attention(self, sources, targets):
         return [self.noise.random((len(t), len(s))) ** 4 for s, t in zip(sources, targets, strict=True)]
@@ -208,9 +208,39 @@ def test_a_name_after_a_title_is_copied_but_a_noun_is_not():
 
 
 def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
-    assert through(str, "It is NOT red.")[1] == [
-        "span: 'NOT' is copied, not translated, in 'It is NOT red.'."
-    ]
+    assert through(lambda x: x.replace("The", "Die"), "The WHO is here.") == (
+        "Die WHO is here.",
+        ["span: 'WHO' is copied, not translated, in 'The WHO is here.'."],
+    )
+
+
+@pytest.mark.parametrize(
+    "text, wanted",
+    [
+        ("Paste", ["untranslated"]),
+        ("Paste <b>{name}</b> here", ["untranslated"]),
+        ("My dog is 21st today.", ["ending"]),
+        ("My dog is {{count}}th.", ["ending"]),
+        ("My dog is 21.", []),
+        ("{name} 21", []),
+    ],
+)
+def test_what_is_left_in_the_sources_language_gets_a_warning(text, wanted):
+    assert [x.split(":")[0] for x in through(lambda x: x.replace("dog", "Hund"), text)[1]] == wanted
+
+
+@pytest.mark.parametrize(
+    "text, written, wanted",
+    [
+        ("Loading...", "Laden.", "Laden..."),
+        ("Save as…", "Speichern", "Speichern…"),
+        ("WARNING:", "Achtung,", "ACHTUNG:"),
+        ("Name:", "Nom :", "Nom :"),
+        ("Name:", "名字：", "名字："),
+    ],
+)
+def test_a_label_keeps_its_closing_punctuation(text, written, wanted):
+    assert through(lambda _: written, text)[0] == wanted
 
 
 @pytest.mark.parametrize("text", ["Tom met Green.", "Thanks, Green", "Mr. Green"])
@@ -218,11 +248,15 @@ def test_names_are_not_title_case(text):
     assert through(str, text)[0] == text
 
 
-def test_the_everyday_model_keeps_names_that_look_like_a_title_or_have_a_letter_that_it_lacks():
+def test_the_everyday_model_keeps_names_and_translates_words_that_look_like_them():
     wanted = {
         "Is Tom in New York?": "Ist Tom in New York?",
         "Where Is The Train Station?": "Wo ist der Bahnhof?",
         "Łukasz is here.": "Łukasz ist hier.",
+        "Zoe\u0308 Mu\u0308ller is in Ko\u0308ln.": "Zoë Müller ist in Köln.",
+        "Speak Hungarian!": "Sprich Ungarisch!",
+        "See you on Thursday.": "Wir sehen uns am Donnerstag.",
+        "Do NOT open the door.": "Mach die Tür NICHT auf.",
     }
     translator = Translator.from_pretrained(ROOT / "model_cards/everyday-en-de")
     assert translator.translate([*wanted], target="de") == [*wanted.values()]

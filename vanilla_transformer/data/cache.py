@@ -26,7 +26,7 @@ from ..runtime.lines import is_unicode
 from .readers.arrow import read_dataset
 from .readers.columns import Columns
 
-VERSION = 5  # raise it when a reader changes what it makes of the same bytes
+VERSION = 6  # raise it when a reader changes what it makes of the same bytes
 BATCH = 10_000  # pairs. Fingerprints depend on it, and runs resume by their fingerprint.
 CHUNK = 1_000_000  # characters in memory at a time
 BLOCK = 1 << 20  # bytes hashed at a time

@@ -25,10 +25,10 @@ from .engine import (
 )
 from .exported_model import ExportConfig, ExportedModel
 from .forced_phrases import Constrained
-from .memory.examples import prefixes as example_prefixes
 
 BATCH_SIZE = 32
 PREFIX_BIAS = 0.6  # the share of each step's probability that goes to a prefix, while a beam follows it
+LEAST_FOR_PREFIX = 0.6  # a less similar example gives no prefix
 MOST_FORCED = 8  # phrases of one sentence; each takes another search
 MISSING_CUDA_LIBRARY = re.compile(r"(?i)library (?:lib)?cublas\S*?(\d+)(?:\.dll)? is not found")
 
@@ -68,8 +68,8 @@ class CTranslate2Engine:
         examples: Sequence[Sequence[Example]] = (),
     ) -> list[list[Hypothesis]]:
         """CTranslate2 finds some translations, which are then ranked as in the paper."""
-        leads = example_prefixes(sources, examples, self)
-        found = self._search(sources, [leads.get(i, ()) for i in range(len(sources))], beams, alpha)
+        prefixes = [*map(_prefix, examples)] or [()] * len(sources)
+        found = self._search(sources, prefixes, beams, alpha)
         constrained = [
             Constrained(source, phrases, hypotheses, self.config.eos_token_id, self._limit(source))
             for source, phrases, hypotheses in zip(sources, required, found, strict=False)
@@ -80,13 +80,13 @@ class CTranslate2Engine:
             self._add_phrases([lacking[i] for i in batch], beams, alpha)  # a batch's logits fit in memory
         return [hypotheses[:n_best] for hypotheses in found]
 
-    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         def start(batch: list[int]) -> list[Any]:
             pairs = self._spelt(sources, batch), self._without_end(targets, batch)
             return self.model.network.score_batch(*pairs, max_input_length=0, asynchronous=True)
 
         results = dict(self._in_batches(start, [*map(len, targets)], groups=self._alike(sources)))
-        return [sum(results[i].log_probs) for i in range(len(targets))]
+        return [np.array(results[i].log_probs) for i in range(len(targets))]
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         """The last layer's, which is all that CTranslate2 returns."""
@@ -129,7 +129,8 @@ class CTranslate2Engine:
             sources, prefixes = [x.source for x, _ in trials], [prefix for _, prefix in trials]
             continued = self._search(sources, prefixes, beams, alpha, forced=True)
             best = [min(found, key=x.rank).tokens for (x, _), found in zip(trials, continued, strict=True)]
-            totals = self.log_probabilities(sources, best)  # the search's scores leave out forced tokens
+            # The search's scores leave out forced tokens.
+            totals = [float(each.sum()) for each in self.log_probabilities(sources, best)]
             improved = [
                 sentence
                 for (sentence, prefix), tokens, total in zip(trials, best, totals, strict=True)
@@ -221,6 +222,13 @@ class CTranslate2Engine:
     def _without_end(self, targets: Ids, batch: list[int]) -> list[list[str]]:
         """CTranslate2 adds the end token itself."""
         return [tokens[:-1] for tokens in self._spelt(targets, batch)]
+
+
+def _prefix(examples: Sequence[Example]) -> Sequence[int]:
+    """CTranslate2 can only lean to a prefix: a close example's target, up to its first fact or its end."""
+    if not examples or (best := examples[0]).similarity < LEAST_FOR_PREFIX:
+        return ()
+    return best.target[: min(best.facts, default=-1)]
 
 
 def _as_array(rows: list[Any]) -> np.ndarray:

@@ -48,6 +48,7 @@ class Example(NamedTuple):
     source: Sequence[int]  # both end in the end token
     target: Sequence[int]
     similarity: float  # of the two sources, from 0 to 1
+    facts: tuple[int, ...] = ()  # the places of the target's tokens that must not guide the sentence
 
 
 class Engine(Protocol):
@@ -84,8 +85,8 @@ class Engine(Protocol):
         guide the search. If no translation with the required phrases is found, one without them is returned.
         """
 
-    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
-        """Each target's, given its source."""
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
+        """For each target, those of its tokens, given its source."""
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         """For each pair, how much each target token looks at each source token: [target, source]."""

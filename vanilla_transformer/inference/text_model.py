@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ import regex
 from tokenizers import Encoding
 
 from ..data.directions import Direction, model_input, tagged_targets, without_own_tag
-from ..documents.spans import as_text
 from .engine import Engine, Example, Hypothesis, Phrase, encode_whole, length_penalty, segment_limit
+from .memory.contrast import faithful, with_facts
 from .text.sentence import Sentence
 from .text.vocabulary import Vocabulary
 from .text.words import Word, model_text
@@ -57,21 +57,31 @@ class TextModel:
 
     def translate(self, sentences: list[Sentence]) -> None:
         """Give each sentence the model's output for its input, in one search."""
-        keys = [(x.input, *x.required, as_text(x.source) if x.examples else "") for x in sentences]
+        keys = [(x.input, *x.required) for x in sentences]
         distinct = dict(zip(keys, sentences, strict=True))
         texts = [sentence.input for sentence in distinct.values()]
         encoded = self.encode(texts)
-        required, examples = [x.required for x in distinct.values()], [x.examples for x in distinct.values()]
-        found = self.search(encoded, 1, required, examples)
+        found = self.search(encoded, 1, [x.required for x in distinct.values()])
         results = dict(zip(distinct, zip(self._inputs(texts), encoded, found, strict=True), strict=True))
         for sentence, key in zip(sentences, keys, strict=True):
             text, source, (best,) = results[key]
-            length = len(best.tokens)
-            sentence.output = self.engine.decode(best.tokens)
-            sentence.ended = not best.is_cut_off(self.config.eos_token_id)
-            sentence.log_probability = self._log_probability(best) / length
-            sentence.length, sentence.length_ratio = length, length / len(source)
+            self._set_output(sentence, source, best)
             sentence.unknown = _unknown(text, source)
+
+    def guide(self, sentences: list[Sentence]) -> None:
+        """Give each translated sentence the output that its examples lead to, if that keeps its meaning."""
+        encoded = self.encode([x.input for x in sentences])
+        unguided = [[x.hypothesis] for x in sentences if x.hypothesis]
+        required, examples = [x.required for x in sentences], [x.examples for x in sentences]
+        found = self.guided(encoded, unguided, examples, 1, required)
+        for sentence, source, (best,) in zip(sentences, encoded, found, strict=True):
+            self._set_output(sentence, source, best)
+
+    def _set_output(self, sentence: Sentence, source: Encoding, best: Hypothesis) -> None:
+        sentence.hypothesis, sentence.output = best, self.engine.decode(best.tokens)
+        sentence.ended = not best.is_cut_off(self.config.eos_token_id)
+        sentence.log_probability = self._log_probability(best) / len(best.tokens)
+        sentence.length_ratio = len(best.tokens) / len(source)
 
     def cost_of_writing(self, trials: list[tuple[Sentence, str]]) -> list[float]:
         """How much lower each translated sentence's log-probability is, if its output must hold a word."""
@@ -81,8 +91,8 @@ class TextModel:
         ]
         found = self.search(self.encode([sentence.input for sentence, _ in trials]), 1, required)
         return [
-            sentence.log_probability * sentence.length - self._log_probability(best)
-            if word in self.engine.decode(best.tokens)
+            self._log_probability(sentence.hypothesis) - self._log_probability(best)
+            if sentence.hypothesis and word in self.engine.decode(best.tokens)
             else math.inf
             for (sentence, word), (best,) in zip(trials, found, strict=True)
         ]
@@ -92,15 +102,34 @@ class TextModel:
         return encode_whole(self.engine, self._inputs(sources))
 
     def search(
+        self, sources: list[Encoding], n_best: int = 1, required: Sequence[Sequence[Phrase]] = ()
+    ) -> list[list[Hypothesis]]:
+        ids, required = [source.ids for source in sources], required if any(required) else ()
+        return self.engine.search(ids, self.beams, self.alpha, n_best, required, ()) if ids else []
+
+    def guided(
         self,
         sources: list[Encoding],
+        unguided: list[list[Hypothesis]],
+        examples: Sequence[Sequence[Example]],
         n_best: int = 1,
         required: Sequence[Sequence[Phrase]] = (),
-        examples: Sequence[Sequence[Example]] = (),
     ) -> list[list[Hypothesis]]:
-        ids = [source.ids for source in sources]
-        required, examples = required if any(required) else (), examples if any(examples) else ()
-        return self.engine.search(ids, self.beams, self.alpha, n_best, required, examples) if ids else []
+        """The guided translations that keep a source's meaning. If the best does not, the unguided ones."""
+        results = list(unguided)
+        if not (wanted := [i for i, own in enumerate(examples) if own]):
+            return results
+        ids, phrases = (
+            [sources[i].ids for i in wanted],
+            [required[i] for i in wanted] if any(required) else (),
+        )
+        guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
+        found = self.engine.search(ids, self.beams, self.alpha, n_best, phrases, guides)
+        checks = faithful(self.engine, ids, guides, [unguided[i][0] for i in wanted], found)
+        for i, hypotheses, is_faithful in zip(wanted, found, checks, strict=True):
+            if is_faithful[0]:
+                results[i] = [*compress(hypotheses, is_faithful)]
+        return results
 
     def distinct_best(
         self, sources: list[Encoding], n: int, examples: Sequence[Sequence[Example]]
@@ -110,23 +139,26 @@ class TextModel:
         short = list(range(len(sources)))
         for wanted in (n, 2 * n, 4 * n, 8 * n):
             model = replace(self, beams=max(self.beams, wanted))
-            guides = [examples[i] for i in short] if examples else ()
-            found = dict(
-                zip(short, model.search([sources[i] for i in short], wanted, (), guides), strict=True)
-            )
-            for i, hypotheses in found.items():
-                for each in hypotheses:
+            these, guides = [sources[i] for i in short], [examples[i] for i in short] if examples else ()
+            unguided = model.search(these, wanted)
+            for i, found in zip(short, model.guided(these, unguided, guides, wanted), strict=True):
+                for each in found:
                     if len(results[i]) < n:
                         results[i].setdefault(self.engine.decode(each.tokens), each)
-            short = [i for i in short if len(results[i]) < n and len(found[i]) == wanted]
+            short = [
+                i
+                for i, plain in zip(short, unguided, strict=True)
+                if len(results[i]) < n and len(plain) == wanted
+            ]
         end = self.config.eos_token_id
         return [dict(sorted(texts.items(), key=lambda item: item[1].rank(end))) for texts in results]
 
     def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
         """Each target's mean log-probability for a token, given its source."""
         sources, targets = self._encode(pairs)
-        totals = self.engine.log_probabilities(self._ids(sources), self._ids(targets))
-        return [total / len(target) for total, target in zip(totals, targets, strict=True)]
+        return [
+            float(x.mean()) for x in self.engine.log_probabilities(self._ids(sources), self._ids(targets))
+        ]
 
     def align(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[np.ndarray]:
         """For each pair, the share of each target word that translates each source word: [target, source]."""

@@ -254,8 +254,7 @@ class Translator:
         outputs = [encoding.ids for encoding in encode_whole(model.engine, listed(targets), target=True)]
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
-        totals = model.engine.log_probabilities(inputs, outputs)
-        return [total / len(output) for total, output in zip(totals, outputs, strict=True)]
+        return [float(each.mean()) for each in model.engine.log_probabilities(inputs, outputs)]
 
     def evaluate(
         self,

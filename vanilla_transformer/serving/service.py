@@ -137,7 +137,7 @@ class Service:
             direction, detected = self.choose(source, target, sample)
             with self.pipelines[direction].expecting_terms(upload.name):
                 (results,) = self._translate([document], direction)
-            content = document.as_bytes([result.pieces for result in results])
+            content = document.as_bytes([x.pieces for x in results], [x.origin for x in results])
         if not any(result.sentences for result in results):
             messages.append(f"{upload.name} has no text that needs translating, so it is unchanged.")
         pairs = [*zip(document.units, results, strict=True)]

@@ -68,7 +68,7 @@ class SharedEngine:
         columns = [given or [()] * len(sources) for given in (required, examples)]
         return self._wait_for(("search", beams, alpha, n_best), sources, *columns)
 
-    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         return self._wait_for(("log_probabilities",), sources, targets)
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:

@@ -82,6 +82,6 @@ def _bias(engine: CTranslate2Engine, texts: list[str]) -> float:
         x.ids for x in engine.encode(texts) if len(x) > 2 and engine.model.shortlist(x.ids) is not None
     ]
     found = [best for (best,) in engine.search(sources, beams=1, alpha=0, n_best=1)]
-    exact = engine.log_probabilities(sources, [best.tokens for best in found])
+    exact = [float(x.sum()) for x in engine.log_probabilities(sources, [best.tokens for best in found])]
     gains = [(best.score - total) / len(best.tokens) for best, total in zip(found, exact, strict=True)]
     return max(0.0, round(median(gains), 4)) if gains else 0.0

@@ -1,19 +1,13 @@
-"""Near matches as the token ids that guide an engine's search, and which of those tokens must not."""
+"""Near matches as the token ids that guide an engine's search."""
 
 from collections.abc import Sequence
 
-import numpy as np
-from rapidfuzz.distance import Levenshtein
-
 from ...data.directions import Direction, model_input
-from ..engine import Engine, Example, Ids, segment_limit
+from ..engine import Engine, Example, segment_limit
 from .exact import has_stale_figure
 from .match import Match, similarity, without_markup, words_of
 
 ENDINGS = ".:!…"  # final punctuation that does not change a sentence's words, as a question mark does
-CLOSE = 0.5  # in so similar an example, a word that has moved is another fact: red hat, blue coat
-LEAST_FOR_PREFIX = 0.6  # a less similar example gives no prefix
-OWNED = 0.25  # a target token translates a source token if it pays this share of all the attention to it
 
 
 def as_examples(
@@ -43,34 +37,3 @@ def _adapted(match: Match, text: str) -> Match:
         source, target = (side.rstrip(ENDINGS) + ending for side in (source, target))
         score = similarity(words_of(text), words_of(source))
     return Match(score, text if source.casefold() == text.casefold() else source, target)
-
-
-def own_facts(example: Example, sentence: Sequence[int], attention: np.ndarray) -> np.ndarray:
-    """Mark the example's target tokens that copy or translate a source token which the sentence lacks.
-
-    `attention` is [target, source] for the example. It is all zeros if the model gives none.
-    """
-    missing = set(example.source).difference(sentence)
-    weights = attention**2  # this favours the peaks
-    weights[:, -1] *= 1e-4  # idle heads look at the end token
-    weights /= weights.sum(axis=1, keepdims=True) + 1e-12
-    differs = np.array([token in missing for token in example.source])
-    if example.similarity >= CLOSE:
-        edits = Levenshtein.editops(list(example.source), list(sentence))
-        differs[[edit.src_pos for edit in edits if edit.tag == "replace"]] = True
-    of_missing = weights[:, differs]
-    translates = (of_missing > OWNED * of_missing.sum(axis=0)).any(axis=1)
-    return translates | [token in missing for token in example.target]
-
-
-def prefixes(sources: Ids, examples: Sequence[Sequence[Example]], engine: Engine) -> dict[int, list[int]]:
-    """For an engine that can only lean to a prefix: a close example's target, up to its first own fact."""
-    close = {i: like[0] for i, like in enumerate(examples) if like and like[0].similarity >= LEAST_FOR_PREFIX}
-    if not close:
-        return {}
-    weights = engine.attention([x.source for x in close.values()], [x.target for x in close.values()])
-    found = {}
-    for (i, example), attention in zip(close.items(), weights, strict=True):
-        is_fact = [*own_facts(example, sources[i], attention)[:-1], True]  # the end token is left out
-        found[i] = list(example.target[: is_fact.index(True)])
-    return {i: prefix for i, prefix in found.items() if prefix}

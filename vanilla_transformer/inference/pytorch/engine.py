@@ -73,7 +73,7 @@ class TorchEngine:
 
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
             these, phrases = [sources[i] for i in batch], [required[i] for i in batch]
-            guide = Guidance(self.model, these, [examples[i] for i in batch]) if examples[batch[0]] else None
+            guide = Guidance(self.model, [examples[i] for i in batch]) if examples[batch[0]] else None
             settings = (beams, alpha, n_best, self.extra_length)
             return beam_search(self.model, these, *settings, phrases, guide, self.most_tokens)
 
@@ -81,7 +81,7 @@ class TorchEngine:
         groups = [(bool(phrases), bool(like)) for phrases, like in zip(required, examples, strict=True)]
         return in_batches(self.model, search_batch, [*map(len, sources)], self.batch_size, widths, groups)
 
-    def log_probabilities(self, sources: Ids, targets: Ids) -> list[float]:
+    def log_probabilities(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         return self._for_pairs(log_probabilities, sources, targets)
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:

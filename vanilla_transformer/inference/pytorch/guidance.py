@@ -5,8 +5,7 @@ At each step of the search, the kept states that are nearest to a beam's own vot
 
     p(token) = (p_model(token) + the votes for the token) / (1 + all the votes)
 
-A token that translates a word which the example has and the sentence lacks gets no vote, so that an example
-lends its wording and not its facts.
+An example's `facts` get no vote, so that it lends only its wording.
 """
 
 from collections.abc import Sequence
@@ -20,8 +19,7 @@ from torch.nn import functional as F
 from ...changes import changes
 from ...modeling_vanilla_transformer import IGNORED
 from ...runtime.devices import attention_kernels
-from ..engine import Example, Ids, length_batches
-from ..memory.examples import own_facts
+from ..engine import Example, length_batches
 from ..memory.match import MOST_SIMILAR
 from .likelihood import padded
 
@@ -57,10 +55,10 @@ class Guidance:
     """The search's `Guide` for one batch of sentences, each of which has at least one example."""
 
     @torch.inference_mode()
-    def __init__(self, model: Any, sources: Ids, examples: Sequence[Sequence[Example]]) -> None:
+    def __init__(self, model: Any, examples: Sequence[Sequence[Example]]) -> None:
         self.projection = model.get_output_embeddings().weight
         self.start = model.config.decoder_start_token_id or 0
-        store = _build_datastore(model, sources, examples)
+        store = _build_datastore(model, examples)
         # States share a large common part, which would hide their differences.
         self.centres = store.keys.sum(dim=1, keepdim=True) / store.is_real.sum(dim=1)[:, None, None]
         self.store = store._replace(keys=F.normalize(store.keys - self.centres, dim=-1))
@@ -100,10 +98,10 @@ class Guidance:
         self.store, self.centres = Datastore(*(field[rows] for field in self.store)), self.centres[rows]
 
 
-def _build_datastore(model: Any, sources: Ids, examples: Sequence[Sequence[Example]]) -> Datastore:
+def _build_datastore(model: Any, examples: Sequence[Sequence[Example]]) -> Datastore:
     """Examples of like length are read together, and their tokens then put in their sentences' rows."""
     flat: list[Example] = []
-    rows, starts, widths = [], [], [0] * len(sources)
+    rows, starts, widths = [], [], [0] * len(examples)
     for row, own in enumerate(examples):
         for example in own:
             flat.append(example)
@@ -113,17 +111,17 @@ def _build_datastore(model: Any, sources: Ids, examples: Sequence[Sequence[Examp
     width, is_stock = max(widths), not changes(model)
     fields: list[Tensor] = []
     for batch in length_batches([max(len(x.source), len(x.target)) for x in flat], EXAMPLES_AT_ONCE):
-        read = _read(model, is_stock, [flat[i] for i in batch], [sources[rows[i]] for i in batch])
-        fields = fields or [field.new_zeros(len(sources) * width, *field.shape[2:]) for field in read]
+        read = _read(model, is_stock, [flat[i] for i in batch])
+        fields = fields or [field.new_zeros(len(examples) * width, *field.shape[2:]) for field in read]
         firsts = torch.tensor([rows[i] * width + starts[i] for i in batch], device=model.device)
         places = (firsts[:, None] + torch.arange(read.tokens.shape[1], device=model.device))[read.is_real]
         for field, values in zip(fields, read, strict=True):
             field[places] = values[read.is_real]
-    return Datastore(*(field.unflatten(0, (len(sources), width)) for field in fields))
+    return Datastore(*(field.unflatten(0, (len(examples), width)) for field in fields))
 
 
-def _read(model: Any, is_stock: bool, examples: list[Example], sentences: Ids) -> Datastore:
-    """A row for each example. `sentences` has the source that each is to guide."""
+def _read(model: Any, is_stock: bool, examples: list[Example]) -> Datastore:
+    """A row for each example."""
     device = model.device
     source, mask = padded([example.source for example in examples], model.config.pad_token_id or 0, device)
     labels, is_real = padded([example.target for example in examples], IGNORED, device)
@@ -131,19 +129,14 @@ def _read(model: Any, is_stock: bool, examples: list[Example], sentences: Ids) -
     inputs = {"input_ids": source, "attention_mask": mask.long(), "decoder_input_ids": previous}
     with attention_kernels(device):
         if is_stock:  # without the output layer, which would take longer than all the rest
-            output = model.model(**inputs, use_cache=False, output_attentions=True)
+            output = model.model(**inputs, use_cache=False)
         else:
-            output = model(**inputs, use_cache=False, output_attentions=True, output_hidden_states=True)
+            output = model(**inputs, use_cache=False, output_hidden_states=True)
     states = (output.last_hidden_state if is_stock else output.decoder_hidden_states[-1]).float()
 
-    attention = np.zeros((*labels.shape, source.shape[1]))  # a changed model need not give it
-    if layers := getattr(output, "cross_attentions", None):
-        upper = layers[len(layers) // 3 :]
-        attention = torch.stack([layer.float().mean(dim=1).cpu() for layer in upper]).mean(dim=0).numpy()
     is_fact = np.zeros(labels.shape, bool)
-    for row, (example, sentence) in enumerate(zip(examples, sentences, strict=True)):
-        weights = attention[row, : len(example.target), : len(example.source)]
-        is_fact[row, : len(example.target)] = own_facts(example, sentence, weights)
+    for row, example in enumerate(examples):
+        is_fact[row, list(example.facts)] = True
     similarity = torch.tensor([[example.similarity] for example in examples], device=device)
     may_vote = torch.from_numpy(~is_fact).to(device)
     logits = (F.embedding(tokens, model.get_output_embeddings().weight) * states).sum(dim=-1)

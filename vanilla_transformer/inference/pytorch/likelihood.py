@@ -19,11 +19,12 @@ FIRST_LAYER_WEIGHT = 0.4  # chosen by how often tags land on the right words, on
 @torch.inference_mode()
 def log_probabilities(
     model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
-) -> list[float]:
-    """Each target's log-probability, given its source."""
+) -> list[np.ndarray]:
+    """For each target, those of its tokens, given its source."""
     output, labels = forward_pairs(model, sources, targets)
     losses = F.cross_entropy(output.logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
-    return (-losses.view_as(labels).sum(dim=1)).tolist()
+    rows = (-losses).view_as(labels).cpu().numpy()
+    return [row[: len(target)] for row, target in zip(rows, targets, strict=True)]
 
 
 @torch.inference_mode()

@@ -192,7 +192,7 @@ def _agree_with_whole_pass(
     model: Any, sources: Sequence[Sequence[int]], found: list[Hypothesis], alpha: float
 ) -> bool:
     rounding = max(2e-5, torch.finfo(model.dtype).eps * 8)  # for each token
-    whole = log_probabilities(model, sources, [hypothesis.tokens for hypothesis in found])
+    whole = [each.sum() for each in log_probabilities(model, sources, [best.tokens for best in found])]
     return all(
         abs(best.score * length_penalty(len(best.tokens), alpha) - total) <= rounding * len(best.tokens)
         for best, total in zip(found, whole, strict=True)

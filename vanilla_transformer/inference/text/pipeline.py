@@ -25,7 +25,7 @@ from .capitals import (
     with_first_capital,
     without_title_case,
 )
-from .checks import check, copied_ending
+from .checks import check, confidence, copied_ending
 from .endings import with_same_ending
 from .glossary import Glossary
 from .names import lost_names, with_names_protected
@@ -34,7 +34,7 @@ from .numbers import localised_numbers, with_units_joined
 from .placement import SHARE, Placer
 from .recall import Part, recall, with_exact_matches
 from .sentence import Sentence, TranslatedText
-from .stand_ins import choose_stand_ins, require_stand_ins, translate_with_stand_ins
+from .stand_ins import choose_stand_ins, place_spans, require_stand_ins, translate_with_stand_ins
 from .terms import as_translated, enforce_terms
 from .words import parse
 
@@ -138,7 +138,6 @@ class Pipeline:
                     sentences.append(sentence)
         for sentence in sentences:
             self._protect(sentence, self._fitted_to_model(sentence.source))
-        self._find_examples(sentences)
         self._translate(sentences)
         self._restore(sentences)
         for sentence in sentences:
@@ -168,13 +167,23 @@ class Pipeline:
             return with_exact_matches(segments, self.memory, self.direction)
         return [(part, Sentence(part.sentence, part.parts)) for part in segments]
 
-    def _find_examples(self, sentences: list[Sentence]) -> None:
-        if self.memory:
-            found = self.memory.similar([as_text(x.source) for x in sentences], self.direction)
-            examples = as_examples(found, self.model.engine, self.direction, [x.input for x in sentences])
-            for sentence, matches, encoded in zip(sentences, found, examples, strict=True):
-                sentence.examples = encoded
-                sentence.match = matches[0] if matches and matches[0].score >= SHOWN_MATCH else None
+    def _guide(self, sentences: list[Sentence], memory: "Memory") -> None:
+        """Let near matches reword the translations, unless that loses a number or a span."""
+        found = memory.similar([as_text(x.source) for x in sentences], self.direction)
+        examples = as_examples(found, self.model.engine, self.direction, [x.input for x in sentences])
+        for sentence, matches, encoded in zip(sentences, found, examples, strict=True):
+            sentence.examples, sentence.confidence = encoded, confidence(sentence)
+            sentence.match = matches[0] if matches and matches[0].score >= SHOWN_MATCH else None
+        guided = {x: replace(x, guessed=[]) for x in sentences if x.examples}
+        self.model.guide([*guided.values()])
+        place_spans([*guided.values()], self.model)
+        for sentence, new in guided.items():
+            numbers = [x.words for x in lost_numbers(new.protected, new.output, self.model)]
+            keeps_all = set(numbers) <= set(sentence.doubtful_numbers) and set(new.guessed) <= set(
+                sentence.guessed
+            )
+            if keeps_all and new.ended:
+                vars(sentence).update(vars(new), doubtful_numbers=numbers)
 
     def _places_of_terms(self, line: str) -> list[range]:
         return [place for place, _ in self.glossary.find(line)] if self.glossary else []
@@ -214,7 +223,10 @@ class Pipeline:
         numbers |= {x: lost_numbers(x.protected, x.output, self.model) for x in again}
         for sentence, lost in numbers.items():
             sentence.doubtful_numbers = [number.words for number in lost]
-        enforce_terms([sentence for sentence in searched if sentence.input], self.model)
+        searched = [sentence for sentence in searched if sentence.input]
+        if self.memory:  # only now, so that it has no say in what is a name
+            self._guide(searched, self.memory)
+        enforce_terms(searched, self.model)
 
     def _tell_names_from_titles(self, titles: list[Sentence]) -> None:
         """`Is Tom in New York?` looks like Title Case, but the model is surer of it as it is written.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...documents.document import Origin
 from ...documents.spans import Pieces, Span, as_text
 from ..confidence import CheckedTranslation, Problem, is_doubtful
-from ..engine import Example, Phrase
+from ..engine import Example, Hypothesis, Phrase
 from .words import Markup, Word
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Sentence:
     # Translate
     output: str = ""  # what the model wrote
     log_probability: float = 0.0  # the mean for a token
-    length: int = 0  # the output's tokens
+    hypothesis: Hypothesis | None = None  # its tokens
     ended: bool = True  # false if it was stopped at the length limit
     unknown: str = ""  # the characters of the input that have no token
     length_ratio: float = 1.0  # the output's tokens, divided by the input's

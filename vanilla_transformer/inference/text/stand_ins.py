@@ -66,6 +66,11 @@ def require_stand_ins(sentence: Sentence, model: TextModel) -> None:
 def translate_with_stand_ins(sentences: list[Sentence], model: TextModel) -> None:
     """Give each sentence its output and, if it has `words`, a `target` with each stand-in's span once."""
     model.translate(sentences)
+    place_spans(sentences, model)
+
+
+def place_spans(sentences: list[Sentence], model: TextModel) -> None:
+    """Make the `target` of each sentence that has an output."""
     incomplete = {}
     for sentence in sentences:
         if sentence.words:

@@ -14,7 +14,7 @@ from ..confidence import Problem, ProblemKind
 from ..text_model import TextModel
 from .placement import SHARE, best_range
 from .sentence import Sentence
-from .stand_ins import require_stand_ins, translate_with_stand_ins
+from .stand_ins import place_spans, require_stand_ins
 from .words import Word, split_words
 
 
@@ -44,7 +44,9 @@ def enforce_terms(sentences: list[Sentence], model: TextModel) -> None:
             for place, outcome in outcomes.items()
             if outcome is Outcome.COMPOUND
         ]
-    translate_with_stand_ins([*copies.values()], model)
+    model.translate([*copies.values()])
+    model.guide([*copies.values()])
+    place_spans([*copies.values()], model)
     pairs = [
         (source, target)
         for sentence, copy in copies.items()
