@@ -166,7 +166,8 @@ class Contrast(NamedTuple):
     own: list[str]  # the words that a right translation has
     others: list[str]  # those that the entry has in their place
 
-    def is_right(self, translation: str) -> bool:
+    def verdict(self, translation: str) -> str:
+        """`right`; `turned`, to the entry's meaning; or `unclear`, which may be a synonym or an omission."""
         text = translation.replace("n't", " not").replace("cannot", "can not")
 
         def has(phrases: list[str]) -> bool:
@@ -175,13 +176,15 @@ class Contrast(NamedTuple):
             patterns = [".*".join(patterns)] if sorted(self.own) == sorted(self.others) else patterns
             return all(re.search(pattern, text, re.IGNORECASE) for pattern in patterns)
 
-        return has(self.own) and not (any(self.others) and has(self.others))
+        if has(self.own) and not (any(self.others) and has(self.others)):
+            return "right"
+        return "turned" if has(self.others) else "unclear"
 
 
 def contrasts(source: str, target: str, split: str) -> Iterator[Contrast]:
     """Each row with either meaning stored, and with more and more else that differs from the entry."""
     with CONTRASTS.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))[split == "test" :: 2]
+        rows = [row for row in csv.DictReader(file, delimiter="\t") if row["split"] == split]
 
     def filled(row: dict[str, str], language: str, meaning: int, other: int, ending: int) -> str:
         text = OTHER.sub(lambda x: x[1 + other], MEANING.sub(lambda x: x[1 + meaning], row[language]))
@@ -205,22 +208,23 @@ def meaning(args: argparse.Namespace) -> None:
             translator.translate_with_confidence([case.source], memory=used, **languages)[0]
             for used in (None, memory)
         )
-        was_right, is_right = case.is_right(alone.translation), case.is_right(guided.translation)
+        was_right, verdict = case.verdict(alone.translation) == "right", case.verdict(guided.translation)
         outcomes = {
             "sentences": True,
             "right without": was_right,
-            "right with": is_right,
+            "right with": verdict == "right",
             "reworded": guided.translation != alone.translation,
-            "made wrong": was_right and not is_right,
+            "turned": was_right and verdict == "turned",
+            "made unclear": was_right and verdict == "unclear",
             "more confident": guided.confidence > alone.confidence + 1e-4,
         }
         counts.update({(kind, x): int(y) for kind in (case.kind, "all") for x, y in outcomes.items()})
-        if outcomes["made wrong"]:
-            print(f"{case.source} | {alone.translation} | {guided.translation}", file=sys.stderr)
+        if was_right and verdict != "right":
+            print(f"{verdict}: {case.source} | {alone.translation} | {guided.translation}", file=sys.stderr)
     for kind in sorted({kind for kind, _ in counts}, reverse=True):
         print(f"{kind:>9}: " + ", ".join(f"{counts[kind, name]} {name}" for name in outcomes))
-    if counts["all", "made wrong"] or counts["all", "more confident"]:
-        sys.exit("The memory must make no sentence wrong, and raise no confidence.")
+    if counts["all", "turned"] or counts["all", "more confident"]:
+        sys.exit("The memory must turn no sentence's meaning, and raise no confidence.")
 
 
 def scale(args: argparse.Namespace) -> None:

@@ -119,14 +119,14 @@ def test_the_translations_never_replace_what_is_scored(trained, data):
     assert reference.read_text("utf-8").splitlines() == TARGETS
 
 
-@pytest.mark.parametrize("name", ["de.po", "notes.md", "terms.csv", "memory.tmx", "remembered.txt"])
-def test_the_translations_replace_no_document_and_no_memory(trained, data, tmp_path, capsys, name):
+@pytest.mark.parametrize("name", ["de.po", "out.hyp", "remembered.txt"])
+def test_the_translations_replace_no_file_and_no_memory(trained, data, tmp_path, capsys, name):
     (output := tmp_path / name).write_text("Someone's work\n")
     command = ["evaluate", f"--model={trained}", f"--data={data}", f"--output={output}"]
-    assert main([*command, f"--memory={tmp_path}/remembered.txt"]) == 1
+    assert main(command + [f"--memory={output}", "--overwrite"] * (name == "remembered.txt")) == 1
     assert "Choose another" in capsys.readouterr().err and output.read_text() == "Someone's work\n"
-    if name in ("terms.csv", "remembered.txt"):
-        assert main(command + ["--overwrite"] * (name == "terms.csv")) == 0
+    if name == "out.hyp":
+        assert main([*command, "--overwrite"]) == main(command) == 0  # it then holds the very same
         assert len(output.read_text("utf-8").splitlines()) == 40
 
 

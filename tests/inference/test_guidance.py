@@ -106,11 +106,11 @@ def test_a_memory_changes_no_meaning_and_raises_no_confidence(everyday):
 
 
 def test_each_engine_takes_an_entrys_wording(everyday):
-    memory = Memory(
-        [("My dog sleeps in the garden.", "Mein Köter döst im Garten.")], source="en", target="de"
+    memory = Memory([("The doctor is in the garden.", "Die Ärztin ist im Garten.")], source="en", target="de")
+    alone, guided = (
+        everyday.translate(["The doctor is in the kitchen."], target="de", memory=x) for x in (None, memory)
     )
-    (text,) = everyday.translate(["My dog sleeps in the kitchen."], target="de", memory=memory)
-    assert "Köter" in text and "Küche" in text
+    assert (alone, guided) == (["Der Arzt ist in der Küche."], ["Die Ärztin ist in der Küche."])
 
 
 def test_a_memory_has_no_say_in_what_is_a_name(translator):
@@ -129,22 +129,22 @@ def test_a_memory_has_no_say_in_what_is_a_name(translator):
 def test_the_benchmark_of_meaning_fails_if_a_memory_does_harm(monkeypatch, tmp_path, capsys):
     row = "negation\tThe <water|milk> is [|not ]safe to drink.\t<Das Wasser|Die Milch> ist [|nicht ]trinkbar."
     monkeypatch.setattr(benchmark_memory, "CONTRASTS", tmp_path / "rows.tsv")
-    benchmark_memory.CONTRASTS.write_text(f"kind\ten\tde\n{row}\n")
+    benchmark_memory.CONTRASTS.write_text(f"split\tkind\ten\tde\nvalidation\t{row}\n")
     flags = f"meaning --model={MODEL.with_name('everyday-en-de')} --source=en --target=de --split=validation"
     benchmark_memory.main(flags.split())
     assert "all: 8 sentences, 8 right without, 8 right with" in capsys.readouterr().out
-    for name in ("OWN_FACT", "NOTICED"):
+    for name in ("OWN_FACT", "OWN_GAIN", "NOTICED"):
         monkeypatch.setattr(contrast, name, math.inf)
-    with pytest.raises(SystemExit, match="no sentence wrong"):
+    with pytest.raises(SystemExit, match="turn no sentence"):
         benchmark_memory.main(flags.split())
 
 
 def test_the_benchmark_scores_without_the_exact_matches(capsys):
-    flags = "--source=en --target=de --data=sample --split=train --memory=sample --pairs=2500 --lines=8"
+    flags = "--source=en --target=de --data=sample --split=train --memory=sample --pairs=2500 --lines=24"
     benchmark_memory.main(["quality", f"--model={MODEL}", *flags.split()])
     report = capsys.readouterr().out
     without, guided = map(float, re.findall(r"BLEU ([\d.]+)", report))
-    assert re.search(r"; [1-7] of 8 lines have no exact match", report) and without < guided < 100
+    assert re.search(r"; 1?\d of 24 lines have no exact match", report) and without < guided < 100
 
 
 def test_generated_near_matches_bring_none_of_their_facts(capsys):

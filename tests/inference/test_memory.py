@@ -47,7 +47,7 @@ def approved(memory, text, direction=EN_DE):
         ("Hi {name}!", "{name}, hallo!", "Hi %(user)s!", "%(user)s, hallo!"),
         ("<b>Go</b> <b>on</b>", "<b>Geh</b> <b>los</b>", "<i>Go</i> <i>on</i>", "<i>Geh</i> <i>los</i>"),
         ('Say "hi".', "Sag „hallo“.", "Say “hi”.", "Sag „hallo“."),
-        ("Page %d of %s", "Seite %d/%s", "Page %d of %u", "Seite %d/%u"),
+        ("Page {a} of {b}", "Seite {a}/{b}", "Page %d of %u", "Seite %d/%u"),
         ("Get A4 now.", "Hol A40.", "Get A5 now.", None),
         ("共有3个文件", "3 Dateien", "共有12个文件", "12 Dateien"),
         (
@@ -78,7 +78,8 @@ def test_a_documents_markup_is_put_back_or_the_entry_is_not_used():
     tags = Span("<b class='x'>", Kind.OPEN, "b", True), Span("</b>", Kind.CLOSE, "b", True)
     pieces = ["A ", tags[0], "dog", tags[1]]
     translation, match = memory_of(("A <b>dog</b>", "<b>Hund</b> & <hr>")).exact(pieces, EN_DE)
-    assert translation == [tags[0], "Hund", tags[1], " & <hr>"]  # what the entry adds is text
+    assert translation[:3] == [tags[0], "Hund", tags[1]] and as_text(translation[3:]) == " & <hr>"
+    assert not translation[-1].is_markup  # what the entry adds is text
     assert match == (1.0, "A <b>dog</b>", "<b>Hund</b> & <hr>")
     assert memory_of(("A <b>dog</b>", "Ein Hund")).exact(pieces, EN_DE) is None
 

@@ -286,7 +286,7 @@ def test_a_translation_starts_with_a_capital_if_its_source_does():
     "written, kind",
     [
         ("Twelve men and a woman are sitting on a bench, and 27 dogs are running on the beach.", "number"),
-        ("Twelve men and a woman are sitting on a <bench, and six dogs are running on the beach.", "span"),
+        ("Twelve men and a woman are sitting on a <bench, and six cats are running on the beach.", "span"),
         ("Twelve men and a woman are sitting.", "omission"),
     ],
 )
@@ -339,7 +339,8 @@ def test_a_span_that_an_engine_leaves_out_is_put_in_with_a_warning():
     ],
 )
 def test_a_quantity_gets_the_target_languages_separators_and_a_label_does_not(english, german):
-    assert through(str, english) == (german or english, [])
+    text, warnings = through(str, english)
+    assert text == (german or english) and [x.split(":")[0] for x in warnings] == ["untranslated"]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from .spans import Pieces, as_text
 
 WIDTHS = range(30, 133)  # that text is wrapped to, in columns
 FULL = 0.8  # a line is full if the next word would have taken it past this share of the width
-NARROW, LEAST_NARROW_BREAKS = 50, 3  # columns; and the line breaks that show text to be wrapped to fewer
+NARROW, MANY_BREAKS = 50, 3  # columns; and the line breaks that show a text to be wrapped to fewer
 MARGIN = re.compile(r"\ufeff?[ \t>]*(?:(?:[-*+•–]|\(?(?:\d{1,3}|[a-z])[.)]) +)?")
 WIDE = r"\p{East_Asian_Width=W}\p{East_Asian_Width=F}"
 # What stays on one line: a word, or a character of Chinese or Japanese with its punctuation.
@@ -89,21 +89,17 @@ def _all_paragraphs(text: str, may_be_wrapped: bool) -> list[list[Line]]:
     blocks = [[*block] for is_text, block in groupby(_lines(text), lambda line: bool(line.text)) if is_text]
     if not may_be_wrapped:
         return [[line] for block in blocks for line in block]
-    found = [
-        (lines, width)
-        for block, width in zip(blocks, map(_width, blocks), strict=True)
-        for lines in _paragraphs(block)
-    ]
-    # Short lines are often of like length by chance. They are wrapped only if many break where they must.
-    narrow = [lines for lines, width in found if width < NARROW and _is_filled(lines, width)]
-    is_narrow = sum(len(lines) - 1 for lines in narrow) >= LEAST_NARROW_BREAKS
-    return [
-        paragraph
-        for lines, width in found
-        for paragraph in (
-            [lines] if width >= NARROW or (is_narrow and _is_filled(lines, width)) else ([x] for x in lines)
+    found = [(lines, width) for block in blocks for width in [_width(block)] for lines in _paragraphs(block)]
+    breaks = sum(len(lines) - 1 for lines, width in found if width < NARROW and _is_filled(lines, width))
+
+    def is_sure(lines: list[Line], width: int) -> bool:
+        """Short lines are often of like length by chance, as in a greeting or a list."""
+        breaks_within_clauses = lines[0].text[0].isupper() and all(x.text[-1].isalnum() for x in lines[:-1])
+        return width >= NARROW or (
+            _is_filled(lines, width) and (breaks >= MANY_BREAKS or breaks_within_clauses)
         )
-    ]
+
+    return [x for lines, width in found for x in ([lines] if is_sure(lines, width) else ([y] for y in lines))]
 
 
 def _is_filled(lines: list[Line], width: int) -> bool:

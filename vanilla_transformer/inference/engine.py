@@ -48,6 +48,7 @@ class Example(NamedTuple):
     source: Sequence[int]  # both end in the end token
     target: Sequence[int]
     similarity: float  # of the two sources, from 0 to 1
+    words: Sequence[int | None] = ()  # for each of the target's tokens, the number of its word
     facts: tuple[int, ...] = ()  # the places of the target's tokens that must not guide the sentence
 
 

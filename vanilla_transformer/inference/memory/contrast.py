@@ -5,7 +5,7 @@ with no guidance. It is high if y says what sets x apart. No language is known h
 """
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -18,8 +18,9 @@ Tokens = tuple[int, ...]
 CLOSE = 0.5  # the similarity from which every difference between an example and the sentence is examined
 NEAR, SMALL = 0.3, 2  # from this one on, and for the best example, a difference of so few tokens is
 OWN_FACT = 1.0  # an example's token with this contrast, in favour of its own source, gets no vote
+OWN_GAIN = 0.15  # nor does one that its own source gives so much more probability
 NOTICED = 3.0  # a difference counts if the unguided translation has this contrast for it
-KEPT = 0.6  # the share of that contrast which a guided translation must have
+KEPT = 0.5  # the share of that contrast which a guided translation must have
 
 
 def with_facts(engine: Engine, sources: Ids, examples: Sequence[Sequence[Example]]) -> list[list[Example]]:
@@ -37,9 +38,12 @@ def with_facts(engine: Engine, sources: Ids, examples: Sequence[Sequence[Example
         is_fact = np.array([token in copied for token in example.target])
         if example.similarity >= CLOSE:
             own, other = (scores[tuple(x), tuple(example.target)] for x in (example.source, sentence))
-            is_own = own - other > OWN_FACT
-            is_own[:-2] |= is_own[1:-1]  # the token before may agree with it, as an article does
+            starts_word = np.array([a != b for a, b in pairwise([-1, *example.words])])
+            # Within a word that the model does not know, a ratio of two small probabilities is noise.
+            is_own = (np.exp(own) - np.exp(other) > OWN_GAIN) | (starts_word & (own - other > OWN_FACT))
             is_fact |= is_own
+            # A short word before one may agree with it, as an article does.
+            is_fact[:-2] |= starts_word[:-2] & (starts_word & is_own)[1:-1]
         return example._replace(facts=tuple(is_fact.nonzero()[0].tolist()))
 
     return [[marked(x, each) for each in own] for x, own in zip(sources, examples, strict=True)]
@@ -66,18 +70,20 @@ def faithful(
         engine, [(each, plain) for x, plain, _, others in rows if others for each in (x, *others)]
     )
 
-    def contrast(x: Tokens, other: Tokens, y: Tokens) -> float:
-        return float(scores[x, y].sum() - scores[other, y].sum())
+    def contrast(x: Tokens, other: Tokens, y: Tokens) -> np.ndarray:
+        """In logarithms; and in probabilities, where a token that is a mere guess counts for little."""
+        own, others = scores[x, y], scores[other, y]
+        return np.array([(own - others).sum(), (np.exp(own) - np.exp(others)).clip(min=0).sum()])
 
     rows = [
-        (x, plain, found, [each for each in others if contrast(x, each, plain) > NOTICED])
+        (x, plain, found, [each for each in others if contrast(x, each, plain)[0] > NOTICED])
         for x, plain, found, others in rows
     ]
     scores |= _scores(
         engine, [(each, y) for x, _, found, others in rows if others for each in (x, *others) for y in found]
     )
     return [
-        [all(contrast(x, each, y) >= KEPT * contrast(x, each, plain) for each in others) for y in found]
+        [all(all(contrast(x, each, y) >= KEPT * contrast(x, each, plain)) for each in others) for y in found]
         for x, plain, found, others in rows
     ]
 

@@ -8,7 +8,7 @@ import regex
 from ...documents.prose import UNSPACED
 from ...documents.segments import merged
 from ...documents.sentences import split_line
-from ...documents.spans import Kind, Pieces, Span, as_items, as_text, protect
+from ...documents.spans import POSITIONAL, Kind, Pieces, Span, as_items, as_text, protect
 
 FIGURE = regex.compile(r"\d+(?:[.,'’\s]\d+)*")  # a number without its sign, currency or unit
 LINE_BREAK = regex.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
@@ -158,8 +158,11 @@ def _spans(pieces: Pieces) -> list[Span]:
 
 def _positional(pieces: Pieces) -> list[str]:
     """The placeholders that a program fills in by their order, such as `%s`."""
-    text = merged(x if isinstance(x, Span) and x.keeps_order else as_text([x]) for x in pieces)
-    return [span.text for span in _spans(protect(text)) if span.is_positional]
+    return [
+        x
+        for span in _spans(pieces)
+        for x in ([span.text] if span.keeps_order else POSITIONAL.findall(span.text))
+    ]
 
 
 def _digits(text: str) -> list[str]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from tokenizers import Encoding
+
 from ...data.directions import Direction, model_input
 from ..engine import Engine, Example, segment_limit
 from .exact import has_stale_figure
@@ -25,8 +27,12 @@ def as_examples(
     flat = [match for found in matches for match in found]
     sources = iter(engine.encode([model_input(engine.config, match.source, direction) for match in flat]))
     targets = iter(engine.encode([match.target for match in flat], target=True))
-    encoded = [[Example(next(sources).ids, next(targets).ids, x.score) for x in found] for found in matches]
+    encoded = [[_example(next(sources), next(targets), x.score) for x in found] for found in matches]
     return [[x for x in found if max(len(x.source), len(x.target)) <= limit] for found in encoded]
+
+
+def _example(source: Encoding, target: Encoding, similarity: float) -> Example:
+    return Example(source.ids, target.ids, similarity, target.word_ids)
 
 
 def _adapted(match: Match, text: str) -> Match:

@@ -46,7 +46,7 @@ def lost_names(sentences: list[Sentence], model: TextModel) -> dict[Sentence, li
     trials = [
         (sentence, word)
         for sentence in sentences
-        for word in _lost(_possible_names(sentence, lost[sentence], model), sentence)[:MOST_TRIED]
+        for word in _lost(_possible_names(sentence, model), sentence)[:MOST_TRIED]
         if word not in lost[sentence]
     ]
     for (sentence, word), cost in zip(trials, model.cost_of_writing(trials), strict=True):
@@ -96,14 +96,15 @@ def _is_known(alone: Sentence, sentence: Sentence) -> bool:
     return bool(word) and math.exp(alone.log_probability) >= KNOWN and not _is_lost(word, sentence.output)
 
 
-def _possible_names(sentence: Sentence, names: list[str], model: TextModel) -> list[str]:
-    """The words after a first name or a title: a capitalised word that is kept, and is not like "The"."""
-    return [
-        word
-        for before, word in AFTER_CAPITALISED.findall(sentence.input)
-        if not model.vocabulary.is_common(before.lower())
-        and (before in names or regex.fullmatch(TITLE, before) or not _is_lost(before, sentence.output))
-    ]
+def _possible_names(sentence: Sentence, model: TextModel) -> list[str]:
+    """The words after a first name or a title. Not so after "The", or after "Speak" if that is translated."""
+
+    def is_ordinary(word: str) -> bool:
+        vocabulary, small = model.vocabulary, word.lower()
+        return vocabulary.is_common(small) or (vocabulary.knows(small) and _is_lost(word, sentence.output))
+
+    pairs = AFTER_CAPITALISED.findall(sentence.input)
+    return [word for before, word in pairs if not is_ordinary(before)]
 
 
 def _lost(names: list[str], sentence: Sentence) -> list[str]:
