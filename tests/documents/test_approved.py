@@ -145,6 +145,8 @@ PLURAL = "You have {n, plural, one {a dog} other {# dogs}}, {name}."
         ("c-format", [("Page %1$d of %2$d", "Seite %1$d/%2$d")], "Page %1$s of %2$s", "Seite %1$s/%2$s"),
         ("c-format", [("%s saves half", "%s spart 50 %")], "%s saves half", "%s spart 50 %%"),
         ("c-format", [("%s of %s", "%2$s: %1$s")], "%s of %s", None),
+        ("android", [("Sent by %1$s", "Von %1$s, 100% echt")], "Sent by %1$s", "Von %1$s, 100%% echt"),
+        ("json", [("{{a}}/{{b}}", "{{a}} von {{b}}")], "{{a}}/{{b}}", None),
         ("po", [("One dog\nruns.", "Ein\nKöter\nrennt.")], "One dog\nruns.", None),
     ],
 )
@@ -171,6 +173,14 @@ def test_a_match_and_a_guess_are_marked_differently(translator, tmp_path):
     assert "# An exact match in the translation memory.\n#, fuzzy" in (tmp_path / "a.po").read_text("utf-8")
 
 
+def test_a_match_with_other_placeholders_is_to_be_reviewed(translator, tmp_path):
+    pairs = {"Move %s to %d": "Nach %d: %s", "Drop %s": "Weg", "Bye {a}": "Ade {A}", "%s of %d": "%2$d: %1$s"}
+    memory = Memory([*pairs.items()], source="en", target="de")
+    assert translations(translator, tmp_path, "c-format", [*pairs], memory) == [*pairs.values()]
+    entries = (tmp_path / "out.po").read_text("utf-8").split("\n\n")[1:]
+    assert ["fuzzy" in entry for entry in entries] == [True, True, True, False]
+
+
 def test_an_output_may_be_its_own_memory_and_jsonl_lists_each_text(tmp_path, capsys):
     strings = {"a": "A dog runs.", "b": "A dog runs.", "c": "A man sits.", "font": "sans-serif-medium"}
     input = written(tmp_path, "en.json", json.dumps(strings, indent=0))
@@ -185,6 +195,8 @@ def test_an_output_may_be_its_own_memory_and_jsonl_lists_each_text(tmp_path, cap
     ]
     expected = ["Ein Köter rennt.", "Ein Köter rennt.", rows[1]["translation"], "sans-serif-medium"]
     assert [*json.loads(output.read_text("utf-8")).values()] == expected
+    output.unlink()
+    assert not main(["translate", *flags])  # the same command serves the first run
 
 
 def test_xliffs_codes_that_may_not_be_reordered_keep_their_order(translator, tmp_path):

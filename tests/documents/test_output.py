@@ -296,20 +296,28 @@ def test_merging_any_json_keeps_each_translation_and_fills_the_rest(tmp_path):
 
 
 def test_a_persons_plural_forms_stay_and_a_list_of_another_length_is_pointed_out(tmp_path, caplog):
-    input = written(tmp_path, "en.json", '{"n_one": "dog", "n_other": "{{n}} dogs", "l": ["dog", "dog"]}')
+    input = written(tmp_path, "en.json", '{"n_one": "dog", "n_other": "{{n}} dogs", "l": ["dog", 5, "dog"]}')
     for language, plural in [("ja", '"n_other": "犬"'), ("ru", '"n_one": "1", "n_few": "2", "n_other": "5"')]:
         output = written(tmp_path, f"{language}.json", f'{{{plural}, "l": ["x"]}}')
-        assert run(input, output, target=language) == f'{{{plural}, "l": ["x", "Hund"]}}'
+        assert run(input, output, target=language) == f'{{{plural}, "l": ["x", 5, "Hund"]}}'
     assert "'l' has other items" in caplog.text
 
 
 @pytest.mark.parametrize(
     "name, content, message",
-    [("fr.json", '{"a": "chien"}', "named for fr"), ("package.json", '{"name": "x"}', "none of the keys")],
+    [
+        ("fr.json", '{"a": "chien"}', "named for fr"),
+        ("pt-br.json", '{"a": "cão"}', "named for pt-br"),
+        ("package.json", '{"port": 80}', "none of the keys"),
+        ("de.json", '{"g.x": "Köter"}', "nests 'g.x' otherwise"),
+    ],
 )
 def test_strings_are_not_merged_into_another_languages_or_an_unrelated_file(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
-        run(written(tmp_path, "en.json", '{"a": "dog", "b": "dog"}'), written(tmp_path, name, content))
+        run(
+            written(tmp_path, "en.json", '{"a": "dog", "g": {"x": "dog", "y": "dog"}}'),
+            written(tmp_path, name, content),
+        )
     assert (tmp_path / name).read_text() == content
 
 

@@ -72,6 +72,12 @@ OTHER_MEANINGS = [  # the entry, a sentence that means something else, and what 
     ("The water is safe to drink.", "Das Wasser ist trinkbar.", "The milk is not safe to drink.", "nicht"),
     ("It is not dangerous.", "Es ist nicht riskant.", "It is dangerous.", "^(?!.*nicht)"),
     ("The door is open.", "Die Pforte steht offen.", "The door is closed.", "geschlossen|zu"),
+    (
+        "Press the button to turn on the heater.",
+        "Drücken Sie den Knopf, um die Heizung einzuschalten.",
+        "Press the button to turn off the heater.",
+        "aus",
+    ),
     ("Tom owes Mary money.", "Tom ist Mary Geld schuldig.", "Mary owes Tom money.", "Mar.*Tom"),
     (
         "Take two tablets every morning.",
@@ -133,7 +139,7 @@ def test_the_benchmark_of_meaning_fails_if_a_memory_does_harm(monkeypatch, tmp_p
     flags = f"meaning --model={MODEL.with_name('everyday-en-de')} --source=en --target=de --split=validation"
     benchmark_memory.main(flags.split())
     assert "all: 8 sentences, 8 right without, 8 right with" in capsys.readouterr().out
-    for name in ("OWN_FACT", "OWN_GAIN", "NOTICED"):
+    for name in ("OWN_FACT", "OWN_GAIN", "NOTICED", "NOTICED_PEAK"):
         monkeypatch.setattr(contrast, name, math.inf)
     with pytest.raises(SystemExit, match="turn no sentence"):
         benchmark_memory.main(flags.split())

@@ -70,7 +70,10 @@ def run(args: Namespace) -> None:
     target = args.target or asked_target(translator.model.config, args.text or _first_line(args))
     options: dict[str, Any] = search_options(args) | {"source": args.source, "target": target}
     pipeline = translator.pipeline(
-        glossary=args.glossary, memory=args.memory, encoding=args.encoding, **options
+        glossary=args.glossary,
+        memory=output.usable(args.memory) if output else args.memory,
+        encoding=args.encoding,
+        **options,
     )
     options["memory"] = pipeline.memory
     for path in args.input or [None]:

@@ -2,17 +2,18 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from babel.dates import PATTERN_CHARS
 
 from ..data.directions import Direction
 from ..data.languages import base_language
-from ..data.readers.app_strings import FORMATS, android, named_languages, read_entries
+from ..data.readers.app_strings import FORMATS, android, named_language, read_entries
 from ..data.readers.app_strings.entry import CATEGORIES, Inset, Item, Value, line_numbers
 from ..errors import UserError
-from ..runtime.files import suffix
+from ..runtime.files import read_text, suffix
 from .document import Document, Edit, Left, Unit, edited, escaped, has_text
 from .graft import missing_items
 from .html import tag_span
@@ -76,17 +77,25 @@ def _merged(
 ) -> tuple[str, list[Value], list[Value]]:
     """The text of `existing`, with the strings that it lacks copied in. Then all its strings, and those."""
     syntax = FORMATS[suffix(path)]
-    text, old = read_entries(existing, "utf-8")
-    named = [x for x in named_languages(existing) if x not in named_languages(path)]
-    if named and base_language(language) not in ("", *map(base_language, named)):
-        raise UserError(f"{existing} is named for {named[0]}, not {language}. Choose another `output`.")
+    try:
+        text = read_text(existing, "utf-8")
+    except UserError as error:
+        raise UserError(
+            f"{existing} cannot be read as UTF-8, so it cannot be updated. Save it so."
+        ) from error
+    old = [*syntax.parse(text, existing)]
+    named = named_language(existing, path)
+    if named and base_language(language) not in ("", base_language(named)):
+        raise UserError(f"{existing} is named for {named}, not {language}. Choose another `output`.")
     kept = {x.key for x in old if x.start < x.end or x.parts != [""]}
-    if kept and kept.isdisjoint(x.key for x in entries):
+    outlines = syntax.outline(source, path), syntax.outline(text, existing)
+    top_keys = [{child.key for child in outline.children} for outline in outlines]
+    if top_keys[1] and top_keys[0].isdisjoint(top_keys[1]) and kept.isdisjoint(x.key for x in entries):
         raise UserError(f"{existing} has none of the keys of {path}. Choose another `output`.")
     plurals = {x.form.group for x in old if x.form and x.key in kept}
 
     def is_wanted(entry: Value) -> bool:
-        """Not so a form of a translated plural that the language lacks, as Japanese lacks `one`."""
+        """A plural that a person has translated gains only its language's forms: in Japanese, no `one`."""
         if (
             entry.form
             and entry.form.group in plurals
@@ -96,11 +105,14 @@ def _merged(
         return entry.key not in kept
 
     wanted = [entry for entry in entries if is_wanted(entry)]
-    outlines = syntax.outline(source, path), syntax.outline(text, existing)
     text = edited(text, missing_items(source, outlines[0], [x.start for x in wanted], text, outlines[1]))
     if syntax is android:
         text = android.with_namespaces(text, source)
     strings, keys = [*syntax.parse(text, existing)], {x.key for x in entries} - kept
+    if doubled := kept & {*(Counter(x.key for x in strings) - Counter(x.key for x in old))}:
+        raise UserError(
+            f"{existing} nests {min(doubled)!r} otherwise than {path}. Give both the same layout."
+        )
     new = [entry for entry in strings if entry.key in keys]
     logger.info("%s: %s strings are kept, and %s are added.", existing, f"{len(kept):,}", f"{len(new):,}")
     _warn_of_lists(*outlines, existing)
@@ -159,9 +171,17 @@ def _spelt(translation: Pieces, entry: Value) -> str:
     is_printf = entry.may_be_printf and DIRECTIVE.search(source)
     table = str.maketrans({"{": "(", "}": ")", "%": "%%" if is_printf else "%"})
     pieces = [piece.translate(table) if isinstance(piece, str) else piece for piece in translation]
+    if is_printf and "%" not in DIRECTIVE.sub("", source):  # an approved text may have a bare one
+        pieces = [
+            x if isinstance(x, str) or x.is_markup else replace(x, text=_doubled(x.text)) for x in pieces
+        ]
     # A model knows only plain spaces, so an amount gets back the no-break space that held it to its unit.
     bound = {f"{x} ": x + entry.escape(space) for x, space in AMOUNT.findall(source) if space in "\xa0\u202f"}
     return entry.finish(AMOUNT.sub(lambda x: bound.get(x[0], x[0]), escaped(pieces, entry.escape)))
+
+
+def _doubled(text: str) -> str:
+    return re.sub(f"({DIRECTIVE.pattern})|%", lambda found: found[1] or "%%", text)
 
 
 def _complete_plurals(

@@ -37,7 +37,7 @@ class Left(NamedTuple):
 class Origin(NamedTuple):
     """What a memory had to do with a unit's translation."""
 
-    is_approved: bool = False  # all of it is an exact match
+    is_approved: bool = False  # all of it is an exact match, with no warning
     near_source: str = ""  # the source of the entry that guided it, if that is much like the unit
 
 

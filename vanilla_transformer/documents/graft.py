@@ -11,7 +11,8 @@ from .document import Edit, line_ending
 def missing_items(source: str, root: Item, wanted: list[int], target: str, target_root: Item) -> list[Edit]:
     """The edits to `target` that copy from `source` each item which it lacks, or has left empty.
 
-    Only items that hold one of the places in `wanted` are copied. They go at the end of their group.
+    Only items that hold one of the places in `wanted` are copied, and the whole rest of a list.
+    They go at the end of their group.
     """
     newline = line_ending(target)
 
@@ -32,7 +33,9 @@ def missing_items(source: str, root: Item, wanted: list[int], target: str, targe
         for child in {child.key: child for child in new.children}.values():
             if child.key in by_key:
                 yield from edits(child, by_key[child.key])
-            elif bisect_left(wanted, child.start) < bisect_left(wanted, child.end + 1):
+            elif isinstance(child.key, int) or bisect_left(wanted, child.start) < bisect_left(
+                wanted, child.end + 1
+            ):
                 space = space_before(*((target, old.children[-1].start) if by_key else (source, child.start)))
                 if old.separator and "\n" not in space:
                     added += f"{old.separator} {copy(child)}"

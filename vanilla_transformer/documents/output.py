@@ -4,8 +4,10 @@ import gzip
 import logging
 import os
 import stat
+from codecs import BOM_UTF8
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from ..errors import UserError
 from ..runtime.files import check_not_a_models_file, write_atomically, write_failure
@@ -42,11 +44,19 @@ class Output:
         if path.is_file() and not path.stat().st_mode & stat.S_IWUSR:
             raise UserError(f"Cannot write {path}: it is read-only.")
         self._before = self._content()
-        self.is_merged = may_merge and bool(self._before.strip())
+        self.is_merged = may_merge and _has_text(self._before)
+
+    def usable(self, memories: Any) -> Any:
+        """The memories, less this very file while it is new, so that one command serves each update."""
+        items = memories if isinstance(memories, list | tuple) else [memories]
+        kept = [
+            x for x in items if not (isinstance(x, str | Path) and Path(x).resolve() == self.path.resolve())
+        ]
+        return memories if self.is_merged or len(kept) == len(items) else kept
 
     def warn_if_taken(self) -> None:
         """Before long work. Only its result can show whether the file holds the same already."""
-        if self._before.strip() and not self.is_merged:
+        if _has_text(self._before) and not self.is_merged:
             logger.warning(
                 "%s exists. Without `overwrite`, a translation that differs is refused.", self.path
             )
@@ -57,7 +67,7 @@ class Output:
 
         def write_draft(draft: Path) -> None:
             draft.write_bytes(gzip.compress(content) if self.path.suffix.lower() == ".gz" else content)
-            if self.overwrite or not (now := self._content()).strip():
+            if self.overwrite or not _has_text(now := self._content()):
                 return
             if now != self._before:
                 raise UserError(f"{self.path} was saved during the translation, so it is left as it is.")
@@ -81,6 +91,10 @@ class Output:
                 return file.read()
         except READ_ERRORS:  # it is named .gz, and is not
             return self.path.read_bytes()
+
+
+def _has_text(content: bytes) -> bool:
+    return bool(content.removeprefix(BOM_UTF8).strip())
 
 
 def _belongs_to(output: Path, read: Path) -> bool:

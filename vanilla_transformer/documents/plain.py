@@ -94,10 +94,8 @@ def _all_paragraphs(text: str, may_be_wrapped: bool) -> list[list[Line]]:
 
     def is_sure(lines: list[Line], width: int) -> bool:
         """Short lines are often of like length by chance, as in a greeting or a list."""
-        breaks_within_clauses = lines[0].text[0].isupper() and all(x.text[-1].isalnum() for x in lines[:-1])
-        return width >= NARROW or (
-            _is_filled(lines, width) and (breaks >= MANY_BREAKS or breaks_within_clauses)
-        )
+        is_one_sentence = len(lines) == 2 and lines[0].text[0].isupper() and lines[0].text[-1].isalnum()
+        return width >= NARROW or (_is_filled(lines, width) and (breaks >= MANY_BREAKS or is_one_sentence))
 
     return [x for lines, width in found for x in ([lines] if is_sure(lines, width) else ([y] for y in lines))]
 

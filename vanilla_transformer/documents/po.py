@@ -80,7 +80,9 @@ def _mark(entry: Any, origins: Sequence[Origin], forms: int) -> None:
     is_approved = all(origin.is_approved for origin in origins)
     is_sure = is_approved and not entry.msgctxt and not (entry.hasplural() and forms > 2)
     entry.markfuzzy(not is_sure)
-    if is_approved and not is_sure and MATCH_NOTE not in entry.getnotes("translator"):
+    if is_sure:
+        entry.prev_msgid = []
+    elif is_approved and MATCH_NOTE not in entry.getnotes("translator"):
         entry.addnote(MATCH_NOTE, "translator")
     elif origins[0].near_source and not entry.prev_msgid:
         entry.prev_msgid = quoteforpo(origins[0].near_source)

@@ -24,7 +24,13 @@ class TranslatedFile(NamedTuple):
         """What `--jsonl` says of each text, in the file's order."""
         place, rows = self.document.counted_in, []
         for unit, result in zip(self.document.units, self.results, strict=True):
-            origin = "memory" if result.origin.is_approved else "model"
+            origin = (
+                "memory"
+                if result.match and result.match.score == 1
+                else "model"
+                if result.sentences
+                else "input"
+            )
             row = {place: unit.line, "origin": origin, "source": as_text(unit.pieces)}
             rows.append(row | result.checked().as_row(with_match))
         for line, reason in self.document.left:

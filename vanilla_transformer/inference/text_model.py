@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, compress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -115,7 +115,7 @@ class TextModel:
         n_best: int = 1,
         required: Sequence[Sequence[Phrase]] = (),
     ) -> list[list[Hypothesis]]:
-        """The guided translations that keep a source's meaning. If the best does not, the unguided ones."""
+        """The guided translations that keep a source's meaning. If none does, the unguided ones."""
         results = list(unguided)
         if not (wanted := [i for i, own in enumerate(examples) if own]):
             return results
@@ -125,10 +125,9 @@ class TextModel:
         )
         guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
         found = self.engine.search(ids, self.beams, self.alpha, n_best, phrases, guides)
-        checks = faithful(self.engine, ids, guides, [unguided[i][0] for i in wanted], found)
-        for i, hypotheses, is_faithful in zip(wanted, found, checks, strict=True):
-            if is_faithful[0]:
-                results[i] = [*compress(hypotheses, is_faithful)]
+        kept = faithful(self.engine, ids, guides, [unguided[i][0] for i in wanted], found)
+        for i, hypotheses in zip(wanted, kept, strict=True):
+            results[i] = hypotheses or results[i]
         return results
 
     def distinct_best(

@@ -192,9 +192,10 @@ class Translator:
         An existing `output` of PO, XLIFF or app strings keeps its translations, and only the missing ones are
         filled. Any other is refused, unless it holds the very same. With `overwrite`, both are replaced.
         """
+        destination: Output | BinaryIO
         if isinstance(output, str | Path):
-            read, memories = (_paths(x) for x in (glossary, memory))
-            destination: Output | BinaryIO = Output(Path(output), Path(input), read, memories, overwrite)
+            destination = Output(Path(output), Path(input), _paths(glossary), _paths(memory), overwrite)
+            memory = destination.usable(memory)
         else:
             destination = output
         pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, encoding)

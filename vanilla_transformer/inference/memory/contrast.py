@@ -6,6 +6,7 @@ with no guidance. It is high if y says what sets x apart. No language is known h
 
 from collections.abc import Sequence
 from itertools import groupby, pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
@@ -15,12 +16,35 @@ from ..engine import Engine, Example, Hypothesis, Ids
 Tokens = tuple[int, ...]
 
 # These were chosen on the validation rows of scripts/contrasts.tsv, and by BLEU on Sorbian validation text.
-CLOSE = 0.5  # the similarity from which every difference between an example and the sentence is examined
-NEAR, SMALL = 0.3, 2  # from this one on, and for the best example, a difference of so few tokens is
+CLOSE = 0.5  # every difference from an example of this similarity is examined
+NEAR, SMALL = (
+    0.3,
+    2,
+)  # in the best example and those of this similarity, only differences of so few tokens are
 OWN_FACT = 1.0  # an example's token with this contrast, in favour of its own source, gets no vote
-OWN_GAIN = 0.15  # nor does one that its own source gives so much more probability
-NOTICED = 3.0  # a difference counts if the unguided translation has this contrast for it
-KEPT = 0.5  # the share of that contrast which a guided translation must have
+OWN_GAIN = 0.15  # nor does one to which its own source gives so much more probability
+NOTICED, NOTICED_PEAK = 3.0, 2.0  # a difference counts if the unguided translation's total or peak is so high
+KEPT, KEPT_PEAK = 0.5, 0.4  # the shares of the unguided translation's contrast that a guided one must have
+
+
+class Contrast(NamedTuple):
+    total: float  # of its tokens
+    peak: float  # the highest of them, which small changes elsewhere cannot make up for
+    gain: float  # in probabilities and not in logarithms, so that a token which is a guess counts for little
+
+    @classmethod
+    def of(cls, own: np.ndarray, other: np.ndarray) -> Self:
+        """From the tokens' log-probabilities, given the sentence and given the other source."""
+        return cls((own - other).sum(), (own - other).max(), (np.exp(own) - np.exp(other)).clip(min=0).sum())
+
+    @property
+    def is_noticed(self) -> bool:
+        return self.total > NOTICED or self.peak > NOTICED_PEAK
+
+    def keeps(self, unguided: "Contrast") -> bool:
+        keeps_total = self.total >= KEPT * unguided.total and self.gain >= KEPT * unguided.gain
+        keeps_peak = self.peak >= KEPT_PEAK * unguided.peak
+        return (keeps_total or unguided.total <= NOTICED) and (keeps_peak or unguided.peak <= NOTICED_PEAK)
 
 
 def with_facts(engine: Engine, sources: Ids, examples: Sequence[Sequence[Example]]) -> list[list[Example]]:
@@ -55,36 +79,36 @@ def faithful(
     examples: Sequence[Sequence[Example]],
     unguided: Sequence[Hypothesis],
     guided: Sequence[Sequence[Hypothesis]],
-) -> list[list[bool]]:
-    """Whether each guided translation shows each way in which its sentence differs from the examples.
+) -> list[list[Hypothesis]]:
+    """For each sentence, those of its guided translations that show how it differs from the examples.
 
     The measure is the unguided translation. Differences are judged one at a time, since a translated noun
     would make up for a lost negation.
     """
-    rows = [
-        (tuple(x), tuple(plain.tokens), [tuple(each.tokens) for each in found], _variants(list(x), own))
-        for x, own, plain, found in zip(sources, examples, unguided, guided, strict=True)
+    plain = [tuple(each.tokens) for each in unguided]
+    variants = [
+        [] if all(x.tokens == best.tokens for x in found) else _variants(list(source), own)
+        for source, own, best, found in zip(sources, examples, unguided, guided, strict=True)
     ]
-    rows = [(x, plain, found, [] if found == [plain] else others) for x, plain, found, others in rows]
-    scores = _scores(
-        engine, [(each, plain) for x, plain, _, others in rows if others for each in (x, *others)]
-    )
+    measured = _contrasts(engine, [*zip(sources, variants, plain, strict=True)])
+    noticed = [{other: x for other, x in each.items() if x.is_noticed} for each in measured]
+    trials = [(i, each) for i, found in enumerate(guided) for each in found]
+    measured = _contrasts(engine, [(sources[i], [*noticed[i]], tuple(each.tokens)) for i, each in trials])
+    kept: list[list[Hypothesis]] = [[] for _ in sources]
+    for (i, each), found in zip(trials, measured, strict=True):
+        if all(found[other].keeps(wanted) for other, wanted in noticed[i].items()):
+            kept[i].append(each)
+    return kept
 
-    def contrast(x: Tokens, other: Tokens, y: Tokens) -> np.ndarray:
-        """In logarithms; and in probabilities, where a token that is a mere guess counts for little."""
-        own, others = scores[x, y], scores[other, y]
-        return np.array([(own - others).sum(), (np.exp(own) - np.exp(others)).clip(min=0).sum()])
 
-    rows = [
-        (x, plain, found, [each for each in others if contrast(x, each, plain)[0] > NOTICED])
-        for x, plain, found, others in rows
-    ]
-    scores |= _scores(
-        engine, [(each, y) for x, _, found, others in rows if others for each in (x, *others) for y in found]
-    )
+def _contrasts(
+    engine: Engine, rows: Sequence[tuple[Sequence[int], list[Tokens], Tokens]]
+) -> list[dict[Tokens, Contrast]]:
+    """A row has a sentence, other sources, and a translation."""
+    scores = _scores(engine, [(each, y) for x, others, y in rows if others for each in (x, *others)])
     return [
-        [all(all(contrast(x, each, y) >= KEPT * contrast(x, each, plain)) for each in others) for y in found]
-        for x, plain, found, others in rows
+        {other: Contrast.of(scores[tuple(x), y], scores[other, y]) for other in others}
+        for x, others, y in rows
     ]
 
 

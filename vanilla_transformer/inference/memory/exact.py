@@ -5,7 +5,7 @@ from collections import Counter
 
 import regex
 
-from ...documents.prose import UNSPACED
+from ...documents.prose import PRINTF, UNSPACED
 from ...documents.segments import merged
 from ...documents.sentences import split_line
 from ...documents.spans import POSITIONAL, Kind, Pieces, Span, as_items, as_text, protect
@@ -14,6 +14,8 @@ FIGURE = regex.compile(r"\d+(?:[.,'’\s]\d+)*")  # a number without its sign, c
 LINE_BREAK = regex.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 GAP = regex.compile(rf"(?V1)[ [{UNSPACED}--\p{{M}}]]")  # a line may break at a space, or before one of these
 LENGTH_TOLERANCE = 1.6  # a sentence's share of its paragraph may differ so many times between the sides
+DIRECTIVE = regex.compile(rf"%(\d+\$|\(\w+\))?(?={PRINTF})[^a-zA-Z@]*([a-zA-Z@])")
+IN_BRACES = regex.compile(r"\{+ ?[\w.$-]*(?=[ :!]?[^{}\s]*\})")
 QUOTES = str.maketrans("‘’‚“”„«»", 3 * "'" + 5 * '"')
 
 Replacements = dict[int, Pieces]  # what replaces the piece at each place of the target
@@ -92,6 +94,12 @@ def sentence_pairs(source: str, target: str, languages: tuple[str, str]) -> list
         if max(ratio, 1 / ratio) > LENGTH_TOLERANCE or sorted(_digits(first)) != sorted(_digits(second)):
             return []
     return list(zip(sources, targets, strict=True))
+
+
+def placeholders(text: str) -> set[str]:
+    """What a program would fill in. `%s of %d` has the same as `%2$d: %1$s`."""
+    directives = enumerate(DIRECTIVE.findall(text.replace("%%", "")), 1)
+    return {f"{name or f'{place}$'}{kind}" for place, (name, kind) in directives} | {*IN_BRACES.findall(text)}
 
 
 def has_stale_figure(text: str, source: str, target: str) -> bool:

@@ -17,31 +17,8 @@ CAPITALISED = regex.compile(rf"(?<![\w'’]){CAPITAL}[\p{{Ll}}\p{{M}}]*+(?!\w)",
 LONG_AND_SMALL = regex.compile(r"(?<![\w'’-])\p{Ll}{5}")  # a title leaves only short words small
 SMALL_WORD = regex.compile(r"(?<![\w'’-])\p{Ll}")
 CAPITALISED_NOUNS = {"de", "lb", "gsw", "nds", "bar"}
-ARTICLES = [
-    "the",
-    "a",
-    "an",
-    "der",
-    "die",
-    "das",
-    "dem",
-    "den",
-    "des",
-    "ein",
-    "eine",
-    "le",
-    "la",
-    "les",
-    "un",
-    "une",
-    "el",
-    "los",
-    "las",
-    "il",
-    "o",
-    "de",
-    "het",
-]
+# Short words that are put in capitals for stress. A model's scores do not tell them from `WHO` and `MIT`.
+STRESSED = "NOT NOR NONE ONLY MUST ALL ANY AND VERY NIE KEIN NUR MUSS ALLE UND SEHR PAS NON NIET GEEN NÃO НЕ"
 DOTTED_I = {"tr", "az"}  # languages in which i and İ are one letter, and ı and I another
 MAY_BE_A_WORD = "copied word"  # the name of a span that was taken for a name, but may need translating
 SHORT = 4  # letters, at most, in a word in capitals that is taken for an abbreviation
@@ -51,13 +28,11 @@ def has_unusual_case(text: str, language: str) -> bool:
     return bool(TWO_CAPITALS.search(text)) or _may_be_title(text, language)
 
 
-def in_usual_case(
-    words: list[Word], model: TextModel, may_be_stressed: bool = False
-) -> tuple[list[Word], list[int]]:
+def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list[int]]:
     """The words as the model should read them, and the places of those that were in capitals.
 
     A word in capitals among ordinary ones is an abbreviation, unless it is long and the vocabulary has it in
-    another case, or it `may_be_stressed`. An abbreviation that the vocabulary lacks becomes a span.
+    another case, or it is `STRESSED`. An abbreviation that the vocabulary lacks becomes a span.
     """
     words, changed = list(words), []
     lexical = [i for i, word in enumerate(words) if _is_language(word)]
@@ -71,7 +46,7 @@ def in_usual_case(
         has_long_word = any(len(words[i].text) > SHORT for i in (long_words if run == lexical else known))
         has_number = any(word.span and word.span.kind is Kind.NUMBER for word in words)  # 300 EUR
         is_whole_text = run == lexical and (len(run) > 1 or not has_number)
-        is_stressed = may_be_stressed and any(_looks_stressed(words, i, model) for i in known)
+        is_stressed = any(words[i].text in STRESSED.split() for i in known)
         if has_long_word or is_stressed or len(known) > 1 or is_whole_text and (known or len(run) > 1):
             for i in run if run == lexical or len(long_words) > 1 else long_words:
                 words[i] = replace(words[i], text=_in_place(words, i, usual[i][0], i == lexical[0], model))
@@ -79,17 +54,9 @@ def in_usual_case(
             continue
         for i in long_words:
             if not (words[i].span or model.vocabulary.knows(words[i].text)):
-                is_word = i in known and not has_number  # WHO, but also NOT
+                is_word = i in known and not has_number  # WHO, but also OFF
                 words[i] = replace(words[i], span=Span(words[i].text, Kind.NAME, MAY_BE_A_WORD * is_word))
     return words, changed
-
-
-def _looks_stressed(words: list[Word], place: int, model: TextModel) -> bool:
-    """Whether it spells a very common word, where no abbreviation is expected: `Do NOT`, but `the WHO`."""
-    text, before = words[place].text, words[place - 1] if place else None
-    if len(text) < 3 or not before or not _is_language(before) or before.text.lower() in ARTICLES:
-        return False
-    return model.vocabulary.is_common(text.lower())
 
 
 def is_all_capitals(words: list[Word], in_capitals: list[int]) -> bool:

@@ -6,7 +6,7 @@ import regex
 
 from ...documents.spans import Pieces
 
-LABELS_ENDING = regex.compile(r"(?::|\.\.\.|…)$")  # `Name:` and `Loading...`
+LABELS_ENDING = regex.compile(r"[.?!]{0,3}(?::|\.\.\.|…)[?!]{0,3}$")  # `Name:` and `Loading...`
 ANY_ENDING = regex.compile(r"(?r)\s*+[\p{Terminal_Punctuation}…]*+$")
 
 

@@ -39,16 +39,19 @@ def lost_names(sentences: list[Sentence], model: TextModel) -> dict[Sentence, li
     """For each translated sentence, the names that are not in its output."""
     lost = {sentence: _lost(_sure_names(sentence, model), sentence) for sentence in sentences}
     unsure = {sentence: _lost(_unknown_words(sentence, model), sentence) for sentence in sentences}
-    alone = {word: Sentence([word], input=word) for words in unsure.values() for word in words}
+    possible = {sentence: _possible_names(sentence, model) for sentence in sentences}
+    in_doubt = [word for words in unsure.values() for word in words]
+    in_doubt += [word for found in possible.values() for word, may_be_word in found.items() if may_be_word]
+    alone = {word: Sentence([word], input=word) for word in in_doubt}
     model.translate([*alone.values()])
-    for sentence, words in unsure.items():
-        lost[sentence] += [x for x in words if not (x in lost[sentence] or _is_known(alone[x], sentence))]
-    trials = [
-        (sentence, word)
-        for sentence in sentences
-        for word in _lost(_possible_names(sentence, model), sentence)[:MOST_TRIED]
-        if word not in lost[sentence]
-    ]
+    trials = []
+    for sentence in sentences:
+        lost[sentence] += [x for x in unsure[sentence] if not _is_known(alone[x], sentence)]
+        trials += [
+            (sentence, word)
+            for word, may_be_word in [*possible[sentence].items()][:MOST_TRIED]
+            if word not in lost[sentence] and not (may_be_word and _is_known(alone[word], sentence))
+        ]
     for (sentence, word), cost in zip(trials, model.cost_of_writing(trials), strict=True):
         if cost < COPYING_COST:
             lost[sentence].append(word)
@@ -96,15 +99,14 @@ def _is_known(alone: Sentence, sentence: Sentence) -> bool:
     return bool(word) and math.exp(alone.log_probability) >= KNOWN and not _is_lost(word, sentence.output)
 
 
-def _possible_names(sentence: Sentence, model: TextModel) -> list[str]:
-    """The words after a first name or a title. Not so after "The", or after "Speak" if that is translated."""
-
-    def is_ordinary(word: str) -> bool:
-        vocabulary, small = model.vocabulary, word.lower()
-        return vocabulary.is_common(small) or (vocabulary.knows(small) and _is_lost(word, sentence.output))
-
-    pairs = AFTER_CAPITALISED.findall(sentence.input)
-    return [word for before, word in pairs if not is_ordinary(before)]
+def _possible_names(sentence: Sentence, model: TextModel) -> dict[str, bool]:
+    """The lost words after a capitalised one that is not like "The". Each says if that is like "Speak"."""
+    vocabulary = model.vocabulary
+    return {
+        word: vocabulary.knows(before.lower()) and _is_lost(before, sentence.output)
+        for before, word in AFTER_CAPITALISED.findall(sentence.input)
+        if _lost([word], sentence) and not vocabulary.is_common(before.lower())
+    }
 
 
 def _lost(names: list[str], sentence: Sentence) -> list[str]:

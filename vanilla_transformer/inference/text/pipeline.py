@@ -14,7 +14,6 @@ from ...documents import icu
 from ...documents.segments import Segment, join, merged, segment
 from ...documents.spans import Kind, Pieces, Span, as_text, protect, unpacked
 from ..confidence import Problem, ProblemKind
-from ..memory.exact import normalised
 from ..memory.examples import as_examples
 from ..text_model import TextModel
 from .capitals import (
@@ -32,7 +31,7 @@ from .names import lost_names, with_names_protected
 from .number_words import lost_numbers, with_digits
 from .numbers import localised_numbers, with_units_joined
 from .placement import SHARE, Placer
-from .recall import Part, recall, with_exact_matches
+from .recall import Part, recall_same, with_exact_matches
 from .sentence import Sentence, TranslatedText
 from .stand_ins import choose_stand_ins, place_spans, require_stand_ins, translate_with_stand_ins
 from .terms import as_translated, enforce_terms
@@ -121,11 +120,12 @@ class Pipeline:
     def _message(self, text: Pieces) -> icu.Message | Sentence:
         """An ICU plural or select has a text for each branch, unless the memory has the whole of it."""
         message = icu.split(text, self.direction.target)
-        if self.memory and message.has_choices:
-            found = recall(protect(text), self.memory, self.direction)
-            if found and found.match and normalised(found.match.source) == normalised(as_text(text)):
-                return found
-        return message
+        found = (
+            recall_same(protect(text), self.memory, self.direction)
+            if self.memory and message.has_choices
+            else None
+        )
+        return found or message
 
     def _translate_texts(self, texts: list[Pieces], are_fragments: list[bool]) -> list[TranslatedText]:
         protected = [protect(text) for text in texts]
@@ -161,7 +161,12 @@ class Pipeline:
 
     def _split(self, text: Pieces) -> list[Part]:
         if not any(isinstance(piece, str) and LETTER.search(piece) for piece in text):
-            return [(Segment(text, [], []), Sentence([]))]
+            found = (
+                recall_same(text, self.memory, self.direction)
+                if self.memory and as_text(text).strip()
+                else None
+            )
+            return [(Segment([], text, []), found) if found else (Segment(text, [], []), Sentence([]))]
         segments = segment(text, self.direction.source, self.model.wrap, self._places_of_terms)
         if self.memory:
             return with_exact_matches(segments, self.memory, self.direction)
@@ -196,23 +201,19 @@ class Pipeline:
         self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
         match pieces:
             case [str(text)] if not has_unusual_case(text, self.direction.source):
-                sentence.input, sentence.has_other_reading = text, False
+                sentence.input, sentence.may_be_title = text, False
             case _:
                 written, sentence.markup = parse(pieces)
-                may_change = sentence.has_other_reading
-                plain = without_title_case(written, self.model) if may_change else written
-                words, sentence.in_capitals = in_usual_case(plain, self.model, may_be_stressed=may_change)
-                is_stressed = (
-                    sentence.in_capitals and sentence.in_capitals != in_usual_case(plain, self.model)[1]
-                )
-                sentence.has_other_reading = bool(plain != written or is_stressed)
+                words = without_title_case(written, self.model) if sentence.may_be_title else written
+                sentence.may_be_title = words != written
+                words, sentence.in_capitals = in_usual_case(words, self.model)
                 sentence.words = choose_stand_ins(words, self.model)
                 require_stand_ins(sentence, self.model)
 
     def _translate(self, sentences: list[Sentence]) -> None:
         """One search, and another only for a title, or where a name, a number or a term is missing."""
         searched, again = self._search(sentences), []
-        self._tell_names_from_titles([x for x in searched if x.has_other_reading])
+        self._tell_names_from_titles([x for x in searched if x.may_be_title])
         numbers = {x: lost_numbers(x.protected, x.output, self.model) for x in searched}
         for sentence, names in lost_names(searched, self.model).items():
             source = with_digits(sentence.protected, numbers[sentence], self.direction.target)
@@ -229,11 +230,8 @@ class Pipeline:
         enforce_terms(searched, self.model)
 
     def _tell_names_from_titles(self, titles: list[Sentence]) -> None:
-        """`Is Tom in New York?` looks like Title Case, but the model is surer of it as it is written.
-
-        So too with `at MIT`, which looks like a stressed word.
-        """
-        as_written = [replace(title, has_other_reading=False) for title in titles]
+        """`Is Tom in New York?` looks like Title Case, but the model is surer of it as it is written."""
+        as_written = [replace(title, may_be_title=False) for title in titles]
         for sentence in as_written:
             self._protect(sentence, sentence.protected)
         self._search(as_written)

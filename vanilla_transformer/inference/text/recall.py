@@ -7,8 +7,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...data.directions import Direction
+from ...documents.icu import CHOICE
 from ...documents.segments import Segment, merged
 from ...documents.spans import Kind, Pieces, Span, as_text, protect, unpacked
+from ..confidence import Problem, ProblemKind
+from ..memory.exact import normalised, placeholders
 from .numbers import localised, localised_numbers
 from .sentence import Sentence
 
@@ -29,7 +32,21 @@ def recall(source: Pieces, memory: Memory, direction: Direction) -> Sentence | N
         if isinstance(piece, Span) and piece.kind is Kind.NUMBER and piece not in own:
             piece = replace(piece, text=localised(piece.text, direction))
         translation.append(piece)
-    return Sentence(source, translation=translation, match=found[1])
+    match, warnings = found[1], []
+    if placeholders(match.source) != placeholders(match.target) and not CHOICE.search(match.source):
+        message = f"The approved translation of {match.source[:60]!r} has other placeholders."
+        warnings.append(Problem(ProblemKind.SPAN, message))
+    return Sentence(source, translation=translation, match=match, warnings=warnings)
+
+
+def recall_same(source: Pieces, memory: Memory, direction: Direction) -> Sentence | None:
+    """For a text whose spans are its substance, as an ICU plural's are, and so cannot be exchanged."""
+    found = recall(source, memory, direction)
+    return (
+        found
+        if found and found.match and normalised(found.match.source) == normalised(as_text(source))
+        else None
+    )
 
 
 def recall_text(text: str, memory: Memory, direction: Direction) -> str:

@@ -32,7 +32,7 @@ class Sentence:
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
     in_capitals: list[int] = field(default_factory=list)  # the places of the words that were in capitals
-    has_other_reading: bool = True  # its capitals may be a title's or for stress, and may be those of names
+    may_be_title: bool = True  # false once its capitalised words are read as they are written
     required: list[Phrase] = field(default_factory=list)  # the stand-ins, which the output must hold
     # Translate
     output: str = ""  # what the model wrote
@@ -47,7 +47,7 @@ class Sentence:
     guessed: list[Span] = field(default_factory=list)  # the spans that the model gave no place
     translation: Pieces = field(default_factory=list)
     # Check
-    confidence: float = 1.0
+    confidence: float = 1.0  # it can only fall, so that a memory's guidance does not raise it
     warnings: list[Problem] = field(default_factory=list)
 
     def checked(self) -> CheckedTranslation:
@@ -82,7 +82,10 @@ class TranslatedText:
     def origin(self) -> Origin:
         if not (match := self.match):
             return Origin()
-        return Origin(match.score == 1, match.source if match.score < 1 and len(self.sentences) == 1 else "")
+        return Origin(
+            match.score == 1 and not self.warnings,
+            match.source if match.score < 1 and len(self.sentences) == 1 else "",
+        )
 
     @property
     def is_doubtful(self) -> bool:

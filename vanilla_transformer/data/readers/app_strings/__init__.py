@@ -27,10 +27,22 @@ def read_entries(path: Path, encoding: str) -> tuple[str, list[Value]]:
     return text, list(FORMATS[suffix(path)].parse(text, path))
 
 
-def named_languages(file: Path) -> list[str]:
-    """The two-letter codes that its path gives, as `values-fr/strings.xml` and `fr.json` do."""
-    labels = [label for _, label in _readings(file.absolute())]
-    return [x for x in labels if re.fullmatch(r"[a-z]{2}(?:[-_][A-Z]\w+)*", x) and base_language(x)]
+def named_language(file: Path, partner: Path) -> str:
+    """The language whose code sets its path apart from its partner's, as in `fr.json` beside `en.json`."""
+    for ((_, rest), label), ((_, other_rest), other) in zip(
+        *map(_readings, (file.absolute(), partner.absolute())), strict=True
+    ):
+        letters = (
+            "{2,3}" if file.parent.name.startswith("values-") else "{2}"
+        )  # `new` and `app` are codes too
+        if (
+            rest == other_rest
+            and label != other
+            and re.fullmatch(rf"[a-z]{letters}(?:[-_]\w+)*", label)
+            and base_language(label)
+        ):
+            return label
+    return ""
 
 
 def find_app_strings(path: Path, source: str, target: str) -> list[tuple[Path, Path]]:
