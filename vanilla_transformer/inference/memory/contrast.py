@@ -23,8 +23,8 @@ NEAR, SMALL = (
 )  # in the best example and those of this similarity, only differences of so few tokens are
 OWN_FACT = 1.0  # an example's token with this contrast, in favour of its own source, gets no vote
 OWN_GAIN = 0.15  # nor does one to which its own source gives so much more probability
-NOTICED, NOTICED_PEAK = 3.0, 2.0  # a difference counts if the unguided translation's total or peak is so high
-KEPT, KEPT_PEAK = 0.5, 0.4  # the shares of the unguided translation's contrast that a guided one must have
+NOTICED, NOTICED_PEAK = 3.0, 1.0  # a difference counts if the unguided translation's total or peak is so high
+KEPT = 0.5  # the share of the unguided translation's contrast that a guided one must have
 
 
 class Contrast(NamedTuple):
@@ -43,7 +43,7 @@ class Contrast(NamedTuple):
 
     def keeps(self, unguided: "Contrast") -> bool:
         keeps_total = self.total >= KEPT * unguided.total and self.gain >= KEPT * unguided.gain
-        keeps_peak = self.peak >= KEPT_PEAK * unguided.peak
+        keeps_peak = self.peak >= KEPT * unguided.peak
         return (keeps_total or unguided.total <= NOTICED) and (keeps_peak or unguided.peak <= NOTICED_PEAK)
 
 
