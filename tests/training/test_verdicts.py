@@ -70,6 +70,19 @@ def test_the_length_penalty_is_fitted_unless_it_was_chosen(tmp_path, monkeypatch
     assert again.record["fitted_length_penalty"] == 2.0
 
 
+def test_a_length_penalty_that_makes_translations_run_on_is_not_taken(tmp_path, monkeypatch):
+    def translate(translator, sources, group, length_penalty=1.0, **_):
+        """A higher penalty makes the translations whole, and every tenth one loop."""
+        if length_penalty == 1:
+            return [" ".join(german[text].split()[:3]) for text in sources]
+        return [german[text] * (1 if i % 10 else 2) for i, text in enumerate(sources)]
+
+    german = dict(PAIRS)
+    monkeypatch.setattr(selection, "translate_whole", translate)
+    run = quick_train(splits(PAIRS[:40], PAIRS[40:260]), tmp_path / "run", beams=2, steps=1)
+    assert GenerationConfig.from_pretrained(run.output).length_penalty == 1.0
+
+
 def test_fine_tuning_says_how_few_sentences_it_was_scored_on_and_whether_the_gain_is_significant(
     trained, tmp_path, caplog
 ):

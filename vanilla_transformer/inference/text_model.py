@@ -12,6 +12,7 @@ import regex
 from tokenizers import Encoding
 
 from ..data.directions import Direction, model_input, tagged_targets, without_own_tag
+from .confidence import DOUBTFUL
 from .engine import Engine, Example, Hypothesis, Phrase, encode_whole, length_penalty, segment_limit
 from .memory.contrast import faithful, with_facts
 from .text.sentence import Sentence
@@ -125,7 +126,9 @@ class TextModel:
         )
         guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
         found = self.engine.search(ids, self.beams, self.alpha, n_best, phrases, guides)
-        kept = faithful(self.engine, ids, guides, [unguided[i][0] for i in wanted], found)
+        plain = [unguided[i][0] for i in wanted]
+        is_unsure = [math.exp(self._log_probability(x) / len(x.tokens)) < DOUBTFUL for x in plain]
+        kept = faithful(self.engine, ids, guides, plain, found, is_unsure)
         for i, hypotheses in zip(wanted, kept, strict=True):
             results[i] = hypotheses or results[i]
         return results

@@ -26,6 +26,7 @@ LIKELIER = 1e-3  # the least rise in a token's mean log-probability that counts
 LEAST_BLEU = 5  # below this, BLEU rests on a few lucky runs of four words, so chrF chooses
 FEW_SENTENCES = 200  # a score on fewer is rough, and nothing is fitted to it
 LENGTH_TOLERANCE = 0.05  # translations within this share of their references' length need no fitting
+RUNS_ON, MORE_RUN_ON = 1.5, 0.02  # times its reference's length; and the share of such that a penalty may add
 PENALTY_STEPS = (0.5, 1.0, 1.5, 2.5)
 NAMES = {"bleu": "BLEU", "chrf": "chrF"}
 
@@ -180,7 +181,19 @@ def no_worse_than(before: Choice, after: Choice, scorer: Scorer) -> Choice:
 
 
 def fit_length_penalty(scorer: Scorer, choice: Choice, alpha: float) -> tuple[Choice, float]:
-    """If the translations are too short or too long, move the penalty for as long as the score rises."""
+    """If the translations are too short or too long, move the penalty for as long as the score rises.
+
+    chrF also rises with loops, so a penalty that makes more translations run on is not taken.
+    """
+
+    def run_on(trial: Choice) -> float:
+        pairs = [
+            x
+            for way, texts in trial.translations.items()
+            for x in zip(texts, scorer.references(way), strict=True)
+        ]
+        return sum(len(text) > RUNS_ON * len(reference) for text, reference in pairs) / len(pairs)
+
     written = sum(len(text) for texts in choice.translations.values() for text in texts)
     ratio = written / sum(len(text) for direction in scorer.split for text in scorer.references(direction))
     if choice.scores["sentences"] < FEW_SENTENCES or abs(ratio - 1) <= LENGTH_TOLERANCE:
@@ -190,7 +203,7 @@ def fit_length_penalty(scorer: Scorer, choice: Choice, alpha: float) -> tuple[Ch
         if other < 0:
             break
         trial = scorer.judge(choice.weights, choice.step, length_penalty=other)
-        if trial.scores[metric] <= best[0].scores[metric]:
+        if trial.scores[metric] <= best[0].scores[metric] or run_on(trial) > run_on(choice) + MORE_RUN_ON:
             break
         best = replace(trial, share=choice.share), other
     return best

@@ -79,16 +79,22 @@ def faithful(
     examples: Sequence[Sequence[Example]],
     unguided: Sequence[Hypothesis],
     guided: Sequence[Sequence[Hypothesis]],
+    is_unsure: Sequence[bool],
 ) -> list[list[Hypothesis]]:
     """For each sentence, those of its guided translations that show how it differs from the examples.
 
     The measure is the unguided translation. Differences are judged one at a time, since a translated noun
-    would make up for a lost negation.
+    would make up for a lost negation. Where the model `is_unsure` its own translation is a poor measure, and
+    the result is doubtful in any case. Then only examples that differ by one token are examined.
     """
     plain = [tuple(each.tokens) for each in unguided]
     variants = [
-        [] if all(x.tokens == best.tokens for x in found) else _variants(list(source), own)
-        for source, own, best, found in zip(sources, examples, unguided, guided, strict=True)
+        []
+        if all(x.tokens == best.tokens for x in found)
+        else (_twins if unsure else _variants)(list(source), own)
+        for source, own, best, found, unsure in zip(
+            sources, examples, unguided, guided, is_unsure, strict=True
+        )
     ]
     measured = _contrasts(engine, [*zip(sources, variants, plain, strict=True)])
     noticed = [{other: x for other, x in each.items() if x.is_noticed} for each in measured]
@@ -110,6 +116,11 @@ def _contrasts(
         {other: Contrast.of(scores[tuple(x), y], scores[other, y]) for other in others}
         for x, others, y in rows
     ]
+
+
+def _twins(sentence: list[int], examples: Sequence[Example]) -> list[Tokens]:
+    """The examples' sources that differ from the sentence by one token."""
+    return [tuple(x.source) for x in examples if Levenshtein.distance(sentence, list(x.source)) == 1]
 
 
 def _variants(sentence: list[int], examples: Sequence[Example]) -> list[Tokens]:
