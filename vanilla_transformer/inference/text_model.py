@@ -14,7 +14,7 @@ from tokenizers import Encoding
 from ..data.directions import Direction, model_input, tagged_targets, without_own_tag
 from .confidence import DOUBTFUL
 from .engine import Engine, Example, Hypothesis, Phrase, encode_whole, length_penalty, segment_limit
-from .memory.contrast import faithful, with_facts
+from .memory.contrast import faithful, with_attended_facts, with_facts
 from .text.sentence import Sentence
 from .text.vocabulary import Vocabulary
 from .text.words import Word, model_text
@@ -124,10 +124,11 @@ class TextModel:
             [sources[i].ids for i in wanted],
             [required[i] for i in wanted] if any(required) else (),
         )
-        guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
-        found = self.engine.search(ids, self.beams, self.alpha, n_best, phrases, guides)
         plain = [unguided[i][0] for i in wanted]
         is_unsure = [math.exp(self._log_probability(x) / len(x.tokens)) < DOUBTFUL for x in plain]
+        guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
+        guides = with_attended_facts(self.engine, ids, guides, is_unsure)
+        found = self.engine.search(ids, self.beams, self.alpha, n_best, phrases, guides)
         kept = faithful(self.engine, ids, guides, plain, found, is_unsure)
         for i, hypotheses in zip(wanted, kept, strict=True):
             results[i] = hypotheses or results[i]

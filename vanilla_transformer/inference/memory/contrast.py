@@ -23,6 +23,7 @@ NEAR, SMALL = (
 )  # in the best example and those of this similarity, only differences of so few tokens are
 OWN_FACT = 1.0  # an example's token with this contrast, in favour of its own source, gets no vote
 OWN_GAIN = 0.15  # nor does one to which its own source gives so much more probability
+OWNED = 0.25  # a target token translates a source token if it pays this share of all the attention to it
 NOTICED, NOTICED_PEAK = 3.0, 1.0  # a difference counts if the unguided translation's total or peak is so high
 KEPT = 0.5  # the share of the unguided translation's contrast that a guided one must have
 
@@ -71,6 +72,29 @@ def with_facts(engine: Engine, sources: Ids, examples: Sequence[Sequence[Example
         return example._replace(facts=tuple(is_fact.nonzero()[0].tolist()))
 
     return [[marked(x, each) for each in own] for x, own in zip(sources, examples, strict=True)]
+
+
+def with_attended_facts(
+    engine: Engine, sources: Ids, examples: Sequence[Sequence[Example]], is_unsure: Sequence[bool]
+) -> list[list[Example]]:
+    """Contrast cannot see a word that the model does not know. Its attention still looks at that word."""
+    results = [list(own) for own in examples]
+    places = [
+        (i, j)
+        for i, own in enumerate(results)
+        for j, x in enumerate(own)
+        if is_unsure[i] and x.similarity >= CLOSE
+    ]
+    chosen = [results[i][j] for i, j in places]
+    found = engine.attention([x.source for x in chosen], [x.target for x in chosen]) if chosen else []
+    for (i, j), example, attention in zip(places, chosen, found, strict=True):
+        weights = attention**2  # this favours the peaks
+        weights[:, -1] = 0  # idle heads look at the end token
+        weights /= weights.sum(axis=1, keepdims=True) + 1e-12
+        of_missing = weights[:, [token not in sources[i] for token in example.source]]
+        facts = (of_missing > OWNED * of_missing.sum(axis=0)).any(axis=1).nonzero()[0].tolist()
+        results[i][j] = example._replace(facts=tuple(sorted({*example.facts, *facts})))
+    return results
 
 
 def faithful(
