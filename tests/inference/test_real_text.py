@@ -342,7 +342,9 @@ def test_a_span_that_an_engine_leaves_out_is_put_in_with_a_warning():
 )
 def test_a_quantity_gets_the_target_languages_separators_and_a_label_does_not(english, german):
     text, warnings = through(str, english)
-    assert text == (german or english) and [x.split(":")[0] for x in warnings] in ([], ["untranslated"])
+    assert text == (german or english) and [x.split(":")[0] for x in warnings] == ["untranslated"] * any(
+        map(str.isalpha, english)
+    )
 
 
 @pytest.mark.parametrize(

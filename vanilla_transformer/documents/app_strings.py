@@ -30,7 +30,7 @@ AMOUNT = re.compile(r"(?<![^\s>(])([\d%{]\S{0,40}+)(\s)")  # a number or a place
 
 KEYWORDS = ("true", "false", "null", "ltr", "rtl")  # JSON's literals, and the directions of writing
 # CSS's generic fonts, which Android uses too, with any weight: sans-serif-medium
-IDENTIFIER = re.compile(r"(?:sans-serif|serif|monospace|cursive|system-ui)(?:-[a-z]+)*")
+GENERIC_FONT = re.compile(r"(?:sans-serif|serif|monospace|cursive|system-ui)(?:-[a-z]+)*")
 LANGUAGE_TAG = re.compile(r"([a-z]{2,3}|[A-Z]{2})((?:[-_][A-Za-z\d]{2,4}){0,2})")
 DATE_LITERAL = re.compile(r"'[^']*'|\[[^\[\]]*\]")  # as CLDR and Moment.js quote words in a pattern
 NOT_IN_A_DATE = re.compile(r"[\d%{}<>!?]|[^\W_A-Za-z]{2}")  # numbers, placeholders, prose in other scripts
@@ -132,7 +132,7 @@ def _warn_of_lists(new: Item, old: Item, path: Path) -> None:
 
 def _kind_of_setting(value: str, language: str) -> str | None:
     """What a value is, if it is for the program to read and not for a person."""
-    if value in KEYWORDS or IDENTIFIER.fullmatch(value):
+    if value in KEYWORDS or GENERIC_FONT.fullmatch(value):
         return "a setting"
     if _is_language_code(value, language):
         return "a language code"

@@ -19,8 +19,11 @@ def missing_items(source: str, root: Item, wanted: list[int], target: str, targe
     def copy(item: Item) -> str:
         return re.sub(r"\r?\n", newline, source[item.start : item.end])
 
+    def holds_wanted(item: Item) -> bool:
+        return bisect_left(wanted, item.start) < bisect_left(wanted, item.end + 1)
+
     def edits(new: Item, old: Item) -> Iterator[Edit]:
-        if bisect_left(wanted, new.start) == bisect_left(wanted, new.end + 1):
+        if not holds_wanted(new):
             return
         if old.is_empty:
             yield Edit(old.start, old.end, copy(new))
@@ -33,9 +36,7 @@ def missing_items(source: str, root: Item, wanted: list[int], target: str, targe
         for child in {child.key: child for child in new.children}.values():
             if child.key in by_key:
                 yield from edits(child, by_key[child.key])
-            elif isinstance(child.key, int) or bisect_left(wanted, child.start) < bisect_left(
-                wanted, child.end + 1
-            ):
+            elif isinstance(child.key, int) or holds_wanted(child):
                 space = space_before(*((target, old.children[-1].start) if by_key else (source, child.start)))
                 if old.separator and "\n" not in space:
                     added += f"{old.separator} {copy(child)}"

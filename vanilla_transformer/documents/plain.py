@@ -89,7 +89,8 @@ def _all_paragraphs(text: str, may_be_wrapped: bool) -> list[list[Line]]:
     blocks = [[*block] for is_text, block in groupby(_lines(text), lambda line: bool(line.text)) if is_text]
     if not may_be_wrapped:
         return [[line] for block in blocks for line in block]
-    found = [(lines, width) for block in blocks for width in [_width(block)] for lines in _paragraphs(block)]
+    measured = zip(blocks, map(_width, blocks), strict=True)
+    found = [(lines, width) for block, width in measured for lines in _paragraphs(block, width)]
     breaks = sum(len(lines) - 1 for lines, width in found if width < NARROW and _is_filled(lines, width))
 
     def is_sure(lines: list[Line], width: int) -> bool:
@@ -121,9 +122,8 @@ def _lines(text: str) -> Iterator[Line]:
         start += len(line) + 1
 
 
-def _paragraphs(block: list[Line]) -> list[list[Line]]:
+def _paragraphs(block: list[Line], width: int) -> list[list[Line]]:
     """Divide lines that have no blank one among them. In doubt, a line is a paragraph by itself."""
-    width = _width(block)
     runs = [[block[0]]]
     for line, following in pairwise(block):
         if width in WIDTHS and _may_go_on(line, following, width, is_first=len(runs[-1]) == 1):

@@ -24,19 +24,18 @@ class TranslatedFile(NamedTuple):
         """What `--jsonl` says of each text, in the file's order."""
         place, rows = self.document.counted_in, []
         for unit, result in zip(self.document.units, self.results, strict=True):
-            origin = (
-                "memory"
-                if result.match and result.match.score == 1
-                else "model"
-                if result.sentences
-                else "input"
-            )
-            row = {place: unit.line, "origin": origin, "source": as_text(unit.pieces)}
+            row = {place: unit.line, "origin": _origin(result), "source": as_text(unit.pieces)}
             rows.append(row | result.checked().as_row(with_match))
         for line, reason in self.document.left:
             warning = f"untranslated: It is left as it is, because {reason}."
             rows.append({place: line, "origin": "input", "confidence": 0.0, "warnings": [warning]})
         return sorted(rows, key=lambda row: row[place])
+
+
+def _origin(result: TranslatedText) -> str:
+    if result.match and result.match.score == 1:
+        return "memory"
+    return "model" if result.sentences else "input"
 
 
 def translate_file(

@@ -71,6 +71,8 @@ class TextModel:
 
     def guide(self, sentences: list[Sentence]) -> None:
         """Give each translated sentence the output that its examples lead to, if that keeps its meaning."""
+        if not (sentences := [x for x in sentences if x.examples]):
+            return
         encoded = self.encode([x.input for x in sentences])
         unguided = [[x.hypothesis] for x in sentences if x.hypothesis]
         required, examples = [x.required for x in sentences], [x.examples for x in sentences]

@@ -17,10 +17,8 @@ Tokens = tuple[int, ...]
 
 # These were chosen on the validation rows of scripts/contrasts.tsv, and by BLEU on Sorbian validation text.
 CLOSE = 0.5  # every difference from an example of this similarity is examined
-NEAR, SMALL = (
-    0.3,
-    2,
-)  # in the best example and those of this similarity, only differences of so few tokens are
+NEAR = 0.3  # from this similarity, and in the best example, small differences are examined
+SMALL = 2  # the most tokens in such a difference
 OWN_FACT = 1.0  # an example's token with this contrast, in favour of its own source, gets no vote
 OWN_GAIN = 0.15  # nor does one to which its own source gives so much more probability
 OWNED = 0.25  # a target token translates a source token if it pays this share of all the attention to it

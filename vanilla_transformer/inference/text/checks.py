@@ -28,9 +28,10 @@ DIGITS = regex.compile(r"\d+")
 
 def check(sentence: Sentence, glossary: Glossary | None, direction: Direction) -> None:
     """Set its confidence, and add its warnings."""
-    sentence.confidence = confidence(sentence)
+    failures = [*_failures(sentence)]
+    sentence.confidence = _confidence(sentence, bool(failures))
     sentence.warnings += [
-        *_failures(sentence),
+        *failures,
         *_losses(sentence),
         *(_copies(sentence) if not direction.source or direction.source != direction.target else []),
         *(_missed_terms(sentence, glossary) if glossary else []),
@@ -39,9 +40,12 @@ def check(sentence: Sentence, glossary: Glossary | None, direction: Direction) -
 
 def confidence(sentence: Sentence) -> float:
     """The geometric mean of its tokens' probabilities, and no more than it had before a memory guided it."""
+    return _confidence(sentence, any(_failures(sentence)))
+
+
+def _confidence(sentence: Sentence, has_failed: bool) -> float:
     # A model that loops, or reads only bytes, can be very sure of itself.
-    limit = UNFAMILIAR if any(_failures(sentence)) else 1.0
-    return min(math.exp(sentence.log_probability), limit, sentence.confidence)
+    return min(math.exp(sentence.log_probability), UNFAMILIAR if has_failed else 1.0, sentence.confidence)
 
 
 def copied_ending(text: str) -> Problem:

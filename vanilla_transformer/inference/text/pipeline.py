@@ -120,12 +120,9 @@ class Pipeline:
     def _message(self, text: Pieces) -> icu.Message | Sentence:
         """An ICU plural or select has a text for each branch, unless the memory has the whole of it."""
         message = icu.split(text, self.direction.target)
-        found = (
-            recall_same(protect(text), self.memory, self.direction)
-            if self.memory and message.has_choices
-            else None
-        )
-        return found or message
+        if self.memory and message.has_choices:
+            return recall_same(protect(text), self.memory, self.direction) or message
+        return message
 
     def _translate_texts(self, texts: list[Pieces], are_fragments: list[bool]) -> list[TranslatedText]:
         protected = [protect(text) for text in texts]
@@ -161,12 +158,13 @@ class Pipeline:
 
     def _split(self, text: Pieces) -> list[Part]:
         if not any(isinstance(piece, str) and LETTER.search(piece) for piece in text):
-            found = (
-                recall_same(text, self.memory, self.direction)
-                if self.memory and as_text(text).strip()
-                else None
-            )
-            return [(Segment([], text, []), found) if found else (Segment(text, [], []), Sentence([]))]
+            if (
+                self.memory
+                and as_text(text).strip()
+                and (found := recall_same(text, self.memory, self.direction))
+            ):
+                return [(Segment([], text, []), found)]
+            return [(Segment(text, [], []), Sentence([]))]
         segments = segment(text, self.direction.source, self.model.wrap, self._places_of_terms)
         if self.memory:
             return with_exact_matches(segments, self.memory, self.direction)
@@ -184,10 +182,8 @@ class Pipeline:
         place_spans([*guided.values()], self.model)
         for sentence, new in guided.items():
             numbers = [x.words for x in lost_numbers(new.protected, new.output, self.model)]
-            keeps_all = set(numbers) <= set(sentence.doubtful_numbers) and set(new.guessed) <= set(
-                sentence.guessed
-            )
-            if keeps_all and new.ended:
+            keeps_numbers = set(numbers) <= set(sentence.doubtful_numbers)
+            if keeps_numbers and set(new.guessed) <= set(sentence.guessed) and new.ended:
                 vars(sentence).update(vars(new), doubtful_numbers=numbers)
 
     def _places_of_terms(self, line: str) -> list[range]:
