@@ -25,8 +25,6 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-import benchmark_decoding as decoding
-import benchmark_training as training
 import pytest
 import torch
 from datasets import Dataset
@@ -46,8 +44,10 @@ from vanilla_transformer.training.record import versions
 from vanilla_transformer.training.settings import Settings
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.append(str(ROOT / "tests"))
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "scripts/benchmarks")]
+import decoding  # noqa: E402
 import runs  # noqa: E402  The test suite's way to start, kill and read real runs
+import training  # noqa: E402
 
 RELEASED_MODEL = str(ROOT / "model_cards" / "multi30k-en-de")
 PASSED, MEASURED, SKIPPED, FAILED = "passed", "measured", "skipped", "FAILED"

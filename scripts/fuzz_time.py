@@ -25,14 +25,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vanilla_transformer import Memory, Translator
+from vanilla_transformer.app.documents.formats import read_document
+from vanilla_transformer.app.pipeline.pipeline import Pipeline
+from vanilla_transformer.app.text import icu
+from vanilla_transformer.app.text.segments import join, segment
+from vanilla_transformer.app.text.spans import protect
 from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.documents import icu
-from vanilla_transformer.documents.files import read_document
-from vanilla_transformer.documents.segments import join, segment
-from vanilla_transformer.documents.spans import protect
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.engine import Hypothesis, Ids
-from vanilla_transformer.inference.text.pipeline import Pipeline
 
 SIZES = (1_500, 10_000)  # characters in the smaller input: of a trial, and of its confirmation
 SUSPECT = 30  # linear time gives a ratio of 10, and quadratic time 100

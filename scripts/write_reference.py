@@ -3,13 +3,16 @@
 import argparse
 import inspect
 from dataclasses import is_dataclass
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from textwrap import fill, indent
 from typing import Any
 
 import vanilla_transformer
+from vanilla_transformer import Translator
 from vanilla_transformer.cli.arguments import build_parser
+from vanilla_transformer.inference.translator import BareTranslator
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 # Besides those that the package exports
@@ -20,7 +23,10 @@ OTHER_NAMES = """
     inference.evaluation.evaluate_models inference.evaluation.evaluate_files inference.memory.match.Match
     word_vectors.load_word_vectors errors.UserError
 """
-INTERNAL = {"Translator.pipeline"}  # other parts of the package call these, but users should not
+INTERNAL = {
+    "Translator.pipeline",
+    "Translator.open_memory",
+}  # other parts of the package call these, but users should not
 INTRODUCTION = """# Reference
 
 Every command, flag and public Python name. `scripts/write_reference.py` writes this page from the source.
@@ -69,19 +75,20 @@ def describe(path: str, thing: Any) -> str:
         entries = [f"{thing.__name__}{_parameters(thing)}\n{_indented(thing.__doc__)}"]
     elif library == [tuple, object]:
         entries.append("A named tuple: " + ", ".join(thing._fields))
-    for name, member in vars(thing).items():
+    ours = (BareTranslator, Translator) if thing is Translator else (thing,)
+    for name, member in {name: x for base in ours for name, x in vars(base).items()}.items():
         is_own = not name.startswith("_") and not any(hasattr(base, name) for base in library)
         if (
             is_own
             and f"{path}.{name}" not in INTERNAL
-            and (isinstance(member, property) or inspect.isroutine(member))
+            and (isinstance(member, property | cached_property) or inspect.isroutine(member))
         ):
             entries.append(_entry(f".{name}", getattr(thing, name)))
     return f"### `{path}`\n\n```text\n" + "\n\n".join(entries) + "\n```"
 
 
 def _entry(name: str, member: Any) -> str:
-    heading = name if isinstance(member, property) else name + _parameters(member)
+    heading = name if isinstance(member, property | cached_property) else name + _parameters(member)
     return f"{fill(heading, 110, subsequent_indent=' ' * 8)}\n{_indented(member.__doc__)}"
 
 

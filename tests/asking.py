@@ -5,7 +5,7 @@ import re
 
 import httpx
 
-from vanilla_transformer.serving.service import Service
+from vanilla_transformer.app.serving.service import Service
 
 EN, DE = "The man sees the ball.", "Der Mann sieht den Ball."
 ASK = {"q": EN, "source": "en", "target": "de"}

@@ -1,9 +1,9 @@
 """Translating a document with a function of its text in place of a model."""
 
+from vanilla_transformer.app.documents.formats import read_document
+from vanilla_transformer.app.text import icu
+from vanilla_transformer.app.text.spans import as_text, protect
 from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.documents import icu
-from vanilla_transformer.documents.files import read_document
-from vanilla_transformer.documents.spans import as_text, protect
 
 
 def translated(path, translate=str, target="de", encoding="utf-8", existing=None):

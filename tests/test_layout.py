@@ -11,10 +11,14 @@ ROOT = Path(vanilla_transformer.__file__).parent
 # Each part may import itself and those on lower lines. The modules in the package's root are the model.
 TIERS = [
     ["cli"],
-    ["training", "serving"],
+    ["app.serving"],
+    ["app"],  # the modules in its root
+    ["app.pipeline"],
+    ["app.documents", "app.memory"],
+    ["app.text"],
+    ["training"],  # the core starts here
     ["sharing", "explain"],
     ["inference"],
-    ["documents"],
     ["data"],
     ["model", "runtime"],
     ["errors"],
@@ -37,13 +41,18 @@ def imports():
             elif isinstance(node, ast.Import):
                 found |= {alias.name for alias in node.names}
         graph[name.removesuffix(".__init__")] = found & graph.keys()
-    del graph[ROOT.name], graph[f"{ROOT.name}.__main__"]  # the two ways in
-    return graph
+    ways_in = {ROOT.name, f"{ROOT.name}.__main__"}  # the first imports a public name only when it is used
+    return {name: others - ways_in for name, others in graph.items() if name not in ways_in}
 
 
 def part(module):
-    name = module.split(".")[1]
-    return name if (ROOT / name).is_dir() or name in TIER else "model"
+    names = module.split(".")[1:]
+    return next((x for x in (".".join(names[:2]), names[0]) if x in TIER), "model")
+
+
+def test_the_core_never_imports_the_application():
+    importers = {module for module, others in imports().items() if any(".app." in f"{x}." for x in others)}
+    assert {module.split(".")[1] for module in importers} == {"app", "cli"}
 
 
 def test_each_part_imports_only_those_below_it():

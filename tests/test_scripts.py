@@ -122,7 +122,7 @@ def test_dead_units_counts_those_that_never_fire(untrained, capsys):
 
 
 def test_the_published_protocol_lowers_normalises_tokenises_and_escapes():
-    protocol = runpy.run_path(str(Path(__file__).parents[1] / "scripts/multi30k_protocol.py"))
+    protocol = runpy.run_path(str(Path(__file__).parents[1] / "scripts/benchmarks/multi30k_protocol.py"))
     reference = "Ein Schild sagt „Tom & Co“, am See."
     assert protocol["as_published"]([reference], "de") == [
         "ein schild sagt &quot; tom &amp; co &quot; , am see ."
@@ -136,7 +136,7 @@ def test_the_published_protocol_lowers_normalises_tokenises_and_escapes():
 def test_the_marian_baseline_learns_and_its_result_is_plotted(trained, tmp_path, capsys):
     for split, pairs in {"train": PAIRS[:8], "val": PAIRS[:8]}.items():
         write_rows(tmp_path / "data" / f"{split}.jsonl", [{"en": en, "de": de} for en, de in pairs])
-    run("marian_baseline.py", data=tmp_path / "data", source="en", target="de", epochs=40)
+    run("benchmarks/marian_baseline.py", data=tmp_path / "data", source="en", target="de", epochs=40)
     (tmp_path / "marian.jsonl").write_text(printed := capsys.readouterr().out)
     assert json.loads(printed)["chrf"] > 15
     plot = runpy.run_path(str(Path(__file__).parents[1] / "scripts/plot_results.py"))["main"]

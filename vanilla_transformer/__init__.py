@@ -11,12 +11,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .inference.registration import register_with_transformers
-from .runtime.version import __version__
+from .runtime import __version__
 
 if TYPE_CHECKING:
+    from .app.memory.memory import Memory
+    from .app.translator import Translator
     from .configuration_vanilla_transformer import VanillaTransformerConfig
-    from .inference.memory.memory import Memory
-    from .inference.translator import Translator
     from .modeling_vanilla_transformer import (
         VanillaTransformerEncoderModel,
         VanillaTransformerForConditionalGeneration,
@@ -39,8 +39,8 @@ __all__ = [
     "train",
 ]
 _MODULES = {
-    "Memory": "inference.memory.memory",
-    "Translator": "inference.translator",
+    "Memory": "app.memory.memory",
+    "Translator": "app.translator",
     "VanillaTransformerConfig": "configuration_vanilla_transformer",
     "VanillaTransformerEncoderModel": "modeling_vanilla_transformer",
     "VanillaTransformerForConditionalGeneration": "modeling_vanilla_transformer",

@@ -150,7 +150,7 @@ def test_a_bad_line_is_named_after_all_the_lines_before_it(trained, tmp_path, ca
 
 
 def test_many_warnings_become_a_few_and_a_count(trained, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("vanilla_transformer.inference.streaming.LINES_AT_ONCE", 7)
+    monkeypatch.setattr("vanilla_transformer.app.streaming.LINES_AT_ONCE", 7)
     monkeypatch.setattr("vanilla_transformer.inference.pytorch.search.length_limit", lambda *_: 2)
     assert main(["translate", "--model", str(trained), *[ENGLISH] * 30]) == 0
     *shown, count, doubtful = capsys.readouterr().err.splitlines()

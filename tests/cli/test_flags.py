@@ -22,6 +22,7 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.cli.arguments import COMMANDS, flags_by_keyword
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
+from vanilla_transformer.inference.translator import BareTranslator
 from vanilla_transformer.training import api
 from vanilla_transformer.training.loop.loop import Loop
 from vanilla_transformer.training.update import loss
@@ -314,7 +315,7 @@ def run(trained, hub, tmp_path, monkeypatch, capsys):  # noqa: F811
 
     from vanilla_transformer.data import corpus
 
-    spy(Translator, "__init__", lambda translator, *_: now.run.translators.append(translator))
+    spy(BareTranslator, "__init__", lambda translator, *_: now.run.translators.append(translator))
     spy(TorchEngine, "search", lambda _, __, beams, alpha, *rest: now.run.searches.append((beams, alpha)))
     spy(corpus, "read_source", lambda _, columns: now.run.columns.append(columns))
     spy(Loop, "save", count("saves"))

@@ -1,9 +1,9 @@
 import json
 import random
 
-import benchmark_cleaning
 import datasets
 import pytest
+from benchmarks import cleaning as benchmark_cleaning
 
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.cleaning import filters

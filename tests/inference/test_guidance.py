@@ -4,9 +4,9 @@ import math
 import re
 from pathlib import Path
 
-import benchmark_memory
 import pytest
 import torch
+from benchmarks import memory as benchmark_memory
 
 from vanilla_transformer import Memory, Translator
 from vanilla_transformer.cli import main

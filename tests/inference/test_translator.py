@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from vanilla_transformer import Translator
+from vanilla_transformer.app.streaming import as_available
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.inference.streaming import as_available
 
 SOURCES, TARGETS = map(list, zip(*sample_splits()["test"][:24], strict=True))
 

@@ -6,7 +6,7 @@ import threading
 import pytest
 import torch
 
-from vanilla_transformer.runtime.threads import side_by_side
+from vanilla_transformer.runtime.devices import side_by_side
 
 
 def test_workers_share_the_threads_and_give_them_back(two_threads):
@@ -41,11 +41,11 @@ def test_threads_come_back_when_the_wait_for_the_workers_is_interrupted(two_thre
 FORKING_PROGRAM = """
 import os, signal, sys
 from vanilla_transformer import Translator
-from vanilla_transformer.runtime import threads
+from vanilla_transformer.runtime import devices
 
 translator, texts = Translator.from_pretrained(sys.argv[1], device="cpu"), ["The men buy the shoes."] * 300
 before = translator.translate(texts[:100]), translator.translate(texts)
-threads._changing_threads.acquire()  # as if another thread were translating
+devices._changing_threads.acquire()  # as if another thread were translating
 if os.fork() == 0:
     signal.alarm(60)
     os._exit(before != (translator.translate(texts[:100]), translator.translate(texts)))

@@ -174,7 +174,7 @@ def test_the_benchmark_prints_a_row_for_the_parent_and_each_size(trained, tmp_pa
     for language in ("en", "de"):
         shutil.copy(write_corpus(tmp_path) / f"val.{language}", tmp_path / f"test.{language}")
     flags = f"--model {trained} --subject {tmp_path} --general {tmp_path} --source en --target de --pairs 20"
-    runpy.run_path(str(SCRIPTS / "benchmark_fine_tuning.py"))["main"](
+    runpy.run_path(str(SCRIPTS / "benchmarks/fine_tuning.py"))["main"](
         [*flags.split(), "--settings", '{"steps": 1}']
     )
     rows = [line.split("|") for line in capsys.readouterr().out.splitlines()[2:]]

@@ -6,7 +6,7 @@ what it needs when it is called, so `--help` is quick and translating never load
 
 from argparse import ArgumentParser
 
-from ..runtime.version import __version__
+from ..runtime import __version__
 from . import data, evaluate, explain, export, push, serve, train, translate
 
 COMMANDS = {

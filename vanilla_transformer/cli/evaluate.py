@@ -102,8 +102,14 @@ def _score_files(args: Namespace) -> dict[str, Any]:
 def _score_models(args: Namespace) -> dict[str, Any] | None:
     """Under a launcher the processes share the sentences, and only the main one returns the scores."""
     from ..inference.evaluation import evaluate_models
+    from ..inference.translator import BareTranslator
     from ..runtime.processes import join_process_group
 
+    kind = BareTranslator
+    if args.memory:  # only this needs the application and its libraries
+        from ..app.translator import Translator
+
+        kind = Translator
     if not args.output:
         refuse_unused(args, add_arguments, ["overwrite"], "without --output")
     names = ("references", "tokenize", "report", "memory", "output", "overwrite")
@@ -111,8 +117,10 @@ def _score_models(args: Namespace) -> dict[str, Any] | None:
     options["data_config"] = options.pop("config")
     unpinned = Namespace(**vars(args) | {"revision": None})  # the revision is the model's, not the baseline's
     with join_process_group("no", args.device) as group:
-        models = group.on_each(lambda: [load_translator(args, x, group.device) for x in args.model])
-        baselines = group.on_each(lambda: [load_translator(unpinned, x, group.device) for x in args.baseline])
+        models = group.on_each(lambda: [load_translator(kind, args, x, group.device) for x in args.model])
+        baselines = group.on_each(
+            lambda: [load_translator(kind, unpinned, x, group.device) for x in args.baseline]
+        )
         scores = evaluate_models(models, args.data, args.split, baselines=baselines, group=group, **options)
     return scores if group.is_main else None
 

@@ -26,9 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from ..app.translator import Translator
     from ..explain import explain
     from ..explain.trace import check_replaceable
-    from ..inference.translator import Translator
 
     check_replaceable(args.output)
     translator = Translator.from_pretrained(args.model, device=args.device, revision=args.revision)

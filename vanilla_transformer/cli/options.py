@@ -2,12 +2,14 @@
 
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import UserError
 
 if TYPE_CHECKING:
-    from ..inference.translator import Translator
+    from ..inference.translator import BareTranslator
+
+T = TypeVar("T", bound="BareTranslator")
 
 
 class Once(Action):
@@ -113,15 +115,14 @@ def refuse_unused(
             raise UserError(f"{flag(name)} has no effect {why}.")
 
 
-def load_translator(args: Namespace, model: str, device: Any) -> "Translator":
+def load_translator(kind: type[T], args: Namespace, model: str, device: Any) -> T:
     from ..inference.exported_model import is_export
-    from ..inference.translator import Translator
 
     if is_export(model, revision=args.revision):
         device = args.device  # it takes a GPU only if told to
     options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
     options |= {"revision": args.revision, "extra_length": args.extra_length}
-    return Translator.from_pretrained(model, device=device, **options)
+    return kind.from_pretrained(model, device=device, **options)
 
 
 def search_options(args: Namespace) -> dict[str, Any]:

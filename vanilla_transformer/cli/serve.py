@@ -40,11 +40,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     if not all(map(find_spec, ("fastapi", "httptools", "python_multipart", "uvicorn"))):
         raise UserError('Serving needs: pip install ".[serve]" in the clone')
+    from ..app.serving.server import serve
+    from ..app.translator import Translator
     from ..inference.provenance import trained_on
-    from ..serving.server import serve
 
     def load() -> tuple[Any, str]:
-        return load_translator(args, args.model, args.device), trained_on(args.model, args.revision)
+        return load_translator(Translator, args, args.model, args.device), trained_on(
+            args.model, args.revision
+        )
 
     names = ("host", "port", "api_key", "allow_origin", "allow_host", "timeout")
     options = {name: getattr(args, name) for name in (*names, "glossary", "memory", "corrections")}

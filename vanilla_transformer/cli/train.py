@@ -80,11 +80,11 @@ def run(args: Namespace) -> None:
             print_scores(each, " + ".join(args.data), split + direction)
             if parent := before.get("directions", {"": before}).get(name):
                 print(f"Parent: BLEU {parent['bleu']:.2f}, chrF {parent['chrf']:.2f}")
-    first = result.translator.directions[0]
-    for text, translation in zip(
-        result.examples, result.translator.translate(result.examples, **first._asdict()), strict=True
+    first = result.bare.directions[0]
+    for text, (best,) in zip(
+        result.examples, result.bare.n_best(result.examples, 1, **first._asdict()), strict=True
     ):
-        print(f"{first.source}: {text}\n{first.target}: {translation}")
+        print(f"{first.source}: {text}\n{first.target}: {best.text}")
     logger.info("The model is in %s.", result.output)
     if result.url:
         print(result.url)

@@ -23,7 +23,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..documents.output import Output
+    from ..runtime.output import Output
 
 logger = logging.getLogger(__name__)
 
@@ -59,14 +59,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from ..app.files import translate_file
+    from ..app.streaming import as_json, n_best_lines, translate_lines
+    from ..app.translator import Translator
     from ..data.directions import asked_target
     from ..inference.confidence import Report
-    from ..inference.files import translate_file
-    from ..inference.streaming import as_json, n_best_lines, translate_lines
     from ..runtime.lines import read_lines
 
     output = _check_arguments(args)
-    translator = load_translator(args, args.model, args.device)
+    translator = load_translator(Translator, args, args.model, args.device)
     target = args.target or asked_target(translator.model.config, args.text or _first_line(args))
     options: dict[str, Any] = search_options(args) | {"source": args.source, "target": target}
     pipeline = translator.pipeline(
@@ -96,7 +97,7 @@ def run(args: Namespace) -> None:
 
 def _first_line(args: Namespace) -> list[str]:
     """That of a plain file, whose tag may choose the direction."""
-    from ..documents.files import is_document, obstacle
+    from ..app.documents.formats import is_document, obstacle
     from ..runtime.lines import read_lines
 
     is_plain = args.input and (path := args.input[0]).is_file() and not (is_document(path) or obstacle(path))
@@ -105,8 +106,7 @@ def _first_line(args: Namespace) -> list[str]:
 
 def _check_arguments(args: Namespace) -> "Output | None":
     """Before the model is loaded."""
-    from ..documents.files import obstacle
-    from ..documents.output import Output
+    from ..app.documents.formats import document_output, obstacle
 
     if args.text and args.input:
         raise UserError("Give either text to translate or --input, not both.")
@@ -124,12 +124,12 @@ def _check_arguments(args: Namespace) -> "Output | None":
     if problem := obstacle(args.input[0]):
         raise UserError(problem)
     read, memories = filter(None, [args.glossary]), map(Path, args.memory or [])
-    return Output(args.output, args.input[0], read, memories, args.overwrite)
+    return document_output(args.output, args.input[0], read, memories, args.overwrite)
 
 
 def _can_print_whole(path: Path, args: Namespace) -> bool:
-    from ..documents.files import is_document, obstacle
-    from ..documents.plain import has_wrapped_paragraphs
+    from ..app.documents.formats import is_document, obstacle
+    from ..app.documents.plain import has_wrapped_paragraphs
 
     problem = obstacle(path)
     if not problem and is_document(path) and (args.jsonl or args.n_best):

@@ -12,10 +12,9 @@ from ..errors import UserError
 from .cache import cached, digest, scan
 from .corpus import Corpus, load_corpus
 from .directions import LEADING_TAG, Direction, tagged, without_tags
-from .holdout import leave_out, reverse
+from .holdout import OVERLAP_LIMIT, leave_out, measure_overlap, reverse
 from .languages import matching
 from .monolingual import check_language_of_text, language_of_file, read_monolingual
-from .overlap import OVERLAP_LIMIT, measure_overlap
 from .readers.columns import NoPairs
 from .sources import Data, corpora_in
 

@@ -18,8 +18,8 @@ from .cache import cached, cached_by_text, file_hash
 from .languages import base_language
 from .readers.arrow import read_dataset
 from .readers.columns import Columns, NoPairs
-from .readers.files import Files, find_files
 from .readers.formats import SUFFIXES, read_files
+from .readers.paths import Files, find_files
 from .sample import sample_splits
 from .splits import SPLITS, choose_split
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..data.directions import TAG
-from ..runtime.pages import render_page
+from ..runtime.files import render_page
 from .choosing import choices, finalists, is_cut_off, tree
 from .idleness import idleness
 from .labels import Labels

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from copy import copy
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from ..inference.pytorch.decoders import PlainDecoder
 from ..inference.pytorch.engine import TorchEngine
 from ..inference.pytorch.search import best_continuations, search_with
 from ..inference.pytorch.tree_decoder import TreeDecoder
-from ..inference.translator import Translator, listed
+from ..inference.translator import BareTranslator, listed
 from .observations import Candidate
 from .recording import copy_sharing_weights, record, similarity, without_residuals
 from .trace import Trace
@@ -28,7 +29,7 @@ DROPPED = 3  # how many of each step's losing candidates are recorded
 
 
 def explain(
-    translator: Translator,
+    translator: BareTranslator,
     text: str,
     *,
     source: str | None = None,
@@ -91,9 +92,9 @@ def explain(
         logger.warning(
             "The numbers are this model's, but the page's equations lack its %s.", ", ".join(changed)
         )
-    (usual,) = Translator(model, tokenizer, extra_length=translator.extra_length).translate_with_confidence(
-        [text], source=source, target=target, beams=beams
-    )
+    application: Any = copy(translator)  # the `Translator` that the user gave, around the copy of the model
+    application.model = model
+    (usual,) = application.translate_with_confidence([text], source=source, target=target, beams=beams)
     return Trace(
         text,
         decode(tokenizer.backend_tokenizer, best.tokens),
@@ -124,7 +125,7 @@ def _unrecorded(tensors: dict[str, Tensor], config: Any) -> str | None:
     return None
 
 
-def _encode(translator: Translator, text: str) -> list[int]:
+def _encode(translator: BareTranslator, text: str) -> list[int]:
     if not text.strip():
         raise UserError("There is nothing to explain: the text is blank.")
     (ids,) = translator.tokenizer(listed([text]), verbose=False).input_ids

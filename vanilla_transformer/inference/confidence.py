@@ -107,3 +107,8 @@ def progress(name: str, total: int | None, hidden: bool = False) -> tqdm:
     stream = StandardError()
     timing = {"delay": 3, "mininterval": 0.2 if stream.isatty() else 15}
     return tqdm(desc=name, total=total, unit=" texts", file=stream, leave=False, disable=hidden, **timing)
+
+
+def cut_off(source: str) -> Problem:
+    message = f"The translation of {source[:60]!r} was stopped at its length limit (see --extra-length)."
+    return Problem(ProblemKind.LENGTH, message)

@@ -1,40 +1,54 @@
-"""Text in, text out. PyTorch is imported only for a model that needs it."""
+"""Whole sentences in, their translations out. PyTorch is imported only for a model that needs it.
+
+`BareTranslator` is what training and scoring use. `Translator`, in `app/`, adds what real text needs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ..data.directions import Direction, asked_target, choose_direction, directions_of
-from ..documents.output import Output
+from tokenizers import Encoding, Tokenizer
+
+from ..data.directions import (
+    Direction,
+    asked_target,
+    choose_direction,
+    directions_of,
+    model_input,
+    tagged_targets,
+    without_own_tag,
+)
 from ..errors import UserError
 from ..runtime.console import few_warnings
-from .confidence import CheckedTranslation
+from .confidence import DOUBTFUL, cut_off
 from .ctranslate2_engine import BATCH_SIZE, CTranslate2Engine
-from .engine import EXTRA_LENGTH, MAX_SEGMENT, Engine, default_search, encode_whole
-from .exported_model import ExportedModel, find_export, is_export, needs_pytorch
-from .files import translate_file
-from .memory.examples import as_examples
+from .engine import (
+    EXTRA_LENGTH,
+    MAX_SEGMENT,
+    Engine,
+    Example,
+    Hypothesis,
+    Phrase,
+    default_search,
+    encode_whole,
+    length_penalty,
+)
+from .exported_model import ExportedModel, find_export, needs_pytorch
+from .memory.contrast import faithful, with_attended_facts, with_facts
 from .model_files import check_options
-from .text.checks import cut_off
-from .text.glossary import Glossary
-from .text.pipeline import Pipeline
-from .text.recall import recall_text
-from .text_model import TextModel
 
 if TYPE_CHECKING:
     import torch
-    from tokenizers import Tokenizer
 
     from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
     from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-    from .memory.memory import Memory
 
 MAX_BEAMS = 1000
-
-Terms = Mapping[str, str] | str | Path | Glossary | None
-Approved = Any  # a `Memory`, the data for one, or None
 
 
 class Translation(NamedTuple):
@@ -44,14 +58,8 @@ class Translation(NamedTuple):
     score: float
 
 
-class Translator:
-    """Translates and scores text with a trained model, on the model's device.
-
-    `batch_size` is how many sentences are worked on together (fewer, if they are long). `extra_length` is how
-    many tokens more than its source a translation may have. `beams` and `length_penalty` default to the
-    model's generation config, and failing that to the paper's 4 and 0.6. `source` and `target` choose among
-    the directions of a model that has several. The model may be a subclass, or wrapped by PEFT.
-    """
+class BareTranslator:
+    """A model and its tokenizer. Each text goes to the model as it is, as one segment."""
 
     def __init__(
         self,
@@ -69,7 +77,6 @@ class Translator:
         self.tokenizer: Any = tokenizer
         self.batch_size = batch_size or _default_batch_size(model)
         self.extra_length = extra_length
-        self._last_glossary: tuple[dict[str, str], Glossary] | None = None
 
     @classmethod
     def from_pretrained(
@@ -114,94 +121,6 @@ class Translator:
         return directions_of(self.model.config)
 
     @few_warnings()
-    def translate(
-        self,
-        texts: Iterable[str],
-        *,
-        source: str | None = None,
-        target: str | None = None,
-        beams: int | None = None,
-        length_penalty: float | None = None,
-        split_sentences: bool = True,
-        glossary: Terms = None,
-        memory: Approved = None,
-    ) -> list[str]:
-        """One translation for each text, with as many lines as the text has.
-
-        Each line is split into sentences, which are translated and rejoined. What is not language, such as
-        numbers, URLs, placeholders, tags and white space, comes through unchanged. Warnings are logged.
-        `glossary` maps source terms to the translations that they must get, or is a file of such pairs.
-        `memory` is a `Memory` of approved translations, or data for one.
-
-        With `split_sentences=False` each text goes to the bare model as one segment, as in a test set.
-        """
-        texts = listed(texts)
-        options: dict[str, Any] = {
-            "source": source,
-            "target": target or asked_target(self.model.config, texts),
-        }
-        options |= {"beams": beams, "length_penalty": length_penalty, "memory": memory}
-        if not split_sentences:
-            if glossary:
-                raise UserError("A `glossary` needs split_sentences=True.")
-            return [best.text for (best,) in self.n_best(texts, 1, **options)]
-        results = self.pipeline(glossary=glossary, **options).translate([text] for text in texts)
-        for result in results:
-            for warning in result.warnings:
-                warning.log()
-        return [result.text for result in results]
-
-    def translate_with_confidence(
-        self,
-        texts: Iterable[str],
-        *,
-        source: str | None = None,
-        target: str | None = None,
-        beams: int | None = None,
-        length_penalty: float | None = None,
-        glossary: Terms = None,
-        memory: Approved = None,
-    ) -> list[CheckedTranslation]:
-        """As `translate`, each with its `confidence` from 0 to 1 and its `warnings`, which are not logged."""
-        texts = listed(texts)
-        target = target or asked_target(self.model.config, texts)
-        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory)
-        return [result.checked() for result in pipeline.translate([text] for text in texts)]
-
-    @few_warnings()
-    def translate_file(
-        self,
-        input: str | Path,
-        output: str | Path | BinaryIO,
-        *,
-        source: str | None = None,
-        target: str | None = None,
-        beams: int | None = None,
-        length_penalty: float | None = None,
-        glossary: Terms = None,
-        memory: Approved = None,
-        encoding: str = "utf-8",
-        overwrite: bool = False,
-    ) -> None:
-        """Translate the text of a document or a plain file, and keep the rest.
-
-        The input's suffix gives the format, and `encoding` is the input's. `output` is a path or a binary
-        stream. It is UTF-8, and appears whole or not at all. Warnings are logged, with a count of doubtful
-        lines.
-
-        An existing `output` of PO, XLIFF or app strings keeps its translations, and only the missing ones are
-        filled. Any other is refused, unless it holds the very same. With `overwrite`, both are replaced.
-        """
-        destination: Output | BinaryIO
-        if isinstance(output, str | Path):
-            destination = Output(Path(output), Path(input), _paths(glossary), _paths(memory), overwrite)
-            memory = destination.usable(memory)
-        else:
-            destination = output
-        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, encoding)
-        translate_file(Path(input), destination, pipeline, encoding)
-
-    @few_warnings()
     def n_best(
         self,
         texts: Iterable[str],
@@ -211,34 +130,11 @@ class Translator:
         target: str | None = None,
         beams: int | None = None,
         length_penalty: float | None = None,
-        memory: Approved = None,
     ) -> list[list[Translation]]:
-        """The `n` best distinct translations of each text, taken whole, best first.
-
-        A blank text has one, "". So has a text with an exact match in the `memory`. Both score 0.
-        """
+        """The `n` best distinct translations of each text, best first."""
         texts = listed(texts)
-        model = self._text_model(
-            source, target or asked_target(self.model.config, texts), beams, length_penalty, n
-        )
-        texts = model.whole_sources(texts)
-        encoded = model.encode(texts)
-        results = [[Translation("", 0.0)] for _ in texts]
-        wanted, examples = [i for i, text in enumerate(texts) if text.strip()], []
-        if memory := _memory(memory, model.direction):
-            exact = {i: recall_text(texts[i], memory, model.direction) for i in wanted}
-            for i, approved in exact.items():
-                results[i] = [Translation(approved, 0.0)]
-            wanted = [i for i in wanted if not exact[i]]
-            similar = memory.similar([texts[i] for i in wanted], model.direction)
-            examples = as_examples(similar, model.engine, model.direction, [texts[i] for i in wanted])
-        for i, found in zip(
-            wanted, model.distinct_best([encoded[i] for i in wanted], n, examples), strict=True
-        ):
-            if next(iter(found.values())).is_cut_off(model.config.eos_token_id):
-                cut_off(texts[i]).log()
-            results[i] = [Translation(text, each.score) for text, each in found.items()]
-        return results
+        search = self._search(source, target, beams, length_penalty, texts, n)
+        return search.n_best(search.whole_sources(texts), n)
 
     def score(
         self,
@@ -250,89 +146,12 @@ class Translator:
     ) -> list[float]:
         """Each target's mean log-probability per token, given its source. Poor pairs score low."""
         sources = listed(sources)
-        model = self._text_model(source, target or asked_target(self.model.config, sources))
-        inputs = [encoding.ids for encoding in model.encode(model.whole_sources(sources))]
-        outputs = [encoding.ids for encoding in encode_whole(model.engine, listed(targets), target=True)]
+        search = self._search(source, target, texts=sources)
+        inputs = [encoding.ids for encoding in search.encode(search.whole_sources(sources))]
+        outputs = [encoding.ids for encoding in encode_whole(search.engine, listed(targets), target=True)]
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
-        return [float(each.mean()) for each in model.engine.log_probabilities(inputs, outputs)]
-
-    def evaluate(
-        self,
-        data: Any,
-        split: str | None = None,
-        *,
-        baseline: Translator | str | Path | None = None,
-        references: str | Path | Sequence[str | Path] = (),
-        tokenize: str | None = None,
-        report: bool = False,
-        memory: Approved = None,
-        output: str | Path | None = None,
-        overwrite: bool = False,
-        source: str | None = None,
-        target: str | None = None,
-        beams: int | None = None,
-        length_penalty: float | None = None,
-        data_config: str | None = None,
-        **reading: Any,
-    ) -> dict[str, Any]:
-        """BLEU and chrF on any data that `train` takes: what `evaluate --json` prints.
-
-        Args:
-            split: By default `test`, or else `validation`. Pairs in memory with no splits are all scored.
-            baseline: Another model. The result gains its scores, and the `p_value` of the difference in BLEU.
-            references: Files of further references, with a line for each sentence.
-            tokenize: BLEU's tokeniser: one of sacreBLEU's, or `compound-split`. By default the language's.
-            report: Add a `report` of where the translations fail.
-            memory: Approved translations, which the baseline does not get. The result gains `memory`: how
-                many of the sentences are in it, and the scores of the others.
-            output: A file for the translations.
-            overwrite: Let `output` replace a file that holds something else.
-            reading: `source_column`, `target_column`, `encoding` and `quotes`.
-        """
-        from .evaluation import evaluate_models  # it imports `datasets`, which translating does not need
-
-        if isinstance(baseline, str | Path):
-            device = None if is_export(baseline) else self.model.device
-            baseline = Translator.from_pretrained(baseline, device=device, extra_length=self.extra_length)
-        return evaluate_models(
-            [self],
-            data,
-            split,
-            baselines=[baseline] if baseline else [],
-            references=[references] if isinstance(references, str | Path) else references,
-            tokenize=tokenize,
-            report=report,
-            memory=memory,
-            output=output,
-            overwrite=overwrite,
-            source=source,
-            target=target,
-            beams=beams,
-            length_penalty=length_penalty,
-            data_config=data_config,
-            **reading,
-        )
-
-    def pipeline(
-        self,
-        source: str | None = None,
-        target: str | None = None,
-        beams: int | None = None,
-        length_penalty: float | None = None,
-        glossary: Terms = None,
-        memory: Approved = None,
-        encoding: str = "utf-8",
-    ) -> Pipeline:
-        """What `translate` runs, for the commands and the server. `encoding` is the glossary's."""
-        model = self._text_model(source, target, beams, length_penalty)
-        if not isinstance(self.model, ExportedModel):  # so that a server refuses when it starts
-            from .search_settings import IN_PYTORCH, further_settings
-
-            further_settings(self.model, IN_PYTORCH, "Translator")
-        return Pipeline(
-            model, self._glossary(glossary, model.direction, encoding), _memory(memory, model.direction)
-        )
+        return [float(each.mean()) for each in search.engine.log_probabilities(inputs, outputs)]
 
     @property
     def _engine(self) -> Engine:
@@ -342,55 +161,135 @@ class Translator:
 
         return TorchEngine(self.model, self.tokenizer, self.batch_size, self.extra_length)
 
-    def _text_model(
+    def _search(
         self,
         source: str | None,
         target: str | None,
         beams: int | None = None,
-        length_penalty: float | None = None,
+        alpha: float | None = None,
+        texts: Sequence[str] = (),
         n: int = 1,
-    ) -> TextModel:
-        direction = choose_direction(self.model.config, source, target)
-        return TextModel(self._engine, direction, *self._search_settings(beams, length_penalty, n))
-
-    def _glossary(self, terms: Terms, direction: Direction, encoding: str) -> Glossary | None:
-        if isinstance(terms, str | Path):
-            return Glossary.from_file(Path(terms), direction, encoding)
-        if terms is None or isinstance(terms, Glossary):
-            return terms
-        last = self._last_glossary  # indexing a large one would take longer than translating a sentence
-        if last is None or last[0] != terms:
-            last = self._last_glossary = dict(terms), Glossary(dict(terms))
-        return last[1]
-
-    def _search_settings(self, beams: int | None, length_penalty: float | None, n: int) -> tuple[int, float]:
+    ) -> Search:
+        """Resolve the options. A tag at the start of the `texts`, such as >>de<<, can choose the target."""
+        config = self.model.config
+        direction = choose_direction(config, source, target or asked_target(config, texts))
         usual_beams, usual_alpha = default_search(self.model)
         beams = max(usual_beams, n) if beams is None else beams
-        alpha = usual_alpha if length_penalty is None else length_penalty
+        alpha = usual_alpha if alpha is None else alpha
         if not 1 <= beams <= MAX_BEAMS:
             raise UserError(f"`beams` must be from 1 to {MAX_BEAMS}, not {beams}.")
         if not 1 <= n <= beams:
             raise UserError(f"An n-best list needs n from 1 to `beams` ({beams}), not {n}.")
         if not 0 <= alpha <= 10:
             raise UserError(f"`length_penalty` must be from 0 to 10, not {alpha}.")
-        return beams, alpha
+        return Search(self._engine, direction, beams, alpha)
 
 
-def _memory(memory: Approved, direction: Direction) -> Memory | None:
-    if memory is None:
-        return None
-    from .memory.memory import Memory
+@dataclass
+class Search:
+    """An engine with every option of a call resolved: the direction, the beams and the length penalty's α."""
 
-    if not isinstance(memory, Memory):
-        memory = Memory(memory, source=direction.source, target=direction.target)
-    memory.prepare(direction)
-    return memory
+    engine: Engine
+    direction: Direction
+    beams: int
+    alpha: float
 
+    @cached_property
+    def config(self) -> Any:
+        return self.engine.config
 
-def _paths(given: object) -> list[Path]:
-    return [
-        Path(x) for x in (given if isinstance(given, list | tuple) else [given]) if isinstance(x, str | Path)
-    ]
+    @cached_property
+    def _tokens(self) -> Collection[str]:
+        return self.engine.vocabulary()
+
+    def without_own_tag(self, source: str) -> str:
+        return (
+            without_own_tag(self.config, self._tokens, source, self.direction) if ">>" in source else source
+        )
+
+    def whole_sources(self, sources: list[str]) -> list[str]:
+        """For the bare model. One whose config lists no tags gets any that it was given by Trainer."""
+        return [*map(self.without_own_tag, sources)] if tagged_targets(self.config) else sources
+
+    def n_best(
+        self, texts: list[str], n: int, examples: Sequence[Sequence[Example]] = ()
+    ) -> list[list[Translation]]:
+        """A blank text is not searched. Its one translation is "", which scores 0."""
+        encoded, wanted = self.encode(texts), [i for i, text in enumerate(texts) if text.strip()]
+        found = self.distinct_best(
+            [encoded[i] for i in wanted], n, examples and [examples[i] for i in wanted]
+        )
+        results = [[Translation("", 0.0)] for _ in texts]
+        for i, best in zip(wanted, found, strict=True):
+            if next(iter(best.values())).is_cut_off(self.config.eos_token_id):
+                cut_off(texts[i]).log()
+            results[i] = [Translation(text, each.score) for text, each in best.items()]
+        return results
+
+    def encode(self, sources: list[str]) -> list[Encoding]:
+        """With the tag of the target language, if the model needs one."""
+        return encode_whole(self.engine, self._inputs(sources))
+
+    def search(
+        self, sources: list[Encoding], n_best: int = 1, required: Sequence[Sequence[Phrase]] = ()
+    ) -> list[list[Hypothesis]]:
+        ids, required = [source.ids for source in sources], required if any(required) else ()
+        return self.engine.search(ids, self.beams, self.alpha, n_best, required, ()) if ids else []
+
+    def guided(
+        self,
+        sources: list[Encoding],
+        unguided: list[list[Hypothesis]],
+        examples: Sequence[Sequence[Example]],
+        n_best: int = 1,
+        required: Sequence[Sequence[Phrase]] = (),
+    ) -> list[list[Hypothesis]]:
+        """The guided translations that keep a source's meaning. If none does, the unguided ones."""
+        results = list(unguided)
+        if not (wanted := [i for i, own in enumerate(examples) if own]):
+            return results
+        ids, phrases = (
+            [sources[i].ids for i in wanted],
+            [required[i] for i in wanted] if any(required) else (),
+        )
+        plain = [unguided[i][0] for i in wanted]
+        is_unsure = [math.exp(self._log_probability(x) / len(x.tokens)) < DOUBTFUL for x in plain]
+        guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
+        guides = with_attended_facts(self.engine, ids, guides, is_unsure)
+        found = self.engine.search(ids, self.beams, self.alpha, n_best, phrases, guides)
+        kept = faithful(self.engine, ids, guides, plain, found, is_unsure)
+        for i, hypotheses in zip(wanted, kept, strict=True):
+            results[i] = hypotheses or results[i]
+        return results
+
+    def distinct_best(
+        self, sources: list[Encoding], n: int, examples: Sequence[Sequence[Example]]
+    ) -> list[dict[str, Hypothesis]]:
+        """The `n` best texts for each source. Where several sequences spell one text, the search widens."""
+        results: list[dict[str, Hypothesis]] = [{} for _ in sources]
+        short = list(range(len(sources)))
+        for wanted in (n, 2 * n, 4 * n, 8 * n):
+            model = replace(self, beams=max(self.beams, wanted))
+            these, guides = [sources[i] for i in short], [examples[i] for i in short] if examples else ()
+            unguided = model.search(these, wanted)
+            for i, found in zip(short, model.guided(these, unguided, guides, wanted), strict=True):
+                for each in found:
+                    if len(results[i]) < n:
+                        results[i].setdefault(self.engine.decode(each.tokens), each)
+            short = [
+                i
+                for i, plain in zip(short, unguided, strict=True)
+                if len(results[i]) < n and len(plain) == wanted
+            ]
+        end = self.config.eos_token_id
+        return [dict(sorted(texts.items(), key=lambda item: item[1].rank(end))) for texts in results]
+
+    def _log_probability(self, hypothesis: Hypothesis) -> float:
+        """Its score, without the length penalty."""
+        return hypothesis.score * length_penalty(len(hypothesis.tokens), self.alpha)
+
+    def _inputs(self, texts: list[str]) -> list[str]:
+        return [model_input(self.config, text, self.direction) for text in texts]
 
 
 def _default_batch_size(model: Any) -> int:

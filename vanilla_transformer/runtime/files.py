@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..errors import UserError
 from .lines import open_file, read_lines, reading
@@ -20,6 +23,16 @@ MODEL_FILES = (
     *("README.md", "LICENSE*", "NOTICE*", "metrics.jsonl", "dropped.jsonl", "training_curve.png"),
 )
 MODEL_SUBFOLDERS = ("checkpoints", "onnx")
+# The suffixes of each kind of document. Its markup must be neither scored nor translated as text.
+DOCUMENTS = {
+    "po": ".po .pot",
+    "xliff": ".xlf .xliff",
+    "docx": ".docx",
+    "app_strings": ".json .xml .strings",
+    "subtitles": ".srt .vtt",
+    "markdown": ".md .markdown",
+    "html": ".html .htm .xhtml",
+}
 
 
 def suffix(path: Path) -> str:
@@ -106,3 +119,12 @@ def new_folder(path: Path) -> Iterator[Path]:
                 file.rename(path / file.name)
         else:
             draft.rename(path)
+
+
+def render_page(package: str, /, **values: Any) -> str:
+    """Fill the Jinja template `static/page.html` of a package. It includes the other files of that folder."""
+    templates = Environment(
+        loader=PackageLoader(package, "static"), autoescape=True, undefined=StrictUndefined
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates.get_template("page.html").render(values)

@@ -20,7 +20,7 @@ from ..inference.ctranslate2_engine import CTranslate2Engine
 from ..inference.engine import segment_limit
 from ..inference.exported_model import SECTION, ExportedModel
 from ..inference.model_files import read_json
-from ..inference.translator import Translator
+from ..inference.translator import BareTranslator
 
 logger = logging.getLogger(__name__)
 CHECKED = 500  # sentences of each direction
@@ -52,7 +52,7 @@ def check_lexicon(folder: Path, validation: dict[Direction, Dataset]) -> None:
     A lexicon from too little text, or from the wrong text, would otherwise do its harm unseen.
     """
     model = ExportedModel(folder)
-    translator, limit = Translator(model, model.tokenizer), segment_limit(model.config) - 3
+    translator, limit = BareTranslator(model, model.tokenizer), segment_limit(model.config) - 3
     short = {}
     for direction, corpus in validation.items():
         # A token is at least a byte.
@@ -68,7 +68,7 @@ def check_lexicon(folder: Path, validation: dict[Direction, Dataset]) -> None:
         sources, references, scores = [pair[0] for pair in pairs], [pair[1] for pair in pairs], []
         for has_lexicon in (True, False):
             model.has_lexicon = has_lexicon
-            found = translator.translate(sources, split_sentences=False, **direction._asdict())
+            found = [best.text for (best,) in translator.n_best(sources, 1, **direction._asdict())]
             scores.append(CHRF().corpus_score(found, [references]).score)
         message = f"{direction}: chrF is {scores[0]:.1f} with the lexicon and {scores[1]:.1f} without"
         logger.info("%s, on %s validation sentences.", message, len(pairs))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -15,14 +15,13 @@ from accelerate import Accelerator
 
 from ..changes import changes
 from ..data.cache import scan
+from ..data.holdout import OVERLAP_LIMIT
 from ..data.mixture import Mixture, load_mixture
-from ..data.overlap import OVERLAP_LIMIT
 from ..data.sources import Data
 from ..errors import UserError
 from ..inference.evaluation.scoring import log_notes
-from ..inference.metrics import check_language
-from ..inference.plain_text import check_plain
-from ..inference.translator import Translator
+from ..inference.metrics import check_language, check_plain
+from ..inference.translator import BareTranslator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.checkpoints import has_checkpoint
 from ..runtime.console import few_warnings, no_progress_bars, showing_messages
@@ -57,7 +56,6 @@ class Run:
     output: Its folder.
     scores: For "validation", and "test" if it was asked for: "bleu", "chrf" and their signatures.
     record: What `run.json` holds.
-    translator: The saved model, ready to use.
     examples: A few validation sources of the first direction, to try it on.
     is_main: Under a launcher, whether this process is the one that should report.
     url: The model's page on the Hub, if it was pushed.
@@ -66,10 +64,17 @@ class Run:
     output: Path
     scores: dict[str, dict[str, Any]]
     record: dict[str, Any] = field(repr=False)
-    translator: Translator = field(repr=False)
+    bare: BareTranslator = field(repr=False)
     examples: list[str] = field(repr=False)
     is_main: bool = field(repr=False)
     url: str | None = field(repr=False)
+
+    @cached_property
+    def translator(self) -> Any:
+        """The saved model as a `Translator`, ready to use."""
+        from .. import Translator  # only now is the application imported
+
+        return Translator(self.bare.model, self.bare.tokenizer)
 
 
 def train(
@@ -202,7 +207,7 @@ def _run(
     folder: RunFolder,
     earlier: RunRecord | None,
     group: ProcessGroup,
-) -> tuple[RunRecord, Translator]:
+) -> tuple[RunRecord, BareTranslator]:
     """Start or resume a run, from the text of its corpus to its saved model."""
     run = _fit(request, first_stage(settings, mixture), mixture, parent, folder, earlier, group)
     with few_warnings():
@@ -276,7 +281,7 @@ def _fit(
         Loop(plan, updater, state, data, monitor, request.on_validation).run()
 
     data.tokenizer.model_max_length = plan.settings.max_length
-    return Fitted(Translator(model, data.tokenizer), state, data, plan, record, group)
+    return Fitted(BareTranslator(model, data.tokenizer), state, data, plan, record, group)
 
 
 def _check_request(

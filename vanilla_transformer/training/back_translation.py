@@ -22,7 +22,7 @@ import numpy as np
 from ..data.cache import cached_by_text
 from ..data.directions import Direction
 from ..data.mixture import Mixture
-from ..inference.translator import Translator
+from ..inference.translator import BareTranslator
 from ..runtime.files import write_atomically
 from .fine_tuning.parent import INITIAL_SCALES, RATE_SHARE
 from .fine_tuning.replay import machine_translate
@@ -98,7 +98,7 @@ class BackTranslation:
         stage, after = self._stage("real", stage, replace(mixture, monolingual=[]), REAL, gentle)
         return no_worse_than(before, after, stage.scorer())
 
-    def _reverse_model(self) -> Translator:
+    def _reverse_model(self) -> BareTranslator:
         mixture = self.run.data.mixture
         if not _unlearnt(mixture):
             return self.run.translator
@@ -129,7 +129,7 @@ class BackTranslation:
         self.seconds += stage.state.seconds
         return stage, choose_weights(stage)
 
-    def _translate(self, translator: Translator) -> TranslatedTexts:
+    def _translate(self, translator: BareTranslator) -> TranslatedTexts:
         """Back-translate the lines in a fixed random order, until there are enough or the time is up."""
         data, settings, group = self.run.data, self.run.plan.settings, self.run.group
         texts = data.mixture.monolingual

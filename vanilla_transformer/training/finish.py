@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..inference.engine import ALPHA
 from ..inference.model_files import vocabulary_digest
 from ..inference.pytorch.generation import generation_config
-from ..inference.translator import Translator
+from ..inference.translator import BareTranslator
 from ..runtime.files import flush_to_disk
 from ..runtime.processes import ProcessGroup
 from ..sharing.card import CURVE, write_card
@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 class Fitted:
     """A run after its last update."""
 
-    translator: Translator
+    translator: BareTranslator
     state: TrainingState
     data: PreparedData
     plan: Plan
@@ -167,7 +167,7 @@ def _compare_with_parent(record: RunRecord) -> None:
         logger.warning("With no `anchor`, the model may score far below its parent on other subjects.")
 
 
-def reopen(record: RunRecord, request: Request, folder: RunFolder, group: ProcessGroup) -> Translator:
+def reopen(record: RunRecord, request: Request, folder: RunFolder, group: ProcessGroup) -> BareTranslator:
     """Open the model of a run that has already finished, and leave its files as they are."""
     if request.license not in (None, record.license):
         raise UserError(f"`license` changes no finished run. State it in {folder.path}/README.md.")
@@ -178,10 +178,10 @@ def reopen(record: RunRecord, request: Request, folder: RunFolder, group: Proces
     if request.test and "test" not in record.scores:
         logger.warning("A finished run gains no test score: use `evaluate`.")
     group.on_main(folder.clear_checkpoints)
-    return Translator(model.to(group.device), tokenizer)
+    return BareTranslator(model.to(group.device), tokenizer)
 
 
-def _save(translator: Translator, record: RunRecord, folder: RunFolder) -> None:
+def _save(translator: BareTranslator, record: RunRecord, folder: RunFolder) -> None:
     """The record is written last: until it says "finished", the same command redoes these steps."""
     model, tokenizer = translator.model, translator.tokenizer
     with folder.writing():

@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 import transformers
 
+from ..runtime import __version__
 from ..runtime.processes import ProcessGroup
-from ..runtime.version import __version__
 from .settings import Settings
 
 FORMAT_VERSION = 1  # a release may add fields with defaults. Any other change needs a new version.

@@ -13,9 +13,8 @@ from ..data.cache import scan
 from ..data.directions import Direction
 from ..inference.evaluation.comparison import MAX_COMPARED, compare
 from ..inference.evaluation.scoring import translate_whole
-from ..inference.metrics import make_bleu, score_as_written
-from ..inference.plain_text import tokenised_line
-from ..inference.translator import Translator
+from ..inference.metrics import make_bleu, score_as_written, tokenised_line
+from ..inference.translator import BareTranslator
 from ..runtime.processes import ProcessGroup
 from .loop.state import TrainingState, copy_weights, set_weights
 
@@ -50,7 +49,7 @@ class Choice:
 class Scorer:
     """Scores weights on one split. They are put in the translator's model; `{}` scores those it has."""
 
-    translator: Translator
+    translator: BareTranslator
     split: Mapping[Direction, Dataset]
     group: ProcessGroup
 

@@ -11,8 +11,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 from ...errors import UserError
-from ..metrics import corpus_scores
-from ..plain_text import composed
+from ..metrics import composed, corpus_scores
 
 logger = logging.getLogger(__name__)
 MAX_COMPARED = 50_000  # sentences; sacreBLEU's bootstrap holds a thousand copies of their counts

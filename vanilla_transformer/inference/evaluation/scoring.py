@@ -1,11 +1,11 @@
 """Scoring models on a split of a corpus, or files of translations: what the `evaluate` command does."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from sacrebleu.metrics import BLEU
 
@@ -22,32 +22,22 @@ from ...data.directions import (
 )
 from ...data.holdout import hold_out, reverse
 from ...data.languages import base_language
-from ...data.readers.files import find_files
+from ...data.readers.paths import find_files
 from ...data.readers.wmt import Version
 from ...data.sources import Data, corpora_in
-from ...documents.output import Output
 from ...errors import UserError
+from ...runtime.output import Output
 from ...runtime.processes import ProcessGroup
-from ..memory.memory import Memory
-from ..metrics import make_bleu
-from ..plain_text import check_plain
+from ..metrics import check_plain, make_bleu
+from ..translator import BareTranslator
 from .comparison import check_comparable, compare
 from .failures import report_failures
-from .files import aligned, further_references, read_texts
+from .references import aligned, further_references, read_texts
 
 logger = logging.getLogger(__name__)
 LONGEST_WORDS = 18  # characters on average; more means that the text is not split at spaces
 
 Files = Sequence[str | Path]
-
-
-class Translates(Protocol):
-    """The part of `Translator` that is used here. Importing the class would be circular."""
-
-    model: Any
-
-    @property
-    def translate(self) -> Callable[..., list[str]]: ...
 
 
 @dataclass(frozen=True)
@@ -65,15 +55,15 @@ class TestSet:
 
 
 def evaluate_models(
-    models: Sequence[Translates],
+    models: Sequence[BareTranslator],
     data: Data,
     split: str | None = None,
     *,
-    baselines: Sequence[Translates] = (),
+    baselines: Sequence[BareTranslator] = (),
     references: Files = (),
     tokenize: str | None = None,
     report: bool = False,
-    memory: Memory | Data | None = None,
+    memory: Any = None,
     output: str | Path | None = None,
     overwrite: bool = False,
     source: str | None = None,
@@ -95,7 +85,7 @@ def evaluate_models(
     target = target or group.on_each(lambda: _tags_target(config, data, split, source, reading))
     reading |= languages_to_score(config, source, target)
     if output:
-        remembered = [] if memory is None or isinstance(memory, Memory) else corpora_in(memory)
+        remembered = [] if memory is None else corpora_in(memory)
         read = [Path(x) for x in (*corpora_in(data), *references, *remembered) if isinstance(x, str | Path)]
         destination = group.on_main(lambda: Output(Path(output), read=read, overwrite=overwrite))
         group.on_main(destination.warn_if_taken)
@@ -110,7 +100,8 @@ def evaluate_models(
     ours = [search | _direction(each.model.config, test, "model") for each in models]
     theirs = [search | _direction(each.model.config, test, "baseline") for each in baselines]
     if memory is not None:
-        memory = group.on_each(lambda: _open_memory(memory, Direction(test.source, test.target)))
+        translator: Any = models[0]  # a `Translator`: only the application knows memories
+        memory = group.on_each(lambda: translator.open_memory(memory, Direction(test.source, test.target)))
         ours = [options | {"memory": memory} for options in ours]
 
     runs = [translate_whole(x, test.sources, group, **o) for x, o in zip(models, ours, strict=True)]
@@ -121,7 +112,7 @@ def evaluate_models(
     def score() -> dict[str, Any]:
         scores = compare(runs, others, test.references, bleu)
         scores |= {"sentences": len(test.sources), "split": test.split, "synthetic": test.synthetic}
-        if isinstance(memory, Memory):
+        if memory is not None:
             new = [i for i, text in enumerate(test.sources) if not _is_in(memory, text, test)]
             sides = [[[lines[i] for i in new] for lines in side] for side in (runs, others, test.references)]
             unmatched = compare(sides[0], sides[1], sides[2], bleu) | {"sentences": len(new)} if new else None
@@ -200,14 +191,7 @@ def _check_runs(runs: Sequence[Any], **for_one_run: Any) -> None:
             raise UserError(f"`{name}` is for one run, but {len(runs)} were given.")
 
 
-def _open_memory(memory: Memory | Data, direction: Direction) -> Memory:
-    if not isinstance(memory, Memory):
-        memory = Memory(memory, source=direction.source, target=direction.target)
-    memory.prepare(direction)
-    return memory
-
-
-def _is_in(memory: Memory, text: str, test: TestSet) -> bool:
+def _is_in(memory: Any, text: str, test: TestSet) -> bool:
     """Whether it has an exact match, or one that differs only in case, spaces and punctuation."""
     match = memory.match(text, source=test.source, target=test.target)
     if match is None:
@@ -319,11 +303,11 @@ def log_notes(corpus: Corpus) -> None:
 
 
 def translate_whole(
-    translator: Translates, sources: Sequence[str], group: ProcessGroup, **search: Any
+    translator: BareTranslator, sources: Sequence[str], group: ProcessGroup, **search: Any
 ) -> list[str]:
     """Each source as one segment, with the work shared among the processes."""
     return group.share_out(
-        lambda texts: translator.translate(texts, split_sentences=False, **search), sources
+        lambda texts: [best.text for (best,) in translator.n_best(texts, 1, **search)], sources
     )
 
 

@@ -1,1 +1,1 @@
-"""The translation memory: approved translations that are reused, or that guide the search."""
+"""The part of a translation memory that the search needs. The memory itself is in `app/memory/`."""

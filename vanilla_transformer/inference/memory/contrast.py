@@ -15,7 +15,7 @@ from ..engine import Engine, Example, Hypothesis, Ids
 
 Tokens = tuple[int, ...]
 
-# These were chosen on the validation rows of scripts/contrasts.tsv, and by BLEU on Sorbian validation text.
+# Chosen on validation data: the rows of scripts/benchmarks/contrasts.tsv, and BLEU on Sorbian.
 CLOSE = 0.5  # every difference from an example of this similarity is examined
 NEAR = 0.3  # from this similarity, and in the best example, small differences are examined
 SMALL = 2  # the most tokens in such a difference

@@ -10,7 +10,7 @@ import numpy as np
 from tokenizers import Encoding
 
 from ...changes import changes
-from ...runtime.threads import side_by_side
+from ...runtime.devices import side_by_side
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches
 from ..search_settings import most_tokens

@@ -18,7 +18,7 @@ from ...data.directions import (
 )
 from ...data.mixture import Mixture
 from ...inference.engine import decode
-from ...inference.translator import Translator
+from ...inference.translator import BareTranslator
 from ...runtime.processes import ProcessGroup
 from ..loop.validation import greedy_search
 from ..settings import Settings
@@ -68,7 +68,7 @@ def replay_pairs(
 
 
 def machine_translate(
-    translator: Translator, texts: list[str], direction: Direction, group: ProcessGroup
+    translator: BareTranslator, texts: list[str], direction: Direction, group: ProcessGroup
 ) -> list[str]:
     """Translations to train on, by greedy search. One that is too long or that never ends is left empty."""
     model, tokenizer = translator.model, translator.tokenizer
@@ -89,8 +89,8 @@ def machine_translate(
 
 
 @contextmanager
-def on_device(parent: Trained, group: ProcessGroup) -> Iterator[Translator]:
+def on_device(parent: Trained, group: ProcessGroup) -> Iterator[BareTranslator]:
     model, tokenizer = parent
     before = model.device
-    yield Translator(model.to(group.device), tokenizer)
+    yield BareTranslator(model.to(group.device), tokenizer)
     model.to(before)

@@ -13,9 +13,8 @@ from ...data.tokens import Pair
 from ...dropout import Dropout
 from ...modeling_vanilla_transformer import IGNORED
 from ...runtime.accelerator import Accelerated
-from ...runtime.devices import memory_bytes
+from ...runtime.devices import memory_bytes, side_by_side
 from ...runtime.processes import ProcessGroup
-from ...runtime.threads import side_by_side
 from .cuda_graphs import CudaGraphs
 from .loss import Loss
 from .packing import PackedBatch, pack

@@ -1,0 +1,75 @@
+"""Translating a file: read it, translate its units, write it, and report what is doubtful."""
+
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from ..errors import UserError
+from ..inference.confidence import Report, progress
+from ..runtime.files import suffix
+from ..runtime.output import Output
+from .documents.document import Document
+from .documents.formats import check_format, is_document, read_document
+from .pipeline.pipeline import Pipeline
+from .pipeline.sentence import TranslatedText
+from .text.spans import as_text
+
+UNITS_AT_ONCE = 512
+
+
+class TranslatedFile(NamedTuple):
+    document: Document
+    results: list[TranslatedText]  # for its units
+
+    def rows(self, with_match: bool) -> list[dict[str, Any]]:
+        """What `--jsonl` says of each text, in the file's order."""
+        place, rows = self.document.counted_in, []
+        for unit, result in zip(self.document.units, self.results, strict=True):
+            row = {place: unit.line, "origin": _origin(result), "source": as_text(unit.pieces)}
+            rows.append(row | result.checked().as_row(with_match))
+        for line, reason in self.document.left:
+            warning = f"untranslated: It is left as it is, because {reason}."
+            rows.append({place: line, "origin": "input", "confidence": 0.0, "warnings": [warning]})
+        return sorted(rows, key=lambda row: row[place])
+
+
+def _origin(result: TranslatedText) -> str:
+    if result.match and result.match.score == 1:
+        return "memory"
+    return "model" if result.sentences else "input"
+
+
+def translate_file(
+    input: Path, output: Output | BinaryIO, pipeline: Pipeline, encoding: str = "utf-8"
+) -> TranslatedFile:
+    existing = None
+    if isinstance(output, Output):
+        check_format(input, output.path)
+        existing = output.path if output.is_merged else None
+    elif suffix(input) == ".docx" and output.isatty():
+        raise UserError(f"{input} cannot be shown in a terminal. Give an `output`.")
+    document = read_document(input, encoding, pipeline.direction, existing)
+    if isinstance(output, Output) and len(document.units) > UNITS_AT_ONCE:
+        output.warn_if_taken()
+
+    results: list[TranslatedText] = []
+    with pipeline.expecting_terms(str(input)), progress(input.name, len(document.units)) as bar:
+        for start in range(0, len(document.units), UNITS_AT_ONCE):
+            units = document.units[start : start + UNITS_AT_ONCE]
+            results += pipeline.translate([unit.pieces for unit in units], document.fragments)
+            bar.update(len(units))
+
+    content = document.as_bytes([x.pieces for x in results], [x.origin for x in results])
+    output.write(content)
+    if not isinstance(output, Output):
+        output.flush()
+
+    report = Report(str(input), "texts" if is_document(input) else "lines", document.counted_in)
+    for unit, result in zip(document.units, results, strict=True):
+        report.add(unit.line, result.confidence, result.warnings)
+    if not is_document(input):  # lines without words count too
+        report.count = len(content.splitlines())
+    for line, _ in document.left:
+        if line:
+            report.add(line, 0.0, [])
+    report.end()
+    return TranslatedFile(document, results)
