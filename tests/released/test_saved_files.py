@@ -2,8 +2,9 @@
 
 `7e30015` is what that release wrote for `FLAGS`, less the card and the copies of its code; the unfinished run
 was stopped at update 7. `ad02aac` is the same with `--both-directions`, and `ad02aac/monolingual` with
-`--monolingual`. `ea17a8c` is the same with a licence, and its `tuned` runs are `TUNING`. `earliest` is older
-than all of them, and lacks some of today's settings.
+`--monolingual`. `ea17a8c` is the same with a licence, and its `tuned` runs are `TUNING`. `dc335c4` is the
+same again, with an export of `tuned`, a run of the subclass in `leaky.py`, and a converted Marian model.
+`earliest` is older than all of them, and lacks some of today's settings.
 """
 
 import importlib
@@ -18,6 +19,7 @@ from transformers import AutoModelForSeq2SeqLM
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
+from vanilla_transformer.errors import UserError
 
 FLAGS = (
     "train --data corpus --source en --target de --preset small --d-model 8 --d-ff 8 --encoder-layers 1 "
@@ -25,10 +27,11 @@ FLAGS = (
     "--shortlist 0.5 --save-every 100"
 )
 TUNING = (
-    "train --data corpus --source en --target de --from ea17a8c/finished --device cpu --steps 12 --anchor 1 "
+    "train --data corpus --source en --target de --from {}/finished --device cpu --steps 12 --anchor 1 "
     "--save-every 100"
 )
 FINISHED, UNFINISHED = Path("7e30015/finished"), Path("7e30015/unfinished")
+PAIR = ["The man sees the ball."], ["Der Mann sieht den Ball."]
 
 
 @pytest.fixture(autouse=True)
@@ -85,15 +88,40 @@ def test_what_release_0_3_saved_opens_as_it_was(caplog):
     assert remembered == ["Der Herr erblickt den Ball."]
 
 
-def test_the_runs_of_release_0_3_resume_as_they_would_have():
-    assert main([*FLAGS.split(), "--license", "cc-by-4.0", "--output", "ea17a8c/unfinished"]) == 0
-    resumed, finished = (weights(Path("ea17a8c", name)) for name in ("unfinished", "finished"))
+@pytest.mark.parametrize("release", ["ea17a8c", "dc335c4"])
+def test_a_new_run_and_a_fine_tuning_run_resume_as_they_would_have(release):
+    assert main([*FLAGS.split(), "--license", "cc-by-4.0", "--output", f"{release}/unfinished"]) == 0
+    resumed, finished = (weights(Path(release, name)) for name in ("unfinished", "finished"))
     torch.testing.assert_close(resumed, finished, atol=1e-4, rtol=0)
-    assert main([*TUNING.split(), "--output", "ea17a8c/tuned-unfinished"]) == 0
-    resumed, finished = (
-        metric(Path("ea17a8c", name), "validation_loss") for name in ("tuned-unfinished", "tuned")
-    )
-    assert resumed == pytest.approx(finished, abs=1e-4)
+    assert main([*TUNING.format(release).split(), "--output", f"{release}/tuned-unfinished"]) == 0
+    resumed, finished = (Path(release, name) for name in ("tuned-unfinished", "tuned"))
+    assert metric(resumed, "validation_loss") == pytest.approx(metric(finished, "validation_loss"), abs=1e-4)
+    assert record(resumed)["lineage"] == record(finished)["lineage"]
+
+
+def test_what_release_0_4_saved_opens_as_it_was_with_its_lineage(caplog):
+    scores = {"finished": -4.806654, "tuned": -4.738902, "ctranslate2": -4.731311, "opus": -5.447033}
+    for name, score in scores.items():
+        translator = Translator.from_pretrained(f"dc335c4/{name}", device="cpu")
+        assert translator.score(*PAIR) == pytest.approx([score], abs=1e-4)
+    assert not caplog.text
+    for name, terms in {"tuned": "Ask Ann first.", "opus": "A research group"}.items():
+        AutoModelForSeq2SeqLM.from_pretrained(f"dc335c4/{name}").save_pretrained(name)
+        notice = Path(name, "NOTICE.md").read_text("utf-8")
+        assert terms in notice and "cc-by-4.0" in notice
+
+
+def test_a_subclass_that_release_0_4_saved_opens_only_as_that_class(monkeypatch, caplog):
+    with pytest.raises(UserError, match="saved by the class Leaky"):
+        Translator.from_pretrained("dc335c4/subclass")
+    monkeypatch.syspath_prepend("dc335c4/subclass")
+    leaky = importlib.import_module("leaky")
+    translator = Translator.from_pretrained("dc335c4/subclass", device="cpu")
+    assert type(translator.model) is leaky.Leaky and not caplog.text
+    assert translator.score(*PAIR) == pytest.approx([-4.763893], abs=1e-4)
+    monkeypatch.setattr(leaky.LeakyFeedForward, "forward", lambda self, x: x)
+    Translator.from_pretrained("dc335c4/subclass", device="cpu")
+    assert "saved with other code than now runs it: LeakyFeedForward" in caplog.text
 
 
 def test_a_checkpoint_from_before_some_settings_existed_resumes():

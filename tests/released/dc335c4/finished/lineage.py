@@ -1,0 +1,204 @@
+"""The models that a model's weights come from, and their terms. It travels with the weights.
+
+A lineage is a list with the nearest ancestor first. Each has a name, hub_id, license, datasets and terms.
+A licence that has no identifier may add license_name and license_link.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+Lineage = list[dict[str, Any]]
+
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+NOTICE = "NOTICE.md"  # in a saved model's folder
+LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt")
+OWN_LICENCE = ("license_name", "license_link")  # a card's fields beside `license: other`
+UNKNOWN_TERMS = "Its card was not at hand, so its terms are unknown. See its page on the Hub."
+ABOUT_TAGS = (
+    "Outside the `vanilla-transformer` package, start a source with the tag of the language to write:"
+)
+HEADING = "Lineage"  # the section in which our cards quote their ancestors' terms
+TERMS_HEADING = re.compile(
+    r"(?i)\b(terms|licen[cs]|credit|cit(e|ation|ing)|acknowledg|attribution|copyright)"
+)
+TERMS = re.compile(
+    r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research"
+    r"|\bCC[- ]?(BY|0)|\bcredit\b|attribution|developed by|redistribut"
+)
+STATED_LICENCE = re.compile(  # on our cards
+    r"Its licence is `[^`]*`\.|Its author has not stated a licence\.|It takes its licence from [^.]*\."
+)
+FROM_SCRATCH = "This model was trained from scratch on"  # on Trainer's card, if the parent was a local folder
+
+
+class Card(NamedTuple):
+    """A model's README.md."""
+
+    metadata: dict[str, Any]
+    text: str
+
+    @classmethod
+    def read(cls, path: str | Path | None) -> Self:
+        """Whatever is missing is empty."""
+        import yaml
+
+        class Loader(yaml.SafeLoader):
+            """It reads dates as text, as people write impossible ones."""
+
+        Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
+        text = _read(path)
+        if header := re.match(r"(?s)\s*---\n(.*?\n)---[ \t]*(\n|\Z)", text):
+            with suppress(Exception):  # a bad value raises whatever its type does
+                if isinstance(metadata := yaml.load(header[1], Loader), dict):
+                    return cls(metadata, text[header.end() :])
+        return cls({}, text)
+
+    def __str__(self) -> str:
+        import yaml
+
+        header = yaml.safe_dump(self.metadata, sort_keys=False, allow_unicode=True)
+        return f"---\n{header}---\n{self.text}" if self.metadata else self.text
+
+
+def _read(path: str | Path | None) -> str:
+    return Path(path).read_text(encoding="utf-8-sig", errors="replace") if path else ""
+
+
+def with_parent(name: str, card: Card, its_lineage: Any, find: Callable[[str], str | Path | None]) -> Lineage:
+    """The lineage of a child of the model `name`.
+
+    `its_lineage` is what that model's config records, and `find` gives the path of one of its files, if any.
+    """
+    is_local, terms = os.path.exists(name), _terms(card.text)
+    if card.metadata.get("license") in (None, "other"):  # no identifier stands for the licence's text
+        terms = f"{terms}\n{_read(next(filter(None, map(find, LICENCE_FILES)), None))}".strip()
+    if not (is_local or terms or any(card)):
+        terms = UNKNOWN_TERMS
+    about = {"name": short_name(os.path.abspath(name)) if is_local else name, "terms": terms}
+    parent = ancestor(card.metadata | about | {"hub_id": None if is_local else name})
+    return [parent, *(each for each in listed(card.metadata.get("lineage") or its_lineage) if each != parent)]
+
+
+def listed(lineage: Any) -> Lineage:
+    """A lineage as a file held it, which may be anything."""
+    return [ancestor(x) for x in lineage if isinstance(x, dict)] if isinstance(lineage, list) else []
+
+
+def ancestor(facts: dict[str, Any]) -> dict[str, Any]:
+    """Only the known fields, each of its type."""
+    texts = {key: next(iter(words(facts.get(key))), None) for key in ("name", "hub_id", "license", "terms")}
+    texts |= {key: text for key in OWN_LICENCE for text in words(facts.get(key))[:1]}
+    return texts | {"datasets": words(facts.get("datasets"))}
+
+
+def words(value: object) -> list[str]:
+    """A field of a card's metadata, which may be one string or a list."""
+    return [x for x in (value if isinstance(value, list) else [value]) if x and isinstance(x, str)]
+
+
+def short_name(path: str) -> str:
+    """The last part of a path, which says nothing of the machine or, for a home folder, of its user."""
+    *folders, name = re.split(r"[/\\]+", path.rstrip("/\\"))
+    is_home = folders[-1:] in (["home"], ["Users"]) or Path(path) == Path.home() or name.startswith("~")
+    return "home" if is_home else name
+
+
+def inherited(lineage: Lineage, license: str | None) -> dict[str, str]:
+    """The metadata that a card takes from its ancestors. `license` is its own."""
+    found = {"base_model": next((model["hub_id"] for model in lineage if model["hub_id"]), None)}
+    nearest = next((model for model in lineage if model["license"]), {})
+    found |= {} if license else {key: nearest.get(key) for key in ("license", *OWN_LICENCE)}
+    if found.get("license_name") and "://" not in (found.get("license_link") or ""):
+        found["license_link"] = "README.md"  # which quotes the ancestor's file
+    return {key: value for key, value in found.items() if value}
+
+
+def with_tags(text: str, targets: Sequence[str]) -> str:
+    """A card's text, which names the tags of these target languages."""
+    tags = [f">>{language}<<" for language in targets]
+    return f"{text}\n{ABOUT_TAGS} {', '.join(map(code, tags))}.\n" if tags and tags[0] not in text else text
+
+
+def with_lineage(card: Card, lineage: Lineage) -> Card:
+    """The card with a section on the ancestors, and with the nearest one's licence if it states none."""
+    if not lineage:
+        return card
+    metadata = {key: value for key, value in card.metadata.items() if value is not None}
+    metadata |= {
+        key: x for key, x in inherited(lineage, metadata.get("license")).items() if key not in metadata
+    }
+    metadata["lineage"] = [{key: value for key, value in model.items() if value} for model in lineage]
+    text = card.text.replace(FROM_SCRATCH, f"This model was fine-tuned from {code(lineage[0]['name'])} on")
+    if earlier := listed(card.metadata.get("lineage")):
+        text = text.replace(describe(earlier), "")
+    return Card(metadata, f"{text.rstrip()}\n\n{describe(lineage)}")
+
+
+def describe(lineage: Lineage) -> str:
+    """A section of Markdown, in which the ancestors' own words stay text."""
+    parts = [
+        f"## {HEADING}",
+        "These weights derive from the following, nearest first. "
+        "Their terms and credit hold for this model too.",
+    ]
+    for model in lineage:
+        licence = ", ".join(code(model[key]) for key in ("license", *OWN_LICENCE) if model.get(key))
+        facts = f"Licence: {licence}." if licence else "Its card gives no licence identifier."
+        if model["datasets"]:
+            facts += f" Trained on {', '.join(map(code, model['datasets']))}."
+        if model["terms"] == UNKNOWN_TERMS:
+            facts = UNKNOWN_TERMS
+        elif model["terms"]:
+            facts += f" Its card says:\n\n{code_block('text', model['terms'])}"
+        parts += [f"### {code(model['name'])}", facts]
+    return "\n\n".join(parts) + "\n"
+
+
+def code(value: object) -> str:
+    """Markdown that shows any text literally, on one line."""
+    text = " ".join(str(value).split())
+    fence = _fence(text, 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+def code_block(language: str, text: str) -> str:
+    return f"{_fence(text, 3)}{language}\n{text.strip()}\n{_fence(text, 3)}"
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _terms(text: str) -> str:
+    """A card's sections on terms and credit, and each other paragraph or list item that speaks of them."""
+    kept = []
+    for headings, block in _blocks(STATED_LICENCE.sub("", text)):
+        if HEADING in headings:
+            continue
+        if any(map(TERMS_HEADING.search, headings)) or (TERMS.search(block) and not block.startswith("```")):
+            kept.append(block.strip())
+    return "\n".join(kept)
+
+
+def _blocks(markdown: str) -> Iterator[tuple[list[str], str]]:
+    """Each paragraph, list item and code block, with the headings that it stands under, below the title."""
+    headings: dict[int, str] = {}
+    block, fence = "", ""
+    for line in [*markdown.splitlines(), ""]:
+        heading = re.match(r"(#{1,6}) (.*)", line)
+        marker = re.match(r"`{3,}+(?!.*`)|~{3,}", line)
+        if not fence and (heading or marker or not line.strip() or re.match(r"[-*+] ", line)):
+            if block.strip():
+                yield [*headings.values()], block
+            block = ""
+        if heading and not fence:
+            headings = {level: title for level, title in headings.items() if 1 < level < len(heading[1])}
+            headings[len(heading[1])] = heading[2].strip()
+            continue
+        block += f"{line}\n"
+        if marker and marker[0].startswith(fence):
+            fence = "" if fence else marker[0]
