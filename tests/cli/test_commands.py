@@ -1,10 +1,12 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
+from transformers import GenerationConfig
 
 from vanilla_transformer import __version__
 from vanilla_transformer.cli import main
@@ -149,13 +151,13 @@ def test_a_bad_line_is_named_after_all_the_lines_before_it(trained, tmp_path, ca
     assert "in.txt" in printed.err and "line 2301" in printed.err.replace("2,301", "2301")
 
 
-def test_many_warnings_become_a_few_and_a_count(trained, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("vanilla_transformer.app.streaming.LINES_AT_ONCE", 7)
-    monkeypatch.setattr("vanilla_transformer.inference.pytorch.search.length_limit", lambda *_: 2)
-    assert main(["translate", "--model", str(trained), *[ENGLISH] * 30]) == 0
+def test_many_warnings_become_a_few_and_a_count(trained, tmp_path, capsys):
+    model = shutil.copytree(trained, tmp_path / "model")
+    GenerationConfig.from_pretrained(model, max_new_tokens=2).save_pretrained(model)
+    assert main(["translate", "--model", str(model), *[ENGLISH] * 2100]) == 0  # more than are read at once
     *shown, count, doubtful = capsys.readouterr().err.splitlines()
-    assert len(shown) == 3 and count == "In all, 30 translations were stopped at their length limit."
-    assert "30 of 30 lines are doubtful" in doubtful
+    assert len(shown) == 3 and count == "In all, 2,100 translations were stopped at their length limit."
+    assert "2,100 of 2,100 lines are doubtful" in doubtful
 
 
 def test_a_files_name_is_not_translated(trained, tmp_path, capsys, monkeypatch):

@@ -64,10 +64,10 @@ def test_a_refusal_leaves_every_file_as_it_was(run, line, message):
 
 
 def test_a_full_disk_leaves_the_old_output_and_no_draft(run, monkeypatch):
-    def fail(path):
+    def fail(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("vanilla_transformer.runtime.files.flush_to_disk", fail)
+    monkeypatch.setattr("os.fsync", fail)
     assert run("--input a --output b", a=ENGLISH, b=ENGLISH)[0] == 1
     assert [path.read_text() for path in Path().iterdir()] == [ENGLISH] * 2
 

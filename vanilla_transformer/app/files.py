@@ -1,10 +1,14 @@
 """Translating a file: read it, translate its units, write it, and report what is doubtful."""
 
+import logging
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from tqdm import tqdm
+
 from ..errors import UserError
-from ..inference.confidence import Report, progress
+from ..inference.confidence import Problem, is_doubtful
+from ..runtime.console import StandardError, count_warnings
 from ..runtime.files import suffix
 from ..runtime.output import Output
 from .documents.document import Document
@@ -13,7 +17,42 @@ from .pipeline.pipeline import Pipeline
 from .pipeline.sentence import TranslatedText
 from .text.spans import as_text
 
+logger = logging.getLogger(__name__)
 UNITS_AT_ONCE = 512
+NAMED = 5  # doubtful lines whose numbers a report gives
+
+
+class Report:
+    """Logs each line's warnings, and at the end how many lines are doubtful."""
+
+    def __init__(self, name: str, noun: str = "lines", counted_in: str = "line") -> None:
+        self.name, self.noun, self.counted_in, self.count = name, noun, counted_in, 0
+        self.doubtful: list[int] = []
+
+    def add(self, line: int, confidence: float, warnings: list[Problem]) -> None:
+        for warning in warnings:
+            warning.log(f"{self.name}, {self.counted_in} {line:,}")
+        self.count += 1
+        if is_doubtful(confidence, warnings):
+            self.doubtful.append(line)
+
+    def end(self) -> None:
+        count_warnings()
+        message = f"{self.name}: {len(self.doubtful):,} of {self.count:,} {self.noun} are doubtful"
+        if lines := list(dict.fromkeys(self.doubtful)):
+            more = ", ..." if len(lines) > NAMED else ""
+            logger.warning(
+                "%s (%s %s%s).", message, self.counted_in, ", ".join(map(str, lines[:NAMED])), more
+            )
+        else:
+            logger.info("%s.", message)
+
+
+def progress(name: str, total: int | None, hidden: bool = False) -> tqdm:
+    """A progress bar that appears only once the work has taken a few seconds."""
+    stream = StandardError()
+    timing = {"delay": 3, "mininterval": 0.2 if stream.isatty() else 15}
+    return tqdm(desc=name, total=total, unit=" texts", file=stream, leave=False, disable=hidden, **timing)
 
 
 class TranslatedFile(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from ..errors import UserError
-from ..inference.confidence import Report
 from ..inference.engine import SegmentTooLong
 from ..inference.translator import listed
+from .files import Report
 from .pipeline.pipeline import Pipeline
 from .translator import Translator
 

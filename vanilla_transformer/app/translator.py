@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ..data.directions import Direction, asked_target
+from ..data.directions import Direction
 from ..errors import UserError
 from ..inference.confidence import CheckedTranslation
 from ..inference.exported_model import ExportedModel, is_export
@@ -62,16 +62,13 @@ class Translator(BareTranslator):
         With `split_sentences=False` each text goes to the bare model as one segment, as in a test set.
         """
         texts = listed(texts)
-        options: dict[str, Any] = {
-            "source": source,
-            "target": target or asked_target(self.model.config, texts),
-        }
-        options |= {"beams": beams, "length_penalty": length_penalty, "memory": memory}
+        options: dict[str, Any] = {"source": source, "target": target, "memory": memory}
+        options |= {"beams": beams, "length_penalty": length_penalty}
         if not split_sentences:
             if glossary:
                 raise UserError("A `glossary` needs split_sentences=True.")
             return [best.text for (best,) in self.n_best(texts, 1, **options)]
-        results = self.pipeline(glossary=glossary, **options).translate([text] for text in texts)
+        results = self.pipeline(glossary=glossary, texts=texts, **options).translate([text] for text in texts)
         for result in results:
             for warning in result.warnings:
                 warning.log()
@@ -90,8 +87,7 @@ class Translator(BareTranslator):
     ) -> list[CheckedTranslation]:
         """As `translate`, each with its `confidence` from 0 to 1 and its `warnings`, which are not logged."""
         texts = listed(texts)
-        target = target or asked_target(self.model.config, texts)
-        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory)
+        pipeline = self.pipeline(source, target, beams, length_penalty, glossary, memory, texts=texts)
         return [result.checked() for result in pipeline.translate([text] for text in texts)]
 
     @few_warnings()
@@ -224,9 +220,10 @@ class Translator(BareTranslator):
         glossary: Terms = None,
         memory: Approved = None,
         encoding: str = "utf-8",
+        texts: Sequence[str] = (),
     ) -> Pipeline:
-        """What `translate` runs, for the commands and the server. `encoding` is the glossary's."""
-        search = self._search(source, target, beams, length_penalty)
+        """What `translate` runs. `encoding` is the glossary's. A tag on the `texts` can choose the target."""
+        search = self._search(source, target, beams, length_penalty, texts)
         model = TextModel(search.engine, search.direction, search.beams, search.alpha)
         if not isinstance(self.model, ExportedModel):  # so that a server refuses when it starts
             from ..inference.search_settings import IN_PYTORCH, further_settings

@@ -5,12 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from ..errors import UserError
 from ..runtime.console import print_lines
-from .options import (
-    add_clean,
-    add_data,
-    reading_options,
-    refuse_unused,
-)
+from .options import add_clean, add_data, reading_options, refuse_unused
 
 logger = logging.getLogger(__name__)
 

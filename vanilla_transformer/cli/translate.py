@@ -59,24 +59,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..app.files import translate_file
+    from ..app.files import Report, translate_file
     from ..app.streaming import as_json, n_best_lines, translate_lines
     from ..app.translator import Translator
-    from ..data.directions import asked_target
-    from ..inference.confidence import Report
     from ..runtime.lines import read_lines
 
     output = _check_arguments(args)
     translator = load_translator(Translator, args, args.model, args.device)
-    target = args.target or asked_target(translator.model.config, args.text or _first_line(args))
-    options: dict[str, Any] = search_options(args) | {"source": args.source, "target": target}
+    options: dict[str, Any] = search_options(args) | {"source": args.source, "target": args.target}
     pipeline = translator.pipeline(
         glossary=args.glossary,
         memory=output.usable(args.memory) if output else args.memory,
         encoding=args.encoding,
+        texts=args.text or _first_line(args),
         **options,
     )
-    options["memory"] = pipeline.memory
+    options |= {"memory": pipeline.memory, **pipeline.direction._asdict()}
     for path in args.input or [None]:
         if path and (output or _can_print_whole(path, args)):
             with few_warnings():
@@ -142,7 +140,7 @@ def _can_print_whole(path: Path, args: Namespace) -> bool:
 
 def _print(groups: Iterable[list[str]], path: Path | None) -> None:
     """Progress is shown for a file, unless the lines themselves show it."""
-    from ..inference.confidence import progress
+    from ..app.files import progress
 
     with progress(path.name if path else "", None, hidden=path is None or sys.stdout.isatty()) as bar:
         for lines in groups:

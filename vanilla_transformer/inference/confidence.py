@@ -1,20 +1,15 @@
-"""How far to trust a translation, and how the user is told."""
+"""How far to trust a translation: its confidence and its warnings."""
 
-import logging
 from collections.abc import Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tqdm import tqdm
-
-from ..runtime.console import StandardError, count_warnings, warn_sparingly
+from ..runtime.console import warn_sparingly
 
 if TYPE_CHECKING:
     from .memory.match import Match
 
-logger = logging.getLogger(__name__)
 DOUBTFUL = 0.45  # a line with less confidence is counted as doubtful
-NAMED = 5  # doubtful lines whose numbers a report gives
 
 
 class ProblemKind(Enum):
@@ -74,39 +69,6 @@ class CheckedTranslation(_Checked):
 
 def is_doubtful(confidence: float, warnings: Sequence[object]) -> bool:
     return confidence < DOUBTFUL or bool(warnings)
-
-
-class Report:
-    """Logs each line's warnings, and at the end how many lines are doubtful."""
-
-    def __init__(self, name: str, noun: str = "lines", counted_in: str = "line") -> None:
-        self.name, self.noun, self.counted_in, self.count = name, noun, counted_in, 0
-        self.doubtful: list[int] = []
-
-    def add(self, line: int, confidence: float, warnings: list[Problem]) -> None:
-        for warning in warnings:
-            warning.log(f"{self.name}, {self.counted_in} {line:,}")
-        self.count += 1
-        if is_doubtful(confidence, warnings):
-            self.doubtful.append(line)
-
-    def end(self) -> None:
-        count_warnings()
-        message = f"{self.name}: {len(self.doubtful):,} of {self.count:,} {self.noun} are doubtful"
-        if lines := list(dict.fromkeys(self.doubtful)):
-            more = ", ..." if len(lines) > NAMED else ""
-            logger.warning(
-                "%s (%s %s%s).", message, self.counted_in, ", ".join(map(str, lines[:NAMED])), more
-            )
-        else:
-            logger.info("%s.", message)
-
-
-def progress(name: str, total: int | None, hidden: bool = False) -> tqdm:
-    """A progress bar that appears only once the work has taken a few seconds."""
-    stream = StandardError()
-    timing = {"delay": 3, "mininterval": 0.2 if stream.isatty() else 15}
-    return tqdm(desc=name, total=total, unit=" texts", file=stream, leave=False, disable=hidden, **timing)
 
 
 def cut_off(source: str) -> Problem:

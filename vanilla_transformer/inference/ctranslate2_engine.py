@@ -1,4 +1,10 @@
-"""The engine that runs an exported model in CTranslate2. Nothing here imports PyTorch."""
+"""The engine that runs an exported model in CTranslate2. Nothing here imports PyTorch.
+
+CTranslate2's search takes a prefix, but no required phrases. So a translation that lacks a phrase is cut
+where the model finds that phrase likeliest. The phrase is added there, and the search goes on from it.
+"""
+
+from __future__ import annotations
 
 import math
 import re
@@ -24,12 +30,11 @@ from .engine import (
     length_penalty,
 )
 from .exported_model import ExportConfig, ExportedModel
-from .forced_phrases import Constrained
 
-BATCH_SIZE = 32
 PREFIX_BIAS = 0.6  # the share of each step's probability that goes to a prefix, while a beam follows it
 LEAST_FOR_PREFIX = 0.6  # a less similar example gives no prefix
 MOST_FORCED = 8  # phrases of one sentence; each takes another search
+PLACES = 2  # in a translation, at which a missing phrase is tried
 MISSING_CUDA_LIBRARY = re.compile(r"(?i)library (?:lib)?cublas\S*?(\d+)(?:\.dll)? is not found")
 
 
@@ -85,12 +90,11 @@ class CTranslate2Engine:
             pairs = self._spelt(sources, batch), self._without_end(targets, batch)
             return self.model.network.score_batch(*pairs, max_input_length=0, asynchronous=True)
 
-        results = dict(self._in_batches(start, [*map(len, targets)], groups=self._alike(sources)))
+        results = dict(self._in_batches(start, [*map(len, targets)], groups=self._batch_groups(sources)))
         return [np.array(results[i].log_probs) for i in range(len(targets))]
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         """The last layer's, which is all that CTranslate2 returns."""
-
         weights = [
             np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)
         ]
@@ -115,7 +119,7 @@ class CTranslate2Engine:
                 **returned,
             )
 
-        return self._in_batches(start, [*map(len, targets)], groups=self._alike(sources))
+        return self._in_batches(start, [*map(len, targets)], groups=self._batch_groups(sources))
 
     def _add_phrases(self, sentences: list[Constrained], beams: int, alpha: float) -> None:
         """Find for each sentence a translation that has its phrases. Each round forces one of them."""
@@ -142,7 +146,7 @@ class CTranslate2Engine:
     def _limit(self, source: Sequence[int]) -> int:
         return length_limit(self.config, len(source), self.extra_length, self.config.most_tokens)
 
-    def _alike(self, sources: Ids) -> list[Hashable]:
+    def _batch_groups(self, sources: Ids) -> list[Hashable]:
         """In int8 only equal lengths share a batch: padding can change how a sum is rounded."""
         is_rounded = self.model.network.compute_type.startswith("int")
         return [len(source) if is_rounded else None for source in sources]
@@ -155,7 +159,8 @@ class CTranslate2Engine:
         CTranslate2 allows each sentence of a batch the tokens that the lexicon has for any of them, so only
         equal shortlists share a batch. A sentence that outgrows its own limit is searched again alone.
         """
-        wanted = beams + (beams > 1)  # it stops once so many have ended, though a longer one might still win
+        # CTranslate2 stops once this many beams have ended, though a longer one might still win.
+        wanted = beams + (beams > 1)
         limits = [*map(self._limit, sources)]
         shortlists = [self.model.shortlist(source) for source in sources]
 
@@ -181,7 +186,7 @@ class CTranslate2Engine:
             tokens = None if shortlists[i] is None else (shortlists[i], *prefixes[i])
             return tokens, bool(prefixes[i]), alike[i]
 
-        alike = self._alike(sources)
+        alike = self._batch_groups(sources)
         groups = [*map(group, range(len(sources)))]
         found: list[list[Hypothesis]] = [[] for _ in sources]
         for i, result in self._in_batches(start, [*map(len, sources)], [beams] * len(sources), groups):
@@ -246,4 +251,72 @@ def _remedy(error: RuntimeError) -> str:
         f". It needs the cuBLAS of CUDA {missing[1]}, whichever CUDA PyTorch has. Run `pip install "
         f"nvidia-cublas-cu{missing[1]}`, and add the folder that holds that library, in "
         "site-packages/nvidia/cublas, to LD_LIBRARY_PATH (on Windows, PATH). Or run the export on the CPU."
+    )
+
+
+@dataclass(eq=False)
+class Constrained:
+    """A sentence whose translation must hold `phrases`."""
+
+    source: Sequence[int]
+    phrases: Sequence[Phrase]
+    found: list[Hypothesis]  # its translations so far, sorted by `rank`
+    end: int  # the end token
+    limit: int  # the most tokens in a translation
+    forced: int = 0  # the length of the prefix that the best translation was made to start with
+
+    def __post_init__(self) -> None:
+        self.found.sort(key=self.rank)
+
+    def rank(self, hypothesis: Hypothesis) -> tuple[bool, int, int, float]:
+        """A key that sorts the best first. A missing phrase is worse than one that is written too often."""
+        tokens, (is_cut_off, cost) = hypothesis.tokens, hypothesis.rank(self.end)
+        written = {end for phrase in self.phrases for end in _ends(tokens, phrase)}
+        return is_cut_off, len(_missing(tokens, self.phrases)), max(len(written), len(self.phrases)), cost
+
+    @property
+    def missing(self) -> list[Phrase]:
+        return _missing(self.found[0].tokens, self.phrases)
+
+    def prefixes(self, logits: np.ndarray) -> list[list[int]]:
+        """The best translation up to each of the likeliest places for a missing phrase, and then the phrase.
+
+        `logits` are the model's before each token of that translation: [tokens, vocabulary].
+        """
+        highest, tokens = logits.max(axis=1), self.found[0].tokens
+        normaliser = highest + np.log(np.exp(logits - highest[:, None]).sum(axis=1))
+        choices = [
+            (logits[place, spelling[0]] - normaliser[place], [*tokens[:place], *spelling])
+            for spelling in self.missing[0].spellings
+            for place in range(self.forced, min(len(logits), self.limit - len(spelling)))
+        ]
+        return [prefix for _, prefix in sorted(choices, reverse=True)[:PLACES]]
+
+    def offer(self, hypothesis: Hypothesis, prefix: list[int]) -> bool:
+        """Keep the hypothesis if it is the best so far."""
+        if is_better := self.rank(hypothesis) < self.rank(self.found[0]):
+            self.found.insert(0, hypothesis)
+            self.forced = len(prefix)
+        return is_better
+
+
+def _missing(tokens: list[int], phrases: Sequence[Phrase]) -> list[Phrase]:
+    """The phrases that are absent, out of their order, or joined to the next token."""
+    places: list[int | None] = []
+    for phrase in phrases:
+        earliest = 0 if phrase.after is None else places[phrase.after] or 0
+        ends = [end for end in _ends(tokens, phrase) if end > earliest and end not in places]
+        places.append(next((end for end in ends if tokens[end] not in phrase.not_before), None))
+    return [phrase for phrase, place in zip(phrases, places, strict=True) if place is None]
+
+
+def _ends(tokens: list[int], phrase: Phrase) -> list[int]:
+    """The place after each of the phrase's occurrences. The last token is no part of one."""
+    return sorted(
+        {
+            start + len(spelling)
+            for spelling in phrase.spellings
+            for start, token in enumerate(tokens[: -len(spelling)])
+            if token == spelling[0] and tuple(tokens[start : start + len(spelling)]) == spelling
+        }
     )

@@ -66,7 +66,7 @@ class Engine(Protocol):
     def vocabulary(self) -> dict[str, int]: ...
 
     def encode(self, texts: list[str], target: bool = False) -> list[Encoding]:
-        """Each ends in the end token, and is neither cut nor padded. `target` is for translations."""
+        """The texts' tokens, with the end token, neither cut nor padded. `target` is for translations."""
 
     def decode(self, ids: list[int]) -> str:
         """A translation's text, on one line."""
@@ -87,7 +87,7 @@ class Engine(Protocol):
         """
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
-        """For each target, those of its tokens, given its source."""
+        """The log-probability of each token of each target, given its source."""
 
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         """For each pair, how much each target token looks at each source token: [target, source]."""
@@ -153,10 +153,7 @@ def segment_limit(config: Any) -> int:
 
 def encode_whole(engine: Engine, texts: list[str], target: bool = False) -> list[Encoding]:
     """A text that is too long is refused, never cut."""
-    encoded, limit = (
-        engine.encode(texts, target),
-        segment_limit(engine.config),
-    )
+    encoded, limit = engine.encode(texts, target), segment_limit(engine.config)
     for index, encoding in enumerate(encoded):
         if len(encoding) > limit:
             raise SegmentTooLong(index, len(encoding), limit)

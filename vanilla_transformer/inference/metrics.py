@@ -1,15 +1,17 @@
-"""BLEU and chrF, as the `sacrebleu` command computes them, with no download."""
+"""BLEU and chrF, as the `sacrebleu` command computes them, with no download.
+
+BLEU assumes plain, untokenised sentences, in a script that its tokeniser can split. On anything else it gives
+a misleading figure and no error, so `check_plain` looks at the text first.
+"""
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 from unicodedata import is_normalized, normalize
 
-import datasets
-import evaluate
 import regex
 from sacrebleu.metrics import BLEU, CHRF
 
@@ -20,43 +22,22 @@ from ..errors import UserError
 logger = logging.getLogger(__name__)
 COMPOUND_SPLIT = "compound-split"
 
+SAMPLE = 2000  # lines, evenly spread, from which a text is judged
+# What a program puts around every line, such as tags, special tokens, a language's code, brackets or quotes
+EDGES = [regex.compile(x) for x in (r"""^(?:[<>\[{"']|[^\W_]*+_\w*+)""", r"""[<>\]}"']$""")]
+# What a program puts between columns, and in place of characters
+SEPARATOR = regex.compile(r"\t|\|\|\|| --> ")
+ESCAPE = regex.compile(r"&#?\w{2,8};|\\u[\da-fA-F]{4}")
+# French puts a space before other marks, but no language does before these two.
+ATTACHED = regex.compile(r"[\p{L}\p{M}\d][\"'\p{Pi}\p{Pf})]?[.,](?!\w)")
+SPLIT_OFF = regex.compile(r"(?<=[^.\s] )[.,](?! ?\.)(?!\S)")
+TOKENISERS_MARK = regex.compile(r"\w@@ |(?<!\S)▁\w|\w ##\w|(?<!\S)(?:&quot;|&apos;\p{L}*+|@-@)(?!\S)")
+LETTER, HAN, KANA = (regex.compile(x) for x in (r"\p{L}", r"\p{Han}", r"[\p{Hiragana}\p{Katakana}]"))
+# Thai, Lao, Khmer, Myanmar, Tibetan and Yi put no spaces between words, and have no splitter.
+UNSPACED_SCRIPTS = ("Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii")
+UNSPACED = regex.compile("|".join(rf"\p{{Script={script}}}" for script in UNSPACED_SCRIPTS))
+
 References = Sequence[str] | Sequence[Sequence[str]]
-
-
-class TranslationMetric(evaluate.Metric):
-    """Corpus BLEU and chrF of detokenised text. Each prediction has a reference, or a list of references."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        # In memory, processes that score at the same time have no cache file to compete for.
-        kwargs.setdefault("keep_in_memory", kwargs.get("num_process", 1) == 1)
-        super().__init__(**kwargs)
-
-    def _info(self) -> evaluate.MetricInfo:
-        text = datasets.Value("string")
-        return evaluate.MetricInfo(
-            description="Corpus BLEU and chrF by sacreBLEU.",
-            citation="Post 2018, A Call for Clarity in Reporting BLEU Scores",
-            inputs_description="predictions, references, language and tokenize: as for `score`.",
-            features=[
-                datasets.Features({"predictions": text, "references": x}) for x in (datasets.List(text), text)
-            ],
-        )
-
-    def _compute(
-        self,
-        predictions: Sequence[str],
-        references: References,
-        language: str | None = None,
-        tokenize: str | None = None,
-        **others: Any,
-    ) -> dict[str, Any]:
-        if others:
-            raise UserError(
-                f"TranslationMetric has no option {', '.join(others)}: it scores with sacreBLEU's defaults. "
-                "For other settings, use sacrebleu.BLEU."
-            )
-        scores = score(predictions, references, language, tokenize)
-        return scores | {"score": scores["bleu"]}  # the name that scripts written for "sacrebleu" read
 
 
 def score(
@@ -130,6 +111,59 @@ def bleu_metrics(tokenizer: Any, language: str | None = None) -> Callable[[Any],
     return compute_metrics
 
 
+def __getattr__(name: str) -> type:
+    """`TranslationMetric` is defined on first use, as importing `evaluate` takes seconds."""
+    if name != "TranslationMetric":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _metric_class()
+
+
+@cache
+def _metric_class() -> type:
+    import datasets
+    import evaluate
+
+    class TranslationMetric(evaluate.Metric):
+        """Corpus BLEU and chrF of detokenised text. Each prediction has one reference, or a list of them."""
+
+        __qualname__ = "TranslationMetric"  # the name by which pickle finds it
+
+        def __init__(self, **kwargs: Any) -> None:
+            # In memory, processes that score at the same time have no cache file to compete for.
+            kwargs.setdefault("keep_in_memory", kwargs.get("num_process", 1) == 1)
+            super().__init__(**kwargs)
+
+        def _info(self) -> evaluate.MetricInfo:
+            text = datasets.Value("string")
+            return evaluate.MetricInfo(
+                description="Corpus BLEU and chrF by sacreBLEU.",
+                citation="Post 2018, A Call for Clarity in Reporting BLEU Scores",
+                inputs_description="predictions, references, language and tokenize: as for `score`.",
+                features=[
+                    datasets.Features({"predictions": text, "references": x})
+                    for x in (datasets.List(text), text)
+                ],
+            )
+
+        def _compute(
+            self,
+            predictions: Sequence[str],
+            references: References,
+            language: str | None = None,
+            tokenize: str | None = None,
+            **others: Any,
+        ) -> dict[str, Any]:
+            if others:
+                raise UserError(
+                    f"TranslationMetric has no option {', '.join(others)}: it scores with sacreBLEU's "
+                    "defaults. For other settings, use sacrebleu.BLEU."
+                )
+            scores = score(predictions, references, language, tokenize)
+            return scores | {"score": scores["bleu"]}  # the name that scripts written for "sacrebleu" read
+
+    return TranslationMetric
+
+
 def check_language(language: str | None, references: Sequence[str] = ()) -> None:
     """Fail now, not after training, if this language's BLEU tokeniser is not installed."""
     make_bleu(language, None, references)
@@ -183,22 +217,6 @@ def _compound_splitter(language: str) -> Callable[[str], str]:
     return split
 
 
-SAMPLE = 2000  # lines, evenly spread, from which a text is judged
-# What a program puts around every line, such as tags, special tokens, a language's code, brackets or quotes
-EDGES = [regex.compile(x) for x in (r"""^(?:[<>\[{"']|[^\W_]*+_\w*+)""", r"""[<>\]}"']$""")]
-# What it puts between columns, and in place of characters
-SEPARATOR = regex.compile(r"\t|\|\|\|| --> ")
-ESCAPE = regex.compile(r"&#?\w{2,8};|\\u[\da-fA-F]{4}")
-# French puts a space before other marks, but no language does before these two.
-ATTACHED = regex.compile(r"[\p{L}\p{M}\d][\"'\p{Pi}\p{Pf})]?[.,](?!\w)")
-SPLIT_OFF = regex.compile(r"(?<=[^.\s] )[.,](?! ?\.)(?!\S)")
-TOKENISERS_MARK = regex.compile(r"\w@@ |(?<!\S)▁\w|\w ##\w|(?<!\S)(?:&quot;|&apos;\p{L}*+|@-@)(?!\S)")
-LETTER, HAN, KANA = (regex.compile(x) for x in (r"\p{L}", r"\p{Han}", r"[\p{Hiragana}\p{Katakana}]"))
-# Thai, Lao, Khmer, Myanmar, Tibetan and Yi put no spaces between words, and have no splitter.
-UNSPACED_SCRIPTS = ("Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii")
-UNSPACED = regex.compile("|".join(rf"\p{{Script={script}}}" for script in UNSPACED_SCRIPTS))
-
-
 def check_plain(
     lines: Sequence[str], name: object, tokenize: str | None = None, *, role: str = "ref", refuse: bool = True
 ) -> None:
@@ -226,7 +244,7 @@ def check_plain(
 
 
 def _not_prose(lines: Sequence[str], may_have_escapes: bool) -> str | None:
-    """A mark that any sentence may have is a program's if too many have it."""
+    """Why the lines look like a program's output: too many have separators, escapes or the same markup."""
     sample = list(dict.fromkeys(line.strip() for line in _sample(lines)))
     for pattern in [SEPARATOR] if may_have_escapes else [SEPARATOR, ESCAPE]:
         found = [*filter(None, map(pattern.search, sample))]
@@ -260,7 +278,7 @@ def tokenised_line(lines: Sequence[str]) -> str | None:
 
 
 def unspaced_language(lines: Sequence[str]) -> str | None:
-    """ "zh", "ja", or "th" for any other script that has no spaces between words, if the text is in one."""
+    """For text with no spaces between words: "zh", "ja", or "th" for any other such script."""
     text = "".join(line[:200] for line in _sample(lines))
     letters, han, kana, other = (len(x.findall(text)) for x in (LETTER, HAN, KANA, UNSPACED))
     if 4 * (han + kana) > letters:  # each of these stands for several letters

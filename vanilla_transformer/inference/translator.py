@@ -26,7 +26,6 @@ from ..data.directions import (
 from ..errors import UserError
 from ..runtime.console import few_warnings
 from .confidence import DOUBTFUL, cut_off
-from .ctranslate2_engine import BATCH_SIZE, CTranslate2Engine
 from .engine import (
     EXTRA_LENGTH,
     MAX_SEGMENT,
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
     from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 
 MAX_BEAMS = 1000
+EXPORT_BATCH_SIZE = 32
 
 
 class Translation(NamedTuple):
@@ -73,9 +73,15 @@ class BareTranslator:
             raise UserError(f"`batch_size` must be at least 1, not {batch_size}.")
         if not 0 <= extra_length <= MAX_SEGMENT:
             raise UserError(f"`extra_length` must be from 0 to {MAX_SEGMENT}, not {extra_length}.")
-        self.model: Any = model if isinstance(model, ExportedModel) else model.eval()
+        self.model: Any = model
         self.tokenizer: Any = tokenizer
-        self.batch_size = batch_size or _default_batch_size(model)
+        if isinstance(model, ExportedModel):
+            self.batch_size = batch_size or EXPORT_BATCH_SIZE
+        else:
+            from .pytorch.engine import default_batch_size
+
+            model.eval()
+            self.batch_size = batch_size or default_batch_size(model)
         self.extra_length = extra_length
 
     @classmethod
@@ -156,6 +162,8 @@ class BareTranslator:
     @property
     def _engine(self) -> Engine:
         if isinstance(self.model, ExportedModel):
+            from .ctranslate2_engine import CTranslate2Engine
+
             return CTranslate2Engine(self.model, self.batch_size, self.extra_length)
         from .pytorch.engine import TorchEngine
 
@@ -290,14 +298,6 @@ class Search:
 
     def _inputs(self, texts: list[str]) -> list[str]:
         return [model_input(self.config, text, self.direction) for text in texts]
-
-
-def _default_batch_size(model: Any) -> int:
-    if isinstance(model, ExportedModel):
-        return BATCH_SIZE
-    from .pytorch.engine import default_batch_size
-
-    return default_batch_size(model)
 
 
 def listed(texts: Iterable[str]) -> list[str]:

@@ -1,3 +1,3 @@
-"""Devices, threads, processes and atomic files. Nothing here knows the model."""
+"""Devices, processes, files and the console. Nothing here knows the model."""
 
 __version__ = "0.3.0"

@@ -59,7 +59,7 @@ def showing_messages(always: bool = False) -> Iterator[None]:
 
 @contextmanager
 def no_progress_bars() -> Iterator[None]:
-    """Hide those that Transformers shows for loading and saving weights."""
+    """Hide the progress bars that Transformers shows for loading and saving weights."""
     from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
     before = set_tqdm_hook(lambda _factory, args, kwargs: EmptyTqdm(*args, **kwargs))
@@ -71,7 +71,7 @@ def no_progress_bars() -> Iterator[None]:
 
 @contextmanager
 def few_warnings() -> Iterator[None]:
-    """Within the outermost of these, `warn_sparingly` shows the first few of a kind. A count follows."""
+    """In this block, `warn_sparingly` shows only the first few warnings of a kind. A count follows."""
     if _warnings.get() is not None:
         yield
         return

@@ -1,4 +1,4 @@
-"""Which device to compute on, in what precision, and with which kernels."""
+"""Which device to compute on, in what precision, with which kernels, and on how many threads."""
 
 import os
 import threading
@@ -16,6 +16,8 @@ from ..errors import UserError
 PRECISIONS = {"no": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 # cuDNN's attention is left out: it makes a new plan for every shape, and no two batches or steps are alike.
 ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_changing_threads = threading.Lock()
+_has_computed = False
 
 
 def choose_device(wanted: str | torch.device | None = None) -> torch.device:
@@ -38,12 +40,12 @@ def check_precision(precision: str, device: torch.device) -> None:
 
 
 def current_device(device: torch.device) -> AbstractContextManager:
-    """Make it the one that seeds, streams and graphs apply to, where a machine has several GPUs."""
+    """On a machine with several GPUs, make seeds, streams and graphs apply to this one."""
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 def attention_kernels(device: torch.device) -> AbstractContextManager:
-    """The choice is the whole process's, so it is left alone on a CPU, where threads work side by side."""
+    """Choose a GPU's attention kernels. A CPU is left alone: the choice would affect every thread."""
     return sdpa_kernel(ATTENTION_KERNELS) if device.type == "cuda" else nullcontext()
 
 
@@ -64,10 +66,6 @@ def out_of_memory_advice(advice: str) -> Iterator[None]:
         raise
 
 
-_changing_threads = threading.Lock()
-_has_computed = False
-
-
 def _after_fork() -> None:
     """Reset the lock and OpenMP's pool in a forked child, which would wait for threads that it lacks."""
     global _changing_threads
@@ -84,8 +82,9 @@ if hasattr(os, "register_at_fork"):
 def side_by_side(most: int, one_thread_each: bool = False) -> Iterator[Callable[..., Iterator[Any]]]:
     """A `map` that works on up to `most` items at once, and gives their results in order.
 
-    PyTorch's thread count is divided among the workers, and is as before on leaving. Callers in other
-    threads wait their turn, so it cannot be nested.
+    A small network's operations are too short to be split among threads, so this keeps the cores busy.
+    PyTorch's thread count is divided among the workers, and is restored on leaving. Callers in other threads
+    wait their turn, so it cannot be nested.
     """
     global _has_computed
     _has_computed = True

@@ -9,8 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from ..errors import UserError
 from .lines import open_file, read_lines, reading
 
@@ -41,7 +39,7 @@ def suffix(path: Path) -> str:
 
 
 def read_text(path: Path, encoding: str) -> str:
-    """With its line endings and its byte-order mark, which some programs need. That mark may say UTF-16."""
+    """A whole file, with its line endings and its byte-order mark. The mark can choose UTF-16."""
     with reading(path), open_file(path, "rb") as file:
         start = file.read(3)
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -123,6 +121,8 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 def render_page(package: str, /, **values: Any) -> str:
     """Fill the Jinja template `static/page.html` of a package. It includes the other files of that folder."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
     templates = Environment(
         loader=PackageLoader(package, "static"), autoescape=True, undefined=StrictUndefined
     )

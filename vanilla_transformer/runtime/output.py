@@ -1,4 +1,4 @@
-"""One rule for every output: what it holds already is merged or kept, and replaced only on request."""
+"""One rule for every output file: its content is merged or kept, and replaced only on request."""
 
 import gzip
 import logging
@@ -47,7 +47,7 @@ class Output:
         self.is_merged = may_merge and _has_text(self._before)
 
     def usable(self, memories: Any) -> Any:
-        """The memories, less this very file while it is new, so that one command serves each update."""
+        """The memories, without the output while it does not exist. So one command can be run repeatedly."""
         items = memories if isinstance(memories, list | tuple) else [memories]
         kept = [
             x for x in items if not (isinstance(x, str | Path) and Path(x).resolve() == self.path.resolve())
@@ -55,7 +55,7 @@ class Output:
         return memories if self.is_merged or len(kept) == len(items) else kept
 
     def warn_if_taken(self) -> None:
-        """Before long work. Only its result can show whether the file holds the same already."""
+        """Warn before long work. It is no error yet, as the file may already hold the same translation."""
         if _has_text(self._before) and not self.is_merged:
             logger.warning(
                 "%s exists. Without `overwrite`, a translation that differs is refused.", self.path
@@ -98,7 +98,7 @@ def _has_text(content: bytes) -> bool:
 
 
 def _belongs_to(output: Path, read: Path) -> bool:
-    """Whether it is the file that is read, or is in the folder, or has the prefix of a corpus."""
+    """Whether `read` is the output itself, a folder that holds it, or the prefix of its corpus."""
     if not output.exists():
         return False
     file, read = output.resolve(), read.expanduser().resolve()

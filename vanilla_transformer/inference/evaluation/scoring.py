@@ -30,8 +30,7 @@ from ...runtime.output import Output
 from ...runtime.processes import ProcessGroup
 from ..metrics import check_plain, make_bleu
 from ..translator import BareTranslator
-from .comparison import check_comparable, compare
-from .failures import report_failures
+from .comparison import check_comparable, compare, report_failures
 from .references import aligned, further_references, read_texts
 
 logger = logging.getLogger(__name__)

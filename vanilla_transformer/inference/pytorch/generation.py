@@ -22,7 +22,7 @@ def generation_config(
     max_length: int,
     inherited: dict[str, Any] | None = None,
 ) -> GenerationConfig:
-    """`inherited` is a parent's `inheritance`."""
+    """`inherited` holds the settings that a fine-tuned model keeps from its parent: see `inheritance`."""
     inherited = dict(inherited or {})
     tags = sorted(index for token, index in tokenizer.get_vocab().items() if TAG.fullmatch(token))
     special = [tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.bos_token_id]
@@ -84,7 +84,7 @@ class TokenRules:
                 self.processors.append(makers[name](settings[name]))
 
     def log_probabilities(self, logits: Tensor, tokens: Tensor) -> Tensor:
-        """It may overwrite logits [batch, beams, vocabulary], which follow tokens [batch, beams, length]."""
+        """From the logits [batch, beams, vocabulary], which may be overwritten, and the tokens so far."""
         if self.impossible is not None:
             logits[..., self.impossible] = -math.inf
         if not self.processors:

@@ -5,7 +5,8 @@ At each step of the search, the kept states that are nearest to a beam's own vot
 
     p(token) = (p_model(token) + the votes for the token) / (1 + all the votes)
 
-An example's `facts` get no vote, so that it lends only its wording.
+An example's `facts` are its tokens that say what the sentence does not, such as another name or number.
+They get no vote, so the example lends only its wording.
 """
 
 from collections.abc import Sequence
@@ -67,9 +68,8 @@ class Guidance:
         store, states = self.store, states.float()
         closeness = F.normalize(states - self.centres, dim=-1) @ store.keys.transpose(1, 2)
         closeness.masked_fill_(~store.is_real[:, None], -2.0)
-        closeness, nearest = closeness.topk(
-            min(NEIGHBOURS, closeness.shape[-1])
-        )  # [batch, beams, neighbours]
+        count = min(NEIGHBOURS, closeness.shape[-1])
+        closeness, nearest = closeness.topk(count)  # [batch, beams, neighbours]
 
         def of_neighbours(field: Tensor) -> Tensor:
             return field.gather(1, nearest.flatten(1)).view_as(nearest)

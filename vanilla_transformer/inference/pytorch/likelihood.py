@@ -1,7 +1,6 @@
 """What one pass of the model's `forward` says about given translations."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +11,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...modeling_vanilla_transformer import IGNORED
 from ...runtime.devices import attention_kernels
+from ..engine import Ids
 
 FIRST_LAYER_WEIGHT = 0.4  # chosen by how often tags land on the right words, on validation data
 
 
 @torch.inference_mode()
-def log_probabilities(
-    model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
-) -> list[np.ndarray]:
-    """For each target, those of its tokens, given its source."""
+def log_probabilities(model: Any, sources: Ids, targets: Ids) -> list[np.ndarray]:
+    """The log-probability of each token of each target, given its source."""
     output, labels = forward_pairs(model, sources, targets)
     losses = F.cross_entropy(output.logits.flatten(0, 1).float(), labels.flatten(), reduction="none")
     rows = (-losses).view_as(labels).cpu().numpy()
@@ -28,9 +26,7 @@ def log_probabilities(
 
 
 @torch.inference_mode()
-def cross_attention(
-    model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]
-) -> list[np.ndarray]:
+def cross_attention(model: Any, sources: Ids, targets: Ids) -> list[np.ndarray]:
     """For each pair, how much each target token looks at each source token: [target, source].
 
     It is the mean over the heads of the upper two thirds of the layers. The first layer looks at the source
@@ -40,18 +36,14 @@ def cross_attention(
     layers = getattr(output, "cross_attentions", None)
     if not layers:  # a changed model need not give them
         return [np.zeros((len(target), len(source))) for source, target in zip(sources, targets, strict=True)]
-    means = torch.stack(
-        [layer.float().mean(dim=1).cpu() for layer in layers]
-    )  # [layer, batch, target, source]
+    means = torch.stack([x.float().mean(dim=1).cpu() for x in layers])  # [layer, batch, target, source]
     weights = means[min(math.ceil(len(means) / 3), len(means) - 1) :].mean(dim=0)
     if len(means) > 1:
         weights[:, :-1] += FIRST_LAYER_WEIGHT * means[0, :, 1:]
     return [each[: len(t), : len(s)] for each, s, t in zip(weights.numpy(), sources, targets, strict=True)]
 
 
-def forward_pairs(
-    model: Any, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]], **options: Any
-) -> tuple[Any, Tensor]:
+def forward_pairs(model: Any, sources: Ids, targets: Ids, **options: Any) -> tuple[Any, Tensor]:
     """The model's output, and the targets as labels [batch, length]. `options` go to `forward`."""
     ids, mask = padded(sources, model.config.pad_token_id or 0, model.device)
     labels, _ = padded(targets, IGNORED, model.device)
@@ -61,7 +53,7 @@ def forward_pairs(
         return model(**inputs, use_cache=False, **options), labels
 
 
-def padded(rows: Sequence[Sequence[int]], padding: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def padded(rows: Ids, padding: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """The ids [batch, length], padded on the right, and a mask that is true for the real ones."""
     ids = pad_sequence([torch.tensor(row) for row in rows], batch_first=True, padding_value=-1).to(device)
     mask = ids >= 0

@@ -1,4 +1,10 @@
-"""The paper's beam search (section 6.1)."""
+"""The paper's beam search (section 6.1).
+
+A sentence has a few beams: unfinished translations, each with its total log-probability. A step asks a
+`Decoder` for every beam's next logits, and keeps the likeliest continuations as the new beams. A beam that
+writes the end token is set aside, with its total divided by the length penalty as its score. A sentence is
+done when no open beam can beat its best, and it then leaves the batch.
+"""
 
 import bisect
 import math
@@ -70,7 +76,7 @@ def beam_search(
 
     if not changes(model):
         width = max((search_width(phrases, beams) for phrases in required), default=beams)
-        fits_tree = width <= TREE_BEAMS and not model.training  # it has no dropout
+        fits_tree = width <= TREE_BEAMS and not model.training  # `TreeDecoder` has no dropout
         return search(TreeDecoder if fits_tree else partial(CachedDecoder, gives_states=bool(guide)))
     if model.generation_config.use_cache is not False and not guide:  # guided scores cannot be checked
         found = search(CachedDecoder)
@@ -155,7 +161,7 @@ def search_with(
     if failed := [i for i, found in enumerate(results) if not found.hypotheses]:
         if not any_required:
             raise UserError(DAMAGED)
-        # No translation with their phrases was found, so they get one without.
+        # These sentences have no translation with their phrases, so they get one without.
         again, settings = [sources[i] for i in failed], (beams, alpha, n_best, extra_length)
         free = search_with(make_decoder, model, again, *settings, most_tokens=most_tokens)
         for i, hypotheses in zip(failed, free, strict=True):
@@ -169,7 +175,7 @@ class Finished:
     def __init__(
         self, allocation: Allocation | None, end: int, limit: int, beams: int, alpha: float, n_best: int
     ) -> None:
-        self.allocation = allocation  # its progress through its required phrases
+        self.allocation = allocation  # the beams' progress through the required phrases
         self.end, self.limit, self.beams, self.alpha, self.n_best = end, limit, beams, alpha, n_best
         self.hypotheses: list[Hypothesis] = []
 
@@ -184,13 +190,11 @@ class Finished:
         count = len(self.hypotheses)
         ended = count + (self.allocation.given_up if self.allocation else 0)
         longest = self.limit if ended < self.beams else length + 1
-        hope = log_probability / length_penalty(longest, self.alpha)
-        return hope > (self.hypotheses[self.n_best - 1].score if count >= self.n_best else -math.inf)
+        best_possible = log_probability / length_penalty(longest, self.alpha)
+        return best_possible > (self.hypotheses[self.n_best - 1].score if count >= self.n_best else -math.inf)
 
 
-def _agree_with_whole_pass(
-    model: Any, sources: Sequence[Sequence[int]], found: list[Hypothesis], alpha: float
-) -> bool:
+def _agree_with_whole_pass(model: Any, sources: Ids, found: list[Hypothesis], alpha: float) -> bool:
     rounding = max(2e-5, torch.finfo(model.dtype).eps * 8)  # for each token
     whole = [each.sum() for each in log_probabilities(model, sources, [best.tokens for best in found])]
     return all(
