@@ -4,9 +4,7 @@ import pytest
 import torch
 
 from vanilla_transformer import VanillaTransformerTokenizer
-from vanilla_transformer.explain.choosing import finalists, tree
-from vanilla_transformer.explain.labels import Labels
-from vanilla_transformer.explain.observations import Candidate, Observations
+from vanilla_transformer.explain.trace import Candidate, Labels, Trace, finalists, tree
 
 
 @pytest.fixture(scope="module", params=["bpe", "byte-bpe"])
@@ -40,7 +38,7 @@ def searched(tokenizer, steps, written):
     """A trace of a search that kept `steps`: for each, the beams' ids and scores."""
     search = [[Candidate(ids, str(ids), score, score, True) for ids, score in step] for step in steps]
     tensors, config = {"output.ids": torch.tensor(written)}, SimpleNamespace(eos_token_id=3)
-    return Observations("", "", "", tensors, search, 2, 0.0, config, tokenizer)
+    return Trace("", "", "", tensors, search, 2, 0.0, config, tokenizer)
 
 
 def test_a_beams_byte_names_the_character_that_later_steps_complete(tokenizer):

@@ -43,25 +43,25 @@ def record(model: Model, source: list[int], target: list[int]) -> dict[str, Tens
 
 
 @torch.no_grad()
-def without_residuals(model: Model, source: list[int]) -> Tensor:
-    """The encoder's input and each layer's output [layers + 1, length, d_model], when x is not added back."""
+def compare_residuals(model: Model, source: list[int], recorded: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The encoder's input and each layer's output, with and without the x of `LayerNorm(x + Sublayer(x))`."""
     encoder = copy_sharing_weights(model).get_encoder()
     for module in encoder.modules():
         if isinstance(module, AddAndNorm):
             module.register_forward_pre_hook(lambda _, args: (torch.zeros_like(args[0]), args[1]))
     ids = torch.tensor([source], device=model.device)
     output = encoder(ids, torch.ones_like(ids), output_hidden_states=True, return_dict=True)
-    return torch.cat(output.hidden_states).float().cpu()
-
-
-def similarity(vectors: Tensor) -> Tensor:
-    """The cosine between each pair of tokens: [..., length, d_model] to [..., length, length]."""
-    directions = F.normalize(vectors, dim=-1)
-    return directions @ directions.mT
+    layers = [recorded[f"encoder.{i}.feed_forward.norm"] for i in range(model.config.encoder_layers)]
+    usual, without = torch.stack([recorded["encoder.input"], *layers]), torch.cat(output.hidden_states)
+    tensors = {"residual.with": usual, "residual.without": without.float().cpu()}  # [layers + 1, n, d_model]
+    for case in ("with", "without"):
+        directions = F.normalize(tensors[f"residual.{case}"], dim=-1)
+        tensors[f"similarity.{case}"] = directions @ directions.mT  # the cosine between each pair of tokens
+    return tensors
 
 
 class Recorder(TorchFunctionMode):
-    """Records modules' inputs and outputs by hooks, and as a torch mode the sums and softmax inside."""
+    """Hooks record the modules' inputs and outputs. The torch mode sees the sums and softmax inside them."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()

@@ -5,7 +5,6 @@ import math
 from copy import copy
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..changes import changes
@@ -17,19 +16,19 @@ from ..inference.pytorch.decoders import PlainDecoder
 from ..inference.pytorch.engine import TorchEngine
 from ..inference.pytorch.search import best_continuations, search_with
 from ..inference.pytorch.tree_decoder import TreeDecoder
-from ..inference.translator import BareTranslator, listed
-from .observations import Candidate
-from .recording import copy_sharing_weights, record, similarity, without_residuals
-from .trace import Trace
+from ..inference.translator import listed
+from .recording import compare_residuals, copy_sharing_weights, record
+from .trace import Candidate, Trace
 
 logger = logging.getLogger(__name__)
 MAX_TOKENS = 64  # the longest source, with its end token, that fits a readable page
 MAX_BEAMS = 16
 DROPPED = 3  # how many of each step's losing candidates are recorded
+Translator = Any  # the class is in `app/`, which the core does not import
 
 
 def explain(
-    translator: BareTranslator,
+    translator: Translator,
     text: str,
     *,
     source: str | None = None,
@@ -39,15 +38,16 @@ def explain(
     """Trace `text` through the bare model, as one sentence. `beams` defaults to what `translate` uses."""
     if isinstance(translator.model, ExportedModel):
         raise needs_pytorch(translator.model.folder, "explain")
-    model, tokenizer = copy_sharing_weights(translator.model), translator.tokenizer
-    usual_beams, alpha = default_search(model)
+    translator, tokenizer = copy(translator), translator.tokenizer
+    translator.model = model = copy_sharing_weights(translator.model)
+    config, (usual_beams, alpha) = model.config, default_search(model)
     beams = usual_beams if beams is None else beams
     if not 1 <= beams <= MAX_BEAMS:
         raise UserError(f"explain shows from 1 to {MAX_BEAMS} beams, but `beams` is {beams}.")
-    target = target or asked_target(model.config, [text])
-    direction = choose_direction(model.config, source, target)
-    text = without_own_tag(model.config, tokenizer.get_vocab(), text, direction)
-    ids = _encode(translator, model_input(model.config, text, direction))
+    target = target or asked_target(config, [text])
+    direction = choose_direction(config, source, target)
+    text = without_own_tag(config, tokenizer.get_vocab(), text, direction)
+    ids = _encode(translator, model_input(config, text, direction))
     steps: list[list[Candidate]] = []
 
     def observe(tokens: Tensor, totals: Tensor, log_probs: Tensor) -> None:
@@ -76,37 +76,20 @@ def explain(
         most_tokens=TorchEngine(model, tokenizer, 1).most_tokens,
     )
     tensors = record(model, ids, best.tokens)
-    if missing := _unrecorded(tensors, model.config):
+    if missing := _unrecorded(tensors, config):
         raise UserError(
             f"explain follows the paper's steps, and cannot find {missing} in this model, which changes "
             f"{', '.join(changed)}. model(..., output_attentions=True) still gives its attention weights."
         )
-    outputs = [tensors[f"encoder.{index}.feed_forward.norm"] for index in range(model.config.encoder_layers)]
-    tensors["residual.with"] = torch.stack([tensors["encoder.input"], *outputs])
-    tensors["residual.without"] = without_residuals(model, ids)
-    for case in ("with", "without"):
-        tensors[f"similarity.{case}"] = similarity(tensors[f"residual.{case}"])
-    if best.tokens[-1] != model.config.eos_token_id:
+    tensors |= compare_residuals(model, ids, tensors)
+    if best.tokens[-1] != config.eos_token_id:
         logger.warning("The translation was stopped at its length limit.")
     if changed:
-        logger.warning(
-            "The numbers are this model's, but the page's equations lack its %s.", ", ".join(changed)
-        )
-    application: Any = copy(translator)  # the `Translator` that the user gave, around the copy of the model
-    application.model = model
-    (usual,) = application.translate_with_confidence([text], source=source, target=target, beams=beams)
-    return Trace(
-        text,
-        decode(tokenizer.backend_tokenizer, best.tokens),
-        usual.translation,
-        tensors,
-        steps,
-        beams,
-        alpha,
-        model.config,
-        tokenizer,
-        changed,
-    )
+        names = ", ".join(changed)
+        logger.warning("The numbers are this model's, but the page's equations lack its %s.", names)
+    (usual,) = translator.translate_with_confidence([text], source=source, target=target, beams=beams)
+    bare = decode(tokenizer.backend_tokenizer, best.tokens)
+    return Trace(text, bare, usual.translation, tensors, steps, beams, alpha, config, tokenizer, changed)
 
 
 def _unrecorded(tensors: dict[str, Tensor], config: Any) -> str | None:
@@ -125,7 +108,7 @@ def _unrecorded(tensors: dict[str, Tensor], config: Any) -> str | None:
     return None
 
 
-def _encode(translator: BareTranslator, text: str) -> list[int]:
+def _encode(translator: Translator, text: str) -> list[int]:
     if not text.strip():
         raise UserError("There is nothing to explain: the text is blank.")
     (ids,) = translator.tokenizer(listed([text]), verbose=False).input_ids

@@ -1,4 +1,4 @@
-// The last section's pictures, from the data that choosing.py prepares.
+// The last section's pictures, from the data that trace.py prepares.
 
 // `cells` are the elements of `steps`: a list for each step, likeliest first.
 function readableSteps(node, title, steps, cells, describe) {

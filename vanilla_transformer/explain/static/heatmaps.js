@@ -1,6 +1,6 @@
 // Matrices as coloured cells.
 
-// The inverse of `compress` in page.py.
+// The inverse of `_compressed` in trace.py.
 async function decompress({ shape, decimals, base, codes }) {
   const packed = new Blob([Uint8Array.from(atob(codes), (character) => character.charCodeAt(0))]);
   const stream = packed.stream().pipeThrough(new DecompressionStream("deflate"));
