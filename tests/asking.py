@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 
 import httpx
 
@@ -19,6 +20,14 @@ def post(url, route="translate", headers=None, **changes):
 def upload(url, name, content, headers=None, **changes):
     files = {"file": (name, content)}
     return client.post(f"{url}/translate_file", data=ASK | changes, files=files, headers=headers)
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
 
 
 class FaultyService(Service):

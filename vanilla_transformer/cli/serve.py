@@ -1,25 +1,26 @@
 """Serve a page for translating, and LibreTranslate's HTTP API."""
 
+import logging
+import os
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from ..errors import UserError
 from .options import Once, add_memory, add_model, add_search, load_translator, positive, search_options
 
+logger = logging.getLogger(__name__)
+KEY_VARIABLE = "VANILLA_TRANSFORMER_API_KEY"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument(
-        "--host",
-        default="127.0.0.1",
-        help="address to listen on (default: 127.0.0.1, for this computer alone)",
-    )
-    parser.add_argument(
-        "--port", type=int, default=5000, help="port to listen on (default: 5000); 0 takes a free one"
-    )
-    about = "refuse requests without this key (default: the variable VANILLA_TRANSFORMER_API_KEY, or none)"
+    about = "address to listen on (default: 127.0.0.1, for this computer alone)"
+    parser.add_argument("--host", default="127.0.0.1", help=about)
+    about = "port to listen on (default: 5000); 0 takes a free one"
+    parser.add_argument("--port", type=int, default=5000, help=about)
+    about = f"refuse requests without this key (default: the variable {KEY_VARIABLE}, or none)"
     parser.add_argument("--api-key", metavar="KEY", help=about)
     about = (
         "let web pages from this origin call the server, such as https://example.org; repeat it for several"
@@ -38,17 +39,25 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if not all(map(find_spec, ("fastapi", "httptools", "python_multipart", "uvicorn"))):
+    if not all(map(find_spec, ("httptools", "python_multipart", "starlette", "uvicorn"))):
         raise UserError('Serving needs: pip install ".[serve]" in the clone')
-    from ..app.serving.server import serve
+    from ..app.serving.corrections import open_corrections
+    from ..app.serving.routes import Routes
+    from ..app.serving.server import Access, Server, listen
+    from ..app.serving.service import Service
     from ..app.translator import Translator
     from ..inference.provenance import trained_on
 
-    def load() -> tuple[Any, str]:
-        return load_translator(Translator, args, args.model, args.device), trained_on(
-            args.model, args.revision
-        )
-
-    names = ("host", "port", "api_key", "allow_origin", "allow_host", "timeout")
-    options = {name: getattr(args, name) for name in (*names, "glossary", "memory", "corrections")}
-    serve(load, search_options(args), **options)
+    key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
+    if key is not None and not key.strip():
+        raise UserError(f"The API key is empty. Give one, or leave out --api-key and {KEY_VARIABLE}.")
+    saved = open_corrections(args.corrections, args.memory or ()) if args.corrections else nullcontext()
+    with listen(args.host, args.port) as listener, saved as corrections:
+        access = Access(args.allow_origin, args.allow_host, listener.getsockname()[0], args.host)
+        translator = load_translator(Translator, args, args.model, args.device)
+        memory = args.memory or ([] if corrections else None)
+        service = Service(translator, search_options(args), args.glossary, memory)
+        routes = Routes(service, args.timeout, key, corrections, trained_on(args.model, args.revision))
+        if not (key or access.loopback):
+            logger.warning("Anyone who can reach this computer can use the server. --api-key limits that.")
+        Server(routes, access).run_until_stopped(listener)

@@ -1,4 +1,3 @@
-import socket
 import threading
 from contextlib import contextmanager
 
@@ -6,7 +5,6 @@ import pytest
 from runs import quick_train
 
 from vanilla_transformer import Translator
-from vanilla_transformer.app.serving.service import Service
 from vanilla_transformer.data.sample import sample_splits
 
 pytest.importorskip("uvicorn")
@@ -15,16 +13,16 @@ pytest.importorskip("uvicorn")
 @pytest.fixture(scope="session")
 def serving():
     """Runs a server in a thread, on a free port of the loopback address. It yields the address."""
-    from vanilla_transformer.app.serving.app import Options
-    from vanilla_transformer.app.serving.server import make_server
+    from vanilla_transformer.app.serving.routes import Routes
+    from vanilla_transformer.app.serving.server import Access, Server, listen
+    from vanilla_transformer.app.serving.service import Service
 
     @contextmanager
-    def run(translator, glossary=None, timeout=60, kind=Service, memory=None, **options):
-        with (
-            make_server(kind(translator, {}, glossary, memory), Options(timeout, **options)) as server,
-            socket.create_server(("127.0.0.1", 0)) as listener,
-        ):
-            thread = threading.Thread(target=server.run, args=[[listener]])
+    def run(translator, glossary=None, timeout=60, kind=Service, memory=None, access=None, **options):
+        routes = Routes(kind(translator, {}, glossary, memory), timeout, **options)
+        with listen("127.0.0.1", 0) as listener:
+            server = Server(routes, access or Access())
+            thread = threading.Thread(target=server.run_until_stopped, args=[listener])
             thread.start()
             try:
                 yield f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -4,11 +4,11 @@ import pytest
 from asking import DE, EN, client, post, upload
 
 from vanilla_transformer import Translator
-from vanilla_transformer.app.serving.access import Access
+from vanilla_transformer.app.serving.server import Access
 from vanilla_transformer.errors import UserError
 
 HERE, PROXY = "127.0.0.1:5000", "mt.example"
-ON_NETWORK, BEHIND_PROXY = {"loopback": False}, {"hosts": [f"{PROXY.upper()}:8443"]}
+ON_NETWORK, BEHIND_PROXY = {"address": "0.0.0.0"}, {"hosts": [f"{PROXY.upper()}:8443"]}
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,10 @@ def test_an_allowed_page_can_read_answers_and_a_download_is_behind_the_proxy(ser
             client.options(f"{url}/translate", headers=origin | asking),
             post(url, headers=origin),
         )
+        pages = [client.get(f"{url}/languages", headers=headers) for headers in (origin, {})]
         forwarded = {"Host": PROXY, "X-Forwarded-Proto": "https", "X-Forwarded-Prefix": "/mt/"}
         download = upload(url, "notes.en", EN.encode(), forwarded).json()["translatedFileUrl"]
     assert preflight.is_success and answer.json() == {"translatedText": DE}
     assert {x.headers["access-control-allow-origin"] for x in (preflight, answer)} == {origin["Origin"]}
+    assert ["access-control-allow-origin" in x.headers for x in pages] == [True, False]
     assert download.startswith(f"https://{PROXY}/mt/download_file/")

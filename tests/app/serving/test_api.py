@@ -19,7 +19,7 @@ from runs import posix_only
 
 from vanilla_transformer import Translator
 from vanilla_transformer.app.serving import service
-from vanilla_transformer.app.serving.codes import Codes
+from vanilla_transformer.app.serving.languages import Codes
 from vanilla_transformer.cli import main
 from vanilla_transformer.errors import UserError
 
@@ -55,6 +55,9 @@ def test_a_form_is_utf_8_whether_or_not_it_is_escaped(url):
 
     assert ask("🐶 ©".encode()) == ask(b"%F0%9F%90%B6+%C2%A9") == {"translatedText": "🐶 ©"}
     assert "not in UTF-8" in ask(b"caf%E9")["error"]
+    for q, expected in [("🐶 ©".encode(), "🐶 ©"), (b"caf\xe9", "not in UTF-8")]:
+        answer = client.post(f"{url}/translate?source=en&target=de", files={"q": (None, q)})
+        assert expected in str(answer.json())
 
 
 def test_a_two_way_model_tells_its_languages_apart_and_needs_a_glossary_that_names_them(

@@ -1,12 +1,10 @@
 """The page, in a real browser."""
 
-from contextlib import closing
-
 import pytest
 from asking import DE, EN
 
 from vanilla_transformer import Translator
-from vanilla_transformer.app.serving.corrections import Corrections
+from vanilla_transformer.app.serving.corrections import open_corrections
 from vanilla_transformer.data.directions import Direction
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -142,7 +140,7 @@ def test_a_file_that_fails_says_why_and_its_encoding_can_be_chosen(page):
 def test_a_correction_is_made_by_keyboard_stays_text_and_can_be_taken_back(page, serving, exported, tmp_path):
     right = "<img src=x onerror=alert(1)> Er sieht ihn."
     with (
-        closing(Corrections(tmp_path / "c.jsonl")) as corrections,
+        open_corrections(tmp_path / "c.jsonl") as corrections,
         serving(Translator.from_pretrained(exported), memory=[], corrections=corrections) as url,
     ):
         page.goto(url)
@@ -169,7 +167,7 @@ def test_a_correction_is_made_by_keyboard_stays_text_and_can_be_taken_back(page,
 
 
 def test_the_key_and_what_was_typed_outlast_swap_and_reload(page, serving, two_way, monkeypatch):
-    monkeypatch.setattr("vanilla_transformer.app.serving.app.SURE", 50)  # so small a model is seldom sure
+    monkeypatch.setattr("vanilla_transformer.app.serving.routes.SURE", 50)  # so small a model is seldom sure
     text = page.locator("#input")
     with serving(two_way, api_key="secret") as url:
         page.goto(url)
@@ -203,7 +201,7 @@ def test_the_key_and_what_was_typed_outlast_swap_and_reload(page, serving, two_w
 def keeping(serving, exported, tmp_path_factory):
     """A server that keeps corrections and needs a key, and those corrections."""
     with (
-        closing(Corrections(tmp_path_factory.mktemp("kept") / "c.jsonl")) as corrections,
+        open_corrections(tmp_path_factory.mktemp("kept") / "c.jsonl") as corrections,
         serving(Translator.from_pretrained(exported), memory=[], corrections=corrections, api_key="k") as url,
     ):
         yield url, corrections

@@ -1,18 +1,20 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlencode, urlsplit
 
 import pytest
-from asking import DE, EN, client, post, upload
+from asking import ASK, DE, EN, client, post, until, upload
 from runs import posix_only
 
 from vanilla_transformer import Memory, Translator
 from vanilla_transformer.app.serving import corrections as module
-from vanilla_transformer.app.serving.corrections import Corrections
+from vanilla_transformer.app.serving.corrections import open_corrections
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.errors import UserError
@@ -32,7 +34,7 @@ def correcting(serving, exported, path):
     def run(translator=None, memory=(), **options):
         translator = translator or Translator.from_pretrained(exported)
         with (
-            closing(Corrections(path)) as saved,
+            open_corrections(path) as saved,
             serving(translator, memory=memory, corrections=saved, **options) as url,
         ):
             yield url
@@ -49,7 +51,7 @@ def pairs(path):
 
 
 def saved_in(path):
-    with closing(Corrections(path)) as corrections:
+    with open_corrections(path) as corrections:
         return corrections.latest()
 
 
@@ -114,8 +116,16 @@ def test_a_correction_needs_the_flag_the_key_and_room(correcting, url, path, mon
         assert translated(url, api_key="key") == DE and path.read_bytes() == b""
 
 
+def test_a_correction_is_saved_though_its_client_does_not_wait(correcting, path):
+    with correcting() as url:
+        query = urlencode(ASK | {"s": RIGHT, "source": "auto"})
+        with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as connection:
+            connection.sendall(f"POST /suggest?{query} HTTP/1.1\r\n\r\n".encode())
+        until(lambda: translated(url) == RIGHT)
+
+
 def test_a_failed_write_leaves_the_file_as_it_was(path, monkeypatch):
-    with closing(Corrections(path)) as corrections:
+    with open_corrections(path) as corrections:
         corrections.add(EN_DE, EN, DE)
         before = path.read_bytes()
         monkeypatch.setattr(os, "fsync", lambda _: os.write(-1, b""))
@@ -134,7 +144,7 @@ def test_a_file_that_was_cut_anywhere_opens_and_can_be_added_to(path):
         len(second),
     ]:
         path.write_bytes(first + second[:length])
-        with closing(Corrections(path)) as corrections:
+        with open_corrections(path) as corrections:
             corrections.add(EN_DE, "New.", "Neu.")
         assert pairs(path) == [*known[: 1 + (length >= len(second) - 1)], ("New.", "Neu.")]
     assert second[:70] in path.with_name("corrections.jsonl.torn").read_bytes()
@@ -142,13 +152,13 @@ def test_a_file_that_was_cut_anywhere_opens_and_can_be_added_to(path):
 
 def test_edits_by_hand_are_read_and_never_overwritten(path):
     path.write_bytes(b'\xef\xbb\xbf{"en": "One.", "de": "Eins."}\r\n\r\n')
-    with closing(Corrections(path)) as corrections:
+    with open_corrections(path) as corrections:
         with path.open("a") as file:
             file.write('{"translation": {"fr": "Deux.", "de": "Zwei."}, "by": "me"}')
         corrections.add(EN_DE, EN, RIGHT)
         assert corrections.withdraw(EN_DE, "One.", "Eins.")
         with pytest.raises(UserError, match="Another server"):
-            Corrections(path)
+            saved_in(path)
     assert pairs(path) == [("Deux.", "Zwei."), (EN, RIGHT)] and '"by": "me"' in path.read_text()
 
 
@@ -163,7 +173,7 @@ def test_edits_by_hand_are_read_and_never_overwritten(path):
 def test_another_kind_of_file_is_refused_untouched(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(UserError, match=cause):
-        Corrections(tmp_path / name)
+        saved_in(tmp_path / name)
     assert (tmp_path / name).read_text() == content
 
 

@@ -1,5 +1,6 @@
 """No request holds up another, and none lasts for ever."""
 
+import asyncio
 import socket
 import tempfile
 import threading
@@ -11,10 +12,10 @@ from urllib.parse import urlsplit
 import httpx
 import psutil
 import pytest
-from asking import ASK, DE, EN, FaultyService, client, post, upload
+from asking import ASK, DE, EN, FaultyService, client, post, until, upload
 
 from vanilla_transformer import Translator
-from vanilla_transformer.app.serving import connections, dispatcher
+from vanilla_transformer.app.serving import routes, server
 from vanilla_transformer.app.serving.service import Service
 
 HEAD = b"POST /translate HTTP/1.1\r\nHost: localhost\r\n"
@@ -22,14 +23,6 @@ HEAD = b"POST /translate HTTP/1.1\r\nHost: localhost\r\n"
 
 def connect(url):
     return socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30)
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 @pytest.mark.parametrize(
@@ -44,7 +37,7 @@ def until(condition):
     ids=["headers", "body", "second request", "refused body", "long header"],
 )
 def test_a_request_that_trickles_in_is_cut_off(url, monkeypatch, start, status):
-    monkeypatch.setattr(connections, "TRANSFER_SECONDS", 0.2)
+    monkeypatch.setattr(server, "TRANSFER_SECONDS", 0.2)
     with connect(url) as client_socket:
         client_socket.sendall(start)
         client_socket.settimeout(0.03)
@@ -61,7 +54,7 @@ def test_a_request_that_trickles_in_is_cut_off(url, monkeypatch, start, status):
 
 
 def test_silent_connections_make_room_for_a_new_one(url, monkeypatch):
-    monkeypatch.setattr(connections, "MOST_CONNECTIONS", 2)
+    monkeypatch.setattr(server, "MOST_CONNECTIONS", 2)
     with connect(url) as first, connect(url), connect(url), connect(url):
         first.settimeout(20)
         assert httpx.get(f"{url}/health", trust_env=False).is_success and first.recv(1) == b""
@@ -84,6 +77,26 @@ def test_a_stuck_parser_stalls_nobody_and_is_killed_when_its_client_leaves(
     assert failed.status_code == 500 and "KeyError" in caplog.text and EN not in caplog.text + failed.text
 
 
+def test_a_worker_that_has_died_is_replaced(serving, exported):
+    before = set(psutil.Process().children())
+    with serving(Translator.from_pretrained(exported)) as url:
+        assert post(url, format="html").is_success
+        (worker,) = set(psutil.Process().children()) - before
+        worker.kill()
+        until(lambda: worker.status() == psutil.STATUS_ZOMBIE and worker.num_threads() <= 1)
+        assert post(url, format="html").json() == {"translatedText": DE}
+    assert set(psutil.Process().children()) <= before
+
+
+def test_only_the_latest_downloads_are_kept_and_not_for_long(url, monkeypatch):
+    monkeypatch.setattr(routes, "DOWNLOAD_SECONDS", 0.1)
+    brief = upload(url, "a.txt", b"1").json()["translatedFileUrl"]
+    until(lambda: client.get(brief).status_code == 404)
+    monkeypatch.setattr(routes, "DOWNLOAD_SECONDS", 60)
+    addresses = [upload(url, "a.txt", b"1").json()["translatedFileUrl"] for _ in range(101)]
+    assert [client.get(address).status_code for address in addresses[:2]] == [404, 200]
+
+
 def test_work_ends_at_the_time_limit(serving, exported):
     before = psutil.Process().children()
     with serving(Translator.from_pretrained(exported), kind=FaultyService, timeout=0.2) as url:
@@ -96,7 +109,7 @@ def test_a_short_texts_work_stops_when_its_client_leaves(url, monkeypatch):
     stopped, real = threading.Event(), Service.translate
 
     def for_ever(*args):
-        with suppress(ConnectionAbortedError):
+        with suppress(asyncio.CancelledError):
             while not stopped.is_set():
                 real(*args)
         stopped.set()
@@ -118,7 +131,7 @@ def test_a_full_queue_gets_503_and_a_failure_logs_no_text(url, monkeypatch, capl
         release.wait(30)
         raise KeyError(question.texts)
 
-    monkeypatch.setattr(dispatcher, "MOST_REQUESTS", 1)
+    monkeypatch.setattr(routes, "MOST_REQUESTS", 1)
     monkeypatch.setattr(Service, "translate", stall)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(post, url)

@@ -1,11 +1,11 @@
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from asking import until
 
-from vanilla_transformer.app.serving.shared_engine import TURN, SharedEngine
+from vanilla_transformer.app.serving.scheduling import TURN, SharedEngine
 
 
 @pytest.fixture
@@ -20,13 +20,7 @@ def shared():
         return [source[0] // beams for source in sources]
 
     engine = SimpleNamespace(config=0, trained_length=0, vocabulary=0, encode=0, decode=0, search=search)
-    yield (shared := SharedEngine(engine)), calls, go
-    shared.close()
-
-
-def until(condition):
-    while not condition():
-        time.sleep(0.001)
+    return SharedEngine(engine), calls, go
 
 
 def test_waiting_requests_share_a_batch_and_a_long_one_starves_none(shared):
@@ -35,7 +29,7 @@ def test_waiting_requests_share_a_batch_and_a_long_one_starves_none(shared):
         long = pool.submit(engine.search, [[i] * (1 + i % 3) for i in range(3 * TURN)], 1, 0, 1)
         until(lambda: calls)
         short = [pool.submit(engine.search, [[-i]], 1, 0, 1) for i in range(1, 6)]
-        until(lambda: len(engine._jobs) == 6)
+        until(lambda: engine._waiting.qsize() == 5)
         go.set()
     assert long.result() == list(range(3 * TURN)) and [x.result() for x in short] == [
         [-i] for i in range(1, 6)
@@ -57,6 +51,6 @@ def test_one_requests_failure_spares_the_others_in_its_batch(shared):
         pool.submit(engine.search, [[1]], 1, 0, 1)
         until(lambda: calls)
         good, bad = (pool.submit(engine.search, [[token]], 1, 0, 1) for token in (4, None))
-        until(lambda: len(engine._jobs) == 3)
+        until(lambda: engine._waiting.qsize() == 2)
         go.set()
     assert len(calls[1]) == 2 and good.result() == [4] and isinstance(bad.exception(), TypeError)

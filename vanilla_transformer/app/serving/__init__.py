@@ -1,1 +1,1 @@
-"""A translator behind LibreTranslate's HTTP API, with a page for people. `app.py` has the routes."""
+"""A translator behind LibreTranslate's HTTP API, with a page for people. Start at `routes.py`."""

@@ -11,8 +11,8 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -54,49 +54,50 @@ class Correction(NamedTuple):
         return f"{json.dumps(record | facts, ensure_ascii=False)}\n".encode()
 
 
+@contextmanager
+def open_corrections(path: Path, memories: Sequence[str] = ()) -> Iterator["Corrections"]:
+    """Create or read the file, and keep other servers from using it during the block."""
+    if any(Path(data).resolve() == path.resolve() for data in memories):
+        # A correction that was taken back would still be served from the memory's copy of the file.
+        raise UserError(f"{path} is used as a memory already. Give it only as `corrections`.")
+    if path.suffix.lower() != ".jsonl":
+        raise UserError(f"`corrections` is kept as JSON Lines, so {path} must end in .jsonl.")
+    check_not_a_models_file(path)
+    try:
+        path.open("ab").close()
+        _flush_folder(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    try:
+        claim = FileLock(path.resolve().with_name(f".{path.resolve().name}.lock")).acquire(timeout=0)
+    except Timeout:
+        raise UserError(f"Another server is using {path}. Give each its own `corrections`.") from None
+    with claim:
+        yield Corrections(path)
+
+
 class Corrections:
     """The file is opened anew for each change, so that an edit made meanwhile is not overwritten."""
 
     def __init__(self, path: Path) -> None:
-        """Create or read the file, and keep other servers from it until `close`."""
-        if path.suffix.lower() != ".jsonl":
-            raise UserError(f"`corrections` is kept as JSON Lines, so {path} must end in .jsonl.")
-        check_not_a_models_file(path)
         self.path, self._changing = path, threading.Lock()
         self._memory_for: Callable[[Direction], tuple[Memory, bool] | None] = lambda _: None
-        try:
-            path.open("ab").close()
-            _flush_folder(path)
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}.") from None
-        self._claim = FileLock(path.resolve().with_name(f".{path.resolve().name}.lock"), thread_local=False)
-        try:
-            self._claim.acquire(timeout=0)
-        except Timeout:
-            raise UserError(f"Another server is using {path}. Give each its own `corrections`.") from None
-        try:
-            self._saved = self._read()
-            self._end_last_line()
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._claim.release()
+        self._saved = self._read()
+        self._end_last_line()
 
     def fill(self, memory_for: Callable[[Direction], tuple[Memory, bool] | None]) -> None:
-        """`memory_for` gives a direction's memory, and whether that has the languages the other way round."""
+        """Put the corrections to use. `memory_for` gives a direction's memory, and whether it is reversed."""
         self._memory_for = lru_cache(memory_for)
         if unused := sum(not self._apply(Memory.add, each) for each in self._saved):
             logger.warning("%s: corrections in other languages, kept but not used: %s", self.path, unused)
 
     def latest(self, containing: str = "") -> list[Correction]:
-        """Those whose text or translation holds a string, the newest first."""
+        """The corrections whose text or translation holds a string, the newest first."""
         wanted = containing.casefold()
         return [x for x in self._saved[::-1] if wanted in f"{x.text}\n{x.translation}".casefold()]
 
     def add(self, direction: Direction, text: str, translation: str) -> None:
-        """It is on disk, and in use, when this returns."""
+        """The correction is on disk, and in use, when this returns."""
         new = Correction(direction, text, translation, time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
         with self._changing:
             if self._saved and self._saved[-1][:3] == new[:3]:  # a request that was sent twice
@@ -119,20 +120,20 @@ class Corrections:
     def withdraw(self, asked: Direction, text: str, translation: str) -> bool:
         """Remove a correction from the file and from use. False if there is none such."""
 
-        def is_it(each: Correction | None) -> bool:
+        def is_meant(each: Correction | None) -> bool:
             if each is None or (each.text, each.translation) != (text, translation):
                 return False
             place = self._memory_for(each.direction)  # the same for two spellings of a language's code
             return place == self._memory_for(asked) if place else each.direction == asked
 
         with self._changing:
-            if not (found := [*filter(is_it, self._saved)]):
+            if not (found := [*filter(is_meant, self._saved)]):
                 return False
             lines = self.path.read_bytes().split(b"\n")
-            kept = b"\n".join(line for line in lines if not is_it(Correction.parse(line)))
+            kept = b"\n".join(line for line in lines if not is_meant(Correction.parse(line)))
             write_atomically(self.path, lambda draft: draft.write_bytes(kept), shared_folder=True)
             _flush_folder(self.path)
-            self._saved = [each for each in self._saved if not is_it(each)]
+            self._saved = [each for each in self._saved if not is_meant(each)]
             for each in found:
                 self._apply(Memory.remove, each)
             return True

@@ -1,17 +1,55 @@
-"""Which of a model's languages a text is in. The model itself is asked, so any language will do."""
+"""A model's languages: their codes as LibreTranslate's clients spell them, and which of them a text is in.
+
+To detect a language, the model itself is asked, so any language will do.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from langcodes import standardize_tag, tag_is_valid
 
 from ...data.directions import Direction
+from ...data.languages import base_language, language_name
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.text_model import TextModel
 from ..pipeline.words import split_words
 
-SAMPLE = 300  # only so many characters of a text are read
+SAMPLE = 300  # detection reads only so many characters of a text
+UNNAMED = {"source", "target", "src", "tgt", "trg"}  # the sides of a corpus that names no languages
+# Where LibreTranslate differs from the standard tag, and the codes that its older releases used
+SPELLINGS = {"zh-CN": "zh-Hans", "zh-TW": "zh-Hant", "fil": "tl"}
+OLD_CODES = {"pb": "pt-BR", "zt": "zh-Hant"}
+
+
+class Codes:
+    def __init__(self, codes: Iterable[str]) -> None:
+        standard = {code: _standard(code) for code in codes}
+        uses = Counter(standard.values())  # two codes that are spelt alike stay as they were typed
+        self.public = {code: new if uses[new] == 1 else code for code, new in standard.items()}
+
+    def of_model(self, asked: str) -> str:
+        """The model's code for a client's. An unlisted one is left for the model to match or refuse."""
+        if asked in self.public:
+            return asked
+        wanted = _standard(OLD_CODES.get(asked.lower(), asked)).lower()
+        return next((code for code, public in self.public.items() if public.lower() == wanted), asked)
+
+    def described(self, code: str) -> dict[str, str]:
+        public = self.public[code]
+        return {"code": public, "name": code if code in UNNAMED else language_name(public)}
+
+
+def _standard(code: str) -> str:
+    """`de` for `deu`, `deu_Latn` or `German`, and `pt-BR` for `pt_BR`."""
+    if code in UNNAMED:
+        return code
+    if len(code) == 2:  # the standard would replace some that are in common use, such as `tl` and `sh`
+        return code.lower()
+    tag = standardize_tag(code, macro=True) if tag_is_valid(code) else base_language(code) or code
+    return SPELLINGS.get(tag, tag)
 
 
 class Detection(NamedTuple):
@@ -35,7 +73,7 @@ def detect(text: str, pipelines: dict[Direction, Pipeline]) -> list[Detection]:
 
 
 def _as_written(text: str, writers: dict[str, TextModel]) -> dict[str, float]:
-    """How likely the model is to write this very text, when it is asked for each language. They sum to 1."""
+    """How likely the model is to write this very text, when it is asked for each language, as shares."""
     words = split_words(text)
     totals = np.array([model.score([(words, words)])[0] * len(words) for model in writers.values()])
     shares = np.exp(totals - totals.max())
