@@ -11,7 +11,8 @@ from stub_translation import dog, texts, translated, written
 
 from vanilla_transformer.app.documents.formats import read_document
 from vanilla_transformer.data.directions import Direction
-from vanilla_transformer.data.readers.app_strings import FORMATS, find_app_strings, read_app_strings
+from vanilla_transformer.data.readers.app_string_formats import PARSERS
+from vanilla_transformer.data.readers.app_strings import find_app_strings, read_app_strings
 from vanilla_transformer.errors import UserError
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -23,7 +24,7 @@ def sample(name):
 
 
 def entries(name, text):
-    return list(FORMATS[Path(name).suffix].parse(text, Path(name)))
+    return PARSERS[Path(name).suffix](text, Path(name)).values()
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -59,7 +60,7 @@ def test_escapes_are_read_as_the_platform_reads_them(tmp_path, name, content, te
 def test_what_the_model_writes_stays_text(name, new):
     document = read_document(SAMPLES / name, "utf-8", Direction("en", "de"))
     found = entries(name, document.write([[new] for _ in document.units]))
-    assert [entry.key for entry in found] == [entry.key for entry in entries(name, sample(name))]
+    assert [entry.name for entry in found] == [entry.name for entry in entries(name, sample(name))]
     assert {"".join(entry.parts) for entry in found} - {""} == {new}
 
 
@@ -124,6 +125,22 @@ def test_the_files_of_two_languages_are_paired_by_key(tmp_path, source, target):
     assert find_app_strings(tmp_path / "app", "en", "it") == []
     assert list(read_app_strings(*pair, "utf-8", notes := Counter())) == [("A dog runs.", "Ein Hund läuft.")]
     assert sum(notes.values()) == 2 * notes["app strings"] - 1
+
+
+def test_long_keys_that_end_alike_are_different_keys(tmp_path):
+    keys = [start + " and a dog" * 30 for start in ("A man", "A woman")]
+    files = [
+        written(tmp_path, f"{name}.json", json.dumps(dict(zip(keys, values, strict=True))))
+        for name, values in [("en", ["man", "woman"]), ("de", ["Mann", "Frau"])]
+    ]
+    assert list(read_app_strings(*files, "utf-8", Counter())) == [("man", "Mann"), ("woman", "Frau")]
+
+
+def test_only_strings_are_copied_into_an_existing_android_file(tmp_path):
+    xml = '<resources><string name="a">{}</string>{}</resources>'.format
+    input = written(tmp_path, "en.xml", xml("dog", '<string name="b"/><color name="c">#fff</color>'))
+    output = written(tmp_path, "de.xml", xml("Köter", ""))
+    assert translated(input, existing=output) == xml("Köter", '\n<string name="b"/>')
 
 
 def test_json_lines_in_folders_named_for_languages_are_no_app_strings(tmp_path):

@@ -5,7 +5,6 @@ import pytest
 from lxml import etree
 from stub_translation import dog, texts, translated
 
-from vanilla_transformer.app.documents import docx
 from vanilla_transformer.app.documents.formats import read_document
 from vanilla_transformer.app.text.spans import Span
 from vanilla_transformer.data.directions import Direction
@@ -54,6 +53,7 @@ LINK = f'<w:hyperlink w:anchor="a">{run("the dog", "<w:u/>")}</w:hyperlink>'
     [
         (run("A d") + "<w:proofErr/>" + run("og runs", '<w:lang w:val="en-US"/>'), "A dog runs"),
         (run("A d") + MARK + run("og"), "A dog<bookmarkStart 0/><bookmarkEnd 1/>"),
+        (run("A dog ") + "<!-- a -->", "A dog <note 0/>"),
         (run("D", BOLD) + run("ogs and a dog"), "Dogs and a dog"),
         (
             run("A ") + run("big ", BOLD) + run("red ", BOLD) + run("dog runs"),
@@ -115,7 +115,7 @@ def test_all_text_is_translated_and_the_rest_of_the_archive_is_unchanged(tmp_pat
     assert "left untranslated, because it is in comments" in caplog.text
 
 
-def test_a_file_that_cannot_be_translated_gets_the_cause(tmp_path, monkeypatch):
+def test_a_file_that_cannot_be_translated_gets_the_cause(tmp_path):
     def refused(path, message):
         with pytest.raises(UserError, match=message):
             translated(path)
@@ -123,8 +123,11 @@ def test_a_file_that_cannot_be_translated_gets_the_cause(tmp_path, monkeypatch):
     refused(saved(tmp_path, f"<w:ins>{run('dog')}</w:ins>"), "tracked changes, in word/document.xml")
     refused(saved(tmp_path, "\n<w:r>"), "word/document.xml is not well-formed XML.*line 2")
     refused(saved(tmp_path, others={"word/document.xml": "<a/>"}), "has no word/document.xml")
-    monkeypatch.setattr(docx, "MAX_UNPACKED", 10**6)
-    refused(path := saved(tmp_path, others={"zeros": bytes(10**6)}), "more than the limit of 1 MB")
+    for name, limit in [("zeros", "200 MB"), ("word/zeros.xml", "30 MB of XML")]:
+        with zipfile.ZipFile(path := saved(tmp_path), "a") as archive:
+            archive.writestr(name, "")
+            archive.getinfo(name).file_size = int(limit.split()[0]) * 10**6 + 1  # as the archive declares it
+        refused(path, f"more than the limit of {limit}")
     for content, message in [(path.read_bytes()[:200], "not a zip file"), (b"\xd0\xcf\x11\xe0", "password")]:
         path.write_bytes(content)
         refused(path, message)

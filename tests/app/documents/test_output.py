@@ -308,6 +308,7 @@ def test_a_persons_plural_forms_stay_and_a_list_of_another_length_is_pointed_out
     "name, content, message",
     [
         ("fr.json", '{"a": "chien"}', "named for fr"),
+        ("build/fr.json", '{"a": "chien"}', "named for fr"),
         ("pt-br.json", '{"a": "cão"}', "named for pt-br"),
         ("package.json", '{"port": 80}', "none of the keys"),
         ("de.json", '{"g.x": "Köter"}', "nests 'g.x' otherwise"),

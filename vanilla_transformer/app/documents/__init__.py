@@ -1,1 +1,1 @@
-"""Text to segments, and back. Nothing here knows the model."""
+"""Files as units of text to translate, and back. Nothing here knows the model."""

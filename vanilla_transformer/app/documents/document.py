@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import AnyStr, Generic, NamedTuple, Self
 
@@ -12,7 +13,7 @@ from lxml import etree
 
 from ...data.languages import base_language
 from ...errors import UserError
-from ..text.spans import Pieces, Span, has_text
+from ..text.spans import Pieces, Span, as_text, has_text
 
 logger = logging.getLogger(__name__)
 
@@ -27,33 +28,32 @@ class Unit(NamedTuple):
     pieces: Pieces  # text, unescaped, with a span for each piece of the format's markup
 
 
-class Left(NamedTuple):
-    """A text that stays untranslated."""
-
-    line: int  # 0 if it has none
-    reason: str
+class Untranslated(NamedTuple):
+    line: int  # 0 if the text has no line
+    reason: str  # completes "A text is left untranslated, because ..."
 
 
 class Origin(NamedTuple):
-    """What a memory had to do with a unit's translation."""
+    """What a translation memory contributed to a unit's translation."""
 
-    is_approved: bool = False  # all of it is an exact match, with no warning
-    near_source: str = ""  # the source of the entry that guided it, if that is much like the unit
+    is_approved: bool = False  # the whole unit is an exact match, with no warning
+    near_source: str = ""  # the source of the near match that guided the translation, if any
 
 
 @dataclass
 class Document(Generic[AnyStr]):
     units: list[Unit]
     write: Callable[[list[Pieces]], AnyStr]  # the whole file, given a translation for each unit
-    fragments: bool = True  # whether a unit with no full stop is meant so, as a heading or a label is
+    fragments: bool = True  # whether a unit with no full stop is meant to have none, as a heading is
     counted_in: str = "line"  # what `Unit.line` counts
-    left: list[Left] = field(default_factory=list)
-    origins: list[Origin] = field(default_factory=list)  # for each unit, in a format that can mark them
+    left: Sequence[Untranslated] = ()
+    # Replaces `write` in a format that can mark which translations are approved.
+    write_with_origins: Callable[[list[Pieces], list[Origin]], AnyStr] | None = None
 
-    def as_bytes(self, translations: list[Pieces], origins: Iterable[Origin] = ()) -> bytes:
+    def as_bytes(self, translations: list[Pieces], origins: list[Origin]) -> bytes:
         """The translated file. Text is in UTF-8."""
-        self.origins[:] = [*origins] or [Origin()] * len(self.units)
-        content = self.write(translations)
+        write = self.write_with_origins
+        content = write(translations, origins) if write else self.write(translations)
         return content.encode() if isinstance(content, str) else content
 
     def place(self, unit: Unit) -> str:
@@ -66,78 +66,59 @@ class Edit(NamedTuple):
     text: str
 
 
-class Slot(NamedTuple):
-    """A unit's place in a text, and how to spell its translation there."""
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A unit's range in a text, and how to write its translation there."""
 
     start: int
     end: int
-    unit: Unit
+    line: int
+    pieces: Pieces
     write: Callable[[Pieces], str]
 
     @classmethod
     def fixed(cls, start: int, end: int, text: str) -> Self:
         """A replacement that needs no translation."""
-        return cls(start, end, Unit(0, []), lambda _: text)
+        return cls(start, end, 0, [], lambda _: text)
 
 
 def assemble(
-    text: str,
-    slots: list[Slot],
-    slots_in: Callable[[Span], list[Slot]] = lambda span: [],
-    left: Iterable[Left] = (),
-    fragments: bool = True,
+    text: str, slots: list[Slot], slots_in: Callable[[Span], list[Slot]] = lambda span: []
 ) -> Document[str]:
     """The document that is `text` with a translation in each slot.
 
-    Markup may hold text too, as an image holds its description. `slots_in` finds that in a span.
+    Markup may hold text too, as an image holds its description. `slots_in` finds the slots inside a span.
     """
-    inner: dict[str, list[Slot]] = {}
+
+    def may_change(slot: Slot) -> bool:
+        return has_text(slot.pieces) or not slot.pieces
+
+    inner: dict[str, list[Slot]] = {}  # by the text of their span
     outer = []
     for slot in slots:
-        markup = [piece for piece in slot.unit.pieces if isinstance(piece, Span) and piece.is_markup]
+        markup = [piece for piece in slot.pieces if isinstance(piece, Span) and piece.is_markup]
         for span in markup:
             if span.text not in inner:
-                found = [
-                    each for each in slots_in(span) if has_text(each.unit.pieces) or not each.unit.pieces
-                ]
-                inner[span.text] = [
-                    each._replace(unit=Unit(slot.unit.line, each.unit.pieces)) for each in found
-                ]
-        if has_text(slot.unit.pieces) or not slot.unit.pieces or any(inner[span.text] for span in markup):
+                inner[span.text] = [replace(x, line=slot.line) for x in slots_in(span) if may_change(x)]
+        if may_change(slot) or any(inner[span.text] for span in markup):
             outer.append(slot)
+    translatable = [slot for slot in chain(outer, *inner.values()) if has_text(slot.pieces)]
 
     def write(translations: list[Pieces]) -> str:
-        done = iter(translations)
+        done = dict(zip(translatable, translations, strict=True))
 
-        def translated(slots: list[Slot]) -> list[Pieces]:
-            return [next(done) if has_text(slot.unit.pieces) else slot.unit.pieces for slot in slots]
+        def filled(source: str, slots: list[Slot]) -> str:
+            texts = {slot: slot.write([*map(filled_span, done.get(slot, slot.pieces))]) for slot in slots}
+            return edited(source, [Edit(slot.start, slot.end, new) for slot, new in texts.items()])
 
-        def filled(source: str, slots: list[Slot], texts: list[Pieces]) -> str:
-            return edited(
-                source, [Edit(x.start, x.end, x.write(new)) for x, new in zip(slots, texts, strict=True)]
-            )
+        def filled_span(piece: str | Span) -> str | Span:
+            if isinstance(piece, Span) and piece.is_markup and inner.get(piece.text):
+                return replace(piece, text=filled(piece.text, inner[piece.text]))
+            return piece
 
-        texts = translated(outer)
-        changed = {
-            source: filled(source, slots, translated(slots)) for source, slots in inner.items() if slots
-        }
+        return filled(text, outer)
 
-        def with_new_markup(piece: str | Span) -> str | Span:
-            is_changed = isinstance(piece, Span) and piece.is_markup and piece.text in changed
-            return (
-                replace(piece, text=changed[piece.text]) if isinstance(piece, Span) and is_changed else piece
-            )
-
-        return filled(text, outer, [[*map(with_new_markup, pieces)] for pieces in texts])
-
-    units = [slot.unit for slots in (outer, *inner.values()) for slot in slots if has_text(slot.unit.pieces)]
-    return Document(units, write, fragments, left=list(left))
-
-
-def line_ending(text: str) -> str:
-    """That of its first line."""
-    found = re.search("\r{0,2}\n|\r", text)
-    return "\n" if not found else found[0][-2:]
+    return Document([Unit(slot.line, slot.pieces) for slot in translatable], write)
 
 
 def edited(text: str, edits: Iterable[Edit]) -> str:
@@ -149,11 +130,24 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
 
 
 def escaped(pieces: Pieces, escape: Callable[[str], str]) -> str:
-    """The document's own markup as it was, and all else as text."""
-    return "".join(
-        escape(piece) if isinstance(piece, str) else piece.text if piece.is_markup else escape(piece.text)
-        for piece in pieces
-    )
+    """The document's own markup as it was, and all else through `escape`."""
+    return "".join(x.text if isinstance(x, Span) and x.is_markup else escape(as_text([x])) for x in pieces)
+
+
+def stripped(pieces: Pieces, spaces: str | None = None) -> Pieces:
+    """Without white space at the two ends."""
+    pieces = [x.lstrip(spaces) if isinstance(x, str) else x for x in pieces[:1]] + pieces[1:]
+    return pieces[:-1] + [x.rstrip(spaces) if isinstance(x, str) else x for x in pieces[-1:]]
+
+
+def line_starts(text: str) -> list[int]:
+    return [0, *(found.end() for found in re.finditer("\n", text))]
+
+
+def line_ending(text: str) -> str:
+    """The ending of the text's first line."""
+    found = re.search("\r{0,2}\n|\r", text)
+    return found[0][-2:] if found else "\n"
 
 
 def check_declared(path: Path, declared: str, language: str, side: str, is_output: bool = False) -> None:
@@ -167,11 +161,9 @@ def check_declared(path: Path, declared: str, language: str, side: str, is_outpu
 
 def parse_xml(content: bytes, name: str | Path, kind: str, encoding: str = "utf-8") -> etree._Element:
     """The root of an XML file. No entity is expanded, and no other file is opened."""
-    declared = None if encoding == "utf-8" else encoding  # an XML file says its own encoding
+    forced = None if encoding == "utf-8" else encoding  # by default, an XML file says its own encoding
     try:
-        parser = etree.XMLParser(
-            encoding=declared, resolve_entities=False, no_network=True, strip_cdata=False
-        )
+        parser = etree.XMLParser(encoding=forced, resolve_entities=False, no_network=True, strip_cdata=False)
         root = etree.fromstring(content, parser)
     except (etree.XMLSyntaxError, LookupError) as error:
         cause = " ".join(str(getattr(error, "msg", error)).split())

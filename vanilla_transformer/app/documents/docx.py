@@ -1,6 +1,7 @@
 """Word's DOCX. Each paragraph is a unit, and its runs are built again around the translation.
 
-In a unit, what is not text is a numbered code, such as `<link 3>` and `</link 3>`, or `<field 4/>`.
+A paragraph is first flattened into atoms: characters with their formatting, and other elements. In its unit,
+all but text in the usual formatting is a numbered code, such as `<link 3>` and `</link 3>`, or `<field 4/>`.
 """
 
 import html
@@ -26,7 +27,7 @@ from ...errors import UserError
 from ...runtime.lines import open_file, reading
 from ..text.segments import merged
 from ..text.spans import Kind, Pieces, Span, as_text, has_text
-from .document import NOT_XML, Document, Left, Unit, escaped, local_name, parse_xml
+from .document import NOT_XML, Document, Unit, Untranslated, escaped, local_name, parse_xml
 
 MAX_UNPACKED, MAX_XML = 200_000_000, 30_000_000  # bytes: of the archive, and of the parts that are parsed
 PART = re.compile(r"word/[^/]+\.xml")
@@ -39,7 +40,7 @@ OTHER_TEXT = {
 TRACKED = ("ins", "del", "moveFrom", "moveTo", "cellIns", "cellDel", "rPrChange", "pPrChange")
 
 CONTAINERS = ("hyperlink", "smartTag", "customXml", "sdt", "fldSimple", "dir", "bdo")
-DROPPED = ("proofErr", "lastRenderedPageBreak", "softHyphen")  # they describe the old words
+DROPPED = ("proofErr", "lastRenderedPageBreak", "softHyphen")  # these describe the source's words
 KINDS = dict.fromkeys(["tab", "ptab", "br", "cr", "fldChar", "instrText", "oMathPara"], Kind.BREAK)
 KINDS |= dict.fromkeys(["oMath", "fldSimple", "sdt", "ruby", "pgNum", "t"], Kind.NAME)
 RANGE = re.compile(r"(bookmark|commentRange|perm)(Start|End)")
@@ -47,32 +48,32 @@ CODE_STYLE = re.compile(r"Code(?![a-z])|^code|Verbatim|Preformatted|SourceText|T
 WORD = regex.compile(
     r"[[\p{L}\p{M}]--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]+", regex.V1
 )
-PAIR = (Kind.OPEN, Kind.CLOSE)
+SHOWS_ON_A_SPACE = re.compile(rb"\}(u|highlight|shd|strike)'")  # in a `formatting`
 CODE = re.compile(r"<(/?)\w+ (\d+)(/?)>")
 XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 
 
 class Character(NamedTuple):
     text: str
-    look: bytes  # its run's properties, as a key of `Paragraph.properties`
+    formatting: bytes  # its run's properties, as a key of `Paragraph.properties`
 
 
-class Thing(NamedTuple):
-    """What is not text. It is in a run, such as a picture, or between runs, such as a bookmark."""
+class NonText(NamedTuple):
+    """An element in a run, such as a picture, or between runs, such as a bookmark."""
 
     element: Element
     run: Element | None = None
 
 
-Atom = Character | Thing
+Atom = Character | NonText
 
 
 @dataclass
 class Code:
-    before: list[Atom] = field(default_factory=list)  # all of a code that stands alone
+    before: list[Atom] = field(default_factory=list)  # for a code with no closing tag, its whole content
     after: list[Atom] = field(default_factory=list)
     container: Element | None = None
-    look: bytes = b""  # the formatting of the text inside
+    formatting: bytes = b""  # the formatting of the text inside
 
 
 def read(path: Path, encoding: str, direction: Direction) -> Document[bytes]:
@@ -81,11 +82,11 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[bytes]:
     paragraphs: list[Paragraph] = []
     units: list[Unit] = []
     elements = [element for root in roots.values() for element in root.iter(_tag(root, "p"))]
-    for number, element in enumerate(elements, 1):
+    numbers = {element: number for number, element in enumerate(elements, 1)}
+    for element, number in numbers.items():
         if not _is_code(element.find("{*}pPr/{*}pStyle")) and has_text((each := Paragraph(element)).pieces):
             paragraphs.append(each)
             units.append(Unit(number, each.pieces))
-    numbers = {element: number for number, element in enumerate(elements, 1)}
     pictures = [x for root in roots.values() for x in root.iter("{*}docPr") if has_text([x.get("descr", "")])]
     units += [Unit(numbers.get(next(x.iterancestors("{*}p"), None), 1), [x.get("descr")]) for x in pictures]
 
@@ -102,7 +103,7 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[bytes]:
         return packed.getvalue()
 
     left = [
-        Left(0, f"it is in {what} ({member.filename})")
+        Untranslated(0, f"it is in {what} ({member.filename})")
         for member, content in members
         for what, name in OTHER_TEXT.items()
         if member.filename.startswith(name) and re.search(rb"<\w+:[tv][ >]", content)
@@ -123,9 +124,7 @@ def _unpack(path: Path) -> list[tuple[zipfile.ZipInfo, bytes]]:
                 raise UserError(f"{too_large} of {MAX_UNPACKED // 10**6} MB.")
             if sum(member.file_size for member in members if PART.fullmatch(member.filename)) > MAX_XML:
                 raise UserError(f"{too_large} of {MAX_XML // 10**6} MB of XML.")
-            if any(
-                member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members
-            ):
+            if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
                 raise zipfile.BadZipFile("it uses a compression that Word does not")
             # Reading with a size stops a member that is larger than it says.
             return [(member, archive.open(member).read(member.file_size)) for member in members]
@@ -163,55 +162,56 @@ class Paragraph:
         self.codes: list[Code] = []
         self.depth = 0  # how many fields are open while reading
         self.properties: dict[bytes, Element | None] = {b"": None}
-        self.pieces, self.look = self._read(self._atoms(element))
+        self.pieces, self.formatting = self._read(self._atoms(element))
 
     def _atoms(self, parent: Element) -> list[Atom]:
         atoms: list[Atom] = []
         for child in _content(parent):
             if child.tag != _tag(self.element, "r"):
-                atoms.append(Thing(child))
+                atoms.append(NonText(child))
                 continue
-            look, is_code = self._look(child.find("{*}rPr")), _is_code(child.find("{*}rPr/{*}rStyle"))
+            formatting = self._formatting(child.find("{*}rPr"))
+            is_code = _is_code(child.find("{*}rPr/{*}rStyle"))
             for part in _content(child):
                 text = {"t": part.text or "", "noBreakHyphen": "\u2011"}.get(local_name(part))
                 if text is None or is_code:
-                    atoms.append(Thing(part, child))
+                    atoms.append(NonText(part, child))
                 else:
-                    atoms += [Character(x, look) for x in re.sub(r"[\r\n]", " ", text)]
+                    atoms += [Character(x, formatting) for x in re.sub(r"[\r\n]", " ", text)]
         return [x for x in atoms if isinstance(x, Character) or local_name(x.element) not in DROPPED]
 
-    def _look(self, properties: Element | None) -> bytes:
-        """Equal for runs that look alike. Word also starts a run where proofing or editing did."""
+    def _formatting(self, properties: Element | None) -> bytes:
+        """Equal for runs that look alike. Word also starts a new run for proofing marks and edits."""
         settings = [
             (each.tag, sorted(x for x in each.items() if not x[0].endswith("}hint")))
             for each in ([] if properties is None else properties.iterdescendants(etree.Element))
             if local_name(each) not in ("lang", "noProof")
         ]
         settings = [(tag, values) for tag, values in settings if values or not tag.endswith("}rFonts")]
-        look = repr(sorted(settings)).encode() if settings else b""
-        if self.properties.get(look) is None:
-            self.properties[look] = properties
-        return look
+        formatting = repr(sorted(settings)).encode() if settings else b""
+        if self.properties.get(formatting) is None:
+            self.properties[formatting] = properties
+        return formatting
 
     def _read(self, atoms: list[Atom]) -> tuple[Pieces, bytes]:
-        """The pieces, and the look of most of their text, which needs no code."""
+        """The pieces, and the formatting of most of their text, which needs no code."""
         items = [*self._with_codes(_with_words_whole(atoms))]
-        counts = Counter(x.look for x in items if isinstance(x, Character) and not x.text.isspace())
-        usual = look = max(counts, key=lambda look: (counts[look], not look), default=b"")
+        counts = Counter(x.formatting for x in items if isinstance(x, Character) and not x.text.isspace())
+        usual = current = max(counts, key=lambda each: (counts[each], not each), default=b"")
         pieces: Pieces = []
         waiting: Pieces = []  # spaces and codes, held back so as not to split text of one formatting
         closing: Pieces = []
         for item in items:
             if not isinstance(item, Character):
                 waiting.append(item)
-            elif item.text.isspace() and not re.search(rb"\}(u|highlight|shd|strike)'", item.look + look):
+            elif item.text.isspace() and not SHOWS_ON_A_SPACE.search(item.formatting + current):
                 waiting.append(item.text)
-            elif item.look == look and not any(isinstance(x, Span) and x.kind in PAIR for x in waiting):
+            elif item.formatting == current and not any(map(_is_tag, waiting)):
                 pieces += [*waiting, item.text]
                 waiting = []
             else:
-                look = item.look
-                tags = [] if look == usual else self._pair(_name_of(look), Code(look=look))
+                current = item.formatting
+                tags = [] if current == usual else self._pair(_name_of(current), Code(formatting=current))
                 pieces += [*closing, *waiting, *tags[:1], item.text]
                 waiting, closing = [], tags[1:]
         return merged([*pieces, *closing, *waiting]), usual
@@ -226,9 +226,9 @@ class Paragraph:
                 yield from self._field(atoms[index : fields[index] + 1])
                 index = fields[index]
             elif _holds_text(atom.element):
-                pieces, look = self._read(self._atoms(_inside(atom.element)))
+                pieces, formatting = self._read(self._atoms(_inside(atom.element)))
                 name = "link" if local_name(atom.element) in ("hyperlink", "fldSimple") else "control"
-                opening, closing = self._pair(name, Code(container=atom.element, look=look))
+                opening, closing = self._pair(name, Code(container=atom.element, formatting=formatting))
                 yield from [opening, *pieces, closing]
             else:
                 name = local_name(atom.element)
@@ -238,16 +238,15 @@ class Paragraph:
     def _field(self, atoms: list[Atom]) -> Pieces:
         """A link's words are translated. Any other field is kept whole, since Word fills it in."""
         middle = next((i for i, atom in enumerate(atoms) if _field_mark(atom) == "separate"), len(atoms))
-        head = [atom for atom in atoms[: middle + 1] if isinstance(atom, Thing)]
-        instruction = "".join(
-            x.element.text or "" for x in head if local_name(x.element) == "instrText"
-        ).split()
+        head = [atom for atom in atoms[: middle + 1] if isinstance(atom, NonText)]
+        instruction = "".join(x.element.text or "" for x in head if local_name(x.element) == "instrText")
+        is_link = instruction.split()[:1] == ["HYPERLINK"]
         is_nested = any(_field_mark(atom) == "begin" for atom in atoms[1:middle])
-        if instruction[:1] == ["HYPERLINK"] and middle == len(head) - 1 and not is_nested and self.depth < 10:
+        if is_link and middle == len(head) - 1 and not is_nested and self.depth < 10:
             self.depth += 1
-            pieces, look = self._read(atoms[middle + 1 : -1])
+            pieces, formatting = self._read(atoms[middle + 1 : -1])
             self.depth -= 1
-            opening, closing = self._pair("link", Code([*head], atoms[-1:], look=look))
+            opening, closing = self._pair("link", Code([*head], atoms[-1:], formatting=formatting))
             return [opening, *pieces, closing]
         return [self._single("field", Kind.NAME if middle < len(atoms) else Kind.MARK, atoms)]
 
@@ -257,21 +256,18 @@ class Paragraph:
 
     def _pair(self, name: str, code: Code) -> Pieces:
         self.codes.append(code)
-        tag = f"{name} {len(self.codes) - 1}>"
-        return [
-            Span(f"<{tag}", Kind.OPEN, name, is_markup=True),
-            Span(f"</{tag}", Kind.CLOSE, name, is_markup=True),
-        ]
+        opening = Span(f"<{name} {len(self.codes) - 1}>", Kind.OPEN, name, is_markup=True)
+        return [opening, Span(f"</{opening.text[1:]}", Kind.CLOSE, name, is_markup=True)]
 
     def write(self, translation: Pieces, direction: Direction) -> None:
         for properties in filter(lambda x: x is not None, self.properties.values()):
             _set_language(properties, direction)
         _empty(self.element)
-        opened = [(-1, self.element, self.look)]  # a code's number, and where and how text is added inside it
+        opened = [(-1, self.element, self.formatting)]  # each open code: number, element, formatting
         parts = CODE.split(escaped(translation, lambda text: html.escape(NOT_XML.sub("", text), quote=False)))
         for text, closes, number, is_single in zip_longest(*(parts[i::4] for i in range(4))):
-            _, parent, look = opened[-1]
-            self._add(parent, [Character(html.unescape(text), look)] if text else [])
+            _, parent, formatting = opened[-1]
+            self._add(parent, [Character(html.unescape(text), formatting)] if text else [])
             if number is None:
                 break
             code = self.codes[int(number)]
@@ -284,13 +280,13 @@ class Paragraph:
                 parent.append(code.container)
                 _empty(parent := _inside(code.container))
             if not is_single:
-                opened.append((int(number), parent, code.look))
+                opened.append((int(number), parent, code.formatting))
         _put_ranges_in_order(self.element)
 
     def _add(self, parent: Element, atoms: list[Atom]) -> None:
-        for look, group in groupby(atoms, lambda atom: atom.look if isinstance(atom, Character) else None):
-            if look is not None:
-                run = self._add_run(parent, self.properties[look])
+        for formatting, group in groupby(atoms, lambda x: x.formatting if isinstance(x, Character) else None):
+            if formatting is not None:
+                run = self._add_run(parent, self.properties[formatting])
                 text = "".join(atom.text for atom in group if isinstance(atom, Character))
                 for part in filter(None, re.split("(\u2011)", text)):
                     if part == "\u2011":
@@ -298,7 +294,7 @@ class Paragraph:
                     else:
                         etree.SubElement(run, _tag(self.element, "t"), {XML_SPACE: "preserve"}).text = part
                 continue
-            for element, old_run in (atom for atom in group if isinstance(atom, Thing)):
+            for element, old_run in (atom for atom in group if isinstance(atom, NonText)):
                 (parent if old_run is None else self._add_run(parent, old_run.find("{*}rPr"))).append(element)
 
     def _add_run(self, parent: Element, properties: Element | None) -> Element:
@@ -318,7 +314,7 @@ def _value(element: Element | None, name: str = "val") -> str:
 
 
 def _content(parent: Element) -> list[Element]:
-    """Its children, but for its properties."""
+    """An element's children, without its properties."""
     return [child for child in parent if not local_name(child).endswith("Pr")]
 
 
@@ -344,21 +340,24 @@ def _holds_text(element: Element) -> bool:
     return local_name(element) in CONTAINERS and not is_filled_in
 
 
-def _name_of(look: bytes) -> str:
+def _is_tag(piece: str | Span) -> bool:
+    return isinstance(piece, Span) and piece.kind in (Kind.OPEN, Kind.CLOSE)
+
+
+def _name_of(formatting: bytes) -> str:
     names = {b"'subscript'": "sub", b"'superscript'": "sup", b"}b'": "bold", b"}i'": "italic"}
-    return next((name for sign, name in names.items() if sign in look), "format")
+    return next((name for sign, name in names.items() if sign in formatting), "format")
 
 
 def _field_mark(atom: Atom) -> str:
-    return (
-        _value(atom.element, "fldCharType")
-        if isinstance(atom, Thing) and local_name(atom.element) == "fldChar"
-        else ""
-    )
+    """`begin`, `separate` or `end` for the parts of a field. A field's result follows `separate`."""
+    if isinstance(atom, NonText) and local_name(atom.element) == "fldChar":
+        return _value(atom.element, "fldCharType")
+    return ""
 
 
 def _fields(atoms: list[Atom]) -> dict[int, int]:
-    """For the place where a field begins, that of its end. A table of contents ends in another paragraph."""
+    """For the index where a field begins, the index of its end. A table of contents ends elsewhere."""
     fields, opened = {}, []
     for index, mark in enumerate(map(_field_mark, atoms)):
         if mark == "begin":
@@ -369,11 +368,11 @@ def _fields(atoms: list[Atom]) -> dict[int, int]:
 
 
 def _with_words_whole(atoms: list[Atom]) -> list[Atom]:
-    """Each word gets the look of most of its letters, and a bookmark inside it goes after it."""
+    """Each word gets the formatting of most of its letters, and a bookmark inside it goes after it."""
 
     def shape(atom: Atom) -> str:
         if isinstance(atom, Character):
-            return " " if b"script'" in atom.look else atom.text  # as in H2O, or a footnote's letter
+            return " " if b"script'" in atom.formatting else atom.text  # as in H2O, or a note's letter
         return "\u0300" if RANGE.fullmatch(local_name(atom.element)) else " "
 
     atoms = list(atoms)
@@ -381,14 +380,14 @@ def _with_words_whole(atoms: list[Atom]) -> list[Atom]:
         inside = atoms[word.start() : word.end()]
         if letters := [atom for atom in inside if isinstance(atom, Character)]:
             first = inside.index(letters[0])
-            ((look, _),) = Counter(letter.look for letter in letters).most_common(1)
-            marks = [atom for atom in inside[first:] if isinstance(atom, Thing)]
-            atoms[word.start() + first : word.end()] = [*(Character(x.text, look) for x in letters), *marks]
+            ((usual, _),) = Counter(letter.formatting for letter in letters).most_common(1)
+            marks = [atom for atom in inside[first:] if isinstance(atom, NonText)]
+            atoms[word.start() + first : word.end()] = [*(Character(x.text, usual) for x in letters), *marks]
     return atoms
 
 
 def _set_language(properties: Element, direction: Direction) -> None:
-    """So that the spelling is checked in the new language."""
+    """Have Word check the spelling in the target language."""
     language = properties.find("{*}lang")
     is_source = language is not None and base_language(_value(language)) == base_language(direction.source)
     if is_source and base_language(direction.target):

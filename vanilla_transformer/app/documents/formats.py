@@ -14,9 +14,10 @@ from .document import Document
 
 logger = logging.getLogger(__name__)
 
-# Each kind in `DOCUMENTS` has a module of its name here, which is imported only when it is needed.
+# Each kind of document has a module of its name here, which is imported only when it is needed.
+MODULES = {each: name for name, suffixes in DOCUMENTS.items() for each in suffixes.split()}
 LIBRARIES = {"po": "translate.storage", "markdown": "markdown_it"}
-SEVERAL_FORMATS = (None, "subtitles", "app_strings")  # here each suffix is a format of its own
+SEVERAL_FORMATS = ("plain", "subtitles", "app_strings")  # in these modules each suffix is a format of its own
 MERGED = ("po", "xliff", "app_strings")  # an existing output of these is filled in, not replaced
 NOT_HANDLED = {
     "CSV": ".csv",
@@ -41,27 +42,27 @@ NOT_HANDLED = {
     "source code": ".py .js .jsx .tsx .php .java .cpp .css .vue",
     "binary": ".parquet .zip",
 }
+REFUSED = {each: name for name, suffixes in NOT_HANDLED.items() for each in suffixes.split()}
 
 
 def is_document(path: Path) -> bool:
-    return _module(path) is not None
+    return suffix(path) in MODULES
 
 
 def suffixes_handled() -> list[str]:
-    """Those of plain text, and of the formats whose libraries are installed."""
-    return [".txt", *(x for x in " ".join(DOCUMENTS.values()).split() if not obstacle(Path(f"file{x}")))]
+    """The suffixes of plain text, and of the formats whose libraries are installed."""
+    return [".txt", *(each for each in MODULES if not obstacle(Path(f"file{each}")))]
 
 
 def obstacle(path: Path) -> str | None:
     """Why the file cannot be translated whole, if it cannot."""
-    for name, suffixes in NOT_HANDLED.items():
-        if suffix(path) in suffixes.split():
-            return (
-                f"{path} is {name}, and that format ({suffix(path)}) cannot be translated whole. "
-                "PO, XLIFF, DOCX, app strings, subtitles, Markdown, HTML and plain text can."
-            )
+    if name := REFUSED.get(suffix(path)):
+        return (
+            f"{path} is {name}, and that format ({suffix(path)}) cannot be translated whole. "
+            "PO, XLIFF, DOCX, app strings, subtitles, Markdown, HTML and plain text can."
+        )
     try:
-        if library := LIBRARIES.get(_module(path) or ""):
+        if library := LIBRARIES.get(_module(path)):
             importlib.import_module(library)
     except ImportError:
         return f'Translating {path} whole needs: pip install ".[documents]" in the clone'
@@ -72,27 +73,26 @@ def read_document(path: Path, encoding: str, direction: Direction, existing: Pat
     """`existing` is an earlier translation, whose work is carried over."""
     if problem := obstacle(path):
         raise UserError(problem)
-    read = importlib.import_module(f".{_module(path) or 'plain'}", __package__).read
+    read = importlib.import_module(f".{_module(path)}", __package__).read
     document = read(path, encoding, direction, existing) if existing else read(path, encoding, direction)
     for line, reason in document.left:
         place = f"{path}, {document.counted_in} {line:,}" if line else path
-        warn_sparingly(
-            f"{place}: a text is left untranslated, because {reason}.", "texts were left untranslated"
-        )
+        message = f"{place}: a text is left untranslated, because {reason}."
+        warn_sparingly(message, "texts were left untranslated")
     return document
 
 
 def document_output(
     path: Path, input: Path, read: Iterable[Path] = (), memories: Iterable[Path] = (), overwrite: bool = False
 ) -> Output:
-    """Where `input` is written. It is merged if both have one format, which holds its texts by key or id."""
+    """Where `input` is written. An existing file is merged if it has the input's format, with keys or ids."""
     can_merge = _module(input) in MERGED and _has_same_format(input, path)
     return Output(path, [input, *read], memories, overwrite, can_merge)
 
 
 def check_format(input: Path, output: Path) -> None:
     """Warn if the output's suffix names another format than the input's."""
-    if _names_a_format(output) and not _has_same_format(input, output):
+    if (is_document(output) or suffix(output) in REFUSED) and not _has_same_format(input, output):
         logger.warning("%s gets the format of %s: a file is translated, not converted.", output, input)
 
 
@@ -100,9 +100,5 @@ def _has_same_format(first: Path, second: Path) -> bool:
     return suffix(first) == suffix(second) or _module(first) == _module(second) not in SEVERAL_FORMATS
 
 
-def _names_a_format(path: Path) -> bool:
-    return is_document(path) or any(suffix(path) in suffixes.split() for suffixes in NOT_HANDLED.values())
-
-
-def _module(path: Path) -> str | None:
-    return next((name for name, suffixes in DOCUMENTS.items() if suffix(path) in suffixes.split()), None)
+def _module(path: Path) -> str:
+    return MODULES.get(suffix(path), "plain")

@@ -1,10 +1,14 @@
-"""HTML. Only runs of text and a few attributes are replaced, so that all else holds to the byte."""
+"""HTML. Only runs of text and a few attributes are replaced, so that every other byte stays.
+
+No tree is built. A run is the text and the inline tags between two other tags, and is one unit.
+"""
 
 import html
 import html.entities
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from html.parser import HTMLParser
 from itertools import groupby
@@ -17,7 +21,7 @@ from ...errors import UserError
 from ...runtime.files import read_text
 from ..text.segments import merged
 from ..text.spans import Kind, Pieces, Span, has_text
-from .document import NOT_XML, Document, Left, Slot, Unit, assemble, escaped
+from .document import NOT_XML, Document, Slot, Untranslated, assemble, escaped, line_starts, stripped
 from .templates import TEMPLATE, find_shortcodes, without_front_matter
 
 
@@ -33,6 +37,7 @@ CONTROLS = _names("a button label output")  # may be part of a sentence, but two
 INLINE_CODE = _names("code kbd samp tt var math")
 NOT_TEXT = INLINE_CODE | _names("pre script style svg textarea")
 VOID = _names("area base br col embed hr img input link meta source track wbr")
+INLINE_VOID = _names("br img input wbr")
 MAY_STAY_OPEN = _names("dd dt head li option p tbody td tfoot th thead tr")
 TEXT_ATTRIBUTES = _names("abbr alt aria-description aria-label aria-placeholder label placeholder title")
 TEXT_IN_META = _names("description og:description og:title twitter:description twitter:title")
@@ -40,13 +45,12 @@ RIGHT_TO_LEFT = _names("Adlm Arab Hebr Nkoo Rohg Syrc Thaa")
 
 ATTRIBUTE = re.compile(r"""([^\s/>="']++)(?:\s*+=\s*+("[^"]*"|'[^']*'|[^\s>]*))?""")
 REFERENCE = re.compile(r"&#?\w+;")
-GIVES_TEXT = ("{{", "<%=", "<?=", "<?php echo")
+PRINTS_TEXT = ("{{", "<%=", "<?=", "<?php echo")  # how a template that prints a value starts
 # Each template, and the elements that hold none: in a script, `{{` means something else.
 CODE_OR_TEMPLATE = re.compile(rf"(?is)<(script|style|code|pre)\b.*?(?:</\1|\Z)|{TEMPLATE.pattern}")
 ICON_FONT = re.compile(r"material-(?:icons|symbols)")  # the element's text names a picture
 CHARSET = re.compile(r"(?i)(?:(?:<meta\s|[;\"'])\s*+charset|^<\?xml[^>]*?encoding)\s*+=\s*+[\"']?([\w-]+)")
 SPACE = " \t\n\f\r"
-ANY_DIRECTION = Direction("", "")
 
 
 class Token(NamedTuple):
@@ -61,17 +65,16 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
     return parse(read_text(path, encoding), path, direction)
 
 
-def parse(text: str, path: Path, direction: Direction = ANY_DIRECTION) -> Document[str]:
+def parse(text: str, path: Path, direction: Direction) -> Document[str]:
     page = Page(without_front_matter(text.replace("\ufeff", " ", text.startswith("\ufeff"))), direction, path)
     slots = [*page.slots(), *page.charsets()]
-    return assemble(text, slots, partial(slots_in_tag, direction=direction), page.left)
+    return replace(assemble(text, slots, partial(slots_in_tag, direction=direction)), left=page.left)
 
 
 def slots_in_tag(span: Span, direction: Direction) -> list[Slot]:
     """The attributes to translate, if the span is a tag."""
-    if not (span.name and span.text.startswith("<") and "=" in span.text):
-        return []
-    return [*Page(span.text, direction).attributes(0)]
+    has_attributes = span.name and span.text.startswith("<") and "=" in span.text
+    return [*Page(span.text, direction).attributes(0)] if has_attributes else []
 
 
 def tag_span(source: str) -> Span:
@@ -85,7 +88,7 @@ def tag_span(source: str) -> Span:
     return Span(source, Kind.CLOSE if tag[1] else Kind.OPEN, name, is_markup=True)
 
 
-def spellings(source: str) -> dict[int, str]:
+def references_in(source: str) -> dict[int, str]:
     """The characters that the source writes as references, and how: a table for `str.translate`.
 
     A reference may be there to hide `{` from a template engine, and `&nbsp;` is an error in some XHTML.
@@ -102,7 +105,7 @@ class Page:
         self.text, self.direction, self.path = text, direction, path
         self.masked = _masked(text)
         self.tokens = Tokeniser(self.masked).tokens
-        self.left: list[Left] = []
+        self.left: list[Untranslated] = []
 
     def slots(self, keep_first_tag: bool = False) -> Iterator[Slot]:
         def is_inline(part: tuple[int, int, Pieces | None]) -> bool:
@@ -142,7 +145,7 @@ class Page:
             value = value[len(quote) : len(value) - len(quote)]
             if name in wanted and has_text(pieces := _pieces(value)):
                 write = partial(_as_attribute, source=value, quote=quote or '"')
-                yield Slot(*found.span(2), Unit(token.line, pieces), write)
+                yield Slot(*found.span(2), token.line, pieces, write)
             elif name in ("lang", "xml:lang") and language and base_language(value):
                 is_first = name == "lang" or "lang" not in token.attributes
                 added = self._text_direction(token) if is_first and "dir" not in token.attributes else ""
@@ -159,14 +162,12 @@ class Page:
         source = self.text[self.tokens[first].start : self.tokens[after].start]
         leading = source[: len(source) - len(source.lstrip(SPACE))]
         start = self.tokens[first].start + len(leading)
-        for edge, strip in [(0, str.lstrip), (-1, str.rstrip)]:
-            if isinstance(piece := pieces[edge], str):
-                pieces[edge] = strip(piece, " ")
-        unit = Unit(self.tokens[first].line + leading.count("\n"), _with_controls_apart(pieces))
-        return Slot(start, start + len(source.strip(SPACE)), unit, partial(_as_html, source=source))
+        line = self.tokens[first].line + leading.count("\n")
+        pieces = _with_controls_apart(stripped(pieces, " "))
+        return Slot(start, start + len(source.strip(SPACE)), line, pieces, partial(_as_html, source=source))
 
     def _parts(self) -> Iterator[tuple[int, int, Pieces | None]]:
-        """Ranges of tokens, with their pieces if they are text or inline markup. The others end a run."""
+        """Ranges of tokens, with their pieces if they are text or inline markup. Other tokens end a run."""
         index = 0
         while index < len(self.tokens) - 1:
             token = self.tokens[index]
@@ -175,37 +176,26 @@ class Page:
             source = self.text[token.start : self.tokens[after].start]
             is_inline = token.tag in STYLES or _is_control(token.tag)
             if is_whole and self._is_foreign(token):
-                self.left.append(Left(token.line, f"its lang is {token.attributes['lang']:.20}"))
+                self.left.append(Untranslated(token.line, f"its lang is {token.attributes['lang']:.20}"))
             if token.kind == "text":
                 yield index, after, _pieces(source)
             elif is_whole and (is_inline or token.tag in INLINE_CODE | {"svg"}):
-                yield (
-                    index,
-                    after,
-                    [Span(source, Kind.MARK if token.tag == "svg" else Kind.NAME, is_markup=True)],
-                )
-            elif (
-                is_inline or token.tag in ("br", "img", "input", "wbr") or source.startswith(("<!--", "<?p"))
-            ):
+                kind = Kind.MARK if token.tag == "svg" else Kind.NAME
+                yield index, after, [Span(source, kind, is_markup=True)]
+            elif is_inline or token.tag in INLINE_VOID or source.startswith(("<!--", "<?p")):
                 yield index, after, [tag_span(source)]
             else:
                 yield index, after, None
             index = after
 
     def _is_kept(self, token: Token) -> bool:
-        if token.tag in (
-            "html",
-            "body",
-        ):  # on these, the attributes only tell a browser not to offer a translation
+        """Whether the element that starts here is left untranslated, with all that it holds."""
+        if token.tag in ("html", "body"):  # here the attributes only stop a browser's offer to translate
             return False
         classes = token.attributes.get("class", "").split()
         is_marked = token.attributes.get("translate") == "no" or "notranslate" in classes
-        return (
-            token.tag in NOT_TEXT
-            or is_marked
-            or any(map(ICON_FONT.match, classes))
-            or self._is_foreign(token)
-        )
+        is_icon = any(map(ICON_FONT.match, classes))
+        return token.tag in NOT_TEXT or is_marked or is_icon or self._is_foreign(token)
 
     def _is_foreign(self, token: Token) -> bool:
         if "lang" not in token.attributes:
@@ -214,6 +204,7 @@ class Page:
         return bool(own and source) and own != source
 
     def _after_element(self, start: int) -> int:
+        """The index of the token after the element that opens at `start`."""
         tag = self.tokens[start].tag
         opened, counts = [tag], Counter([tag])
         for index in range(start + 1, len(self.tokens) - 1):
@@ -237,11 +228,11 @@ class Page:
 
 
 class Tokeniser(HTMLParser):
-    """Finds where each token starts. The last one stands for the end of the text."""
+    """Finds where each token starts. One more token marks the end of the text."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
-        self.line_starts = [0, *(found.end() for found in re.finditer("\n", text))]
+        self.line_starts = line_starts(text)
         self.tokens: list[Token] = []
         self.feed(text)
         self.close()
@@ -293,20 +284,17 @@ def _pieces(source: str) -> Pieces:
     pieces: Pieces = []
     for index, part in enumerate(TEMPLATE.split(source)):
         if index % 2:
-            pieces.append(
-                Span(part, Kind.NAME if part.startswith(GIVES_TEXT) else Kind.BREAK, is_markup=True)
-            )
+            kind = Kind.NAME if part.startswith(PRINTS_TEXT) else Kind.BREAK
+            pieces.append(Span(part, kind, is_markup=True))
             continue
         for text in re.split(f"({REFERENCE.pattern})", re.sub(f"[{SPACE}]+", " ", part)):
-            is_own_entity = (
-                REFERENCE.fullmatch(text) and text[1] != "#" and text[1:] not in html.entities.html5
-            )
-            pieces.append(Span(text, Kind.NAME, is_markup=True) if is_own_entity else html.unescape(text))
+            is_custom = REFERENCE.fullmatch(text) and text[1] != "#" and text[1:] not in html.entities.html5
+            pieces.append(Span(text, Kind.NAME, is_markup=True) if is_custom else html.unescape(text))
     return merged(pieces)
 
 
 def _as_html(pieces: Pieces, source: str, quote: str = "") -> str:
-    table = {ord(x): html.escape(x) for x in f"&<>{quote}"} | spellings(source)
+    table = {ord(x): html.escape(x) for x in f"&<>{quote}"} | references_in(source)
     has_braces = re.search(r"\{[{%#]", TEMPLATE.sub("", source))  # a template that was too long to be found
 
     def escape(text: str) -> str:

@@ -1,8 +1,18 @@
-"""Plain text. Each line is translated alone, unless the lines are a paragraph that was wrapped to a width."""
+"""Plain text. Each line is translated alone, unless the lines are a paragraph that was wrapped to a width.
+
+Joining two lines of a corpus would misalign it, so in doubt a line stays alone. Within each block of lines
+between blank ones, a run of lines is a paragraph if:
+
+1. each line but the last is nearly full, and they share a margin (`_may_continue`);
+2. the block as a whole does not look like one sentence to a line (`_paragraphs`);
+3. a sentence plainly continues over some line break (`_is_wrapped`);
+4. where lines are short, they are quite full and end as a sentence does (`_all_paragraphs`).
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice, pairwise
 from pathlib import Path
@@ -15,19 +25,17 @@ from ...errors import UserError
 from ...runtime.files import read_text, suffix
 from ...runtime.lines import read_lines
 from ..text.spans import Pieces, as_text
-from .document import ENDS_SENTENCE, Document, Slot, Unit, assemble, line_ending
+from .document import ENDS_SENTENCE, Document, Slot, assemble, line_ending
 
-WIDTHS = range(30, 133)  # that text is wrapped to, in columns
+WIDTHS = range(30, 133)  # the widths that text is wrapped to, in columns
 FULL = 0.8  # a line is full if the next word would have taken it past this share of the width
-NARROW, MANY_BREAKS = 50, 3  # columns; and the line breaks that show a text to be wrapped to fewer
+NARROW, MANY_BREAKS = 50, 3  # under this many columns, it takes this many line breaks to show wrapping
 MARGIN = re.compile(r"\ufeff?[ \t>]*(?:(?:[-*+•–]|\(?(?:\d{1,3}|[a-z])[.)]) +)?")
 WIDE = r"\p{East_Asian_Width=W}\p{East_Asian_Width=F}"
 # What stays on one line: a word, or a character of Chinese or Japanese with its punctuation.
 WORD = regex.compile(
     rf" *+(?:\p{{Ps}}*+[[{WIDE}]--\p{{Hangul}}]\p{{P}}*|[[^ {WIDE}]\p{{Hangul}}]+)", regex.V1
 )
-
-
 UNSPACED_PAIR = regex.compile(rf"[[{WIDE}“”]--\p{{Hangul}}]{{2}}", regex.V1)
 
 
@@ -55,7 +63,7 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
 
 
 def has_wrapped_paragraphs(path: Path, encoding: str) -> bool:
-    """By the file's first lines. False if they cannot be read, or can be read only once."""
+    """Judged by the file's first lines. False if those cannot be read, or can be read only once."""
     try:
         lines = islice(read_lines(path, encoding), 5_000) if _may_be_wrapped(path) and path.is_file() else []
         return any(len(paragraph) > 1 for paragraph in _all_paragraphs("\n".join(lines), may_be_wrapped=True))
@@ -71,18 +79,16 @@ def _may_be_wrapped(path: Path) -> bool:
 def parse(text: str, may_be_wrapped: bool = True) -> Document[str]:
     paragraphs = _all_paragraphs(text, may_be_wrapped)
     width = max((_width(lines) for lines in paragraphs if len(lines) > 1), default=0)
-    slots = []
+    slots, newline = [], line_ending(text)
     for first, *rest in paragraphs:
         if rest:
-            write = partial(
-                _wrapped, first=first.margin, margin=line_ending(text) + rest[0].margin, width=width
-            )
-            unit = Unit(first.number, [_joined([first, *rest])])
-            slots.append(Slot(first.start + len(first.margin), rest[-1].end, unit, write))
+            write = partial(_wrapped, first=first.margin, margin=newline + rest[0].margin, width=width)
+            start = first.start + len(first.margin)
+            slots.append(Slot(start, rest[-1].end, first.number, [_joined([first, *rest])], write))
         else:
             start = first.start + first.margin.startswith("\ufeff")
-            slots.append(Slot(start, first.end, Unit(first.number, [text[start : first.end]]), as_text))
-    return assemble(text, slots, fragments=False)
+            slots.append(Slot(start, first.end, first.number, [text[start : first.end]], as_text))
+    return replace(assemble(text, slots), fragments=False)
 
 
 def _all_paragraphs(text: str, may_be_wrapped: bool) -> list[list[Line]]:
@@ -102,14 +108,12 @@ def _all_paragraphs(text: str, may_be_wrapped: bool) -> list[list[Line]]:
 
 
 def _is_filled(lines: list[Line], width: int) -> bool:
-    """Whether it ends as a sentence does, and no line has room for the next word."""
-    return bool(ENDS_SENTENCE.search(lines[-1].text)) and all(
-        _needed(*pair) > width for pair in pairwise(lines)
-    )
+    """Whether the last line ends as a sentence does, and no line has room for the next word."""
+    are_full = all(_width_with_next_word(*pair) > width for pair in pairwise(lines))
+    return are_full and bool(ENDS_SENTENCE.search(lines[-1].text))
 
 
-def _needed(line: Line, following: Line) -> int:
-    """The width of a line with the next line's first word."""
+def _width_with_next_word(line: Line, following: Line) -> int:
     next_word = WORD.match(following.text)
     return line.width + 1 + _columns(next_word[0] if next_word else "")
 
@@ -123,31 +127,30 @@ def _lines(text: str) -> Iterator[Line]:
 
 
 def _paragraphs(block: list[Line], width: int) -> list[list[Line]]:
-    """Divide lines that have no blank one among them. In doubt, a line is a paragraph by itself."""
+    """Divide a block of lines into paragraphs."""
     runs = [[block[0]]]
     for line, following in pairwise(block):
-        if width in WIDTHS and _may_go_on(line, following, width, is_first=len(runs[-1]) == 1):
+        if width in WIDTHS and _may_continue(line, following, width, is_first=len(runs[-1]) == 1):
             runs[-1].append(following)
         else:
             runs.append([following])
     # In wrapped text many lines end within a sentence, and nearly all of those are full. Not so in a corpus.
-    open_lines = sum(not ENDS_SENTENCE.search(line.text) for line in block)
-    open_runs = sum(not (ENDS_SENTENCE.search(run[-1].text) or run[0].has_marker) for run in runs)
-    is_corpus = len(block) > 8 and (open_lines < len(block) / 4 or open_runs > 1 + open_lines / 8)
-    return [
-        paragraph
-        for run in runs
-        for paragraph in ([run] if not is_corpus and _is_wrapped(run, open_runs == 0) else ([x] for x in run))
-    ]
+    unfinished = sum(not ENDS_SENTENCE.search(line.text) for line in block)
+    unfinished_runs = sum(not (ENDS_SENTENCE.search(run[-1].text) or run[0].has_marker) for run in runs)
+    is_corpus = len(block) > 8 and (unfinished < len(block) / 4 or unfinished_runs > 1 + unfinished / 8)
+    paragraphs = []
+    for run in runs:
+        is_paragraph = not is_corpus and _is_wrapped(run, is_punctuated=unfinished_runs == 0)
+        paragraphs += [run] if is_paragraph else [[line] for line in run]
+    return paragraphs
 
 
-def _may_go_on(line: Line, following: Line, width: int, is_first: bool) -> bool:
-    is_full = _needed(line, following) > FULL * width
-    if following.text[0].islower() and not ENDS_SENTENCE.search(line.text):  # an edit may have shortened it
+def _may_continue(line: Line, following: Line, width: int, is_first: bool) -> bool:
+    is_full = _width_with_next_word(line, following) > FULL * width
+    if following.text[0].islower() and not ENDS_SENTENCE.search(line.text):  # an edit may have cut the line
         is_full |= line.width > max(width / 2, 55)
-    is_aligned = following.margin == line.margin or (
-        is_first and line.margin.count(">") == following.margin.count(">")
-    )
+    is_in_same_quotation = line.margin.count(">") == following.margin.count(">")
+    is_aligned = following.margin == line.margin or (is_first and is_in_same_quotation)
     return is_full and is_aligned and not following.has_marker and _is_prose(line) and _is_prose(following)
 
 
@@ -157,7 +160,7 @@ def _is_prose(line: Line) -> bool:
 
 
 def _is_wrapped(lines: list[Line], is_punctuated: bool) -> bool:
-    """Whether a sentence plainly goes on from one line to the next. `is_punctuated` is said of the block."""
+    """Whether a sentence continues over a line break. `is_punctuated`: no run of the block is unfinished."""
     has_full_stop = is_punctuated and not re.search(r"[?!？！]\W{0,3}$", lines[-1].text[-4:])
     breaks = [(a.text, b.text) for a, b in pairwise(lines) if not ENDS_SENTENCE.search(a.text)]
     if not breaks or 3 * len(breaks) < len(lines) - 1 or (lines[0].text[0].islower() and not has_full_stop):
@@ -194,7 +197,7 @@ def _wrapped(pieces: Pieces, first: str, margin: str, width: int) -> str:
 
 
 def _width(lines: list[Line]) -> int:
-    """That of the longest line, not counting one of a single word, such as a long URL."""
+    """The width of the longest line, not counting a line of a single word, such as a long URL."""
     return max((line.width for line in lines if not WORD.fullmatch(line.text)), default=0)
 
 

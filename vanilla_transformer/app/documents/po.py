@@ -1,4 +1,8 @@
-"""gettext's PO files. Entries with no translation get one, which is fuzzy unless it was approved."""
+"""gettext's PO files. Entries with no translation get one, which is fuzzy unless it was approved.
+
+translate-toolkit reads and writes the entries. Its own merge, `pot2po`, is not used: that turns an escape
+such as `\\a` into a letter, and does not mark an entry as fuzzy when it gains a plural.
+"""
 
 import gettext
 import io
@@ -23,7 +27,7 @@ from ...runtime.lines import open_file
 from ..text.prose import PRINTF
 from ..text.segments import merged
 from ..text.spans import Kind, Pieces, Span, as_text, protect, with_codes_enclosed
-from .document import Document, Left, Origin, Unit, check_declared
+from .document import Document, Origin, Unit, Untranslated, check_declared
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +43,7 @@ FORMATS |= {f"{name}-format": BRACES for name in ("python-brace", "csharp", "c++
 JAVA = "'", re.compile(r"(''|'[{}][^']*'|\{(?:[^{}]|\{[^{}]*\})*\})")
 FORMATS["java-format"] = JAVA
 MATCH_NOTE = "An exact match in the translation memory."
-LEAST_ALIKE = 60  # per cent, for a new msgid to be a changed one. It is msgmerge's threshold.
+MIN_SIMILARITY = 60  # per cent, for a new msgid to count as an edit of an old one, as in msgmerge
 # A line break before a small letter is in the middle of a sentence. Any other ends one.
 LINE_BREAK = re.compile(r"(?<=[^\s.:!?])(\n)(?=\w)")
 
@@ -52,18 +56,15 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
         _merge(catalogue, earlier, existing)
     wanted = [*filter(_is_wanted, catalogue.units)]
     entries = [entry for entry in wanted if not has_rare_escape(entry)]
-    left = [Left(entry.line_number, "of its escapes") for entry in wanted if has_rare_escape(entry)]
-    forms = _complete_header(
-        catalogue, existing or path, direction.target, any(e.hasplural() for e in entries)
-    )
+    left = [Untranslated(entry.line_number, "of its escapes") for entry in wanted if has_rare_escape(entry)]
+    has_plurals = any(entry.hasplural() for entry in entries)
+    forms = _complete_header(catalogue, existing or path, direction.target, has_plurals)
     units = [Unit(entry.line_number, _pieces(text, entry)) for entry in entries for text in _sources(entry)]
     with open_file(existing or path, "rb") as file:
         newline = "\r\n" if b"\r" in file.readline() else "\n"
 
-    origins = [Origin()] * len(units)
-
-    def write(translations: list[Pieces]) -> str:
-        done = zip(translations, origins, strict=True)
+    def write(translations: list[Pieces], origins: Sequence[Origin] = ()) -> str:
+        done = zip(translations, origins or [Origin()] * len(units), strict=True)
         for entry in entries:
             pieces, found = zip(*islice(done, len(_sources(entry))), strict=True)
             texts = [_text(each, entry) for each in pieces]
@@ -72,7 +73,7 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
         catalogue.serialize(output := io.BytesIO())
         return output.getvalue().decode().replace("\n", newline)
 
-    return Document(units, write, left=left, origins=origins)
+    return Document(units, write, left=left, write_with_origins=write)
 
 
 def _mark(entry: Any, origins: Sequence[Origin], forms: int) -> None:
@@ -124,15 +125,13 @@ def _merge(catalogue: Any, earlier: Any, path: Path) -> None:
     unused = [old for old in old_entries if id(old) not in used and (any(_targets(old)) or old.othercomments)]
     kept = sum(id(old) in used and any(_targets(old)) for old in old_entries)
     gone = sum(any(_targets(old)) and not old.isobsolete() for old in unused)
-    message = (
-        f"{path}: {kept:,} translations are kept, and {gone:,} that the input lacks become obsolete (#~)."
-    )
-    logger.log(logging.WARNING if gone else logging.INFO, "%s", message)
+    message = "%s: %s translations are kept, and %s that the input lacks become obsolete (#~)."
+    logger.log(logging.WARNING if gone else logging.INFO, message, path, f"{kept:,}", f"{gone:,}")
     earlier_sources = [_sources(old)[0] for old in unused if old.msgid and any(_targets(old))]
     for entry in filter(_is_wanted, entries):
-        like = extractOne(_sources(entry)[0], earlier_sources, scorer=ratio, score_cutoff=LEAST_ALIKE)
-        if like and not entry.prev_msgid:  # an editor then shows what has changed
-            entry.prev_msgid = quoteforpo(like[0])
+        near = extractOne(_sources(entry)[0], earlier_sources, scorer=ratio, score_cutoff=MIN_SIMILARITY)
+        if near and not entry.prev_msgid:  # an editor then shows what has changed
+            entry.prev_msgid = quoteforpo(near[0])
     for old in unused:
         if old.msgid:
             old.makeobsolete()
@@ -155,7 +154,7 @@ def _carry_over(old: Any, entry: Any) -> None:
     elif entry.hasplural() and not old.hasplural():
         entry.msgstr = dict.fromkeys(entry.msgstr, old.msgstr)
     else:
-        entry.msgstr = old.msgstr  # as it is spelt, since the library misreads rare escapes
+        entry.msgstr = old.msgstr  # still escaped, since the library misreads rare escapes
     entry._invalidate_target_cache()
     entry.prev_msgctxt, entry.prev_msgid = old.prev_msgctxt, old.prev_msgid
     entry.prev_msgid_plural = old.prev_msgid_plural
@@ -185,7 +184,7 @@ def _format(entry: Any) -> tuple[str, re.Pattern[str] | None]:
 
 
 def _pieces(text: str, entry: Any) -> Pieces:
-    """`%%` and `{{` stay as they are spelt, as in an app's strings, and so as a memory has them."""
+    """`%%` and `{{` stay doubled, as in an app's strings, since a memory stores them doubled."""
     _, directive = _format(entry)
     pieces: Pieces = [""]
     for index, part in enumerate(directive.split(text) if directive else [text]):
@@ -199,7 +198,7 @@ def _pieces(text: str, entry: Any) -> Pieces:
 
 
 def _text(pieces: Pieces, entry: Any) -> str:
-    """Only a span may hold a directive. A sign that would start another is doubled, unless it is already."""
+    """Only a span may hold a directive. In text, a sign that would start a directive is doubled."""
     doubled, directive = _format(entry)
     if not directive:
         return as_text(pieces)
@@ -208,16 +207,16 @@ def _text(pieces: Pieces, entry: Any) -> str:
         text = re.sub(rf"([{doubled}])\1?", r"\1\1", text)
         return re.sub("[{}]+", r"'\g<0>'", text) if doubled == JAVA[0] else text
 
-    def spelt(piece: str | Span) -> str:
+    def written(piece: str | Span) -> str:
         is_text = isinstance(piece, str) or piece.kind is Kind.TERM
         parts = [as_text([piece])] if is_text else directive.split(as_text([piece]))
         return "".join(part if index % 2 else escape(part) for index, part in enumerate(parts))
 
-    return "".join(map(spelt, pieces))
+    return "".join(map(written, pieces))
 
 
 def _plurals(entry: Any, texts: list[str], forms: list[list[int]]) -> list[str]:
-    """The form for 1 gets the singular, unless it also serves 21 and the singular has no place for that."""
+    """The form for 1 gets the singular, unless the form also serves 21 and the singular lacks the count."""
     singular, plural = (
         Counter(piece.text for piece in protect(_pieces(text, entry)) if isinstance(piece, Span))
         for text in _sources(entry)

@@ -1,4 +1,7 @@
-"""SRT and WebVTT. Only the text of each cue is replaced, so that times, settings, styles and notes hold."""
+"""SRT and WebVTT. Only the text of each cue is replaced, so that times, settings, styles and notes stay.
+
+The cues of one sentence are one unit, with a mark between each two. Its translation is cut at those marks.
+"""
 
 import html
 import re
@@ -11,8 +14,18 @@ from ...data.directions import Direction
 from ...errors import UserError
 from ...runtime.files import read_text
 from ..text.segments import merged, tag_pairs
-from ..text.spans import Kind, Pieces, Span, as_text, has_text
-from .document import ENDS_SENTENCE, Document, Edit, Left, Unit, edited, escaped, line_ending
+from ..text.spans import Kind, Pieces, Span, as_items, as_text, has_text
+from .document import (
+    ENDS_SENTENCE,
+    Document,
+    Edit,
+    Unit,
+    Untranslated,
+    edited,
+    escaped,
+    line_ending,
+    stripped,
+)
 
 TIME = r"(?:\d+:)?\d\d?:\d\d?(?:[,.:]\d+)?"
 TIMING = re.compile(rf"\s*({TIME})\s*-->\s*({TIME})(?:\s.*)?", re.DOTALL)
@@ -29,7 +42,7 @@ ELLIPSES = ("...", "…")
 
 # A sentence may run over this many cues, with pauses of at most this many seconds.
 MOST_CUES, LONGEST_PAUSE = 6, 3.0
-NEXT_CUE = "next cue"  # the name of the mark between them
+NEXT_CUE = "next cue"  # the name of the mark between two cues
 
 
 @dataclass
@@ -53,7 +66,7 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
     is_vtt = has_header or ".vtt" in path.name.lower()
     if is_vtt and not has_header:
         raise UserError(f"{path}, line 1: a WebVTT file starts with WEBVTT.")
-    left: list[Left] = []
+    left: list[Untranslated] = []
     groups = [*_sentences([cue for cue in _cues(text, path, is_vtt, left) if has_text(cue.pieces)])]
     units = []
     for first, *rest in groups:
@@ -65,7 +78,7 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
         for cues, translation in zip(groups, translations, strict=True):
             for cue, pieces in zip(cues, _divided(translation, cues), strict=True):
                 old, new = (_cue_text([*cue.before, *x, *cue.after], is_vtt) for x in (cue.pieces, pieces))
-                if new != old:  # or else it keeps its own line endings and escapes
+                if new != old:  # an unchanged cue keeps its own line endings and escapes
                     edits.append(Edit(cue.start, cue.start + len(cue.source), new.replace("\n", newline)))
         return edited(text, edits)
 
@@ -73,14 +86,14 @@ def read(path: Path, encoding: str, direction: Direction) -> Document[str]:
     return Document(units, write, left=left)
 
 
-def _cues(text: str, path: Path, is_vtt: bool, left: list[Left]) -> Iterator[Cue]:
+def _cues(text: str, path: Path, is_vtt: bool, left: list[Untranslated]) -> Iterator[Cue]:
     """In WebVTT, a block that is no cue is skipped, as players do, and added to `left`."""
     lines = re.findall(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+", text)
     starts = [0, *accumulate(map(len, lines))]
     pattern = VTT_TIMING if is_vtt else TIMING  # in WebVTT, settings need no space before them
     timings = ["-->" in line and pattern.fullmatch(line.lstrip("\ufeff")) for line in [*lines, "", ""]]
 
-    def goes_on(index: int) -> bool:
+    def continues(index: int) -> bool:
         if index == len(lines) or not lines[index].strip() or timings[index]:
             return False
         if is_vtt:
@@ -102,21 +115,16 @@ def _cues(text: str, path: Path, is_vtt: bool, left: list[Left]) -> Iterator[Cue
             )
         if timing and is_vtt and index < len(lines) and lines[index].strip("\r\n").isspace():
             first = index = index + 1  # automatic captions start with a line of one space
-        while goes_on(index):
+        while continues(index):
             index += 1
         if timing and index > first:
             raw = "".join(lines[first:index])
             source, indentation = raw.strip(), len(raw) - len(raw.lstrip())
             parts = _set_apart(_pieces(re.sub(r"\r+\n?", "\n", source), is_vtt))
-            yield Cue(
-                first + 1,
-                starts[first] + indentation,
-                source,
-                (_seconds(timing[1]), _seconds(timing[2])),
-                *parts,
-            )
+            times = _seconds(timing[1]), _seconds(timing[2])
+            yield Cue(first + 1, starts[first] + indentation, source, times, *parts)
         elif not timing and not NOT_A_CUE.match(line):
-            left.append(Left(first, "it is not in a cue with valid times"))
+            left.append(Untranslated(first, "it is not in a cue with valid times"))
 
 
 def _seconds(time: str) -> float:
@@ -133,9 +141,8 @@ def _pieces(cue: str, is_vtt: bool) -> Pieces:
         if index % 2 == 0:
             pieces.append(html.unescape(part) if is_vtt else part)
         elif part == "\n":
-            pieces.append(
-                Span(part, Kind.BREAK if NEW_SPEAKER.match(cue, end) else Kind.MARK, is_markup=True)
-            )
+            kind = Kind.BREAK if NEW_SPEAKER.match(cue, end) else Kind.MARK
+            pieces.append(Span(part, kind, is_markup=True))
         elif tag := re.match(r"<(/?)([a-zA-Z]+)", part):
             pieces.append(Span(part, Kind.CLOSE if tag[1] else Kind.OPEN, tag[2].lower(), is_markup=True))
         else:
@@ -158,7 +165,7 @@ def _sentences(cues: list[Cue]) -> Iterator[list[Cue]]:
     is_punctuated = 4 * sum(bool(ENDS_SENTENCE.search(cue.words)) for cue in cues) >= len(cues)
     group: list[Cue] = []
     for cue in cues:
-        if group and (len(group) == MOST_CUES or not _goes_on(group[-1], cue, is_punctuated)):
+        if group and (len(group) == MOST_CUES or not _continues(group[-1], cue, is_punctuated)):
             yield group
             group = []
         if group:
@@ -168,13 +175,11 @@ def _sentences(cues: list[Cue]) -> Iterator[list[Cue]]:
         yield group
 
 
-def _goes_on(cue: Cue, following: Cue, is_punctuated: bool) -> bool:
-    voices = [
-        [x.text for x in each.before if isinstance(x, Span) and x.name == "v"] for each in (cue, following)
-    ]
-    if not -0.1 <= following.times[0] - cue.times[1] <= LONGEST_PAUSE or voices[1] not in ([], voices[0]):
+def _continues(cue: Cue, following: Cue, is_punctuated: bool) -> bool:
+    pause = following.times[0] - cue.times[1]
+    if not -0.1 <= pause <= LONGEST_PAUSE or _voices(following) not in ([], _voices(cue)):
         return False
-    has_times = re.search(f"<{TIME}>", cue.source + following.source)  # they must stay within their cue
+    has_times = re.search(f"<{TIME}>", cue.source + following.source)  # those must stay within their cue
     if has_times or NEW_SPEAKER.match(as_text(following.pieces)) or cue.words[-1] in "♪])":
         return False
     start = following.words.lstrip(".… ")[:1]
@@ -185,6 +190,10 @@ def _goes_on(cue: Cue, following: Cue, is_punctuated: bool) -> bool:
     # Before a capital, a missing full stop means an unfinished sentence only if other cues are punctuated.
     is_open = not cue.words.split()[-1][0].isupper() and is_punctuated
     return start.islower() or cue.words.endswith(",") or is_open
+
+
+def _voices(cue: Cue) -> list[str]:
+    return [x.text for x in cue.before if isinstance(x, Span) and x.name == "v"]
 
 
 def _set_ellipses_apart(cue: Cue, following: Cue) -> None:
@@ -200,27 +209,20 @@ def _divided(translation: Pieces, cues: list[Cue]) -> list[Pieces]:
     """A part for each cue, cut at the marks between them unless that leaves a cue without words."""
     if len(cues) == 1:
         return [translation]
-    items = [item for piece in translation for item in (piece if isinstance(piece, str) else [piece])]
+    items = as_items(translation)
     cuts = [i for i, item in enumerate(items) if isinstance(item, Span) and item.name == NEXT_CUE]
     for cut in cuts:
         items[cut] = " "
     cuts = [_after_punctuation(items, cut) for cut in cuts]
-    if len(cuts) != len(cues) - 1 or not all(
-        _has_words(items[a:b]) for a, b in pairwise([0, *cuts, len(items)])
-    ):
+    has_wordless_part = not all(_has_words(items[a:b]) for a, b in pairwise([0, *cuts, len(items)]))
+    if len(cuts) != len(cues) - 1 or has_wordless_part:
         cuts = _proportional_cuts(items, [len(cue.words) for cue in cues])
     parts: list[Pieces] = []
-    tags = sorted(tag_pairs(items).items())
-    for start, end in pairwise(
-        [0, *cuts, len(items)]
-    ):  # a pair of tags around a cut is repeated on each side
+    tags = sorted(tag_pairs(items).items())  # a pair of tags around a cut is repeated on each side
+    for start, end in pairwise([0, *cuts, len(items)]):
         reopened = [items[a] for a, b in tags if a < start <= b]
         closed = [items[b] for a, b in reversed(tags) if a < end <= b]
-        inside = merged(items[start:end])
-        for edge, strip in [(0, str.lstrip), (-1, str.rstrip)]:
-            if inside and isinstance(piece := inside[edge], str):
-                inside[edge] = strip(piece)
-        parts.append([*reopened, *(inside or ["…"]), *closed])
+        parts.append([*reopened, *(stripped(merged(items[start:end])) or ["…"]), *closed])
     return parts
 
 
@@ -236,7 +238,7 @@ def _after_punctuation(items: Pieces, cut: int) -> int:
 
 
 def _proportional_cuts(items: Pieces, lengths: list[int]) -> list[int]:
-    """At spaces, or between characters if the text has too few spaces."""
+    """Cuts in proportion to `lengths`: at spaces, or between characters if spaces are too few."""
     spaces = [i for i, (a, b) in enumerate(pairwise(items), 1) if as_text([a]).isspace() and has_text([b])]
     is_unspaced = len(spaces) < len(lengths) - 1 and not as_text(items).isascii()
     places = [i for i in range(1, len(items)) if has_text([items[i]])] if is_unspaced else spaces
@@ -245,14 +247,13 @@ def _proportional_cuts(items: Pieces, lengths: list[int]) -> list[int]:
         still_needed = len(lengths) - 2 - index
         free = [place for place in places if not cuts or place > cuts[-1]]
         wanted = len(items) * total / sum(lengths)
-        cuts.append(
-            min(free[: max(1, len(free) - still_needed)], key=lambda x: abs(x - wanted), default=len(items))
-        )
+        choices = free[: max(1, len(free) - still_needed)]
+        cuts.append(min(choices, key=lambda x: abs(x - wanted), default=len(items)))
     return cuts
 
 
 def _cue_text(pieces: Pieces, is_vtt: bool) -> str:
-    """With no blank line, which would end the cue, and no line that starts with a comma."""
+    """The text has no blank line, which would end the cue, and no line that starts with a comma."""
     text = escaped(pieces, lambda x: html.escape(x, quote=False) if is_vtt else x.translate(SRT_LOOKALIKES))
     text = re.sub(r"\n([,.;:!?]) ", r"\1\n", text)
     return "\n".join(line.strip(" ") for line in text.split("\n") if line.strip())

@@ -21,6 +21,7 @@ SHORTCODE = re.compile(
 NAMES_CODE = re.compile(
     r"(?i)highlight|code|mermaid|math|[ak]atex|latex|comment|script\b|terminal|console|uml"
 )
+LANGUAGE_ARGUMENT = re.compile(r"\b(?:code)?lang(?:uage)?=")
 LINE_OF_CODE = re.compile(
     r"[=;{}\\]\s*$|\s(?:[-+:=!]?=|->|-->|=>|&&|--?[a-z][\w-]*)(?:\s|$)"
     r"|\w=\S|\w\(|^\s*(?:[$}\]]|//|\[[\w.\[\]]+\]\s*$|[a-z_][\w.-]*:(?:\s|$))"
@@ -28,7 +29,7 @@ LINE_OF_CODE = re.compile(
 
 
 class Shortcode(NamedTuple):
-    """A pair of tags, by their places in the text."""
+    """A pair of tags, by their ranges in the text."""
 
     opening: tuple[int, int]
     closing: tuple[int, int]
@@ -48,12 +49,11 @@ def _is_yaml(text: str) -> bool:
     lines = text.splitlines()
     outer = [line for line in lines if line.strip() and line[0] not in " \t#-{}[]"]
     keys = [key for key in map(YAML_KEY.match, outer) if key]
+    has_blank_line = not all(map(str.strip, lines))
     if not keys:
-        return not outer and all(map(str.strip, lines))
-    starts_as_yaml = bool(YAML_KEY.match(outer[0]))
-    return starts_as_yaml and (
-        all(map(str.strip, lines)) or (len(keys) == len(outer) and any(x["word"] for x in keys))
-    )
+        return not (outer or has_blank_line)
+    are_all_keys = len(keys) == len(outer) and any(key["word"] for key in keys)
+    return bool(YAML_KEY.match(outer[0])) and (are_all_keys or not has_blank_line)
 
 
 def find_shortcodes(text: str) -> list[Shortcode]:
@@ -65,19 +65,15 @@ def find_shortcodes(text: str) -> list[Shortcode]:
             opened[tag["name"]].append(tag)
         elif opened[tag["name"]]:
             first = opened[tag["name"]].pop()
-            is_named = NAMES_CODE.search(first["name"]) or re.search(
-                r"\b(?:code)?lang(?:uage)?=", first["arguments"]
-            )
+            is_named = NAMES_CODE.search(first["name"]) or LANGUAGE_ARGUMENT.search(first["arguments"])
             is_innermost = not pairs or pairs[-1].closing[0] < first.start()
-            holds_code = bool(is_named) or (
-                is_innermost and _looks_like_code(text[first.end() : tag.start()])
-            )
+            holds_code = bool(is_named) or (is_innermost and _is_code(text[first.end() : tag.start()]))
             pairs.append(Shortcode(first.span(), tag.span(), holds_code))
     return sorted(pairs)
 
 
-def _looks_like_code(text: str) -> bool:
-    if "```" in text:  # its code is marked, so the rest is prose
+def _is_code(text: str) -> bool:
+    if "```" in text:  # the code is fenced, so the rest is prose
         return False
     prose = re.sub(r"`[^`\n]*`|<[^<>]*>|\]\([^()]*\)|&#?\w+;", "", TEMPLATE.sub("", text))
     lines = [line.rstrip() for line in prose.split("\n") if line.strip()]

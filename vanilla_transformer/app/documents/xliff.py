@@ -1,8 +1,13 @@
-"""XLIFF 1.2 and 2. Units with no target get one, which is marked for review unless it was approved."""
+"""XLIFF 1.2 and 2. Units with no target get one, which is marked for review unless it was approved.
+
+Version 1.2 has a `trans-unit` with a source and a target, and puts the state on the target. Version 2 has a
+`unit` of `segment`s, each with a source, a target and a state. Here a segment is either of the two elements
+that hold a source.
+"""
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -18,15 +23,11 @@ from ..text.segments import merged
 from ..text.spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 from .document import NOT_XML, Document, Origin, Unit, check_declared, escaped, local_name, parse_xml
 
-# Version 1.2 has a `trans-unit` with a source and a target, and puts the state on the target.
-# Version 2 has a `unit` of `segment`s, each with a source, a target and a state.
-# Here a segment is either of the two elements that hold a source.
 UNITS, SEGMENTS = ("{*}trans-unit", "{*}unit"), ("{*}trans-unit", "{*}segment")
-WAITING, SETTLED = ("new", "needs-translation", "initial"), ("final", "signed-off", "reviewed")
+UNTRANSLATED, FINISHED = ("new", "needs-translation", "initial"), ("final", "signed-off", "reviewed")
 EXACT = "exact-match"
-PAIRED = dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN) | dict.fromkeys(
-    ["ept", "ex", "ec", "em"], Kind.CLOSE
-)
+PAIRED = dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN)
+PAIRED |= dict.fromkeys(["ept", "ex", "ec", "em"], Kind.CLOSE)
 ANGULAR_TAG = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")  # Angular writes each tag as a placeholder
 
 
@@ -41,20 +42,19 @@ def read(path: Path, encoding: str, direction: Direction, existing: Path | None 
     for element, _, target_language in _languages(root):
         if direction.target and not element.get(target_language):
             element.set(target_language, language_tag(direction.target) or "und")  # BCP 47's "undetermined"
-    sources = [_source(segment) for segment in root.iter(*SEGMENTS) if _is_waiting(segment)]
+    sources = [_source(segment) for segment in root.iter(*SEGMENTS) if _needs_translation(segment)]
     units = [Unit(x.sourceline, merged(with_codes_enclosed([*_pieces(x)], _as_xml))) for x in sources]
 
-    origins = [Origin()] * len(units)
-
-    def write(translations: list[Pieces]) -> str:
+    def write(translations: list[Pieces], origins: Sequence[Origin] = ()) -> str:
+        origins = origins or [Origin()] * len(units)
         for source, translation, origin in zip(sources, translations, origins, strict=True):
-            _fill(source, translation)
+            _set_target(source, translation)
             _mark(source.getparent(), EXACT if origin.is_approved else "mt-suggestion")
         etree.cleanup_namespaces(root, keep_ns_prefixes=[prefix for prefix in root.nsmap if prefix])
         text = etree.tostring(root.getroottree(), encoding="unicode")
         return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.replace("\n", newline)
 
-    return Document(units, write, origins=origins)
+    return Document(units, write, write_with_origins=write)
 
 
 def _parse(path: Path, encoding: str, direction: Direction, is_output: bool = False) -> tuple[Element, str]:
@@ -93,8 +93,8 @@ def _source(segment: Element) -> Element:
     return segment.find("{*}source") if divided is None else divided
 
 
-def _is_waiting(segment: Element) -> bool:
-    if segment.get("approved") == "yes" or _state(segment) in SETTLED or not _may_be_translated(segment):
+def _needs_translation(segment: Element) -> bool:
+    if segment.get("approved") == "yes" or _state(segment) in FINISHED or not _may_be_translated(segment):
         return False
     return bool(_content(segment, "source")) and not _is_translated(segment)
 
@@ -106,7 +106,7 @@ def _may_be_translated(element: Element) -> bool:
 
 def _is_translated(segment: Element) -> bool:
     target = _content(segment, "target")
-    return bool(target) and not (_state(segment) in WAITING and target == _content(segment, "source"))
+    return bool(target) and not (_state(segment) in UNTRANSLATED and target == _content(segment, "source"))
 
 
 def _state(segment: Element) -> str:
@@ -115,7 +115,7 @@ def _state(segment: Element) -> str:
 
 
 def _mark(segment: Element, reason: str) -> None:
-    """All but an exact match are marked for review."""
+    """Set the state: `translated` for an exact match, and in need of review for any other reason."""
     if local_name(segment) == "segment":
         state = "translated" if reason == EXACT else "initial"
         segment.attrib.update({"state": state, "subState": f"vanilla:{reason}"})
@@ -143,15 +143,10 @@ def _pieces(element: Element) -> Iterator[str | Span]:
     children = iter(element)
     for child in children:
         if local_name(child) == "sm" and child.get("translate") == "no":  # up to its `em`, all is one code
-            kept = [child]
-            while (
-                kept[-1].get("startRef") != child.get("id")
-                and (following := next(children, None)) is not None
-            ):
-                kept.append(following)
-            xml = "".join(_as_written(x) + ("" if x is kept[-1] else escape(x.tail or "")) for x in kept)
+            xml, marker = _as_written(child), child.get("id")
+            while child.get("startRef") != marker and (following := next(children, None)) is not None:
+                xml, child = xml + escape(child.tail or "") + _as_written(following), following
             yield Span(xml, Kind.NAME, is_markup=True)
-            child = kept[-1]
         elif local_name(child) in ("g", "pc", "mrk") and not _is_protected(child):
             yield from _enclosed(child)
         else:
@@ -172,9 +167,8 @@ def _enclosed(element: Element) -> Iterator[str | Span]:
     is_sentence = element.get("mtype") == "seg"
     kinds = (Kind.BREAK, Kind.BREAK) if is_sentence else (Kind.OPEN, Kind.CLOSE)
     name = "seg" if is_sentence else local_name(element)
-    yield Span(
-        empty.removesuffix("/>") + ">", kinds[0], name, is_markup=True, keeps_order=_keeps_order(element)
-    )
+    opening = empty.removesuffix("/>") + ">"
+    yield Span(opening, kinds[0], name, is_markup=True, keeps_order=_keeps_order(element))
     yield from _pieces(element)
     yield Span(f"</{re.split('[ />]', empty)[0][1:]}>", kinds[1], name, is_markup=True)
 
@@ -202,7 +196,7 @@ def _as_xml(pieces: Pieces) -> str:
     return escaped(pieces, lambda text: escape(NOT_XML.sub("", text), {"\r": "&#13;"}))
 
 
-def _fill(source: Element, translation: Pieces) -> None:
+def _set_target(source: Element, translation: Pieces) -> None:
     segment = source.getparent()
     target = segment.find("{*}target")
     if target is None:
@@ -216,7 +210,7 @@ def _fill(source: Element, translation: Pieces) -> None:
 
 
 def _update(earlier: Element, root: Element) -> None:
-    """Bring the units of `root` into `earlier`, its translation. What people put there stays."""
+    """Bring the units of `root` into `earlier`, its translation. Nothing that people added is lost."""
     old_files, files = (each.findall("{*}file") for each in (earlier, root))
     by_name = {part.get("original") or part.get("id"): part for part in old_files}
     for part in files:
@@ -257,26 +251,23 @@ def _update_file(old_file: Element, new_file: Element) -> None:
 def _match(units: list[Element], old_units: list[Element]) -> dict[Element, Element]:
     """Some tools make a unit's id from its source and others number the units, so either may change."""
     sources = {unit: _text(unit, "source") for unit in (*units, *old_units)}
-    keys: list[Callable[[Element], Hashable]] = [
-        lambda x: (x.get("id"), sources[x]),
-        sources.get,
-        lambda x: x.get("id"),
-    ]
+    ids = {unit: unit.get("id") for unit in sources}
+    both = {unit: (ids[unit], sources[unit]) for unit in sources}
     matches: dict[Element, Element] = {}
-    for key in keys:
+    for keys in (both, sources, ids):
         taken = set(matches.values())
         free: dict[Hashable, deque[Element]] = defaultdict(deque)
         for old in old_units:
             if old not in taken:
-                free[key(old)].append(old)
+                free[keys[old]].append(old)
         for unit in units:
-            if unit not in matches and (candidates := free.get(key(unit))):
+            if unit not in matches and (candidates := free.get(keys[unit])):
                 matches[unit] = candidates.popleft()
     return matches
 
 
 def _updated(old: Element, unit: Element) -> Element:
-    """`old` if its translation can still serve, or else `unit` in its place. It has the notes of both."""
+    """Keep `old` if its translation is still usable, or else replace it by `unit`. All notes are kept."""
     segments, old_segments = (list(each.iter(*SEGMENTS)) for each in (unit, old))
     is_same, is_translated = _text(old, "source") == _text(unit, "source"), _has_translation(old)
     fits = len(segments) == len(old_segments) == 1 and _code_ids(old) == _code_ids(unit)

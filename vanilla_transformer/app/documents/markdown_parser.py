@@ -1,23 +1,27 @@
-"""A parser of CommonMark and its usual extensions, which keeps the source of each piece of markup."""
+"""A parser of CommonMark and its usual extensions, which keeps the source of each piece of markup.
+
+It is markdown-it with more rules. Most only step over what is not prose, and leave no token to translate.
+A rule returns whether it matched, and if `silent` it must push no token.
+"""
 
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 
 import regex
-from markdown_it import MarkdownIt, rules_inline
+from markdown_it import MarkdownIt
+from markdown_it.parser_inline import RuleFuncInlineType
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_core import StateCore
-from markdown_it.rules_inline import StateInline
+from markdown_it.rules_inline import StateInline, autolink, backtick, image, link
 
-from ...text.spans import Kind
-from ..templates import find_shortcodes
+from ..text.spans import Kind
+from .templates import find_shortcodes
 
 MAX_DEPTH = 100  # how deep blocks may nest: a list and its item are one level each
 
-# Inline markup that reaches to a closer: code in HTML, mathematics and templates.
+# Inline markup that reaches to a closing delimiter: code in HTML, mathematics and templates.
 OPENER = re.compile(
     r"<(code|kbd|samp|tt|var|pre|script|style)\b[^<>]*>|<(\w++)(?=[^<>]*>)[^<>]*?\btranslate=.?no\b|\$\$|\{[{%]"
 )
@@ -41,7 +45,7 @@ FOOTNOTE_OR_DEFINITION = re.compile(r"\[\^[^\[\]\s]+\]:[ \t]*|:[ \t]+(?=\S)")
 CONTAINER = re.compile(
     r":::+(?: ?(?:note|tip|info|warning|danger|caution|important|details)[ \[](?P<title>[^\]{]+))?"
 )
-JAVASCRIPT = re.compile(  # MDX's import and export
+JAVASCRIPT = re.compile(
     r"""import\s+(?:["'{*]|[\w$]+\s*(?:,\s*[{*]|from\s+["']))"""
     r"|export\s+(?:[{*]|default\s+(?:function|[A-Z({])|(?:const|let|var)\s+[\w$]+\s*=|(?:async\s+)?function\s+\w+\()"
 )
@@ -51,17 +55,16 @@ def make_parser() -> MarkdownIt:
     """Inline tokens have the markup that they were read from as `meta["source"]`."""
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).disable("text_join")
     parser.validateLink = lambda url: True  # type: ignore[method-assign]
-    rules = {"link": rules_inline.link, "image": rules_inline.image, "backticks": rules_inline.backtick}
-    for name, rule in (rules | {"autolink": rules_inline.autolink}).items():
+    rules = {"link": link, "image": image, "backticks": backtick, "autolink": autolink}
+    for name, rule in rules.items():
         parser.inline.ruler.at(name, partial(_keeping_source, name, rule))
     parser.inline.ruler.before("text", "verbatim", _verbatim)
-    parser.block.ruler.before("table", "too_deep", _too_deep)
-    for block_rule in (_shortcode, _indented_body, _container):
-        parser.block.ruler.before(
-            "table", block_rule.__name__, block_rule, {"alt": ["paragraph", "reference"]}
-        )
-    for block_rule in (_mathematics, _javascript):
-        parser.block.ruler.before("fence", block_rule.__name__, block_rule)
+    blocks = parser.block.ruler
+    blocks.before("table", "too_deep", _too_deep)
+    for block in (_shortcode, _indented_body, _container):  # these may interrupt a paragraph
+        blocks.before("table", block.__name__, block, {"alt": ["paragraph", "reference"]})
+    for block in (_mathematics, _javascript):
+        blocks.before("fence", block.__name__, block)
     # One option limits both kinds of nesting, and deep inline nesting is slow.
     parser.core.ruler.before("block", "deep_blocks", partial(_limit_nesting, MAX_DEPTH + 10))
     parser.core.ruler.before("inline", "shallow_inlines", partial(_limit_nesting, 20))
@@ -95,24 +98,18 @@ def _mathematics(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _javascript(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """It ends at a blank line that no indented line follows."""
+    """MDX's import or export ends at a blank line that no indented line follows."""
     if state.level or not JAVASCRIPT.match(_line(state, start)):
         return False
-    ends = (
-        i
-        for i in range(start + 1, end)
-        if state.isEmpty(i - 1) and _line(state, i)[:1] not in "})]" and not state.sCount[i]
-    )
-    state.line = next(ends, end)
+    after_blanks = (i for i in range(start + 1, end) if state.isEmpty(i - 1) and not state.sCount[i])
+    state.line = next((i for i in after_blanks if _line(state, i)[:1] not in "})]"), end)
     return True
 
 
 def _shortcode(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """Skip a pair of shortcodes with the code between them, or else one of a pair that fills its line."""
     position = state.bMarks[start] + state.tShift[start]
-    if state.is_code_block(start) or not state.src.startswith("{", position):
-        return False
-    if (after := _shortcode_ends(state).get(position)) is None:
+    if state.is_code_block(start) or (after := _shortcode_ends(state).get(position)) is None:
         return False
     last = bisect_left(state.eMarks, after)
     if last >= end or state.src[after : state.eMarks[last]].strip():
@@ -123,7 +120,7 @@ def _shortcode(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _shortcode_ends(state: StateBlock | StateInline) -> dict[int, int]:
-    """For the start of each paired shortcode, the end of what is kept with it."""
+    """For the start of each paired shortcode, the end of what is kept with it. Cached on the state."""
     if "shortcode_ends" not in vars(state):
         ends = vars(state)["shortcode_ends"] = {}
         for opening, closing, holds_code in find_shortcodes(state.src):
@@ -167,9 +164,7 @@ def _push_title(state: StateBlock, line: int, title: str | None) -> None:
         token.content, token.map, token.children = title.strip(), [line, line + 1], []
 
 
-def _keeping_source(
-    name: str, rule: Callable[[StateInline, bool], bool], state: StateInline, silent: bool
-) -> bool:
+def _keeping_source(name: str, rule: RuleFuncInlineType, state: StateInline, silent: bool) -> bool:
     start, count = state.pos, len(state.tokens)
     if not rule(state, silent):
         return False
@@ -188,6 +183,7 @@ def _keeping_source(
 
 
 def _verbatim(state: StateInline, silent: bool) -> bool:
+    """Inline markup that CommonMark does not know, which becomes one token."""
     start = state.pos
     if not (silent or state.linkLevel) and (found := ADDRESS_REST.match(state.src, start, state.posMax)):
         state.push("text", "", 0).content = found[0]  # `__init__` in a bare URL is no emphasis
