@@ -78,6 +78,8 @@ ANDROID = XML_TEXT + [
     "</item></plurals><plurals><item>",
 ]
 IN_QUOTES = fragments("a dog␣ ␣ % %s %1$ %#@ { {{ \\\\ \\n \\u00e4 /* // <a␣ _")
+JSON = IN_QUOTES + ['","a":"', '","a_other":"{a} a']
+APPLE = IN_QUOTES + ['";\n"a"="', '";', "*/"]
 RUNS = ["<r><t>a</t></r>", "<r><t> </t></r>", "<r><rPr><b/></rPr><t>a </t></r>", "<r><tab/></r>", "</p><p>"]
 RUNS += [f'<r><fldChar w:fldCharType="{kind}"/></r>' for kind in ("begin", "separate", "end")]
 RUNS += ["<r><instrText>HYPERLINK </instrText></r>", "<hyperlink><r><t>a</t></r></hyperlink>"]
@@ -122,12 +124,13 @@ def message(text: str) -> None:
 
 
 def document(name: str, text: str, merge: bool = False) -> None:
-    """Read it, and write it with a letter added to each text."""
+    """Read a file, and write it with a letter added to each unit. With `merge`, also merge it into itself."""
     with tempfile.TemporaryDirectory() as folder, suppress(UserError):
         path = Path(folder, name)
         path.write_bytes(packed(text) if name.endswith(".docx") else text.encode())
-        read = read_document(path, "utf-8", Direction("en", "pl"), path if merge else None)
-        read.write([[*unit.pieces, "a"] for unit in read.units])
+        for existing in (None, path) if merge else (None,):
+            read = read_document(path, "utf-8", Direction("en", "pl"), existing)
+            read.write([[*unit.pieces, "a"] for unit in read.units])
 
 
 def packed(body: str) -> bytes:
@@ -162,11 +165,9 @@ TARGETS = {
     "docx": Target(
         partial(document, "a.docx"), RUNS, '<document xmlns="w" xmlns:w="w"><p>', "</p></document>"
     ),
-    "i18next": Target(
-        partial(document, "a.json"), IN_QUOTES + ['","a":"', '","a_other":"{a} a'], '{"a":"a', '"}'
-    ),
-    "android": Target(partial(document, "a.xml"), ANDROID, *PLURALS),
-    "apple": Target(partial(document, "a.strings"), IN_QUOTES + ['";\n"a"="', '";', "*/"], '"a"="a', '";'),
+    "i18next": Target(partial(document, "a.json", merge=True), JSON, '{"a":"a', '"}'),
+    "android": Target(partial(document, "a.xml", merge=True), ANDROID, *PLURALS),
+    "apple": Target(partial(document, "a.strings", merge=True), APPLE, '"a"="a', '";'),
 }
 
 
@@ -193,26 +194,27 @@ def draw(target: Target, generator: random.Random) -> Recipe:
 
 
 def seconds(target: Target, text: str) -> float:
-    """Of processor time, up to the limit."""
+    """The processor time that a text takes, up to the limit."""
     started = time.process_time()
     signal.signal(signal.SIGPROF, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_PROF, TIME_LIMIT)
     try:
         target.run(text)
     except KeyboardInterrupt:
-        if time.process_time() - started < 0.9 * TIME_LIMIT:  # it is the user's
+        if time.process_time() - started < 0.9 * TIME_LIMIT:  # the user pressed Ctrl-C
             raise
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
     return time.process_time() - started
 
 
-def finding(target: Target, recipe: Recipe) -> str | None:
+def finding(measure: Callable[[str], float], recipe: Recipe) -> str | None:
+    """The times, if they grow faster than the input. `measure` gives the seconds that a text takes."""
     for size in SIZES:
-        large = seconds(target, recipe.text(10 * size))
+        large = measure(recipe.text(10 * size))
         if large < TOO_QUICK:
             return None
-        small = seconds(target, recipe.text(size))
+        small = measure(recipe.text(size))
         if large < min(SUSPECT * small, 0.9 * TIME_LIMIT):
             return None
     return f"{small:.3f} s, then {large:.2f} s for {10 * size:,} characters"
@@ -233,7 +235,7 @@ def main(arguments: list[str] | None = None) -> int:
         for _ in range(args.trials):
             recipe = draw(TARGETS[name], generator)
             try:
-                result = finding(TARGETS[name], recipe)
+                result = finding(partial(seconds, TARGETS[name]), recipe)
             except Exception as error:  # a crash is a finding too
                 result = repr(error)[:200]
             if result:

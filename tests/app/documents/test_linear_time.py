@@ -33,9 +33,17 @@ def test_a_long_input_is_read_quickly(name, start, repeated, end):
     assert fuzz_time.seconds(target, text) < GENEROUS
 
 
-def test_the_fuzzer_tells_quadratic_time_from_linear(monkeypatch):
-    monkeypatch.setattr(fuzz_time, "SIZES", (1_000,))
+def test_the_fuzzer_tells_quadratic_time_from_linear():
+    """The times are computed, since measured ones depend on what else the machine is doing."""
     recipe = Recipe("", "a", "", "", "")
-    assert fuzz_time.finding(Target(re.compile(r"\w+;").search, []), recipe)
-    assert not fuzz_time.finding(Target(re.compile(r"\b\w++;").search, []), recipe)
-    assert fuzz_time.main(["--trials", "1", "docx", "i18next"]) == 0
+    assert fuzz_time.finding(lambda text: (len(text) / 50_000) ** 2, recipe)
+    assert fuzz_time.finding(lambda text: fuzz_time.TIME_LIMIT, recipe)
+    assert not fuzz_time.finding(lambda text: len(text) / 50_000, recipe)
+    assert not fuzz_time.finding(lambda text: len(text) * min(len(text), 10_000) / 10**9, recipe)  # bounded
+
+
+def test_the_fuzzer_measures_time_and_runs_its_targets(capsys):
+    assert fuzz_time.seconds(Target(re.compile(r"\w+;").search, []), "a" * 10_000) > 0.001
+    fuzz_time.main(["--trials", "1", "docx", "i18next"])
+    report = capsys.readouterr().out
+    assert "in 2 trials" in report and "Error" not in report
