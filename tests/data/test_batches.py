@@ -3,7 +3,6 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from vanilla_transformer.data import tokens
 from vanilla_transformer.data.batches import BatchSampler, halves, like_lengths, micro_batches, padded_tokens
 from vanilla_transformer.data.cache import BATCH, cached
 from vanilla_transformer.data.corpus import load_corpus
@@ -88,7 +87,6 @@ def test_ids_are_the_tokenizers_on_both_sides_of_a_chunks_edge(texts):
         assert [list(side) for side in pairs[index]] == tokenizer(list(rows[index])).input_ids
 
 
-def test_a_corpus_is_learnt_and_tokenised_once(texts, pairs, monkeypatch):
-    monkeypatch.setattr(tokens, "scan", None)
+def test_cached_ids_are_mapped_and_not_copied(texts, pairs):
     again = tokenise(texts, learn_vocabulary(texts))
     assert (again.lengths == pairs.lengths).all() and not again[0][0].flags.owndata

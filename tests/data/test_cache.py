@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import datasets
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
+from vanilla_transformer.errors import UserError
 
 
 def zeros_in_the_middle(data):
@@ -48,7 +50,7 @@ def cached_files(cache):
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_any_damaged_file_is_made_again(cache, damage):
     expected = everything()
-    assert len(cached_files(cache)) == 10
+    assert {path.suffix for path in cached_files(cache)} >= {".arrow", ".json"}
     for path in cached_files(cache):
         intact = path.read_bytes()
         path.unlink()
@@ -58,12 +60,27 @@ def test_any_damaged_file_is_made_again(cache, damage):
         assert path.read_bytes() == intact
 
 
+def test_nothing_is_parsed_learnt_or_tokenised_twice(cache):
+    expected = everything()
+    written = {path: path.stat().st_mtime_ns for path in cached_files(cache)}
+    Path("c.tsv").write_text(Path("c.tsv").read_text())  # only its content counts
+    assert everything() == expected
+    assert {path: path.stat().st_mtime_ns for path in cached_files(cache)} == written
+
+
+def test_a_refused_file_leaves_nothing_in_the_cache(cache):
+    Path("c.tsv").write_text(Path("c.tsv").read_text() + "one\ttab\ttoo many\n")
+    with pytest.raises(UserError, match="line 303"):
+        everything()
+    assert cached_files(cache) == []
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_processes_that_meet_the_damage_at_once_agree(cache):
     expected = everything()
     for path in cached_files(cache):
         if path.suffix == ".arrow":
             path.write_bytes(zeros_in_the_middle(path.read_bytes()))
-            path.with_name(".partial").write_bytes(b"left by a kill")
+            path.with_name("more").write_bytes(b"left by a kill")
     with ProcessPoolExecutor(3, multiprocessing.get_context("fork")) as pool:
         assert list(pool.map(everything, range(3))) == [expected] * 3

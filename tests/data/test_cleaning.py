@@ -5,8 +5,8 @@ import datasets
 import pytest
 from benchmarks import cleaning as benchmark_cleaning
 
+from vanilla_transformer.data import cleaning
 from vanilla_transformer.data.cache import scan
-from vanilla_transformer.data.cleaning import filters
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.report import describe, dropped_jsonl, jsonl
 from vanilla_transformer.data.sample import sample_splits
@@ -14,7 +14,7 @@ from vanilla_transformer.errors import UserError
 
 PAIRS = sample_splits()["train"][:1000]
 VALIDATION = [("same", "same"), ("same", "same")]
-NONE = dict.fromkeys(filters.REASONS, 0)
+NONE = dict.fromkeys(cleaning.REASONS, 0)
 
 
 def as_dataset(pairs):
@@ -62,7 +62,7 @@ def spoilt(pairs):
 
 @pytest.mark.parametrize("write, blocks", [(str, 1), (without_spaces, 1), (str.upper, 2)])
 def test_each_kind_of_noise_is_dropped_for_its_reason(write, blocks, monkeypatch):
-    monkeypatch.setattr(filters, "BLOCK_PAIRS", len(PAIRS) // blocks)
+    monkeypatch.setattr(cleaning, "BLOCK_PAIRS", len(PAIRS) // blocks)
     pairs, bad = spoilt([(en, write(de)) for en, de in PAIRS])
     corpus = clean(pairs)
     found = dropped(corpus)

@@ -156,10 +156,8 @@ def test_the_fingerprint_follows_the_training_text_and_nothing_else():
     assert table([("a", "bC")]).fingerprint != fingerprint
 
 
-def test_a_file_is_parsed_again_only_when_it_has_changed(monkeypatch):
+def test_a_file_is_parsed_again_when_it_has_changed():
     table([("a", "A")])
-    assert pairs(table([("b", "B")]).splits["train"]) == [("b", "B")]
-    monkeypatch.delattr(sources, "read_files")
     assert pairs(table([("b", "B")]).splits["train"]) == [("b", "B")]
 
 

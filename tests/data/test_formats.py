@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import json
+import subprocess
+import sys
 from collections import Counter
 from xml.sax.saxutils import escape
 
@@ -240,6 +242,11 @@ def test_a_header_may_name_its_languages_in_any_language_and_among_other_words(r
         ("Chinese (Traditional),English,Chinese (Simplified)", "zh-Hant", "en"),
         ("ドイツ語,英語,x", "de", "en"),
         ("中文原文,英文译文,", "zh", "en"),
+        ("Bahasa Indonesia,English,Notes", "id", "en"),
+        ("Mandarin,English,Cantonese", "zh", "en"),
+        ("Chinese (Hong Kong),English,Chinese (Taiwan)", "zh-HK", "en"),
+        ("isiZulu,English,isiXhosa", "zu", "en"),
+        ("Malay,English,Malayalam", "ms", "en"),
         ("English,Deutsch,German notes", "en", "de"),
         ("English,German translation,Notes", "en", "de"),
     ],
@@ -553,3 +560,25 @@ def test_what_is_not_the_text_is_not_taken_for_it(tmp_path, name, header, row):
     (tmp_path / name).write_text(header + "".join(row.format(n=n) + "\n" for n in range(1, 9)))
     with pytest.raises(UserError, match="--source-column"):
         load_corpus(tmp_path / name, "en", "de")
+
+
+WITHOUT_LIBRARIES = """
+import sys
+sys.modules.update(dict.fromkeys(["language_data", "lxml", "openpyxl", "translate"]))
+from vanilla_transformer.data.corpus import load_corpus
+
+for name in sys.argv[1:]:
+    print(len(load_corpus(name, "en", "de").splits["train"]))
+    if name == "c":
+        print([x for x in sys.modules if x.endswith((".readers.tables", ".app_strings", ".data.cleaning"))])
+"""
+
+
+def test_plain_formats_need_no_other_formats_libraries_or_readers(tmp_path):
+    files = as_aligned(PAIRS) | as_tsv(PAIRS) | as_jsonl(PAIRS) | as_parquet(PAIRS)
+    files |= as_nested_jsonl(PAIRS) | as_csv(PAIRS, [("Anglais", "Allemand")])
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    command = [sys.executable, "-c", WITHOUT_LIBRARIES, "c", *list(files)[2:]]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.stdout.split() == ["3", "[]", "3", "3", "3", "3", "3"], result.stderr

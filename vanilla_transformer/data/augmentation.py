@@ -1,7 +1,9 @@
 """Varying a share of the training pairs, so that a model learns text as people really write it.
 
-The kinds of change follow OpusTrainer (Bogoychev et al. 2023). What they need of a language is learnt from
-the corpus. An update's changes follow from the seed and the step alone.
+The kinds of change follow OpusTrainer (Bogoychev et al. 2023). A pair may get another case, lose its full
+stop, be joined to the next pair, be cut to one word, or have a word on both sides replaced by a name, a
+number or a placeholder to copy. The words that translate each other are learnt from the corpus, by how often
+they occur together. An update's changes follow from the seed and the step alone.
 """
 
 import unicodedata
@@ -70,7 +72,7 @@ class Augmentation:
             None: 12,
             _without_full_stop: 10,
             _in_capitals: 4,
-            _in_small_letters: 4,
+            _in_lower_case: 4,
             self.word_alone: 4,
         }
 
@@ -173,7 +175,7 @@ class Words(NamedTuple):
     """What a sample of the corpus shows of its words."""
 
     translations: dict[str, str]  # each source word's translation, if it nearly always has the same one
-    by_script: dict[str, list[str]]  # words of letters alone, in small letters
+    by_script: dict[str, list[str]]  # the words that have only letters, in lower case
     letters: dict[str, tuple[list[str], list[float]]]  # by script: its letters, and their cumulative chances
 
     @classmethod
@@ -185,7 +187,7 @@ class Words(NamedTuple):
                 by_script.setdefault(_script(word), []).append(word)
         letters = {}
         for script, words in by_script.items():
-            counts = Counter("".join(words))  # the root gives rare letters a better chance
+            counts = Counter("".join(words))  # the square root gives rare letters a better chance
             letters[script] = list(counts), list(accumulate(count**0.5 for count in counts.values()))
         return cls(_steady_translations(sentences), by_script, letters)
 
@@ -232,9 +234,8 @@ def _steady_translations(sentences: Sequence[Sequence[list[str]]]) -> dict[str, 
     dice = {
         (a, b): 2 * count / (counts[0][a] + counts[1][b]) for (a, b), count in together.items() if count > 2
     }
-    return dict(
-        sorted((words for words in dice if dice[words] > 0.5), key=dice.__getitem__)
-    )  # the best is last
+    steady = [words for words in dice if dice[words] > 0.5]
+    return dict(sorted(steady, key=dice.__getitem__))  # a word's best translation comes last, and wins
 
 
 def _script(word: str) -> str:
@@ -258,7 +259,7 @@ def _replaced(text: str, replacements: dict[str, str]) -> str:
 
 
 def _in_title_case(texts: Texts, random: Random) -> Texts:
-    """Only the source: few languages write headings so. Half the time, short words keep their case."""
+    """Only the source, as few languages use Title Case. Half the time, short words keep their case."""
     return _title_case(texts[0], shortest=random.choice([1, 4])), texts[1]
 
 
@@ -267,11 +268,11 @@ def _title_case(text: str, shortest: int = 1) -> str:
 
 
 def _in_capitals(texts: Texts, _: Random) -> Texts:
-    """Not for a source in a script without capitals, which could not show that they are wanted."""
+    """A pair stays if its source's script has no capitals, as nothing would signal the target's case."""
     return (texts[0].upper(), texts[1].upper()) if texts[0] != texts[0].upper() else texts
 
 
-def _in_small_letters(texts: Texts, _: Random) -> Texts:
+def _in_lower_case(texts: Texts, _: Random) -> Texts:
     return texts[0].lower(), texts[1]
 
 

@@ -1,6 +1,8 @@
 """Which pairs make each update, and the padded tensors that hold them.
 
-An update's pairs follow from the seed and the step alone. Processes and accumulation only divide them.
+The pairs are sorted by length and cut into groups of about as many tokens each, so that little is padding.
+Each epoch shuffles the pairs of equal lengths, and the order of the groups. An update's pairs follow from the
+seed and the step alone. Several processes and gradient accumulation only divide those pairs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +26,7 @@ class Batch(NamedTuple):
 
 
 class BatchSampler:
-    """Each update's pairs: at most `batch_tokens` a side, in `groups` groups of like length.
+    """Each update's pairs: at most `batch_tokens` a side, in `groups` groups of similar length.
 
     Each pair is in one update of each epoch.
     """
@@ -37,9 +39,9 @@ class BatchSampler:
         order = np.argsort(self._rank)
         totals = [np.concatenate([[0], np.cumsum(side[order])]) for side in (source, target)]
         longest = int(max(source.max(), target.max()))
-        self.groups = max(1, min(groups, batch_tokens // longest))  # each must have room for any pair
+        self.groups = max(1, min(groups, batch_tokens // longest))  # a group must fit any pair
         group_tokens = batch_tokens // self.groups
-        self._cuts = [0]  # shuffling only swaps pairs of equal lengths, so these hold for every epoch
+        self._cuts = [0]  # shuffling only swaps pairs of equal lengths, so the cuts hold for every epoch
         while (start := self._cuts[-1]) < len(order):
             ends = [np.searchsorted(total, total[start] + group_tokens, "right") - 1 for total in totals]
             self._cuts.append(max(start + 1, int(min(ends))))
@@ -50,11 +52,11 @@ class BatchSampler:
         return -(-(len(self._cuts) - 1) // self.groups)
 
     def at(self, step: int) -> list[Pair]:
-        """The pairs of the update that follows `step` others."""
+        """The pairs of an update. Steps are counted from 0."""
         return [self.pairs[row] for row in self.rows(step).tolist()]
 
     def rows(self, step: int) -> np.ndarray:
-        """The numbers of the pairs in the update that follows `step` others."""
+        """The row numbers of an update's pairs."""
         epoch, index = divmod(step, len(self))
         if epoch != self._epoch:
             random = np.random.default_rng([self.seed, epoch])
@@ -91,7 +93,7 @@ def like_lengths(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
     lengths = np.array([[len(side) for side in pair] for pair in ordered]).reshape(-1, 2)
 
     def padded(rows: np.ndarray) -> np.ndarray:
-        """The tokens of the first n rows, for each n from 0."""
+        """The tokens of the first n rows with their padding, for each n from 0."""
         return np.r_[0, np.maximum.accumulate(rows).sum(axis=1) * np.arange(1, len(rows) + 1)]
 
     totals = padded(lengths) + padded(lengths[::-1])[::-1]  # for each place of a cut
@@ -114,7 +116,7 @@ def target_tokens(pairs: Sequence[Pair]) -> int:
 
 
 def collate(pairs: Sequence[Pair], start_token: int, device: torch.device) -> Batch:
-    """Pad on the right. All that depends on the lengths is worked out here, so a GPU is never asked."""
+    """Pad on the right. Whatever depends on the lengths is computed here, so nothing waits for a GPU."""
     (source, source_mask), (target, target_mask) = (_pad(side) for side in zip(*pairs, strict=True))
     shifted = np.concatenate([np.full((len(pairs), 1), start_token), target[:, :-1]], axis=1)
     arrays = source, source_mask, shifted, np.flatnonzero(target_mask), target[target_mask]
@@ -122,7 +124,7 @@ def collate(pairs: Sequence[Pair], start_token: int, device: torch.device) -> Ba
 
 
 def to_device(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
-    """The host does not wait for a GPU to take them."""
+    """Copy arrays to a device, without waiting for a GPU to receive them."""
     tensors = map(torch.from_numpy, arrays)
     if device.type == "cuda":
         return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]

@@ -1,8 +1,10 @@
 """Pairs kept as memory-mapped Arrow files, so that a corpus is parsed once and never held in memory.
 
-Nothing is kept only here: a file that is missing or differs from its checksum is made again.
+The cache has a folder for each key, which also serves for tokens and indexes. A folder that is missing or
+differs from its checksum is made again, so the cache can be deleted.
 """
 
+import hashlib
 import json
 import os
 import shutil
@@ -12,7 +14,6 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
-from typing import Any
 
 import datasets
 import pyarrow as pa
@@ -21,21 +22,18 @@ from datasets.table import MemoryMappedTable
 from filelock import FileLock
 
 from ..errors import UserError
-from ..runtime.files import write_atomically, write_failure
+from ..runtime.files import write_failure
 from ..runtime.lines import is_unicode
-from .readers.arrow import read_dataset
-from .readers.columns import Columns
 
-VERSION = 6  # raise it when a reader changes what it makes of the same bytes
+VERSION = 7  # raise it when a reader changes what it makes of the same bytes
 BATCH = 10_000  # pairs. Fingerprints depend on it, and runs resume by their fingerprint.
 CHUNK = 1_000_000  # characters in memory at a time
 BLOCK = 1 << 20  # bytes hashed at a time
 SCHEMA = pa.schema({"source": pa.string(), "target": pa.string()})
 
 Reader = Callable[[Counter[str]], Iterable[tuple[str, str]]]
-Facts = dict[str, Any]  # what is kept about a file, beside it
 
-# The file and the fingerprint of each dataset opened here. A selection or a transform of one keeps its
+# The file and the fingerprint of each dataset opened here. A selection or a transform keeps the
 # file, but gets another fingerprint.
 _opened: set[tuple[str, str]] = set()
 
@@ -45,39 +43,27 @@ def digest(value: object) -> str:
 
 
 def file_hash(path: Path) -> str:
-    hasher = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while block := file.read(BLOCK):
-            hasher.update(block)
-    return hasher.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
-def write_once(key: object, name: str, write: Callable[[Path], Facts | None]) -> tuple[Path, Facts]:
-    """The intact file for a key, and the facts that `write` returned. Only one process writes it."""
-    with _cache_folder() as cache:
-        path = cache / digest(key) / name
-        facts = _facts_if_intact(path)
-        if facts is None:
-            path.parent.mkdir(exist_ok=True)
-            with FileLock(path.with_name("lock")):
-                facts = _facts_if_intact(path)  # another process may have written it while this one waited
-                if facts is None:
-                    facts = _write_with_checksum(path, write)
-    return path, facts
-
-
-def write_folder_once(key: object, write: Callable[[Path], None]) -> Path:
+def write_folder_once(key: object, write: Callable[[Path], object]) -> Path:
     """The intact folder for a key. `write` fills an empty one, and only one process calls it."""
     with _cache_folder() as cache:
         folder = cache / digest(key) / "files"
-        if _facts_if_intact(folder) is None:
-            folder.parent.mkdir(exist_ok=True)
-            with FileLock(folder.with_name("lock")):
-                if _facts_if_intact(folder) is None:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    folder.mkdir()
+        if _is_intact(folder):
+            return folder
+        folder.parent.mkdir(exist_ok=True)
+        with FileLock(folder.with_name("lock")):
+            if not _is_intact(folder):  # another process may have written it while this one waited
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                try:
                     write(folder)
-                    _write_checksum(folder, {})
+                except BaseException:
+                    shutil.rmtree(folder, ignore_errors=True)  # the disk may be full
+                    raise
+                folder.with_name("checksum.txt").write_bytes(_checksum(folder))
     return folder
 
 
@@ -87,22 +73,23 @@ def cached(key: object, read: Reader, name: str) -> tuple[datasets.Dataset, dict
     The dataset's fingerprint is a hash of its text.
     """
 
-    def write(path: Path) -> Facts:
+    def write(folder: Path) -> None:
         notes: Counter[str] = Counter()
-        fingerprint = _write_pairs(read(notes), path, name)
-        return {"fingerprint": fingerprint, "notes": dict(notes)}
+        fingerprint = _write_pairs(read(notes), folder / "pairs.arrow", name)
+        (folder / "facts.json").write_text(json.dumps([fingerprint, notes]))
 
-    path, facts = write_once((VERSION, key), "pairs.arrow", write)
-    return _open(path, facts["fingerprint"]), facts["notes"]
+    folder = write_folder_once((VERSION, key), write)
+    fingerprint, notes = json.loads((folder / "facts.json").read_text())
+    return _open(folder, fingerprint), notes
 
 
 def cached_by_text(pairs: Iterable[tuple[str, str]], name: str) -> datasets.Dataset:
-    """For pairs in memory, which have no key but their text. They are read once."""
-    with _cache_folder() as cache, TemporaryDirectory(dir=cache) as folder:
-        draft = Path(folder) / "pairs.arrow"
+    """Cache pairs that have no key but their text, such as those in memory. They are read once."""
+    with _cache_folder() as cache, TemporaryDirectory(dir=cache) as scratch:
+        draft = Path(scratch, "pairs.arrow")
         fingerprint = _write_pairs(pairs, draft, name)
-        path, _ = write_once((VERSION, fingerprint), "pairs.arrow", lambda path: os.replace(draft, path))
-    return _open(path, fingerprint)
+        folder = write_folder_once((VERSION, fingerprint), lambda folder: draft.rename(folder / draft.name))
+    return _open(folder, fingerprint)
 
 
 def in_cache(dataset: datasets.Dataset) -> datasets.Dataset:
@@ -114,8 +101,8 @@ def scan(dataset: datasets.Dataset) -> Iterator[tuple[str, str]]:
     """The pairs of any dataset that has the columns `source` and `target`."""
     filename = _whole_file(dataset)
     if filename is None:
-        columns = Columns("source", "target", source_column="source", target_column="target")
-        yield from read_dataset(dataset, columns, "The dataset")
+        for rows in dataset.iter(128):  # few at a time, because a text may be very long
+            yield from zip(rows["source"], rows["target"], strict=True)
         return
     with pa.OSFile(filename) as file:  # not the memory map, whose pages would stay resident
         for batch in pa.ipc.open_stream(file):
@@ -151,39 +138,21 @@ def _cache_folder() -> Iterator[Path]:
         ) from None
 
 
-def _sidecar(path: Path) -> Path:
-    return path.with_name("checksum.json")
+def _checksum(folder: Path) -> bytes:
+    """It includes the key, so files copied from another key's folder fail it. Hidden files are locks."""
+    return digest([folder.parent.name, [file_hash(file) for file in sorted(folder.glob("[!.]*"))]]).encode()
 
 
-def _checksum(path: Path, facts: Facts) -> str:
-    """The checksum includes the key, as the folder's name, so files copied from another key fail it."""
-    if path.is_dir():  # its hidden files are locks
-        return digest([path.parent.name, [file_hash(file) for file in sorted(path.glob("[!.]*"))]])
-    return digest([path.parent.name, file_hash(path), facts])
-
-
-def _facts_if_intact(path: Path) -> Facts | None:
+def _is_intact(folder: Path) -> bool:
     try:
-        checksum, facts = json.loads(_sidecar(path).read_bytes())
-        return facts if checksum == _checksum(path, facts) else None
-    except (OSError, ValueError, TypeError):
-        return None
+        return folder.with_name("checksum.txt").read_bytes() == _checksum(folder)
+    except OSError:
+        return False
 
 
-def _write_with_checksum(path: Path, write: Callable[[Path], Facts | None]) -> Facts:
-    facts: Facts = {}
-    write_atomically(path, lambda draft: facts.update(write(draft) or {}))
-    _write_checksum(path, facts)
-    return facts
-
-
-def _write_checksum(path: Path, facts: Facts) -> None:
-    record = json.dumps([_checksum(path, facts), facts])
-    write_atomically(_sidecar(path), lambda draft: draft.write_text(record))
-
-
-def _open(path: Path, fingerprint: str) -> datasets.Dataset:
-    dataset = datasets.Dataset(MemoryMappedTable.from_file(str(path)), fingerprint=fingerprint)
+def _open(folder: Path, fingerprint: str) -> datasets.Dataset:
+    table = MemoryMappedTable.from_file(str(folder / "pairs.arrow"))
+    dataset = datasets.Dataset(table, fingerprint=fingerprint)
     _opened.add((dataset.cache_files[0]["filename"], fingerprint))
     return dataset
 
@@ -197,7 +166,7 @@ def _whole_file(dataset: datasets.Dataset) -> str | None:
 
 
 def _write_pairs(pairs: Iterable[tuple[str, str]], path: Path, name: str) -> str:
-    """Return the fingerprint: a hash of each BATCH's sources and then its targets."""
+    """Write the file, and return the fingerprint: a hash of each BATCH's sources and then its targets."""
     fingerprint, remaining = xxhash.xxh3_64(), iter(pairs)
     try:
         with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, SCHEMA) as writer:
@@ -214,7 +183,7 @@ def _write_batch(
     pairs: Iterable[tuple[str, str]], writer: pa.RecordBatchStreamWriter, hasher: xxhash.xxh3_64, folder: Path
 ) -> None:
     between, end = b"\xff", b"\xfe"  # bytes that UTF-8 never uses
-    # The targets wait for their turn to be hashed, on disk if they are long.
+    # The targets are hashed after the sources, so they wait here, on disk if they are long.
     with SpooledTemporaryFile(16 * BLOCK, dir=str(folder)) as waiting:
         for index, (sources, targets) in enumerate(chunks(pairs)):
             start = between if index else b""

@@ -1,4 +1,4 @@
-"""The one way in for parallel text: from data of any kind to splits of (source, target) pairs."""
+"""`load_corpus`: from parallel text of any kind to splits of (source, target) pairs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -6,18 +6,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from datasets import Dataset
 
 from ..errors import UserError
 from ..runtime.lines import printable
 from .cache import digest, scan
-from .cleaning.filters import Cleaning, judge
 from .holdout import hold_out, leave_out
 from .languages import base_language, looks_backwards
 from .readers.columns import HEAD, Columns, NoPairs, Quotes
+from .readers.paths import declared_split, is_devtest, usual_name
 from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_source
-from .splits import declared_split, is_devtest, usual_name
+
+if TYPE_CHECKING:
+    from .cleaning import Cleaning
 
 MUCH_DROPPED = 1 / 3  # if cleaning drops a larger share of a corpus, the user is told to check
 
@@ -49,10 +52,10 @@ class Corpus:
     notes: dict[str, dict[str, int]] = field(default_factory=dict)  # by split: counts of what was not read
     declared_split: str | None = None  # what the name of a lone file, such as test.tsv, says it is
     remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
-    aliases: dict[str, str] = field(default_factory=dict)  # own names, such as devtest for test
+    aliases: dict[str, str] = field(default_factory=dict)  # each split's usual name, by its name in the data
     other_splits: dict[str, Callable[[], Split]] = field(default_factory=dict)  # read only when named
     joined: list[Subcorpus] = field(default_factory=list)  # its parts, if it is made of several corpora
-    cleaning: Cleaning | None = None  # if the train split is what cleaning kept
+    cleaning: "Cleaning | None" = None  # if the train split is what cleaning kept
 
     @property
     def fingerprint(self) -> str:
@@ -67,9 +70,8 @@ class Corpus:
         pairs = 0
         with suppress(UserError):  # it may be a corpus for scoring only
             pairs = len(self.training_splits()[0])
-        return [
-            Subcorpus(self.name, self.hub_id, pairs, dropped=self.cleaning.counts() if self.cleaning else {})
-        ]
+        dropped = self.cleaning.counts() if self.cleaning else {}
+        return [Subcorpus(self.name, self.hub_id, pairs, dropped=dropped)]
 
     @property
     def split_names(self) -> list[str]:
@@ -184,7 +186,7 @@ def read_source(found: Source, columns: Columns) -> Corpus:
                 raise
             corpus.remarks.append(printable(f"The {name} split is not read. {error}"))
             continue
-        if len(pairs):  # an empty split is a missing one
+        if len(pairs):  # an empty split counts as missing
             corpus.splits[split], corpus.notes[split], corpus.aliases[name] = pairs, notes, split
         elif notes:
             unused.update(notes)
@@ -207,7 +209,6 @@ def _counts(counts: dict[str, int]) -> str:
 
 def _join(first: Corpus, added: list[Corpus]) -> Corpus:
     """The first corpus, with the others' training pairs after its own."""
-    name = " + ".join(corpus.name for corpus in [first, *added])
     splits, remarks = dict(first.splits), list(first.remarks)
     if "validation" not in splits:
         splits["train"], splits["validation"] = first.training_splits()
@@ -234,22 +235,21 @@ def _join(first: Corpus, added: list[Corpus]) -> Corpus:
                 f"Left out {count:,} pairs of {corpus.name} that hold a validation or test sentence "
                 f"of {first.name}."
             )
-    return Corpus(
-        name,
-        first.source,
-        first.target,
-        {"train": train} | {split: splits[split] for split in ("validation", "test") if split in splits},
-        first.hub_id,
+    return replace(
+        first,
+        name=" + ".join(part.name for part in parts),
+        splits={"train": train} | {name: splits[name] for name in ("validation", "test") if name in splits},
         notes=first.notes | {"train": train_notes},
+        declared_split=None,
         remarks=remarks,
-        aliases=first.aliases,
-        other_splits=first.other_splits,
         joined=parts,
     )
 
 
 def _clean(corpus: Corpus) -> Corpus:
     """The corpus without the bad pairs of its train split."""
+    from .cleaning import judge
+
     _, train = corpus.split("train")
     cleaning = judge(train)
     parts, remarks, start = [], list(corpus.remarks), 0

@@ -32,12 +32,12 @@ def tag(language: str) -> str:
 
 
 def tagged(text: str, language: str) -> str:
-    """A blank text stays blank."""
+    """The text after the tag of `language`. A blank text stays blank."""
     return f"{tag(language)} {without_tags(text).lstrip()}" if text.strip() else text
 
 
 def without_tags(text: str) -> str:
-    """A space breaks whatever only looks like a tag, so that it is read as text."""
+    """Put a space into whatever looks like a tag, so that the model reads it as text."""
     return TAG.sub(r">> \1<<", text)
 
 
@@ -55,7 +55,7 @@ def without_own_tag(config: Any, vocabulary: Container[str], text: str, directio
         named = [targets[i] for i in best_matching(targets, found[1])]
         is_known = tag(found[1]) in vocabulary
         if not (is_known or tagged_targets(config)):
-            return found[0]  # tags mean nothing to this model, so it is text
+            return found[0]  # tags mean nothing to this model, so this one is text
         if found[1] == direction.target or (direction.target in named and found[1] not in targets):
             return ""
         if named:
@@ -123,7 +123,7 @@ def config_fields(trained: Sequence[Direction], parent: Any = None) -> dict[str,
 
 
 def _spelt_as(known: Sequence[Direction], directions: Sequence[Direction]) -> list[Direction]:
-    """With the codes of `known`, such as `deu` for `de`, for the languages that it has."""
+    """`directions`, with the codes that `known` uses for the same languages, such as `deu` for `de`."""
     codes = list(dict.fromkeys(language for direction in known for language in direction if language))
     own = list(dict.fromkeys(language for direction in directions for language in direction))
     spelling = {language: codes[i] for language in own for i in best_matching(codes, language)[:1]}
@@ -136,7 +136,7 @@ def _spelt_as(known: Sequence[Direction], directions: Sequence[Direction]) -> li
 def choose_direction(config: Any, source: str | None, target: str | None) -> Direction:
     """The model's one direction that has the languages given.
 
-    If several have, a fine-tuned model prefers the languages that it was fine-tuned on.
+    If several have them, a fine-tuned model prefers the languages that it was fine-tuned on.
     """
     fitting = choose_directions(config, source, target)
     first, *others = [each for each in fitting if each in main_directions(config)] or fitting
@@ -147,7 +147,7 @@ def choose_direction(config: Any, source: str | None, target: str | None) -> Dir
 
 
 def main_directions(config: Any) -> list[Direction]:
-    """Those with the config's `source_language` and `target_language`, where it names them."""
+    """The directions with the config's `source_language` and `target_language`, where it names them."""
     known = directions_of(config)
     named = [
         each
@@ -158,7 +158,7 @@ def main_directions(config: Any) -> list[Direction]:
 
 
 def choose_directions(config: Any, source: str | None, target: str | None) -> list[Direction]:
-    """All that have the languages given, and at least one."""
+    """The model's directions that have the languages given. There must be at least one."""
     known = directions_of(config)
     if len(known) == 1:
         known = [Direction(known[0].source or source or "", known[0].target or target or "")]

@@ -1,10 +1,13 @@
-"""Keeping validation and test sentences apart from the training pairs."""
+"""Keeping validation and test sentences out of the training pairs.
+
+Sentences are compared by hashes that ignore case and spacing. A corpus with no validation split holds out the
+pairs whose sources hash lowest, so the choice depends on neither a seed nor the order of the rows.
+"""
 
 import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, chain, compress
 
@@ -13,10 +16,14 @@ import xxhash
 from datasets import Dataset
 
 from ..errors import UserError
-from .cache import cached, cached_by_text, scan
+from .cache import cached, scan
 
 HOLD_OUT_SHARE = 0.05
 HOLD_OUT_LIMIT = 1_000
+# Public corpora have a few of their scored sentences in training, and published scores include those. With a
+# larger share than this, a score measures what the model remembers, and so misleads every choice.
+OVERLAP_LIMIT = 0.1
+COMMON = 5  # A target that training holds more often than this, such as "Yes.", is not an overlap.
 
 
 def is_empty(source: str, target: str) -> bool:
@@ -74,6 +81,27 @@ def leave_out(
     return kept, [left_out.get(str(index), 0) for index in range(len(ends))]
 
 
+def measure_overlap(
+    train: Dataset, splits: dict[str, Dataset]
+) -> tuple[dict[str, float], list[tuple[str, str]], Dataset]:
+    """A scored pair overlaps if training holds its source, or its target unless that is a common one.
+
+    Returns the share of each split that overlaps; the overlapping pairs, with common targets blanked; and the
+    training pairs that hold any scored sentence.
+    """
+    key = ("overlap", train._fingerprint, [pairs._fingerprint for pairs in splits.values()])
+    trained, _ = cached(key, lambda _: filter(leak_test([*splits.values()]), scan(train)), "The corpus")
+    counts = Counter(leak_hash(text) for pair in scan(trained) for text in pair)
+    shares, scored = {}, []
+    for name, split in splits.items():
+        pairs = [pair for pair in scan(split) if not is_empty(*pair)]
+        rare = [(source, "" if counts[leak_hash(target)] > COMMON else target) for source, target in pairs]
+        seen = [pair for pair in rare if any(text and counts[leak_hash(text)] for text in pair)]
+        shares[name] = len(seen) / max(1, len(pairs))
+        scored += seen
+    return shares, scored, trained
+
+
 def leak_test(unseen: list[Dataset]) -> Callable[[tuple[str, str]], bool]:
     """A test of whether a pair holds a sentence of `unseen`."""
     sentences = (text for pairs in unseen for pair in scan(pairs) for text in pair)
@@ -82,7 +110,7 @@ def leak_test(unseen: list[Dataset]) -> Callable[[tuple[str, str]], bool]:
 
 
 def _choose_hold_out(train: Dataset, name: str) -> np.ndarray:
-    """Mark the pairs whose sources hash lowest: a fixed draw that keeps a sentence's repeats together."""
+    """Mark the pairs whose sources hash lowest, which keeps a sentence's repeats together."""
     fields = [("hash", np.uint64), ("empty", np.bool_)]
     rows = np.fromiter(((sentence_hash(s), is_empty(s, t)) for s, t in scan(train)), fields, len(train))
     hashes, empty = rows["hash"], rows["empty"]
@@ -98,33 +126,3 @@ def _choose_hold_out(train: Dataset, name: str) -> np.ndarray:
     raise UserError(
         f"{name} has too few different sentences with a translation to hold out a validation set."
     )
-
-
-# Public corpora have a few of their scored sentences in training, and published scores include those. With a
-# larger share than this, a score measures what the model remembers, and so misleads every choice.
-OVERLAP_LIMIT = 0.1
-COMMON = 5  # A target that training holds more often than this, such as "Yes.", gives no scored pair away.
-
-
-@dataclass(frozen=True)
-class Overlap:
-    split: str  # the scored set that overlaps most
-    share: float  # of its pairs
-    scored: Dataset  # the overlapping pairs of every scored set, with each common target blank
-    trained: Dataset  # the training pairs that hold any scored sentence
-
-
-def measure_overlap(train: Dataset, splits: dict[str, Dataset]) -> Overlap:
-    """A scored pair overlaps if training holds its source, or its target and that is not a common one."""
-    key = ("overlap", train._fingerprint, [pairs._fingerprint for pairs in splits.values()])
-    trained, _ = cached(key, lambda _: filter(leak_test([*splits.values()]), scan(train)), "The corpus")
-    counts = Counter(leak_hash(text) for pair in scan(trained) for text in pair)
-    shares, scored = {}, []
-    for name, split in splits.items():
-        pairs = [pair for pair in scan(split) if not is_empty(*pair)]
-        telling = [(source, "" if counts[leak_hash(target)] > COMMON else target) for source, target in pairs]
-        seen = [pair for pair in telling if any(text and counts[leak_hash(text)] for text in pair)]
-        shares[name] = len(seen) / max(1, len(pairs))
-        scored += seen
-    worst = max(shares, key=shares.__getitem__)
-    return Overlap(worst, shares[worst], cached_by_text(scored, "The corpus"), trained)

@@ -1,29 +1,38 @@
-"""All that one model trains on: each direction's pairs and monolingual text, with nothing that is scored."""
+"""All that one model trains on: each direction's pairs and monolingual text, less what is scored.
 
+A pair or a line is left out if it holds a validation or test sentence of any direction. The one exception is
+a small overlap of the first corpus with its own splits, which stays, as published scores include it.
+"""
+
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
 
 from ..errors import UserError
-from .cache import cached, digest, scan
+from ..runtime.files import suffix
+from ..runtime.lines import read_lines
+from .cache import cached, cached_by_text, digest, scan
 from .corpus import Corpus, load_corpus
 from .directions import LEADING_TAG, Direction, tagged, without_tags
 from .holdout import OVERLAP_LIMIT, leave_out, measure_overlap, reverse
-from .languages import matching
-from .monolingual import check_language_of_text, language_of_file, read_monolingual
-from .readers.columns import NoPairs
+from .languages import base_language, matching
+from .readers.columns import HEAD, NoPairs
+from .readers.formats import SUFFIXES
 from .sources import Data, corpora_in
 
 MOST_LANGUAGES = 50  # on a side
+NOT_PLAIN_TEXT = {*SUFFIXES, ".docx"} - {".txt"}
+COMPARED_LINES = 2_000  # whose words show whether monolingual text is in the wrong language
 
 
 @dataclass
 class Mixture:
-    """The text is as it was read. `with_tag` makes it a model's input."""
+    """A run's text as it was read. `with_tag` turns it into a model's input."""
 
     corpora: list[Corpus]  # one for each pair of languages
     overlap_limit: float = OVERLAP_LIMIT
@@ -81,15 +90,15 @@ class Mixture:
 
     def reversed(self, direction: Direction) -> Dataset:
         """A direction's training pairs, the other way round."""
-        return leave_out([reverse(self.train[direction])], self.unseen())[0]
+        return self.extended([], reverse(self.train[direction]))
 
     def extended(self, real: list[Dataset], made: Dataset) -> Dataset:
-        """Training pairs, and then pairs that a model has made, less any that hold a scored sentence."""
+        """The `real` pairs, and then those of `made` that hold no scored sentence."""
         return leave_out([*real, made], self.unseen(), exempt=sum(map(len, real)))[0]
 
 
 def with_tag(pairs: Dataset, language: str | None) -> Dataset:
-    """Start each source with the tag of `language`, if there is one. No other text can pass for a tag."""
+    """Start each source with the tag of `language`, if any. Text that looks like a tag is escaped."""
 
     def tag_pair(source: str, target: str) -> tuple[str, str]:
         if language and (own := LEADING_TAG.match(source)) and matching([own[1]], language):
@@ -114,20 +123,13 @@ def load_mixture(
     loaded = load_language_pairs(data, source, target, **reading)
     mixture = Mixture([corpus for corpus, _ in loaded], overlap_limit)
     for corpus, leads in loaded:
-        _add_direction(mixture, corpus, leads)
+        add_direction(mixture, corpus, leads)
     for direction, corpus in zip(mixture.forward, mixture.corpora, strict=True):
         if both_directions and direction.reverse not in mixture.forward:
-            _add_direction(mixture, corpus, leads=False, backward=True)
+            add_direction(mixture, corpus, leads=False, backward=True)
     for path in monolingual:
         _add_monolingual(mixture, Path(path), reading.get("encoding", "utf-8"))
     return mixture
-
-
-def notes_on_overlap(corpus: Corpus, leads: bool) -> list[str]:
-    """What `load_mixture` says of a corpus's own overlap."""
-    mixture = Mixture([corpus])
-    _add_direction(mixture, corpus, leads)
-    return mixture.warnings + mixture.remarks
 
 
 def load_language_pairs(
@@ -176,8 +178,8 @@ def _listed(languages: str | None, keyword: str) -> list[Any]:
     return listed
 
 
-def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool = False) -> None:
-    """Add a corpus's training pairs, less those that hold a scored sentence. The first corpus `leads`."""
+def add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool = False) -> None:
+    """Add the training pairs that hold no scored sentence. A corpus `leads` if it was given first."""
     direction = Direction(corpus.source, corpus.target)
     pairs, parts = corpus.training_splits()[0], corpus.parts
     unseen = _unseen_by_first(mixture, corpus) if leads else mixture.unseen()
@@ -200,19 +202,20 @@ def _add_direction(mixture: Mixture, corpus: Corpus, leads: bool, backward: bool
 
 
 def _unseen_by_first(mixture: Mixture, corpus: Corpus) -> list[Dataset]:
-    """The first corpus keeps a small overlap with its own splits, so that published scores compare."""
+    """The sentences that the first corpus must not train on. Its own are among them if many overlap."""
     others = [x for other in mixture.corpora if other is not corpus for x in other.scored_splits().values()]
-    overlap, name = measure_overlap(corpus.training_splits()[0], corpus.scored_splits()), corpus.parts[0].name
-    found = f"{overlap.share:.1%} of the {overlap.split} pairs of {name} are among its training pairs."
-    if overlap.share > mixture.overlap_limit:
+    shares, overlapping, trained = measure_overlap(corpus.training_splits()[0], corpus.scored_splits())
+    split, name = max(shares, key=shares.__getitem__), corpus.parts[0].name
+    found = f"{shares[split]:.1%} of the {split} pairs of {name} are among its training pairs."
+    if shares[split] > mixture.overlap_limit:
         mixture.warnings.append(f"{found} Training goes without those, so that scores are of unseen text.")
-        return [*others, overlap.scored]
-    if overlap.share > OVERLAP_LIMIT:
+        return [*others, cached_by_text(overlapping, name)]
+    if shares[split] > OVERLAP_LIMIT:
         mixture.warnings.append(
             f"{found} This run began with them, so its scores measure what the model remembers. A run with "
             "another `output` leaves them out."
         )
-    elif count := len(leave_out([overlap.trained], others)[0]):
+    elif count := len(leave_out([trained], others)[0]):
         mixture.remarks.append(
             f"{count:,} training pairs of {name} hold one of its own validation or test sentences. "
             "They are kept, so that scores compare with published ones."
@@ -221,8 +224,8 @@ def _unseen_by_first(mixture: Mixture, corpus: Corpus) -> list[Dataset]:
 
 
 def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
-    language = language_of_file(path, mixture.directions, {direction.target for direction in mixture.forward})
-    lines, (left_out,) = leave_out([read_monolingual(path, encoding)], mixture.unseen())
+    language = _language_of_file(path, mixture)
+    lines, (left_out,) = leave_out([_read_monolingual(path, encoding)], mixture.unseen())
     mixture.remarks.append(
         f"{path} is read as {language}. Left out {left_out:,} lines that are validation or test sentences."
     )
@@ -231,6 +234,58 @@ def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
     mixture.files.append({"name": str(path), "language": language, "lines": len(lines), "left_out": left_out})
     for direction in mixture.directions:
         if direction.target == language:
-            back = direction.reverse
-            check_language_of_text(lines, mixture.train[direction], direction, path)
-            mixture.monolingual.append((back, lines))
+            _check_language_of_text(lines, mixture.train[direction], direction, path)
+            mixture.monolingual.append((direction.reverse, lines))
+
+
+def _read_monolingual(path: Path, encoding: str) -> Dataset:
+    """Each line that is not blank, paired with itself, so that it is kept and tokenised as a corpus is."""
+    if suffix(path) in NOT_PLAIN_TEXT:
+        raise UserError(f"`monolingual` takes plain text with a sentence on each line, which {path} is not.")
+    lines = filter(str.strip, read_lines(path.expanduser(), encoding))
+    head = list(islice(lines, HEAD))
+    if not head:
+        raise UserError(f"{path} holds no text.")
+    if all("\t" in line.strip() for line in head):
+        raise UserError(f"{path} has columns, separated by tabs. `monolingual` takes the sentences alone.")
+    return cached_by_text(((line, line) for line in chain(head, lines)), str(path))
+
+
+def _language_of_file(path: Path, mixture: Mixture) -> str:
+    """The last of the model's languages in the file's name, or else the corpora's only target."""
+    languages = list(dict.fromkeys(language for direction in mixture.directions for language in direction))
+    written = list(dict.fromkeys(direction.target for direction in mixture.directions))
+    words = re.split(r"[._ ]", path.name)
+    named = [languages[i] for word in words for i in matching(languages, word)[:1]]
+    if not named and len(last := words[0].rpartition("-")[2]) > 1:  # as in news-de.txt
+        named = [languages[i] for i in matching(languages, last)[:1]]
+    ending = path.name.removesuffix(".gz").removesuffix(".txt").rpartition(".")[2]
+    if not named and len(ending) == 2 and base_language(ending):
+        named = [ending]
+    if named and named[-1] not in written:
+        raise UserError(
+            f"By its name, {path} is in {named[-1]}, but `monolingual` text must be in a language that the "
+            f"model writes: {', '.join(written)}. Rename it if it is one of these."
+        )
+    if not named and "," in mixture.target:
+        raise UserError(
+            f"Put the language of {path} in its name, as in text.{written[0]}: one of {', '.join(written)}."
+        )
+    return named[-1] if named else mixture.target
+
+
+def _check_language_of_text(lines: Dataset, pairs: Dataset, direction: Direction, path: Path) -> None:
+    """Refuse text that is taken for the target language, but has far more of the sources' words."""
+
+    def words(texts: Dataset, side: int) -> list[str]:
+        sample = islice(scan(texts), COMPARED_LINES)
+        return [word for pair in sample for word in re.findall(r"\w+", pair[side][:1000].lower())]
+
+    sources, targets, text = set(words(pairs, 0)), set(words(pairs, 1)), words(lines, 1)
+    like_sources, like_targets = (sum(word in known for word in text) for known in (sources, targets))
+    if like_sources > max(2 * like_targets, len(text) / 4):
+        raise UserError(
+            f"By its words, {path} is in {direction.source}, not {direction.target}. Back-translation takes "
+            f"text in a language that the model writes. If it writes {direction.source}, put that in the "
+            "file's name."
+        )

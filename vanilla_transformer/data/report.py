@@ -13,7 +13,7 @@ from ..errors import UserError
 from .cache import scan
 from .corpus import Corpus
 from .holdout import is_empty, leak_hash
-from .mixture import notes_on_overlap
+from .mixture import Mixture, add_direction
 from .tokens import default_vocab_size, learn_vocabulary, tokenise
 
 EXAMPLES = 3
@@ -22,7 +22,7 @@ EXAMPLES = 3
 def describe(corpus: Corpus, split: str | None = None, max_length: int = 256, leads: bool = True) -> str:
     """Counts, lengths, skipped pairs, examples and overlap, for one split or for all.
 
-    `leads` is as `load_language_pairs` gives it.
+    A corpus `leads` if it was given first, and then keeps a small overlap with its own splits.
     """
     if split is None and corpus.splits:
         shown = corpus.splits
@@ -35,7 +35,9 @@ def describe(corpus: Corpus, split: str | None = None, max_length: int = 256, le
         train, validation = corpus.training_splits()
         if "validation" not in corpus.splits:
             lines.append(f"No validation split: training holds out {len(validation):,} pairs.")
-        lines += notes_on_overlap(corpus, leads)
+        mixture = Mixture([corpus])
+        add_direction(mixture, corpus, leads)
+        lines += mixture.warnings + mixture.remarks  # what training will do about overlap
     except UserError as error:
         train = next(iter((corpus.splits or shown).values()))
         lines.append(f"Not for training: {error}")

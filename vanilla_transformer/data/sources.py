@@ -3,11 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from datasets import Dataset, DatasetDict, load_dataset
 
@@ -16,12 +16,9 @@ from ..runtime.files import suffix
 from ..runtime.lines import is_unicode, reading
 from .cache import cached, cached_by_text, file_hash
 from .languages import base_language
-from .readers.arrow import read_dataset
 from .readers.columns import Columns, NoPairs
 from .readers.formats import SUFFIXES, read_files
-from .readers.paths import Files, find_files
-from .sample import sample_splits
-from .splits import SPLITS, choose_split
+from .readers.paths import SPLITS, Files, choose_split, find_files
 
 OneCorpus: TypeAlias = str | os.PathLike[str] | Dataset | DatasetDict | Sequence[Sequence[str]]
 Data: TypeAlias = OneCorpus | Sequence[OneCorpus]
@@ -65,16 +62,18 @@ def is_sample(data: object) -> bool:
 
 def open_source(data: OneCorpus, columns: Columns, config: str | None, encoding: str) -> Source:
     if is_sample(data):
-        return _sample(columns.source, columns.target)
+        return _from_splits("sample", _sample(columns), columns)
     if isinstance(data, str | os.PathLike):
-        return _named(data, columns, config, encoding)
+        return _files_or_hub(data, columns, config, encoding)
     if isinstance(data, DatasetDict):
-        return _datasets(data, f"DatasetDict of {sum(map(len, data.values())):,} rows", columns)
+        for split in data.values():
+            if not isinstance(split, Dataset):
+                raise _unknown_kind(split, "The DatasetDict holds")
+        return _from_splits(f"DatasetDict of {sum(map(len, data.values())):,} rows", data, columns)
     if isinstance(data, Dataset):
-        return _datasets({"train": data}, f"Dataset of {len(data):,} rows", columns)
+        return _from_splits(f"Dataset of {len(data):,} rows", {"train": data}, columns)
     if isinstance(data, list | tuple):
-        name = f"list of {len(data):,} pairs"
-        return _with_named_splits(name, ["train"], lambda _: (cached_by_text(_checked_pairs(data), name), {}))
+        return _from_splits(f"list of {len(data):,} pairs", {"train": data}, columns)
     raise _unknown_kind(data, "The data is")
 
 
@@ -91,8 +90,6 @@ def _unknown_kind(item: object, subject: str) -> UserError:
 def _checked_pairs(pairs: Sequence[object]) -> Iterator[tuple[str, str]]:
     for number, pair in enumerate(pairs, 1):
         match pair:
-            case (str(source), str(target)) if not is_unicode(source + target):
-                raise UserError(f"Item {number:,} of the list holds half a character (a lone surrogate).")
             case (str(source), str(target)):
                 yield source, target
             case _:
@@ -101,42 +98,43 @@ def _checked_pairs(pairs: Sequence[object]) -> Iterator[tuple[str, str]]:
                 )
 
 
-def _with_named_splits(name: str, splits: Sequence[str], read: Callable[[str], Split]) -> Source:
-    roles = {role: split for role in SPLITS if (split := choose_split(role, splits))}
-    source = Source(name, {split: partial(read, split) for split in splits}, roles)
-    if others := [split for split in splits if split not in roles.values()]:
+def _from_splits(name: str, splits: Mapping[Any, Any], columns: Columns, hub_id: str | None = None) -> Source:
+    """`splits` has a `Dataset` or a list of pairs for each split's name."""
+
+    def read(pairs: Dataset | Sequence[object]) -> Split:
+        if not isinstance(pairs, Dataset):
+            return cached_by_text(_checked_pairs(pairs), name), {}
+        from .readers.records import read_dataset
+
+        if not hub_id:  # only the Hub's fingerprints can be trusted to change with the text
+            return cached_by_text(read_dataset(pairs, columns, name), name), {}
+        return cached((name, pairs._fingerprint, columns), lambda _: read_dataset(pairs, columns, name), name)
+
+    readers: dict[str, Callable[[], Split]] = {str(split): partial(read, x) for split, x in splits.items()}
+    roles = {role: split for role in SPLITS if (split := choose_split(role, readers))}
+    source = Source(name, readers, roles, hub_id)
+    if others := [split for split in readers if split not in roles.values()]:
         source.remarks.append(f"{name} also holds {', '.join(others)}: not read, unless --split names one.")
     return source
 
 
-def _datasets(splits: dict[str, Dataset], name: str, columns: Columns) -> Source:
-    splits = {str(split): pairs for split, pairs in splits.items()}
-    for pairs in splits.values():
-        if not isinstance(pairs, Dataset):
-            raise _unknown_kind(pairs, "The DatasetDict holds")
+def _sample(columns: Columns) -> dict[str, list[tuple[str, str]]]:
+    from .sample import sample_splits
 
-    def read(split: str) -> Split:
-        return cached_by_text(read_dataset(splits[split], columns, name), name), {}
-
-    return _with_named_splits(name, list(splits), read)
-
-
-def _sample(source: str, target: str) -> Source:
-    languages = base_language(source), base_language(target)
+    languages = base_language(columns.source), base_language(columns.target)
     if set(languages) != {"en", "de"}:
-        raise NoPairs(f"The sample corpus is English and German (en, de), not {source} and {target}.")
-    splits = sample_splits()
-    if languages == ("de", "en"):
-        splits = {split: [(de, en) for en, de in pairs] for split, pairs in splits.items()}
-
-    def read(split: str) -> Split:
-        return cached(splits[split], lambda _: splits[split], "sample")
-
-    return _with_named_splits("sample", list(splits), read)
+        raise NoPairs(
+            f"The sample corpus is English and German (en, de), not {columns.source} and {columns.target}."
+        )
+    if languages == ("en", "de"):
+        return sample_splits()
+    return {split: [(de, en) for en, de in pairs] for split, pairs in sample_splits().items()}
 
 
-def _named(data: str | os.PathLike[str], columns: Columns, config: str | None, encoding: str) -> Source:
-    """Files, or else a Hub dataset. A `Path` is always on this machine."""
+def _files_or_hub(
+    data: str | os.PathLike[str], columns: Columns, config: str | None, encoding: str
+) -> Source:
+    """A name on disk wins over a Hub id, and a `Path` is never one."""
     name = os.fspath(data)
     if not is_unicode(name):
         raise UserError(f"The path {name!a} is not UTF-8. Rename it.")
@@ -159,7 +157,7 @@ def _named(data: str | os.PathLike[str], columns: Columns, config: str | None, e
         raise NotFound(f"{missing}.")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or suffix(path) in SUFFIXES:
         raise NotFound(f"{missing}, and not `sample` or a Hub id (owner/name).")
-    return _hub(name, config, columns, missing)
+    return _from_splits(name, _download(name, config, missing), columns, hub_id=name)
 
 
 def _read_files(parts: list[Files], columns: Columns, encoding: str, name: str) -> Split:
@@ -176,17 +174,11 @@ def _read_files(parts: list[Files], columns: Columns, encoding: str, name: str) 
     return cached((contents, columns, encoding), read, name)
 
 
-def _hub(name: str, config: str | None, columns: Columns, missing: str) -> Source:
+def _download(name: str, config: str | None, missing: str) -> DatasetDict:
     try:
-        splits = {str(split): pairs for split, pairs in load_dataset(name, config).items()}
+        return load_dataset(name, config)
     except Exception as error:  # the Hub client and each file loader have error types of their own
         cause = " ".join(str(error).partition("Example of usage")[0].split())
         if "config" in cause.lower():
             raise UserError(f"{name} needs the right --data-config. {cause}") from error
         raise UserError(f"{missing}, and loading it from the Hub failed: {cause}") from error
-
-    def read(split: str) -> Split:
-        pairs = splits[split]
-        return cached((name, pairs._fingerprint, columns), lambda _: read_dataset(pairs, columns, name), name)
-
-    return replace(_with_named_splits(name, list(splits), read), hub_id=name)

@@ -1,4 +1,4 @@
-"""A corpus as token ids: learnt and tokenised once, cached, and memory-mapped."""
+"""A corpus as token ids. Its vocabulary is learnt once, and its ids are cached and memory-mapped."""
 
 import re
 from bisect import bisect_right
@@ -15,11 +15,11 @@ from tokenizers import Tokenizer
 from ..errors import UserError
 from ..sentencepiece_backend import backend_from_str, for_targets
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from .cache import chunks, in_cache, scan, write_once
+from .cache import chunks, in_cache, scan, write_folder_once
 
 VERSION = 2  # raise it when the same text and settings would give other tokens
 VOCABULARY_PAIRS = 500_000  # a larger corpus is sampled evenly, to bound time and memory
-VOCABULARY_CHARACTERS = 250_000_000  # and so is one with more text than this
+VOCABULARY_CHARACTERS = 250_000_000  # a corpus with more text than this is sampled too
 LONG_TEXT = 10_000  # characters
 LONG_WORD = 1_000  # letters or digits in a row. Learning takes time in the square of a word's length.
 COUNTED_TOKENS = 4_096  # a length up to this, or up to `max_length`, is always exact
@@ -52,7 +52,7 @@ class TokenPairs:
 
     @staticmethod
     def join(parts: "list[TokenPairs]") -> "TokenPairs":
-        """One after another."""
+        """The parts' pairs, one part after another."""
         if len(parts) == 1:
             return parts[0]
         return TokenPairs([batch for part in parts for batch in part._arrow], parts[0]._max_length)
@@ -74,7 +74,7 @@ class TokenPairs:
 def default_vocab_size(pairs: int, spelling: bool = False) -> int:
     """Small enough that most tokens are seen often: 2,000 for 3,000 pairs, 6,000 for 29,000.
 
-    Twice as many if rare tokens will also learn from those of like `spelling`.
+    Twice as many with `spelling`, where rare tokens also learn from tokens that are spelt similarly.
     """
     factor = 2 if spelling else 1
     return int(np.clip(round(35 * factor * pairs**0.5, -3), 1_000, 16_000 * factor))
@@ -87,7 +87,7 @@ def learn_vocabulary(
     pairs = in_cache(pairs)
     vocab_size = size or default_vocab_size(len(pairs))
 
-    def write(path: Path) -> None:
+    def write(folder: Path) -> None:
         sample = _vocabulary_sample(pairs)
         try:
             learnt = VanillaTransformerTokenizer(kind).train_new_from_iterator(
@@ -95,18 +95,17 @@ def learn_vocabulary(
             )
         except ValueError as error:
             raise UserError(str(error).replace("vocab_size", "`vocab_size`")) from None
-        path.write_text(learnt.backend_tokenizer.to_str(), encoding="utf-8")
+        (folder / "tokenizer.json").write_text(learnt.backend_tokenizer.to_str(), encoding="utf-8")
 
-    path, _ = write_once(
-        (VERSION, pairs._fingerprint, kind, vocab_size, *placeholders), "tokenizer.json", write
-    )
+    key = VERSION, pairs._fingerprint, kind, vocab_size, *placeholders
+    path = write_folder_once(key, write) / "tokenizer.json"
     return VanillaTransformerTokenizer(kind, tokenizer_object=Tokenizer.from_file(str(path)))
 
 
 def training_backends(tokenizer: VanillaTransformerTokenizer) -> tuple[Tokenizer, Tokenizer]:
     """For sources and for targets: copies that never pad or cut, and read special tokens as text."""
     backend = backend_from_str(tokenizer.backend_tokenizer.to_str())
-    backend.no_padding()  # it remembers the padding and truncation of the last call
+    backend.no_padding()  # a backend remembers the padding and truncation of the last call
     backend.no_truncation()
     backend.encode_special_tokens = True
     return backend, for_targets(backend)
@@ -119,18 +118,18 @@ def tokenise(pairs: Dataset, tokenizer: VanillaTransformerTokenizer, max_length:
     schema = pa.schema({"source": ids, "target": ids})
     limit = max(max_length, COUNTED_TOKENS)
 
-    def write(path: Path) -> None:
-        with pa.OSFile(str(path), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
+    def write(folder: Path) -> None:
+        with pa.OSFile(str(folder / "ids.arrow"), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
             for sides in chunks(scan(pairs)):
                 columns = [_encode(side, each, limit) for side, each in zip(sides, backends, strict=True)]
                 writer.write_table(pa.table(columns, schema=schema))
 
-    path, _ = write_once((VERSION, pairs._fingerprint, backends[0].to_str(), limit), "tokens.arrow", write)
+    path = write_folder_once((VERSION, pairs._fingerprint, backends[0].to_str(), limit), write) / "ids.arrow"
     return TokenPairs(list(pa.ipc.open_stream(pa.memory_map(str(path)))), max_length)
 
 
 def _vocabulary_sample(pairs: Dataset) -> Iterator[tuple[str, str]]:
-    """An even sample of the pairs, without the outsize ones."""
+    """An even sample of the pairs, without those that have a very long text or word."""
     step = max(ceil(len(pairs) / VOCABULARY_PAIRS), 1)
 
     def ordinary() -> Iterator[tuple[str, str]]:
@@ -140,7 +139,7 @@ def _vocabulary_sample(pairs: Dataset) -> Iterator[tuple[str, str]]:
     characters = sum(len(source) + len(target) for source, target in ordinary())
     if characters:
         yield from islice(ordinary(), 0, None, ceil(characters / VOCABULARY_CHARACTERS))
-    else:  # a corpus of whole documents: their openings will do
+    else:  # a corpus of whole documents: the start of each will do
         for source, target in islice(scan(pairs), 1_000):
             yield source[:LONG_WORD], target[:LONG_WORD]
 
@@ -161,7 +160,7 @@ def _encode(texts: list[str], backend: Tokenizer, limit: int) -> list[list[int] 
 
 
 def _surely_over(limit: int, text: str, backend: Tokenizer) -> bool:
-    """Whether a text has more than `limit` tokens, found from no more of it than that takes."""
+    """Whether a text has more than `limit` tokens, judged without tokenising all of it."""
     enough = limit + limit // 4  # a margin, because cutting a text up adds a few tokens
     if len(text.split(maxsplit=enough)) > enough:
         return True

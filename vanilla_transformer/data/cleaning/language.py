@@ -1,25 +1,29 @@
-"""Sentences that are spelt unlike the rest of their side, by models of which letter follows which.
+"""Sentences that are spelt unlike the rest of their side, found by models of which letter follows which.
 
-No language is known beforehand: most of a side is taken to be in the right one. Scores are in nats.
+No language is known beforehand: most of a side is taken to be in the right one. A cluster starts from the
+least likely sentences, and grows by those that its own bigrams predict better than the rest's do. It is
+dropped if it looks like another language, and not only another subject. Scores are in nats.
 """
 
 import sys
+import unicodedata
 
 import numpy as np
 import regex
 
-from .words import own_words
-
+MAX_CHARACTERS = 300  # only the start of a sentence is read
 LETTERS = 256  # the commonest letters are told apart, and the rest count as one
 SMOOTHING = 20.0  # added to each letter's count, and shared among the letters that may follow it
 SEEDS = 0.02  # the share of a side from which a cluster grows
 ITERATIONS = 8
 CLUSTERS = 3  # the most third languages that are looked for on each side
 MARGIN = 0.2  # a cluster must explain each letter of a sentence this much better than the rest does
-EVIDENCE = 5.0  # needed in all, beyond that margin, so that short sentences are kept
+EVIDENCE = 5.0  # nats that a sentence needs beyond that margin, so that short sentences are kept
 MISFIT = 0.12  # the margin for each letter in `_is_a_language`
 SURPRISE = 1.3  # how many times the rest's entropy a foreign cluster must have
 
+# Where there are no spaces, a name in Latin letters is still a word.
+WORD = regex.compile(r"(?V1)[\p{Latin}\p{M}]+|[\p{L}\p{M}--\p{Latin}]+")
 IDEOGRAPH = regex.compile(r"\p{Han}")
 
 
@@ -54,6 +58,10 @@ class Bigrams:
 
     def entropy(self, scores: np.ndarray, sentences: np.ndarray) -> float:
         return -scores[sentences].sum() / self.sizes[sentences].sum()
+
+
+def words_of(text: str) -> list[str]:
+    return WORD.findall(unicodedata.normalize("NFKD", text[:MAX_CHARACTERS]).lower())  # ä is a and ¨
 
 
 def in_another_language(sources: list[str], targets: list[str]) -> np.ndarray:
@@ -109,9 +117,19 @@ def _is_a_language(side: Bigrams, cluster: np.ndarray, rest: np.ndarray) -> bool
     return by_rest > by_frequencies + MISFIT and by_rest > SURPRISE * side.entropy(scores, rest)
 
 
+def _own_words(source: str, target: str) -> tuple[str, str]:
+    """Each side without the words of the other, since names and commands belong to no language."""
+    sources, targets = words_of(source), words_of(target)
+    shared = set(sources).intersection(targets)
+    return (
+        " ".join([word for word in sources if word not in shared]),
+        " ".join([word for word in targets if word not in shared]),
+    )
+
+
 def _as_bigrams(sources: list[str], targets: list[str]) -> list[Bigrams]:
-    """Both sides, over one alphabet. Ideographs tell the subject more than the language, so all are one."""
-    sides = list(zip(*map(own_words, sources, targets), strict=True))
+    """Both sides, over one alphabet. All ideographs count as one letter, as they mostly show the subject."""
+    sides = list(zip(*map(_own_words, sources, targets), strict=True))
     texts = (IDEOGRAPH.sub("字", " ".join(side) + " ") for side in sides)
     points = [np.frombuffer(text.encode("utf-32-le"), np.uint32) for text in texts]
     counts = np.sum([np.bincount(side, minlength=sys.maxunicode + 1) for side in points], axis=0)

@@ -1,17 +1,21 @@
-"""What TMX and XLIFF share: XML read a unit at a time, and text with inline codes."""
+"""Pairs from a TMX translation memory, and what XLIFF shares with TMX: streamed XML and inline codes."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from pathlib import Path
+from sys import intern
 from types import SimpleNamespace
 
 from lxml import etree
 
 from ...errors import UserError
 from ...runtime.lines import MAX_LINE, open_file, reading
+from .columns import Columns, Pairs, Record, pairs_of_records
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
-# These hold formatting codes or stand for them. Other elements, such as `hi`, `g` and `pc`, hold text.
+# The elements that hold formatting codes or stand for them. Others, such as `hi`, `g` and `pc`, hold text.
 CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec"}
 # Codes that stand for white space, by their type or by the HTML, Word or RTF that they hold.
 BREAK_TYPE = re.compile(r"(?i)(x-|xlf:)?(lb|pb|cb|br|tab|nbsp|(line|page|column)?[-_ ]?break|new[-_ ]?line)")
@@ -21,9 +25,29 @@ BREAK_CODE = re.compile(
 BREAK = "\0"  # marks such a code in the text. No XML text can hold it.
 
 
+def read_tmx(path: Path, columns: Columns, encoding: str, notes: Counter[str]) -> Pairs:
+    units: Iterable[tuple[str, Record]] = _tmx_units(path, encoding, notes)
+    if columns.oldest_first:
+        units = sorted(units, key=itemgetter(0))
+    return pairs_of_records(map(itemgetter(1), units), columns, path, notes, keep_partial=False)
+
+
+def _tmx_units(path: Path, encoding: str, notes: Counter[str]) -> Iterator[tuple[str, Record]]:
+    """When each unit was last changed, as in 20240131T120000Z, and its text by language."""
+    for unit in read_elements(path, encoding, "TMX", "tu"):
+        notes["TMX units"] += 1
+        variants = unit.findall("{*}tuv")
+        texts: dict[str, str] = {}
+        for variant in variants:
+            language = intern(variant.get(XML_LANG) or variant.get("lang", ""))
+            texts.setdefault(language, plain_text(path, *variant.iterfind("{*}seg")))
+        date = max(each.get("changedate") or each.get("creationdate", "") for each in (unit, *variants))
+        yield date, (f"line {unit.sourceline}", texts)
+
+
 def read_elements(path: Path, encoding: str, kind: str, *names: str) -> Iterator[etree._Element]:
     """Each element with one of the names. No entity is expanded, and no other file is opened."""
-    declared = None if encoding == "utf-8" else encoding  # an XML file says its own encoding
+    declared = None if encoding == "utf-8" else encoding  # an XML file declares its own encoding
     options = {"resolve_entities": False, "load_dtd": False, "no_network": True}
     tags = [f"{{*}}{name}" for name in names]
     try:

@@ -1,23 +1,27 @@
-"""Which files on disk a DATA argument stands for."""
+"""Which files on disk a DATA argument stands for, and which split a name stands for.
+
+DATA is a file, a folder, or the common prefix of two files. A folder's files are first grouped into sets:
+two files named for their languages, two named for their sides, or one file of pairs, each perhaps in shards.
+The sets' names then say which are for training, validation and testing.
+"""
 
 import errno
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import UserError
 from ...runtime.files import suffix
 from ...runtime.lines import printable
-from ..languages import base_language, matching
-from ..splits import SPLITS, declared_split, is_devtest, split_in, usual_name
-from .app_strings import find_app_strings, is_app_strings
+from ..languages import base_language, matching, read_heading
 from .columns import NoPairs
-from .formats import OTHER_SPREADSHEETS, SUFFIXES
-from .headings import read_heading
+from .formats import APP_STRINGS, OTHER_SPREADSHEETS, SUFFIXES
 from .wmt import opening_element
 
 Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
 
+SPLITS = {"train": "train(ing)?", "validation": "val|valid|validation|dev", "test": "test|tst"}
 SHARD = re.compile(r"-\d+-of-\d+")
 SIDES = {"src": 0, "source": 0, "tgt": 1, "trg": 1, "target": 1}
 SIDE = "|".join(SIDES)
@@ -46,9 +50,43 @@ class Found:
     """The files that one DATA argument stands for."""
 
     roles: dict[str, FileSet]  # by split: train, validation and test, where there is one
-    others: list[FileSet] = field(default_factory=list)
-    declared_split: str | None = None
+    others: list[FileSet] = field(default_factory=list)  # read only if `--split` names one
+    declared_split: str | None = None  # what the name of a lone file, such as test.tsv, says it is
     remarks: list[str] = field(default_factory=list)
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name declares: `validation` for `dev` or `corpus.val.tsv`."""
+    return next((split for split, words in SPLITS.items() if _has_word(name, words)), None)
+
+
+def is_devtest(name: str) -> bool:
+    return split_in(name) is None and _has_word(name, "devtest")
+
+
+def declared_split(name: str) -> str | None:
+    """`validation` or `test`, if the name says that its pairs are for scoring."""
+    split = "test" if is_devtest(name) else split_in(name)
+    return None if split == "train" else split
+
+
+def usual_name(split: str) -> str:
+    """`validation` for `dev`. A name that only resembles one, such as `test2018`, is another split."""
+    return next((usual for usual, words in SPLITS.items() if re.fullmatch(words, split.lower())), split)
+
+
+def choose_split(split: str, names: Collection[str]) -> str | None:
+    """The one name that is a corpus's `train`, `validation` or `test`. `devtest` may serve as test."""
+    if split in names:
+        return split
+    found = [name for name in names if split_in(name) == split]
+    if split == "test" and not found:
+        found = [name for name in names if is_devtest(name)]
+    return found[0] if len(found) == 1 else None
+
+
+def _has_word(name: str, words: str) -> bool:
+    return bool(re.search(rf"(?<![a-z])(news|newsdiscuss|wmt|flores)?({words})(?![a-z])", name.lower()))
 
 
 def find_files(path: Path, source: str, target: str) -> Found | None:
@@ -65,14 +103,14 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
         if error.errno == errno.ENAMETOOLONG:
             return None
         raise
-    if shards := find_app_strings(path, source, target):  # en.json and de.json, or values/ and values-de/
+    if shards := _app_strings(path, source, target):  # en.json and de.json, or values/ and values-de/
         return Found({"train": FileSet("train", [*shards])})
     if is_file and suffix(path) in SUFFIXES:
         return lone((path,))
     prefix, neighbours = path.name.removesuffix("."), _listing(path.parent)
-    if is_file and ONE_SIDE.search(path.name):  # it stands for itself and its partner
-        prefix, neighbours = _readings(path)[0][0], [x for x in neighbours if ONE_SIDE.search(x.name)]
-    siblings = [file for file in neighbours if prefix in dict(_readings(file))]
+    if is_file and ONE_SIDE.search(path.name):  # one side stands for both
+        prefix, neighbours = _name_parts(path)[0][0], [x for x in neighbours if ONE_SIDE.search(x.name)]
+    siblings = [file for file in neighbours if prefix in dict(_name_parts(file))]
     if aligned := [pair for pair in _by_language(siblings, source, target) if pair.name == prefix]:
         return lone(aligned[0].shards[0])
     if path.is_dir():
@@ -86,7 +124,7 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
             return lone((path,))
         if suffix(path) in (".sgm", ".sgml"):
             raise NoPairs(f"{path} has no partner: expected one file for {source} and one for {target}.")
-        if is_app_strings(path):
+        if suffix(path) in APP_STRINGS:
             raise NoPairs(
                 f"{path} has no partner in {source} or {target}. An app's strings are read from two files, "
                 "such as values/strings.xml and values-de/strings.xml."
@@ -95,9 +133,25 @@ def find_files(path: Path, source: str, target: str) -> Found | None:
             f"{path} is not in a known format ({', '.join(SUFFIXES)}). For two line-aligned files such as "
             f"corpus.{source} and corpus.{target}, give their common prefix: corpus."
         )
-    if siblings := [file for file in siblings if _readings(file)[0][0] == prefix]:
+    if siblings := [file for file in siblings if _name_parts(file)[0][0] == prefix]:
         raise NoPairs(f"Expected {path}.{source} and {path}.{target}, but found {_names(siblings)}.")
     return None
+
+
+def _app_strings(path: Path, source: str, target: str) -> list[tuple[Path, Path]]:
+    """The reader needs lxml, so it is imported only if a file's name may be that of an app's strings."""
+
+    def is_candidate(file: Path) -> bool:
+        if suffix(file) != ".json":
+            return suffix(file) in APP_STRINGS
+        labels = f"{file.absolute().parent.name}.{file.name}".split(".")  # de.json or de/shop.json
+        return bool(matching(labels, source) or matching(labels, target))
+
+    if not any(map(is_candidate, [*path.glob("*"), *path.glob("*/*")] if path.is_dir() else [path])):
+        return []
+    from .app_strings import find_app_strings
+
+    return find_app_strings(path, source, target)
 
 
 def _folder(folder: Path, source: str, target: str) -> Found:
@@ -121,7 +175,7 @@ def _folder(folder: Path, source: str, target: str) -> Found:
             _refuse_spreadsheet(file)
     lone_sides = [file for file in rest if _is_in(file, source) or _is_in(file, target)]
     read = {each.name for each in aligned}
-    lone_sides = [x for x in lone_sides if not (ONE_SIDE.search(x.name) and _readings(x)[0][0] in read)]
+    lone_sides = [x for x in lone_sides if not (ONE_SIDE.search(x.name) and _name_parts(x)[0][0] in read)]
     for file in lone_sides:
         split = split_in(file.name)
         if split in ("train", "validation") and split not in found.roles:
@@ -205,15 +259,15 @@ def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
     """Line-aligned files such as train.en and train.de, or EN_train and DE_train."""
     groups: dict[str, dict[Path, str]] = {}
     for file in files:
-        for prefix, language in _readings(file):
+        for prefix, language in _name_parts(file):
             groups.setdefault(prefix, {}).setdefault(file, language)
     pairs, paired = [], set[Path]()
     for prefix, group in groups.items():
-        names, languages = list(group), [_code(label, source, target) for label in group.values()]
+        names, languages = list(group), [_language_code(label, source, target) for label in group.values()]
         sources, targets = matching(languages, source), matching(languages, target)
         if sources and targets and sources != targets:
             plain = [[i for i in side if not ONE_SIDE.search(names[i].name)] for side in (sources, targets)]
-            if all(plain):  # it was made from the SGML beside it
+            if all(plain):  # plain text that was made from the SGML beside it
                 sources, targets = plain
             # WMT has both a -src and a -ref file in each language.
             sources = [i for i in sources if "-ref." not in names[i].name] or sources
@@ -226,7 +280,7 @@ def _by_language(files: list[Path], source: str, target: str) -> list[FileSet]:
     return pairs
 
 
-def _code(label: str, source: str, target: str) -> str:
+def _language_code(label: str, source: str, target: str) -> str:
     """`de` for `Deutsch`. Any other label stays as it is."""
     heading = label.isalpha() and not base_language(label) and read_heading(label, source, target)
     return heading.code if heading and not heading.other_words and label not in (source, target) else label
@@ -263,23 +317,23 @@ def _without(files: list[Path], sets: list[FileSet]) -> list[Path]:
 
 
 def _is_in(file: Path, language: str) -> bool:
-    return bool(matching([code for _, code in _readings(file)], language))
+    return bool(matching([code for _, code in _name_parts(file)], language))
 
 
-def _readings(file: Path) -> list[tuple[str, str]]:
+def _name_parts(file: Path) -> list[tuple[str, str]]:
     """Each way to read a file's name as a corpus and a language, the usual one first.
 
     train.en, train.en.gz, train_en.txt, train-en, en.train and EN_train can all be `train` and `en`.
     """
     name = _plain_name(file)
     prefix, _, language = name.rpartition("." if "." in name else "_")
-    readings = [(prefix, language)]
+    parts = [(prefix, language)]
     if re.search(r"\.\w{1,4}$", name) and not split_in(Path(name).suffix):  # en.po and de.srt are no corpus
-        return readings
+        return parts
     if suffix(Path(name)) not in SUFFIXES:
         cuts = [(name[: x.start()], name[x.end() :]) for x in re.finditer(r"[-_.]", name)]
-        readings += [(rest, first) for first, rest in cuts[:3]] + cuts[-1:]
-    return readings
+        parts += [(rest, first) for first, rest in cuts[:3]] + cuts[-1:]
+    return parts
 
 
 def _plain_name(file: Path) -> str:

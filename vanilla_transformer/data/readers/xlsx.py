@@ -14,22 +14,15 @@ import regex
 
 from ...errors import UserError
 from ...runtime.lines import MAX_LINE, open_file, reading
-from ..splits import usual_name
 from .columns import HEAD, Columns, NoPairs, Pairs
-from .header import Layout, find_header, find_phrased_header, without_header
+from .paths import usual_name
+from .tables import Layout, find_header, find_phrased_header, without_header
 
 ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # how Excel stores a control character, such as CR
-DAMAGE = (
-    BadZipFile,
-    LookupError,
-    RuntimeError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)  # openpyxl raises any of these
-LAST_CELL_TAG = regex.compile(
-    rb"(?r)<(/?)(?:\w{1,20}:)?(?:c|si)(?:\s[^<>]{0,200}?)?(/?)>"
-)  # si: a shared string
+# openpyxl raises any of these on a damaged file.
+DAMAGE = (BadZipFile, LookupError, RuntimeError, SyntaxError, TypeError, ValueError)
+# The last tag of a cell (`c`) or of a shared string (`si`) in a block of XML.
+LAST_CELL_TAG = regex.compile(rb"(?r)<(/?)(?:\w{1,20}:)?(?:c|si)(?:\s[^<>]{0,200}?)?(/?)>")
 MAX_CELL_BYTES = 10 * MAX_LINE  # XML may spend ten bytes on a character
 
 
@@ -60,9 +53,8 @@ def read_xlsx(path: Path, columns: Columns, encoding: str, notes: Counter[str]) 
         layouts = _layouts(sheets, columns, path)
         for name, sheet in sheets.items():
             if name in layouts:
-                yield from columns.refuse_ids(
-                    _pairs(sheet, layouts[name], notes, path), f"{path}, sheet {name!r}"
-                )
+                pairs = _pairs(sheet, layouts[name], notes, path)
+                yield from columns.refuse_ids(pairs, f"{path}, sheet {name!r}")
             elif count := sum(1 for _ in sheet.rows()):
                 notes[f"rows of the sheet {name!r}, left out"] += count
 
@@ -75,7 +67,7 @@ def _open(path: Path) -> Iterator[dict[str, Sheet]]:
         raise UserError(f'Reading {path} needs: pip install ".[xlsx]", in the clone.') from None
     try:
         with reading(path), open_file(path, "rb") as file, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # it warns of what saving would lose
+            warnings.filterwarnings("ignore", module="openpyxl")  # its warnings are about saving the file
             _refuse_huge_cells(file, path)
             books = [load_workbook(file, read_only=True, data_only=only) for only in (True, False)]
             yield {sheet.title: Sheet(sheet, books[1][sheet.title]) for sheet in books[0].worksheets}
@@ -109,20 +101,13 @@ def _too_long(path: Path) -> UserError:
 
 def _layouts(sheets: dict[str, Sheet], columns: Columns, path: Path) -> dict[str, Layout]:
     """The sheets to read, by name."""
-    heads = {
-        name: head
-        for name, sheet in sheets.items()
-        if sheet.results.sheet_state == "visible"
-        and (head := [[cell.text for cell in row] for row in islice(sheet.rows(), HEAD)])
-    }
-    layouts = {
-        name: found
-        for name, head in heads.items()
-        if (
-            found := find_header(head, columns, f"{path}, sheet {name!r}")
-            or find_phrased_header(head, columns)
-        )
-    }
+    heads, layouts = {}, {}
+    for name, sheet in sheets.items():
+        rows = islice(sheet.rows(), HEAD if sheet.results.sheet_state == "visible" else 0)
+        if head := [[cell.text for cell in row] for row in rows]:
+            heads[name], where = head, f"{path}, sheet {name!r}"
+            if layout := find_header(head, columns, where) or find_phrased_header(head, columns):
+                layouts[name] = layout
     if layouts or not heads:
         # A sheet named `test` must not be trained on with the others.
         training = {name: x for name, x in layouts.items() if usual_name(name) not in ("validation", "test")}
@@ -137,10 +122,8 @@ def _layouts(sheets: dict[str, Sheet], columns: Columns, path: Path) -> dict[str
     return {name: without_header(head, columns, path)}
 
 
-def _pairs(sheet: Sheet, layout: Layout, notes: Counter[str], path: Path) -> Iterator[tuple[str, str]]:
-    if layout.header:
-        notes["rows above the header, left out"] += layout.header
-    for row in islice(sheet.rows(), 0 if layout.header is None else layout.header + 1, None):
+def _pairs(sheet: Sheet, layout: Layout, notes: Counter[str], path: Path) -> Pairs:
+    for row in layout.below_header(sheet.rows(), notes):
         source, target = (row[i] if i < len(row) else Cell("") for i in layout.positions)
         if max(len(source.text), len(target.text)) > MAX_LINE:
             raise _too_long(path)
