@@ -2,6 +2,11 @@
 
 Fast paths ask here whether they may skip something, and a saved model lists the code that it needs.
 Source is compared, not results, because a change may show only on inputs that no probe would try.
+
+Each class and function has a digest in two halves. The first is a hash of its own syntax tree and, for a
+user's code, of the constants that it reads. The second is a hash of all that it uses: the functions that it
+reaches outside libraries, and the top-level statements that define the names in them. Saved models hold these
+digests, so what they cover must not change.
 """
 
 import ast
@@ -17,11 +22,10 @@ from itertools import compress
 from types import CodeType, FunctionType
 from typing import Any, Generic
 
-import torch
 from torch import nn
 
 # Digests of the stock source. Leave them alone when you experiment: they are how an edit is noticed. To make
-# an edit the new stock, mend the fast paths, and copy the digest that `tests/model/test_changes.py` prints.
+# an edit the new stock, mend the fast paths, and run `python scripts/update_model_cards.py`.
 STOCK = {
     "EncoderLayer": "ccb8b8152cc4f861",
     "DecoderLayer": "c8f9bde1ba7263d5",
@@ -31,31 +35,28 @@ STOCK = {
     "FeedForward": "dc20fa4abfd7aea2",
     "PositionalEncoding": "ce740bf94b168807",
     "Sinusoids": "2eef5008a92662df",
-    "attend": "e25acee86da886b3",
+    "attend": "ea0c91a7f2b98dd8",
     "dense": "806409dc447d13a1",
     "additive": "9e10e2a6fb12c01c",
     "cached_keys_and_values": "ae72d6dc8238c448",
     "Dropout": "7c251bd0f85b5777",
-    "smoothed_cross_entropy": "cd6c76ec82911133",
     "Stack": "a18c2b6f72887030",
     "VanillaTransformerEncoder": "03776b6cb80feb53",
-    "VanillaTransformerDecoder": "038702203794bbe7",
+    "VanillaTransformerDecoder": "ad5161cb83ad96a1",
     "VanillaTransformerModel": "bf80a80590504f2f",
-    "VanillaTransformerForConditionalGeneration": "2ccb82728c973e97",
+    "VanillaTransformerForConditionalGeneration": "4f99d29033647c29",
+    "smoothed_cross_entropy": "cd6c76ec82911133",
     "VanillaTransformerEncoderModel": "f1066597622502a4",
     "VanillaTransformerForSequenceClassification": "376bf10ac8ded669",
 }
 STOCK_TORCH_MODULES = (nn.Embedding, nn.LayerNorm, nn.Linear, nn.ModuleList)
 LIBRARIES = ("torch.", "transformers.")
-FRAMEWORK = (
-    "SavesItsCode",
-    "VanillaTransformerPreTrainedModel",
-)  # ours, but they compute no part of the network
+# These classes are ours, but they compute no part of the network.
+FRAMEWORK = ("SavesItsCode", "SavesVariants", "VanillaTransformerPreTrainedModel")
 
 
-@torch.compiler.assume_constant_result
 def is_stock(function_or_class: Any) -> bool:
-    """Whether it is one of the model's own functions or classes, and is as it was released."""
+    """Whether this is one of the model's own functions or classes, and is as it was released."""
     return is_ours(function_or_class) and digest(function_or_class) == STOCK[function_or_class.__name__]
 
 
@@ -131,16 +132,15 @@ def digest(function_or_class: Any) -> str:
 
 
 def has_digest(function_or_class: Any, saved: str | None) -> bool:
-    """Whether it is the code that was saved with this digest. Release 0.3 saved only the first half."""
+    """Whether the code is that which was saved with this digest. Release 0.3 saved only the first half."""
     contents = _contents(function_or_class)
     return saved in (digest(function_or_class), _syntax_digest(*contents)) or saved == _text_digest(*contents)
 
 
 def _contents(function_or_class: Any) -> tuple[tuple[CodeType, ...], tuple[str, ...]]:
-    """Its functions. A user's code also brings the constants that it reads, and its module's helpers.
+    """What the first half of a digest covers. For a user's code, that includes its module's helpers.
 
     The classes of a sweep share their source, and only those constants tell their saved weights apart.
-    What this finds is frozen, as releases 0.2 and 0.3 saved digests of it. To cover more, extend `_uses`.
     """
     members = _members(function_or_class)
     functions, constants = _functions(members.values()), []
@@ -155,7 +155,7 @@ def _contents(function_or_class: Any) -> tuple[tuple[CodeType, ...], tuple[str, 
 
 
 def _uses(function_or_class: Any) -> tuple[tuple[FunctionType, ...], tuple[str, ...]]:
-    """The functions that it reaches by name in any module but a library's, and their constants' values."""
+    """What the second half covers: the functions reached by name outside libraries, and their constants."""
     reached, functions, constants = [function_or_class], [], []
     for each in reached:
         for function in _functions(_members(each).values()):
@@ -170,20 +170,20 @@ def _uses(function_or_class: Any) -> tuple[tuple[FunctionType, ...], tuple[str, 
 
 
 def _is_helper(value: Any) -> bool:
-    """A layer is none, nor is one of our own functions: each has a digest of its own."""
+    """Whether it is a user's function or class. Layers and our own functions have digests of their own."""
     is_code = inspect.isfunction(value) or (inspect.isclass(value) and not issubclass(value, nn.Module))
     return is_code and _is_users(value.__module__) and not is_ours(value)
 
 
 @cache
 def _is_users(module: str) -> bool:
-    """Whether a module is one that an experiment would edit: it is neither installed nor this one."""
+    """Whether an experiment might edit a module: it is not installed, nor one that detects edits."""
     package = module.partition(".")[0]
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_library = (
         package in ("torch", "transformers", "numpy", *sys.stdlib_module_names) or "-packages" in file
     )
-    return module == "__main__" or not (is_library or module == __name__)
+    return module == "__main__" or not (is_library or module in (__name__, f"{__package__}.saving"))
 
 
 def _members(function_or_class: Any) -> Mapping[str, Any]:
@@ -201,7 +201,7 @@ def _functions(members: Iterable[Any]) -> list[FunctionType]:
 
 
 def _names_read(function: FunctionType) -> dict[str, Any]:
-    """Its globals, and the variables of the function that made it."""
+    """The globals that a function reads, and the variables of the function that made it."""
     used = _names_used(function.__code__)
     found = {name: function.__globals__[name] for name in used if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -247,15 +247,13 @@ def _syntax(code: CodeType) -> str:
 
 
 def _statements_used(code: CodeType) -> str:
-    """The statements of its file that define it and the names that it reads, then those that they read.
+    """The statements that define a function and the names that it reads, then the names that those read.
 
     A list, a dict or a tensor counts by the statement that makes it, as its value may change while it runs.
     """
     source = _source(code)
-    statements, used = (
-        _statements(source),
-        [*_definitions(source).get((code.co_name, code.co_firstlineno), [])],
-    )
+    statements = _statements(source)
+    used = [*_definitions(source).get((code.co_name, code.co_firstlineno), [])]
     if "<locals>" not in code.co_qualname:
         used += statements.get(code.co_qualname.partition(".")[0], [])  # its whole class
     for node in used:  # the list grows
@@ -355,7 +353,7 @@ def _hash(lines: list[str]) -> str:
 
 
 def _is_framework(base: type) -> bool:
-    """Whether it is a class that computes no part of the network, or a library's."""
+    """Whether a class computes no part of the network, or is a library's."""
     return (
         base.__module__.startswith(LIBRARIES) or base in (object, ABC, Generic) or base.__name__ in FRAMEWORK
     )

@@ -1,23 +1,18 @@
-"""The models that a model's weights come from, and their terms. It travels with the weights.
+"""Reading a model's card for its licence and terms, and writing those of its ancestors onto a new card.
 
-A lineage is a list with the nearest ancestor first. Each has a name, hub_id, license, datasets and terms.
-A licence that has no identifier may add license_name and license_link.
+A record in a lineage has a name, hub_id, license, datasets and terms. A licence that has no identifier may
+add license_name and license_link. The terms are the parts of the card that speak of terms or credit.
 """
 
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-Lineage = list[dict[str, Any]]
+from .ancestors import INTRODUCTION, UNKNOWN_TERMS, Lineage, read_text
 
-HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
-NOTICE = "NOTICE.md"  # in a saved model's folder
-LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt")
 OWN_LICENCE = ("license_name", "license_link")  # a card's fields beside `license: other`
-UNKNOWN_TERMS = "Its card was not at hand, so its terms are unknown. See its page on the Hub."
 ABOUT_TAGS = (
     "Outside the `vanilla-transformer` package, start a source with the tag of the language to write:"
 )
@@ -29,8 +24,9 @@ TERMS = re.compile(
     r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research"
     r"|\bCC[- ]?(BY|0)|\bcredit\b|attribution|developed by|redistribut"
 )
-STATED_LICENCE = re.compile(  # on our cards
+NOT_TERMS = re.compile(  # what we write on a card ourselves
     r"Its licence is `[^`]*`\.|Its author has not stated a licence\.|It takes its licence from [^.]*\."
+    r"|<!-- push \w+ -->"
 )
 FROM_SCRATCH = "This model was trained from scratch on"  # on Trainer's card, if the parent was a local folder
 
@@ -43,14 +39,17 @@ class Card(NamedTuple):
 
     @classmethod
     def read(cls, path: str | Path | None) -> Self:
-        """Whatever is missing is empty."""
+        return cls.parse(read_text(path))
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Metadata that cannot be read is taken as text. `ModelCard` would refuse the whole card."""
         import yaml
 
         class Loader(yaml.SafeLoader):
-            """It reads dates as text, as people write impossible ones."""
+            """Reads dates as text, because people write impossible ones."""
 
         Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
-        text = _read(path)
         if header := re.match(r"(?s)\s*---\n(.*?\n)---[ \t]*(\n|\Z)", text):
             with suppress(Exception):  # a bad value raises whatever its type does
                 if isinstance(metadata := yaml.load(header[1], Loader), dict):
@@ -64,32 +63,26 @@ class Card(NamedTuple):
         return f"---\n{header}---\n{self.text}" if self.metadata else self.text
 
 
-def _read(path: str | Path | None) -> str:
-    return Path(path).read_text(encoding="utf-8-sig", errors="replace") if path else ""
-
-
-def with_parent(name: str, card: Card, its_lineage: Any, find: Callable[[str], str | Path | None]) -> Lineage:
-    """The lineage of a child of the model `name`.
-
-    `its_lineage` is what that model's config records, and `find` gives the path of one of its files, if any.
-    """
-    is_local, terms = os.path.exists(name), _terms(card.text)
-    if card.metadata.get("license") in (None, "other"):  # no identifier stands for the licence's text
-        terms = f"{terms}\n{_read(next(filter(None, map(find, LICENCE_FILES)), None))}".strip()
-    if not (is_local or terms or any(card)):
-        terms = UNKNOWN_TERMS
-    about = {"name": short_name(os.path.abspath(name)) if is_local else name, "terms": terms}
-    parent = ancestor(card.metadata | about | {"hub_id": None if is_local else name})
-    return [parent, *(each for each in listed(card.metadata.get("lineage") or its_lineage) if each != parent)]
-
-
-def listed(lineage: Any) -> Lineage:
-    """A lineage as a file held it, which may be anything."""
-    return [ancestor(x) for x in lineage if isinstance(x, dict)] if isinstance(lineage, list) else []
+def summarised(lineage: Any) -> Lineage:
+    """A lineage from any file, with only the known fields. Whole cards are cut down to their terms."""
+    records = [x for x in lineage if isinstance(x, dict)] if isinstance(lineage, list) else []
+    if not records:
+        return []
+    facts, *earlier = records
+    card = Card.parse("".join(words(facts.get("README.md"))))
+    facts = facts | card.metadata | {key: facts.get(key) for key in ("name", "hub_id", "terms")}
+    terms = [*words(facts["terms"]), _terms(card.text)]
+    if facts.get("license") in (None, "other"):  # no identifier stands for the licence's text
+        terms += words(records[0].get("LICENSE"))
+    parent = ancestor(facts | {"terms": "\n".join(terms).strip()})
+    # Without the package, saving records whole cards, and does not update the list on the model's own card.
+    if not any("README.md" in each for each in earlier):
+        earlier = card.metadata.get("lineage") or earlier
+    return [parent, *(each for each in summarised(earlier) if each != parent)]
 
 
 def ancestor(facts: dict[str, Any]) -> dict[str, Any]:
-    """Only the known fields, each of its type."""
+    """A record with only the known fields, each of its proper type."""
     texts = {key: next(iter(words(facts.get(key))), None) for key in ("name", "hub_id", "license", "terms")}
     texts |= {key: text for key in OWN_LICENCE for text in words(facts.get(key))[:1]}
     return texts | {"datasets": words(facts.get("datasets"))}
@@ -100,15 +93,8 @@ def words(value: object) -> list[str]:
     return [x for x in (value if isinstance(value, list) else [value]) if x and isinstance(x, str)]
 
 
-def short_name(path: str) -> str:
-    """The last part of a path, which says nothing of the machine or, for a home folder, of its user."""
-    *folders, name = re.split(r"[/\\]+", path.rstrip("/\\"))
-    is_home = folders[-1:] in (["home"], ["Users"]) or Path(path) == Path.home() or name.startswith("~")
-    return "home" if is_home else name
-
-
 def inherited(lineage: Lineage, license: str | None) -> dict[str, str]:
-    """The metadata that a card takes from its ancestors. `license` is its own."""
+    """The metadata that a card takes from its ancestors. `license` is the card's own licence."""
     found = {"base_model": next((model["hub_id"] for model in lineage if model["hub_id"]), None)}
     nearest = next((model for model in lineage if model["license"]), {})
     found |= {} if license else {key: nearest.get(key) for key in ("license", *OWN_LICENCE)}
@@ -133,18 +119,14 @@ def with_lineage(card: Card, lineage: Lineage) -> Card:
     }
     metadata["lineage"] = [{key: value for key, value in model.items() if value} for model in lineage]
     text = card.text.replace(FROM_SCRATCH, f"This model was fine-tuned from {code(lineage[0]['name'])} on")
-    if earlier := listed(card.metadata.get("lineage")):
+    if earlier := summarised(card.metadata.get("lineage")):
         text = text.replace(describe(earlier), "")
     return Card(metadata, f"{text.rstrip()}\n\n{describe(lineage)}")
 
 
 def describe(lineage: Lineage) -> str:
     """A section of Markdown, in which the ancestors' own words stay text."""
-    parts = [
-        f"## {HEADING}",
-        "These weights derive from the following, nearest first. "
-        "Their terms and credit hold for this model too.",
-    ]
+    parts = [INTRODUCTION.strip()]
     for model in lineage:
         licence = ", ".join(code(model[key]) for key in ("license", *OWN_LICENCE) if model.get(key))
         facts = f"Licence: {licence}." if licence else "Its card gives no licence identifier."
@@ -176,7 +158,7 @@ def _fence(text: str, shortest: int) -> str:
 def _terms(text: str) -> str:
     """A card's sections on terms and credit, and each other paragraph or list item that speaks of them."""
     kept = []
-    for headings, block in _blocks(STATED_LICENCE.sub("", text)):
+    for headings, block in _blocks(NOT_TERMS.sub("", text)):
         if HEADING in headings:
             continue
         if any(map(TERMS_HEADING.search, headings)) or (TERMS.search(block) and not block.startswith("```")):

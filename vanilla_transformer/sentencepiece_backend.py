@@ -33,10 +33,11 @@ Piece = tuple[str, int, int]  # a token, and where it starts and ends in the tex
 
 
 class SentencePieceBackend:
-    """It takes the place of a `tokenizers.Tokenizer`, and passes all but encoding on to one, `imitation`.
+    """A stand-in for a `tokenizers.Tokenizer`. It encodes, and passes all else on to a real one, `imitation`.
 
-    That holds the vocabulary, decodes, truncates and pads. It is saved as `tokenizer.json`, for runtimes that
-    lack SentencePiece. `sides` holds the bytes of the two `FILES`, and `side` says which of them cuts text.
+    The imitation holds the vocabulary, decodes, truncates and pads. It is saved as `tokenizer.json`, for
+    runtimes that lack SentencePiece. `sides` holds the bytes of the two `FILES`, and `side` says which of
+    them cuts text.
     """
 
     imitation: Tokenizer
@@ -46,7 +47,7 @@ class SentencePieceBackend:
     def __init__(self, imitation: Tokenizer, sides: Sequence[bytes], side: int = 0) -> None:
         vars(self).update(imitation=imitation, sides=tuple(sides), side=side)
         for model in self.sides:
-            _processor(model)  # a damaged one fails here
+            _processor(model)  # a damaged model fails here
 
     @classmethod
     def from_vocabulary(cls, tokens: list[str], sides: Sequence[bytes]) -> Self:
@@ -75,7 +76,7 @@ class SentencePieceBackend:
         return type(self), (self.imitation, self.sides, self.side)
 
     def to_str(self) -> str:
-        """All of it, for `backend_from_str`."""
+        """The whole backend, for `backend_from_str`."""
         sides = [base64.b64encode(model).decode() for model in self.sides]
         return json.dumps({"sentencepiece": sides, "side": self.side, "imitation": self.imitation.to_str()})
 
@@ -114,7 +115,7 @@ class SentencePieceBackend:
             parts = [self._encoding(text, added) for text in ([item] if isinstance(item, str) else item)]
             pair = parts[1] if parts[1:] else None
             encodings.append(self.imitation.post_process(parts[0], pair, add_special_tokens))
-        if padding := self.imitation.padding:  # each is padded alone so far
+        if padding := self.imitation.padding:  # so far, each encoding was padded alone
             longest = max(map(len, encodings), default=0)
             how = {name: padding[name] for name in ("direction", "pad_id", "pad_type_id", "pad_token")}
             for encoding in encodings:
@@ -159,7 +160,7 @@ class SentencePieceBackend:
 
 
 def for_targets(backend: Any) -> Any:
-    """What encodes translations. Only OPUS-MT's tokenizers cut them differently from sources."""
+    """The backend that encodes translations. Only OPUS-MT's tokenizers cut them differently from sources."""
     if isinstance(backend, SentencePieceBackend):
         return SentencePieceBackend(backend.imitation, backend.sides, 1)
     return backend
@@ -189,7 +190,7 @@ def _with_pieces(model: bytes, characters: list[str]) -> bytes:
 
 @lru_cache(maxsize=16)
 def _processor(model: bytes) -> Any:
-    try:  # Transformers would refuse this file, for every model, over an import that is not in a `try`
+    try:  # for a clearer message than Transformers gives
         from sentencepiece import SentencePieceProcessor
     except ImportError:
         raise ImportError("An OPUS-MT tokenizer needs: pip install sentencepiece") from None

@@ -1,36 +1,20 @@
 """One vocabulary for both languages, on the `tokenizers` library."""
 
-import copy
-import json
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from importlib import import_module
 from typing import Any, Self
 
-from tokenizers import (
-    AddedToken,
-    Regex,
-    Tokenizer,
-    decoders,
-    models,
-    normalizers,
-    pre_tokenizers,
-    processors,
-    trainers,
-)
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 from transformers import TokenizersBackend
-
-from .sentencepiece_backend import FILES, SentencePieceBackend, for_targets
 
 KINDS = ("bpe", "byte-bpe", "word")
 SENTENCEPIECE = "sentencepiece"  # the kind that comes with an OPUS-MT model, and is not learnt here
+SENTENCEPIECE_FILES = {"source_spm": "source.spm", "target_spm": "target.spm"}
 SPECIAL_TOKENS = {"pad_token": "<pad>", "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+LEARNING = "vanilla_transformer.vocabulary_learning"  # so a new vocabulary needs the package
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
-# A word, a number or one other character, with the space before it. No token spans two of these, so none
-# that is learnt can spell a special token or a byte token.
-PIECE = r" ?(?:[\p{L}\p{M}]+|\p{N}+|[^ ])"
 
 
 class VanillaTransformerTokenizer(TokenizersBackend):
@@ -49,21 +33,23 @@ class VanillaTransformerTokenizer(TokenizersBackend):
 
     model_input_names = ["input_ids", "attention_mask"]
     _auto_class = "AutoTokenizer"  # saving copies this file
-    vocab_files_names = TokenizersBackend.vocab_files_names | {"source_spm": FILES[0], "target_spm": FILES[1]}
+    _kinds: tuple[str, ...] = KINDS
+    vocab_files_names = TokenizersBackend.vocab_files_names | SENTENCEPIECE_FILES
+
+    def __new__(cls, kind: str = "bpe", **kwargs: Any) -> Self:
+        if kind == SENTENCEPIECE and cls is VanillaTransformerTokenizer:  # only such a model has that file
+            cls = import_module(".tokenization_sentencepiece", __package__).VanillaTransformerTokenizer
+        return super().__new__(cls)
 
     def __init__(self, kind: str = "bpe", **kwargs: Any) -> None:
-        sides = [kwargs.pop(name, None) for name in ("source_spm", "target_spm")]
+        if kind not in self._kinds:
+            raise ValueError(f"The tokenizer's kind must be one of {', '.join(self._kinds)}, not {kind!r}.")
+        if kwargs.get("tokenizer_object") is None and kwargs.get("tokenizer_file") is None:
+            kwargs["tokenizer_object"] = import_module(LEARNING).empty_backend(kind)
         defaults = {**SPECIAL_TOKENS, "split_special_tokens": True, "clean_up_tokenization_spaces": False}
-        if kind == SENTENCEPIECE:
-            defaults |= {"bos_token": None, "split_special_tokens": False}
-            if kwargs.get("tokenizer_object") is None:
-                kwargs["tokenizer_object"] = _open_sentencepiece(kwargs.pop("tokenizer_file", None), sides)
-        elif kind not in KINDS:
-            raise ValueError(f"The tokenizer's kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-        elif kwargs.get("tokenizer_object") is None and kwargs.get("tokenizer_file") is None:
-            kwargs["tokenizer_object"] = _learn(_pipeline(kind), kind, [], 2**10, [*SPECIAL_TOKENS.values()])
+        options = {name: value for name, value in kwargs.items() if name not in SENTENCEPIECE_FILES}
         self.kind = kind
-        super().__init__(kind=kind, **(defaults | kwargs))
+        super().__init__(kind=kind, **(defaults | options))
         self._forget_last_call()
 
     def _forget_last_call(self) -> None:
@@ -71,20 +57,9 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         self.backend_tokenizer.no_truncation()
         self.backend_tokenizer.no_padding()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # `text_target` switches the backend for a moment, which other threads must not see.
-        own = copy.copy(self) if self.kind == SENTENCEPIECE else self
-        return TokenizersBackend.__call__(own, *args, **kwargs)
-
-    def _switch_to_target_mode(self) -> None:
-        self._tokenizer = for_targets(self._tokenizer)
-
-    def _save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> tuple[str, ...]:
+    def _save_pretrained(self, *args: Any, **kwargs: Any) -> tuple[str, ...]:
         self._forget_last_call()
-        saved = super()._save_pretrained(save_directory, *args, **kwargs)
-        if isinstance(self.backend_tokenizer, SentencePieceBackend):
-            return (*saved, *self.backend_tokenizer.save_sides(save_directory))
-        return saved
+        return super()._save_pretrained(*args, **kwargs)
 
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:
@@ -108,22 +83,8 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         decoded as a word is, with a space before it. Other keywords, such as `min_frequency`, go to the
         `tokenizers` trainer.
         """
-        if self.kind == SENTENCEPIECE:
-            raise ValueError(f"Only a tokenizer of the kinds {', '.join(KINDS)} can be trained.")
-        texts = [text for item in text_iterator for text in ([item] if isinstance(item, str) else item)]
-        if kwargs.pop("special_tokens_map", None):
-            raise ValueError("special_tokens_map is not supported: ids 0 to 3 are always the same tokens.")
-        extra = [*map(str, self.extra_special_tokens), *map(str, new_special_tokens or [])]
-        named = {name: x for name, x in self.special_tokens_map.items() if x != SPECIAL_TOKENS.get(name)}
-        special = [*dict.fromkeys([*SPECIAL_TOKENS.values(), *extra, *named.values()])]
-        pipeline = _pipeline(self.kind, placeholders)
-        backend = _learn(pipeline, self.kind, texts, vocab_size, special, placeholders, **kwargs)
-        settings = {
-            name: getattr(self, name) for name in ("model_max_length", "padding_side", "truncation_side")
-        }
-        learnt = type(self)(self.kind, tokenizer_object=backend, **settings)
-        learnt.add_special_tokens(named | {"extra_special_tokens": extra})
-        return learnt
+        learn = import_module(LEARNING).new_tokenizer
+        return learn(self, text_iterator, vocab_size, new_special_tokens or [], placeholders, kwargs)
 
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
         """An added token is found wherever it stands, and the spaces around it are kept.
@@ -160,36 +121,9 @@ class VanillaTransformerTokenizer(TokenizersBackend):
         return super()._decode(ids, skip_special_tokens, *args, **kwargs)
 
     def added_special_ids(self) -> set[int]:
-        """Those of the special tokens that a user has added."""
+        """The ids of the special tokens that a user has added."""
         added = [token for token in self.all_special_tokens if token not in SPECIAL_TOKENS.values()]
         return {index for x in added if (index := self.backend_tokenizer.token_to_id(x)) is not None}
-
-
-def _open_sentencepiece(tokenizer_file: str | None, sides: list[Any]) -> SentencePieceBackend:
-    if tokenizer_file is None or None in sides:
-        raise OSError(f"A SentencePiece tokenizer needs tokenizer.json, {' and '.join(FILES)}.")
-    return SentencePieceBackend(Tokenizer.from_file(tokenizer_file), [Path(x).read_bytes() for x in sides])
-
-
-def _pipeline(kind: str, placeholders: Sequence[str] = ()) -> Tokenizer:
-    """Everything but the vocabulary. A token that starts a word starts with a real space."""
-    bpe = models.BPE(unk_token="<unk>", byte_fallback=kind == "bpe", ignore_merges=bool(placeholders))
-    tokenizer = Tokenizer(models.WordLevel({}, unk_token="<unk>") if kind == "word" else bpe)
-    steps, piece = [normalizers.NFC(), normalizers.Replace(Regex(r"\s+"), " ")], PIECE
-    if placeholders:  # each gets a space before it, and is then a piece that the vocabulary holds whole
-        any_of = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
-        steps.append(normalizers.Replace(Regex(f"(?<=[^ ])(?={any_of})"), " "))
-        piece = f" (?:{any_of})|{PIECE}"
-    tokenizer.normalizer = normalizers.Sequence([*steps, normalizers.Strip(), normalizers.Prepend(" ")])
-    split: list[Any] = [pre_tokenizers.Split(Regex(piece), "isolated")]
-    if kind == "byte-bpe":
-        split.append(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(split)
-    from_bytes = decoders.ByteLevel() if kind == "byte-bpe" else decoders.ByteFallback()
-    tokenizer.decoder = decoders.Sequence([from_bytes, decoders.Fuse(), decoders.Replace(Regex(r"\A "), "")])
-    end = ("</s>", [*SPECIAL_TOKENS].index("eos_token"))
-    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", "$A </s> $B </s>", [end])
-    return tokenizer
 
 
 def _move_first_space(tokenizer: Tokenizer) -> None:
@@ -213,46 +147,3 @@ def _found_after_normalising(token: str | AddedToken, tokenizer: Tokenizer) -> A
     given = AddedToken(token) if isinstance(token, str) else token
     options = {name: getattr(given, name) for name in ("single_word", "lstrip", "rstrip")}
     return AddedToken(str(token), normalized=survives, special=False, **options)
-
-
-def _learn(
-    tokenizer: Tokenizer,
-    kind: str,
-    texts: list[str],
-    size: int,
-    special: list[str],
-    placeholders: Sequence[str] = (),
-    **options: Any,
-) -> Tokenizer:
-    given = special + [_as_token(tokenizer, placeholder) for placeholder in placeholders]
-    reserved = len(given) + (0 if kind == "word" else len(BYTE_TOKENS))
-    if size <= reserved:
-        raise ValueError(f"vocab_size must be more than {reserved} for a {kind} tokenizer, not {size}.")
-    options = {"vocab_size": size, "special_tokens": given, "show_progress": False} | options
-    if kind == "byte-bpe":
-        options["initial_alphabet"] = pre_tokenizers.ByteLevel.alphabet()
-    elif kind == "bpe":
-        alphabet = _commonest_characters(texts, (size - reserved) * 3 // 4)
-        options |= {"initial_alphabet": alphabet, "limit_alphabet": len(alphabet)}
-        options["special_tokens"] = given + BYTE_TOKENS
-    trainer: Any = trainers.WordLevelTrainer if kind == "word" else trainers.BpeTrainer
-    tokenizer.train_from_iterator(texts, trainer(**options))
-    # Only special tokens can be given to a trainer, but decoding must not skip bytes or placeholders.
-    state = json.loads(tokenizer.to_str())
-    state["added_tokens"] = [x for x in state["added_tokens"] if x["content"] in SPECIAL_TOKENS.values()]
-    return Tokenizer.from_str(json.dumps(state))
-
-
-def _as_token(tokenizer: Tokenizer, placeholder: str) -> str:
-    """A placeholder as the vocabulary spells it."""
-    if placeholder.split() != [placeholder] or not unicodedata.is_normalized("NFC", placeholder):
-        raise ValueError(f"A placeholder must be text in Unicode NFC without spaces, not {placeholder!r}.")
-    return tokenizer.pre_tokenizer.pre_tokenize_str(f" {placeholder}")[0][0]
-
-
-def _commonest_characters(texts: list[str], limit: int) -> list[str]:
-    """The trainer can limit its own alphabet, but it breaks ties differently on every run."""
-    counts: Counter[str] = Counter()
-    for start in range(0, len(texts), 1000):
-        counts.update(unicodedata.normalize("NFC", " ".join(texts[start : start + 1000])))
-    return [" ", *(character for character, _ in counts.most_common() if not character.isspace())][:limit]

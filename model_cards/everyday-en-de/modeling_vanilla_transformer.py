@@ -1,6 +1,7 @@
-"""The encoder and decoder stacks, and the Hugging Face models made of them. `layers.py` has the equations."""
+"""The encoder and decoder stacks, and the Hugging Face models made of them. Read `layers.py` first."""
 
 import copy
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -25,10 +26,13 @@ from .configuration_vanilla_transformer import VanillaTransformerConfig
 from .layers import DecoderLayer, EncoderLayer, MultiHeadAttention, PositionalEncoding
 from .saving import SavesItsCode
 
+if __package__ == "vanilla_transformer":  # not a copy beside the weights: users' subclasses are handled too
+    SavesItsCode = import_module(".saving_variants", __package__).SavesVariants  # type: ignore[misc]  # noqa: F811
+
 # Transformers renamed `past_key_values` to `cache` within the range we support. `forward` takes both.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
 IGNORED = -100  # the label of padding
-# The logit of a token that has no probability. It is no lower, as Trainer's label smoothing averages it in.
+# The logit of a token that has no probability. Trainer's label smoothing averages it in, so it is no lower.
 IMPOSSIBLE = -100.0
 
 
@@ -138,8 +142,7 @@ class VanillaTransformerDecoder(Stack):
         memory_mask = create_bidirectional_mask(self.config, x, encoder_attention_mask, memory)
         for layer in self.layers:
             x = layer(x, memory, mask, memory_mask, cache=cache, need_weights=need_weights)
-        state: dict[str, Any] = {CACHE: cache}
-        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=x, **state)
+        return BaseModelOutputWithPastAndCrossAttentions(x, **{CACHE: cache})  # type: ignore[arg-type]
 
 
 class VanillaTransformerModel(VanillaTransformerPreTrainedModel):
@@ -272,9 +275,8 @@ class VanillaTransformerForConditionalGeneration(VanillaTransformerPreTrainedMod
             logits[..., impossible] = IMPOSSIBLE
         loss = None
         if labels is not None:
-            log_p = logits.flatten(0, 1).log_softmax(
-                -1, dtype=torch.promote_types(logits.dtype, torch.float32)
-            )
+            precision = torch.promote_types(logits.dtype, torch.float32)
+            log_p = logits.flatten(0, 1).log_softmax(-1, dtype=precision)
             labels = labels.flatten().to(logits.device)
             if impossible is not None:  # labels that were padded by the tokenizer
                 labels = labels.masked_fill(labels == impossible, IGNORED)

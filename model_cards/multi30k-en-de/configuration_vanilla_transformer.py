@@ -103,11 +103,11 @@ class VanillaTransformerConfig(PreTrainedConfig):
     use_cache: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:
-        kwargs.pop("transformers_weights", None)  # it can name a pickle, despite `use_safetensors=True`
+        kwargs.pop("transformers_weights", None)  # could name a pickle, despite `use_safetensors=True`
         kwargs.pop("vocabulary_digest", None)  # not kept, as the model may be saved with another tokenizer
         super().__post_init__(**kwargs)
         self.architectures = self.architectures or []  # AutoModel looks through it, and fails on None
-        if self.derived is None and self.transformers_version:  # release 0.3 saved it, and did not say
+        if self.derived is None and self.transformers_version:  # release 0.3 did not record `derived`
             self.derived = dict.fromkeys(HEAD_WIDTHS, self._head_width())
         widths, derived = vars(self), self.derived or {}
         self._derive([name for name in HEAD_WIDTHS if widths[name] in (None, derived.get(name))])
@@ -121,11 +121,8 @@ class VanillaTransformerConfig(PreTrainedConfig):
             self._derive([x for x in HEAD_WIDTHS if (value is None if x == name else x in derived)])
 
     def _head_width(self) -> int | None:
-        return (
-            self.d_model // self.num_heads
-            if self.num_heads > 0 and not self.d_model % self.num_heads
-            else None
-        )
+        divides = self.num_heads > 0 and not self.d_model % self.num_heads
+        return self.d_model // self.num_heads if divides else None
 
     def _derive(self, names: list[str]) -> None:
         self.derived = dict.fromkeys(names, self._head_width())
@@ -181,12 +178,12 @@ class VanillaTransformerConfig(PreTrainedConfig):
 def copy_code(file: Path, folder: Path) -> None:
     """Copy a module, and all that it imports as `from .module import name`.
 
-    It replaces the code of a model that was saved in the folder, but nobody's own file of the same name.
+    It replaces the code of a model that was saved in the folder, but never a user's file of the same name.
     """
     folder.mkdir(parents=True, exist_ok=True)
     if file.parent.resolve() == folder.resolve():
         return
-    copies = {folder / path.name: path for path in with_imports(file)}
+    copies = {folder / path.name: path for path in [file, *map(Path, get_relative_import_files(file))]}
     if not all((folder / name).is_file() for name in ("config.json", f"{MODELING}.py")):
         for copy, path in copies.items():
             # The start of our own file is a copy that was interrupted, or that another process is making.
@@ -194,7 +191,3 @@ def copy_code(file: Path, folder: Path) -> None:
                 raise FileExistsError(f"Saving the model's code would replace {copy}. Choose another folder.")
     for copy, path in copies.items():
         shutil.copyfile(path, copy)
-
-
-def with_imports(file: Path) -> list[Path]:
-    return [file, *map(Path, get_relative_import_files(file))]

@@ -11,7 +11,7 @@ from transformers.cache_utils import EncoderDecoderCache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from .changes import is_stock
+from .saving import is_stock_equation
 
 
 def attend(
@@ -24,7 +24,8 @@ def attend(
     """
     name = module.config._attn_implementation or "eager"
     is_flash = "flash" in name
-    if (is_flash or name in ("sdpa", "flex_attention")) and (need_weights or not is_stock(equation)):
+    is_fused = is_flash or name in ("sdpa", "flex_attention")
+    if is_fused and (need_weights or not is_stock_equation(equation)):
         name, mask = "eager", dense(mask, module.is_causal, q, k)
     elif is_flash and mask is not None and not module.is_causal and q.shape[2] == k.shape[2]:
         # Transformers would drop the queries where the keys are padding, which is wrong in cross-attention.

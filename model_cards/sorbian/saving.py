@@ -1,37 +1,32 @@
-"""Saving a model with its code and its lineage, and refusing to run its weights through other code."""
+"""Saving a model with its code and its lineage, and refusing to run a changed model's weights as stock.
+
+A model is stock if its classes and functions are ours or a library's, and its files have the stock digest.
+"""
 
 import copy
+import hashlib
 import inspect
 import json
 import logging
-import os
 import re
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, partial
-from importlib.metadata import packages_distributions
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 from transformers import PreTrainedModel
-from transformers.dynamic_module_utils import get_class_from_dynamic_module, get_imports
 from transformers.utils import cached_file
 
-from .changes import STOCK, changed_code, differing_code, has_digest, is_ours, library_code
-from .configuration_vanilla_transformer import (
-    ENCODER_CLASSES,
-    MODELING,
-    TRANSLATION_CLASSES,
-    copy_code,
-    with_imports,
-)
-from .lineage import HUB_OPTIONS, NOTICE, Card, Lineage, describe, with_lineage, with_parent, with_tags
+from .ancestors import HUB_OPTIONS, INTRODUCTION, Lineage, quote_records, with_parent
+from .configuration_vanilla_transformer import MODELING, copy_code
 
-REMOTE = "transformers_modules."  # the package into which Transformers imports a repository's code
-OUR_CODE = Path(__file__).with_name(f"{MODELING}.py")
+# Digests of the released source. Leave them alone when you experiment: they are how an edit is noticed.
+STOCK_FILES = "224cbe85d3169c94"
+STOCK_EQUATION = "ab102d3ae022733c"
+MODULES = (MODELING, "layers", "attention", "dropout")
+EDITED_FILES = "edited model files"  # in a config's `changed_code`
 logger = logging.getLogger("vanilla_transformer")
 
 
@@ -43,12 +38,12 @@ class SavesItsCode(PreTrainedModel):
     """`save_pretrained` and `from_pretrained`, for a model that users subclass and edit."""
 
     _opens_any_encoder = False  # whether it may take its encoder from a model that changed code saved
-
     _lineage: Lineage | None = None
+    _describe = staticmethod(quote_records)
 
     @property
     def lineage(self) -> Lineage | None:
-        """That of the weights, so a new model from the same config has none."""
+        """The ancestors of the weights, so a new model from the same config has none."""
         return self._lineage
 
     @lineage.setter
@@ -58,198 +53,103 @@ class SavesItsCode(PreTrainedModel):
                 part._lineage = lineage
 
     def save_pretrained(
-        self, save_directory: str | os.PathLike, is_main_process: bool = True, *args: Any, **kwargs: Any
+        self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any
     ) -> None:
-        """Save the model's code beside its weights. Every way of saving or pushing comes through here."""
+        """Every way of saving or pushing comes through here."""
         note_code(self)
-        self.config.lineage, folder = self.lineage or None, Path(save_directory)
-        if self.should_save_on_this_rank(is_main_process) and not folder.is_file():
-            copy_code(OUR_CODE, folder)  # a config that came as remote code may lack its siblings
-            _ship_own_class(self, folder)
-            _write_notice(self.lineage or [], folder / NOTICE)
-            if problem := why_not_loadable(vars(self.config), folder):
-                logger.warning("%s", problem)
+        self.config.lineage = self.lineage or None
+        if self.should_save_on_this_rank(is_main_process) and not Path(save_directory).is_file():
+            self._save_code_and_terms(Path(save_directory))
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
 
-    def _upload_modified_files(self, working_dir: Any, *args: Any, **kwargs: Any) -> Any:
-        """The last step of `push_to_hub`, when Transformers has written a card that names no ancestor."""
-        if problem := why_not_loadable(vars(self.config), Path(working_dir)):
-            raise OtherCodeError(problem)
-        metadata, text = Card.read(file := Path(working_dir, "README.md"))
-        card = Card(metadata, with_tags(text, _tagged_targets(self.config)))
-        file.write_text(str(with_lineage(card, self.lineage or [])), encoding="utf-8")
-        return super()._upload_modified_files(working_dir, *args, **kwargs)
+    def _save_code_and_terms(self, folder: Path) -> None:
+        """The terms get a file of their own, because Trainer writes over the card."""
+        copy_code(Path(__file__).with_name(f"{MODELING}.py"), folder)
+        notice, lineage = folder / "NOTICE.md", self.lineage or []
+        if not notice.exists() or notice.read_bytes().startswith(INTRODUCTION.encode()):  # not a user's file
+            notice.unlink(missing_ok=True)
+            if any(model[key] for model in lineage for key in model.keys() - {"name", "hub_id", "datasets"}):
+                notice.write_bytes(self._describe(lineage).encode())
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        """As in Transformers, but a subclass's weights open as that subclass.
-
-        It must be imported, unless it was saved beside the weights and `trust_remote_code` is given.
-        """
-        name = pretrained_model_name_or_path
+        name, hub = pretrained_model_name_or_path, {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}
         loaded: Any = super().from_pretrained(name, *args, **kwargs)
         model = loaded[0] if isinstance(loaded, tuple) else loaded
-        config, hub = model.config, {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}
-        _upgrade_generation_config(model)
-        try:
-            if is_ours(cls):
-                saved = _remote_class(cls, config, name, hub) if kwargs.get("trust_remote_code") else None
-                if (saved := saved or saved_class(vars(config), cls, config.name_or_path)) is not cls:
-                    return saved.from_pretrained(name, *args, **kwargs)
-            _rebuild_unsaved_tensors(model)
-            check_code(model)
-        except OtherCodeError as error:
-            if not cls._opens_any_encoder:
-                raise
-            logger.warning("%s It is opened as %s all the same.", error, cls.__name__)
+        _rebuild_unsaved_tensors(model)
+        model._check_code()
         if name is not None:
-            model.lineage = _read_lineage(str(name), hub, config.lineage)
+            model.lineage = _read_lineage(str(name), hub, model.config.lineage)
         return loaded
+
+    def _changed_code(self) -> dict[str, str]:
+        """The user's classes and functions in the model, and the digest of our files if they are edited."""
+        classes = {base for module in self.modules() for base in type(module).__mro__}
+        found = [kind.__name__ for kind in classes if _is_users(kind.__module__)]
+        ours = [kind for kind in classes if kind.__module__.startswith(f"{__package__}.")]
+        for owner in [*ours, *(sys.modules[f"{__package__}.{name}"] for name in MODULES)]:  # find patches
+            for name, value in vars(owner).items():
+                if inspect.isfunction(value) and _is_users(value.__globals__.get("__name__", "")):
+                    found.append(owner.__name__ if owner in ours else name)
+        digest = text_digest(model_source())
+        return dict.fromkeys(sorted(found), "") | ({} if digest == STOCK_FILES else {EDITED_FILES: digest})
+
+    def _check_code(self) -> None:
+        now = self._changed_code()
+        edited = re.findall(r"(?m)^(?:class|def) (\w+)", model_source()) if EDITED_FILES in now else []
+        if absent := [name for name in self.config.changed_code or {} if name not in (*now, *edited)]:
+            problem = f"The model was saved with changed code that is not here: {', '.join(absent)}."
+            if not (self._opens_any_encoder or _is_users(type(self).__module__)):
+                raise OtherCodeError(problem)
+            logger.warning("%s", problem)
 
 
 def note_code(model: Any) -> None:
     """Put the model's class, and the code in it that is not stock, into its config."""
     model.config.architectures = [type(model).__name__]
-    model.config.changed_code = changed_code(model) or None
-    vars(model.config).pop("library_code", None)
-    if names := library_code(model):
-        model.config.library_code = names
+    model.config.changed_code = model._changed_code() or None
 
 
-def why_not_loadable(config: dict[str, Any], folder: Path) -> str | None:
-    """Why the code in a saved model's folder would not open it on another machine, if it would not."""
-    name, changed = next(iter(config.get("architectures") or []), ""), config.get("changed_code") or {}
-    if not (own := [each for each in changed if each not in (*STOCK, *config.get("library_code", ()))]):
-        return None
-    modules = [x.partition(".")[0] for x in (config.get("auto_map") or {}).values() if x.endswith(f".{name}")]
-    files = [file for x in modules if x.isidentifier() and (file := folder / f"{x}.py").is_file()]
-    files = [each for file in files for each in with_imports(file)]
-    code = "".join(file.read_text("utf-8", errors="replace") for file in files)
-    if name in STOCK and files:  # our own source was edited, or a layer was swapped into one object
-        missing = [each for each in own if not re.search(rf"(?m)^\s*(class|def) {re.escape(each)}\b", code)]
-    elif files:
-        installed = {"vanilla_transformer", *sys.stdlib_module_names, *_installed_packages()}
-        missing = [f"the module {x}" for file in files for x in get_imports(file) if x not in installed]
-    else:
-        missing = own
-    if not missing:
-        return None
-    return (
-        f"The source of {', '.join(dict.fromkeys(missing))} is not saved with the model, so nobody else can "
-        "open it. To share it, make the model a top-level subclass in a module of its own, with any helpers "
-        "in that file, and not named as one of ours. Import it from there, and save the model again."
-    )
+def _is_users(module: str) -> bool:
+    is_library = module.partition(".")[0] in ("torch", "transformers", *sys.stdlib_module_names)
+    return not is_library and module not in [f"{__package__}.{name}" for name in (*MODULES, "saving")]
+
+
+def model_source() -> str:
+    return "".join(Path(__file__).with_name(f"{name}.py").read_text("utf-8") for name in MODULES)
+
+
+def text_digest(source: str) -> str:
+    return hashlib.sha256(re.sub(r"\s*#.*", "", source).encode()).hexdigest()[:16]  # comments do not count
+
+
+@torch.compiler.assume_constant_result
+def is_stock_equation(equation: Any) -> bool:
+    return inspect.isfunction(equation) and _code_digest(equation.__code__) == STOCK_EQUATION
 
 
 @cache
-def _installed_packages() -> set[str]:
-    return set(packages_distributions())
-
-
-def _ship_own_class(model: Any, folder: Path) -> None:
-    """Save a subclass's module beside the weights. A script or a notebook is no module, and stays behind."""
-    kind = type(model)
-    stock = next(base.__name__ for base in kind.__mro__ if is_ours(base) or base is SavesItsCode)
-    autos = ENCODER_CLASSES | (TRANSLATION_CLASSES if model.config.is_encoder_decoder else {})
-    autos = {auto: name for auto, name in autos.items() if name == stock}
-    model.config.auto_map = getattr(model.config, "auto_map", {}) | dict.fromkeys(
-        autos, f"{MODELING}.{stock}"
-    )
-    file = Path(getattr(inspect.getmodule(kind), "__file__", None) or "")
-    importable = kind.__module__ != "__main__" and kind.__qualname__ == kind.__name__
-    if is_ours(kind) or not importable or file.suffix != ".py" or file.stem == "__init__":
-        return
-    ours = {each.name: each for each in with_imports(OUR_CODE)}
-    with suppress(FileNotFoundError):  # it imports from a parent package, which cannot travel
-        if all(ours.get(each.name, each).samefile(each) for each in with_imports(file)):
-            copy_code(file, folder)
-            model.config.auto_map |= dict.fromkeys(autos, f"{file.stem}.{kind.__name__}")
-
-
-def _write_notice(lineage: Lineage, file: Path) -> None:
-    """Trainer uploads its whole folder, under a card of its own. So the terms get a file of their own."""
-    has_terms = any(model["license"] or model["terms"] for model in lineage)
-    if not file.exists() or file.read_bytes().startswith(describe([]).encode()):  # and not a user's file
-        file.unlink(missing_ok=True)
-        if has_terms:
-            file.write_bytes(describe(lineage).encode())
+def _code_digest(code: Any) -> str | None:
+    with suppress(OSError):  # it was typed at a prompt
+        return text_digest(inspect.getsource(code))
+    return None
 
 
 def _read_lineage(name: str, hub: dict[str, Any], ancestors: Any = None) -> Lineage:
     """From the files beside the weights, as the config that was given may be another model's."""
-    find = partial(_find_file, name, hub)
+
+    def find(file: str) -> str | None:
+        with suppress(OSError):  # the model has none, or it is not in the cache of a machine that is offline
+            return cached_file(name, file, **hub)
+        return None
+
     if file := find("config.json"):
         ancestors = json.loads(Path(file).read_bytes()).get("lineage")
     elif file := find("adapter_config.json"):
         base = json.loads(Path(file).read_bytes()).get("base_model_name_or_path")
         options = {key: value for key, value in hub.items() if key not in ("revision", "subfolder")}
         ancestors = _read_lineage(base, options) if base and base != name else None
-    return with_parent(name, Card.read(find("README.md")), ancestors, find)
-
-
-def _find_file(name: str, hub: dict[str, Any], file: str) -> str | None:
-    with suppress(OSError):  # the model has none, or it is not in the cache of a machine that is offline
-        return cached_file(name, file, **hub)
-    return None
-
-
-def _tagged_targets(config: Any) -> list[str]:
-    """As in `data/directions.py`, which does not travel with a model."""
-    targets = list(dict.fromkeys(target for _, target in config.directions or []))
-    usual, listed = targets if targets[1:] else [], getattr(config, "tagged_targets", None)
-    return [] if not config.is_encoder_decoder else usual if listed is None else listed
-
-
-def _remote_class(stock: Any, config: Any, name: Any, hub: dict[str, Any]) -> Any:
-    """A changed model's class, from the code that was saved with it. The Auto classes would take ours."""
-    if stock.__module__.startswith(REMOTE) or not config.changed_code:
-        return None
-    for auto, reference in getattr(config, "auto_map", {}).items():
-        serves = stock.__name__ in (ENCODER_CLASSES.get(auto), TRANSLATION_CLASSES.get(auto))
-        if serves and reference.partition(".")[2] in config.architectures:
-            return get_class_from_dynamic_module(reference, name, **hub)
-    return None
-
-
-def saved_class(config: dict[str, Any], stock: type, where: str, preferred: type | None = None) -> Any:
-    """The class that a config names: `stock`, or one of its subclasses that has been imported."""
-    name = next(iter(config.get("architectures") or []), "")
-    if not name or name in STOCK:
-        return stock
-    for base in preferred.__mro__ if preferred else ():
-        if base.__name__ == name:
-            return base
-    # A sweep or a notebook can define a name twice. Take the class whose digest matches, or else the latest.
-    named = [kind for kind in _subclasses(stock) if kind.__name__ == name]
-    same = [kind for kind in named if has_digest(kind, (config.get("changed_code") or {}).get(name))]
-    local = [kind for kind in same or named if not kind.__module__.startswith(REMOTE)]
-    found = {kind.__module__: kind for kind in local or same or named}
-    if len(found) == 1:
-        return found.popitem()[1]
-    if found:
-        problem = f"which {' and '.join(sorted(found))} each define"
-    else:
-        problem = f"which is not an imported subclass of {stock.__name__}"
-    raise OtherCodeError(
-        f"{where} was saved by the class {name}, {problem}. In Python, import "
-        "that class first, or give it as model_class. If its source was saved too, the Auto classes open it "
-        "with trust_remote_code=True."
-    )
-
-
-def check_code(model: Any) -> None:
-    """Refuse to run a changed model's weights through stock code, and warn of any other difference."""
-    saved, now = model.config.changed_code or {}, changed_code(model)
-    where = model.config.name_or_path or "The model"
-    absent = [name for name in saved if name not in now]
-    if absent and (is_ours(type(model)) or any(name in STOCK for name in absent)):
-        raise OtherCodeError(
-            f"{where} was saved with changed code that is not in {type(model).__name__} here: "
-            f"{', '.join(absent)}. Open it with that code, or, if the change does not matter, delete "
-            '"changed_code" from its config.json.'
-        )
-    if different := differing_code(saved, model):
-        logger.warning("%s was saved with other code than now runs it: %s.", where, ", ".join(different))
+    return with_parent(name, find, ancestors)
 
 
 def _rebuild_unsaved_tensors(model: Any) -> None:
@@ -258,7 +158,7 @@ def _rebuild_unsaved_tensors(model: Any) -> None:
         (path, name)
         for path, module in model.named_modules()
         for name, value in (vars(module) | module._buffers).items()
-        if isinstance(value, Tensor) and (value.is_meta or name in module._non_persistent_buffers_set)
+        if isinstance(value, torch.Tensor) and (value.is_meta or name in module._non_persistent_buffers_set)
     ]
     if unsaved:
         with torch.random.fork_rng([]):
@@ -267,16 +167,3 @@ def _rebuild_unsaved_tensors(model: Any) -> None:
             value = getattr(built.get_submodule(path), name)
             dtype = model.dtype if value.is_floating_point() else value.dtype
             setattr(model.get_submodule(path), name, value.to(model.device, dtype))
-
-
-def _upgrade_generation_config(model: Any) -> None:
-    """Forbid empty output by `min_length`. Release 0.1's way also forbade ending after a prefix."""
-    search = getattr(model, "generation_config", None)
-    if search is not None and search.begin_suppress_tokens == [model.config.eos_token_id]:
-        search.begin_suppress_tokens, search.min_length = None, search.min_length or 2
-
-
-def _subclasses(kind: type[nn.Module]) -> Iterable[type]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)

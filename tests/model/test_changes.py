@@ -1,30 +1,26 @@
 import importlib.util
-import inspect
 import runpy
 import sys
 
 import pytest
 import torch
+import update_model_cards
 from torch.nn import functional as F
 from transformers import AttentionInterface
 from variants import Gelu, unscaled_attention
 
-from vanilla_transformer import attention, dropout, layers, modeling_vanilla_transformer
-from vanilla_transformer.changes import STOCK, changes, differing_code, digest
+from vanilla_transformer import dropout, layers
+from vanilla_transformer.changes import changes, differing_code, digest
 
 MODULE, SLOPE = sys.modules[__name__], 0.1
 
 
 def test_the_stock_digests_are_those_of_the_source():
-    """It fails while you experiment, as it should. To make an edit the new stock, copy the digest shown."""
-    found = {
-        name: digest(value)
-        for module in (layers, attention, dropout, modeling_vanilla_transformer)
-        for name, value in vars(module).items()
-        if (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == module.__name__
-    }
-    del found["VanillaTransformerPreTrainedModel"]
-    assert found == STOCK
+    """It fails while you experiment, as it should."""
+    for file, source in update_model_cards.with_new_digests().items():
+        assert file.read_text("utf-8") == source, (
+            "To make an edit stock: python scripts/update_model_cards.py"
+        )
 
 
 def test_use_leaves_a_model_stock(build, batch):

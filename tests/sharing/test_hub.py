@@ -28,12 +28,10 @@ MODEL_FILES = {
     "modeling_vanilla_transformer.py",
     "tokenization_vanilla_transformer.py",
     "layers.py",
-    "lineage.py",
+    "ancestors.py",
     "attention.py",
-    "changes.py",
     "dropout.py",
     "saving.py",
-    "sentencepiece_backend.py",
 }
 
 
@@ -173,7 +171,7 @@ def test_push_keeps_a_subclass_and_its_file(hub, tmp_path):
 
 def test_saving_with_push_to_hub_ships_the_code(hub, save_model, tmp_path):
     load_model(save_model())[0].save_pretrained(tmp_path / "again", push_to_hub=True, repo_id="user/name")
-    assert {"layers.py", "changes.py", "model.safetensors"} <= hub.repos["user/name"].files.keys()
+    assert {"layers.py", "saving.py", "model.safetensors"} <= hub.repos["user/name"].files.keys()
 
 
 def test_a_damaged_model_is_not_pushed(hub, save_model):

@@ -9,7 +9,7 @@ from transformers import AutoConfig
 from vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from vanilla_transformer.data.directions import tagged_targets
 from vanilla_transformer.inference.loading import load_model
-from vanilla_transformer.lineage import ABOUT_TAGS, NOTICE, Card
+from vanilla_transformer.lineage import ABOUT_TAGS, Card
 from vanilla_transformer.sharing.hub import push
 
 
@@ -44,7 +44,7 @@ def test_a_licence_of_its_authors_own_keeps_its_name_and_text(hub, parent, tmp_p
     for name in parent, "user/parent":
         for part in load_model(name):
             part.save_pretrained(tmp_path / "child")
-        assert "Only on Sundays." in (tmp_path / "child" / NOTICE).read_text()
+        assert "Only on Sundays." in (tmp_path / "child" / "NOTICE.md").read_text()
         push(tmp_path / "child", "user/name", private=False)
         metadata, text = uploaded_card(hub, tmp_path)
         assert (metadata["license"], metadata["license_name"]) == ("other", "acme")
@@ -57,7 +57,7 @@ def test_terms_are_said_to_be_unknown_if_the_card_is_not_cached(hub, parent, tmp
     for file in (tmp_path / "hub-cache").rglob("README.md"):
         file.unlink()
     Model.from_pretrained("user/name", local_files_only=True).save_pretrained(tmp_path / "child")
-    assert "its terms are unknown" in (tmp_path / "child" / NOTICE).read_text()
+    assert "its terms are unknown" in (tmp_path / "child" / "NOTICE.md").read_text()
 
 
 def test_the_lineage_is_that_of_the_weights_and_of_each_part(parent, tmp_path):
@@ -66,6 +66,15 @@ def test_the_lineage_is_that_of_the_weights_and_of_each_part(parent, tmp_path):
     child.model.save_pretrained(tmp_path / "part")
     saved = json.loads(Path(tmp_path, "part/config.json").read_text())
     assert licences(child.lineage) == licences(saved["lineage"]) == [None, "mit"]
+
+
+def test_a_parent_that_was_recorded_without_the_package_outranks_an_older_card(parent):
+    (parent / "README.md").write_text("---\nlineage:\n- name: earlier\n---\n")
+    record = {"name": "later", "README.md": "---\nlicense: mit\n---\nFast.\n\nFor research only.\n"}
+    config = json.loads((parent / "config.json").read_text()) | {"lineage": [record]}
+    (parent / "config.json").write_text(json.dumps(config))
+    _, found = Model.from_pretrained(parent).lineage
+    assert (found["name"], found["license"], found["terms"]) == ("later", "mit", "For research only.")
 
 
 def test_an_adapter_is_pushed_and_opens_with_its_bases_licence(hub, parent, tmp_path, caplog):

@@ -17,9 +17,9 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.sharing.export import export
-from vanilla_transformer.sharing.onnx import save_onnx
 
 onnx, onnxruntime = map(pytest.importorskip, ["onnx", "onnxruntime"])
+save_onnx = pytest.importorskip("vanilla_transformer.sharing.onnx").save_onnx
 SOURCES = [source for source, _ in sample_splits()["test"][:8]]
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 import update_model_cards
+from opus import save_opus
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer
 
 import vanilla_transformer as vt
 from vanilla_transformer.errors import UserError
+from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.sharing.card import write_card
 from vanilla_transformer.sharing.hub import push
 
@@ -23,8 +25,14 @@ def test_someone_without_the_package_translates_fine_tunes_and_shares_again(
     hub, save_model, record, tmp_path
 ):
     folder = save_model()
-    write_card(folder, record)
+    write_card(folder, record | {"license": "mit"})
+    with (folder / "README.md").open("a") as card:
+        card.write("\n## Terms\n\nAsk Ann first.\n")
     push(folder, "user/first", private=False)
+    opus = load_model(save_opus(tmp_path / "marian"))
+    for part in opus:
+        part.save_pretrained(tmp_path / "opus")
+    (tmp_path / "opus.json").write_text(json.dumps(dict(opus[1]("The man", text_target="Der Mann"))))
     script = Path(__file__).with_name("without_package.py")
     run = subprocess.run([sys.executable, "-X", "utf8", script], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
@@ -34,6 +42,28 @@ def test_someone_without_the_package_translates_fine_tunes_and_shares_again(
     assert run.stdout.decode() == tokenizer.decode(output[0], skip_special_tokens=True) + "\n"
     tuned = vt.Translator.from_pretrained("user/second", device="cpu").model
     assert not torch.equal(tuned.lm_head.weight, model.lm_head.weight)
+    second, first = tuned.lineage
+    assert (second["hub_id"], first["hub_id"]) == ("user/second", "user/first")
+    assert (first["license"], first["terms"], first["datasets"]) == (
+        "mit",
+        "Ask Ann first.",
+        ["owner/corpus"],
+    )
+    assert b"Ask Ann first." in hub.repos["user/second"].files["NOTICE.md"]
+    for name, cause in {
+        "edited-again": "edited model files",
+        "swapped": "Mine",
+        "patched": "FeedForward",
+    }.items():
+        with pytest.raises(ValueError, match=f"changed code .*{cause}"):
+            AutoModelForSeq2SeqLM.from_pretrained(tmp_path / name)
+    assert load_model(tmp_path / "opus-again")[1].kind == "sentencepiece"
+
+
+def test_there_are_at_most_1200_lines_to_read_before_trusting_a_model(save_model):
+    files = [file.read_text("utf-8") for file in save_model().glob("*.py")]
+    assert sum(text.count("\n") for text in files) <= 1200
+    assert not any("SentencePieceProcessor" in text for text in files)
 
 
 def test_shipped_files_import_only_what_transformers_brings(save_model):
@@ -44,10 +74,8 @@ def test_shipped_files_import_only_what_transformers_brings(save_model):
         "tokenizers",
         "huggingface_hub",
         "numpy",
-        "yaml",
         *sys.stdlib_module_names,
     }
-    allowed.add("sentencepiece")  # only OPUS-MT's tokenizers import it
     assert (folder / "layers.py").is_file()
     for node in (node for file in folder.glob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))):
         if isinstance(node, ast.Import):

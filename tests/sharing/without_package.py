@@ -1,11 +1,14 @@
 """A user with only Transformers runs the card's snippet, fine-tunes the model, and shares it again."""
 
+import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
 sys.modules["vanilla_transformer"] = sys.modules["sentencepiece"] = None  # importing them now fails
 
+import pytest  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
 from huggingface_hub import ModelCard  # noqa: E402
@@ -15,8 +18,15 @@ exec(snippet, names := {})
 model, tokenizer = names["model"], names["tokenizer"]
 
 batch = tokenizer("The man", text_target="Der Mann", return_tensors="pt")
-model(**batch).loss.backward()
-torch.optim.SGD(model.parameters(), lr=0.1).step()
+settings = {"max_steps": 1, "learning_rate": 0.01, "use_cpu": True, "disable_tqdm": True, "report_to": []}
+arguments, rows = (
+    transformers.Seq2SeqTrainingArguments("trainer", **settings),
+    [tokenizer("A", text_target="B")],
+)
+trainer = transformers.Seq2SeqTrainer(model, arguments, transformers.DataCollatorForSeq2Seq(tokenizer), rows)
+trainer.remove_callback(transformers.PrinterCallback)
+trainer.train()
+model.eval()
 for part in (model, tokenizer):
     part.save_pretrained("tuned")
     part.push_to_hub("user/second")
@@ -41,3 +51,33 @@ tokenizer = transformers.AutoTokenizer.from_pretrained(released, trust_remote_co
 model = transformers.AutoModelForSeq2SeqLM.from_pretrained(released, trust_remote_code=True)
 output = model.generate(**tokenizer("Two dogs are playing in the snow.", return_tensors="pt"))
 assert tokenizer.decode(output[0], skip_special_tokens=True) == "Zwei Hunde spielen im Schnee."
+
+
+def load(folder):
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=True)
+
+
+# An edited equation runs in place of the fused kernel, and is saved as an edit.
+file = shutil.copytree("tuned", Path("edited")) / "layers.py"
+file.write_text(file.read_text("utf-8").replace("k.mT * scaling", "k.mT * -scaling"), "utf-8")
+load("edited").save_pretrained("edited-again")
+model = load("tuned")
+assert not model.config.changed_code
+assert not torch.allclose(load("edited-again")(**batch).logits, model(**batch).logits, atol=1e-3)
+
+# A layer of the user's own, and a patched class, are not saved, so the weights are refused.
+layer = model.model.encoder.layers[0].feed_forward
+layer.__class__ = type("Mine", (stock := type(layer),), {})
+model.save_pretrained("swapped")
+layer.__class__, forward, stock.forward = stock, stock.forward, lambda self, x: x
+model.save_pretrained("patched")
+stock.forward = forward
+for folder, cause in {"swapped": "Mine", "patched": "FeedForward"}.items():
+    with pytest.raises(ValueError, match=f"changed code .*{cause}"):
+        load(folder)
+
+del sys.modules["sentencepiece"]  # only a model from OPUS-MT needs it
+load("opus").save_pretrained("opus-again")
+transformers.AutoTokenizer.from_pretrained("opus", trust_remote_code=True).save_pretrained("opus-again")
+tokenizer = transformers.AutoTokenizer.from_pretrained("opus-again", trust_remote_code=True)
+assert dict(tokenizer("The man", text_target="Der Mann")) == json.loads(Path("opus.json").read_text())

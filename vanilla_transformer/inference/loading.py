@@ -1,4 +1,7 @@
-"""Opening a translation model, from a folder, the Hub or an unfinished run. No file of it is run."""
+"""Opening a translation model, from a folder, the Hub or an unfinished run. No file of the model is run.
+
+Its files are checked against each other first, so that a damaged one is named before anything large is built.
+"""
 
 import json
 import logging
@@ -9,6 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from safetensors import safe_open
+from transformers import GenerationConfig, PreTrainedConfig
 
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.directions import choose_direction
@@ -16,17 +21,17 @@ from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
 from ..runtime.console import no_progress_bars
-from ..saving import OtherCodeError, check_code, saved_class
-from ..sentencepiece_backend import backend_from_str
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from ..saving import OtherCodeError
+from ..saving_variants import check_code, saved_class
+from ..tokenization_vanilla_transformer import SENTENCEPIECE, SENTENCEPIECE_FILES, VanillaTransformerTokenizer
 from .exported_model import ExportConfig, find_export, is_export, needs_pytorch, read_export_config
-from .marian import languages, load_marian
-from .model_checks import check_generation_config, check_weights, load_tokenizer
-from .model_files import ModelFiles, check_options
+from .model_files import ModelFiles, check_options, vocabulary_digest
 from .provenance import lineage
 from .pytorch.generation import generation_config
+from .search_settings import check_values
 
 logger = logging.getLogger(__name__)
+PADDING_ROWS = 128  # a model may have this many more rows than tokens, to reach a round number
 
 
 def load_model(
@@ -57,6 +62,8 @@ def load_model(
 
     settings = _read_settings(files)
     if settings.get("model_type") == "marian":
+        from .marian import load_marian
+
         with no_progress_bars():
             model, tokenizer = load_marian(files, model_class or Model, _attention(files, options))
         return model.to(dtype), tokenizer
@@ -72,7 +79,7 @@ def load_model(
 
 
 def _attention(files: ModelFiles, options: dict[str, Any]) -> str | None:
-    """The one option for a model that Transformers does not open itself."""
+    """`attn_implementation`, the only option for a model that Transformers does not open itself."""
     check_options(files.name, options, "attn_implementation")
     return options.get("attn_implementation")
 
@@ -87,7 +94,10 @@ def target_language(
         settings = checkpoint.facts["config"]
     else:
         settings = _read_settings(files := ModelFiles(name, {"revision": revision}))
-        settings = languages(files) if settings.get("model_type") == "marian" else settings
+        if settings.get("model_type") == "marian":
+            from .marian import languages
+
+            settings = languages(files)
     config = SimpleNamespace(**vars(ExportConfig()) | settings)  # with defaults for what an older one lacks
     return choose_direction(config, source, target).target or None
 
@@ -95,6 +105,8 @@ def target_language(
 def from_checkpoint(
     checkpoint: Checkpoint, run: str | Path, model_class: type[Model] | None, attention: str | None = None
 ) -> tuple[Model, VanillaTransformerTokenizer]:
+    from ..sentencepiece_backend import backend_from_str
+
     facts, settings = checkpoint.facts, checkpoint.facts["settings"]
     tokenizer = VanillaTransformerTokenizer(
         settings["tokenizer"],
@@ -165,6 +177,76 @@ def class_and_config(
     with files.reading("config.json"), _refusing_other_code():
         chosen: Any = model_class or saved_class(settings, Model, name, preferred)
         return chosen, chosen.config_class.from_dict(settings | {"name_or_path": name})
+
+
+def check_weights(files: ModelFiles, model_class: type, config: Any) -> None:
+    saved = {name.removeprefix("model."): shape for name, shape in _weight_shapes(files).items()}
+    problem = f"config.json in {files.name} does not fit model.safetensors"
+    if config.encoder_layers + config.decoder_layers > len(saved):  # building them would be slow
+        raise UserError(f"{problem}: it has more layers than there are weights.")
+    with files.reading("config.json"), torch.device("meta"):
+        state = model_class(config).state_dict(keep_vars=True)
+    wanted = {name.removeprefix("model."): tensor for name, tensor in state.items()}
+    # Tied weights are saved under one of their names.
+    supplied = {id(tensor) for name, tensor in wanted.items() if name in saved}
+    for name, tensor in wanted.items():
+        if id(tensor) not in supplied:
+            raise UserError(f"{problem}, which lacks weights, such as {name}.")
+        if name in saved and saved[name] != tensor.shape:
+            raise UserError(f"{problem}: {name} is {[*saved[name]]} there, and {[*tensor.shape]} by it.")
+    if unused := sorted(saved.keys() - wanted.keys()):
+        raise UserError(f"{problem}: {model_class.__name__} has no place for {unused[0]}.")
+
+
+def _weight_shapes(files: ModelFiles) -> dict[str, tuple[int, ...]]:
+    """Read from the files' headers, without loading the weights."""
+    shards = ["model.safetensors"]
+    if not files.find(shards[0]) and (index := files.json("model.safetensors.index.json")):
+        with files.reading("model.safetensors.index.json"):
+            shards = sorted(set(index["weight_map"].values()))
+    shapes: dict[str, tuple[int, ...]] = {}
+    for file in shards:
+        with files.reading(file), safe_open(files.require(file), "pt") as weights:
+            names = weights.keys()
+            shapes |= {name: tuple(weights.get_slice(name).get_shape()) for name in names}
+    return shapes
+
+
+def check_generation_config(files: ModelFiles, config: PreTrainedConfig) -> None:
+    """Transformers would take a damaged file for a missing one, and say nothing."""
+    file = "generation_config.json"
+    if (settings := files.json(file)) is None:
+        logger.warning("%s has no %s, so the search has the paper's settings.", files.name, file)
+        return
+    with files.reading(file):
+        check_values(GenerationConfig.from_dict(settings), config.vocab_size)
+
+
+def load_tokenizer(
+    files: ModelFiles, config: PreTrainedConfig, digest: str | None
+) -> VanillaTransformerTokenizer:
+    """The tokenizer, unless it is another model's. Without a `digest`, only its size can show that."""
+    kind = (files.json("tokenizer_config.json") or {}).get("kind")
+    for file in ("tokenizer.json", *(SENTENCEPIECE_FILES.values() if kind == SENTENCEPIECE else ())):
+        files.require(file)
+    with files.reading("tokenizer.json or tokenizer_config.json"):
+        tokenizer = VanillaTransformerTokenizer.from_pretrained(files.name, **files.options)
+        if not tokenizer.model_max_length >= 2:
+            raise ValueError("model_max_length must be at least 2")
+    problem = f"tokenizer.json in {files.name} is not this model's"
+    sizes = f"it has {len(tokenizer):,} tokens, and the weights {config.vocab_size:,}"
+    spare = config.vocab_size - len(tokenizer)
+    if spare < 0 or (spare and not digest and Path(files.name, "run.json").is_file()):
+        raise UserError(f"{problem}: {sizes}.")
+    if digest and digest != vocabulary_digest(tokenizer):
+        raise UserError(f"{problem}: its vocabulary is not the one that config.json records.")
+    if spare >= PADDING_ROWS:
+        logger.warning("Perhaps %s: %s.", problem, sizes)
+    if config.eos_token_id != tokenizer.eos_token_id and not isinstance(config.eos_token_id, list):
+        raise UserError(f"config.json in {files.name} has another eos_token_id than its tokenizer.")
+    if (config.decoder_start_token_id or 0) not in range(config.vocab_size):
+        raise UserError(f"config.json in {files.name} has a decoder_start_token_id that is no token's.")
+    return tokenizer
 
 
 @contextmanager

@@ -1,4 +1,9 @@
-"""Opening a Marian model, such as one of OPUS-MT's or our own export, as our model."""
+"""Opening a Marian model, such as one of OPUS-MT's or our own export, as our model.
+
+Marian's network is the paper's, but its position vectors hold all the sines and then all the cosines. So the
+weights are renamed, and each of their axes along d_model is reordered. The result is run beside stock Marian,
+and refused if the two differ.
+"""
 
 import re
 from functools import cache
@@ -11,12 +16,13 @@ from torch import Tensor
 from transformers import GenerationConfig, MarianConfig, MarianMTModel
 from transformers.modeling_utils import load_state_dict
 
+from ..ancestors import with_parent
 from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.directions import TAG
 from ..data.languages import base_language
 from ..errors import UserError
 from ..layers import Sinusoids
-from ..lineage import with_parent
+from ..lineage import summarised
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..sentencepiece_backend import FILES, SentencePieceBackend
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
@@ -25,7 +31,7 @@ from .model_files import ModelFiles
 from .provenance import read_card
 from .pytorch.generation import generation_config
 
-NAMES = {  # of a module, ours and Marian's
+NAMES = {  # our name for a module, and Marian's
     "self_attention_norm.norm": "self_attn_layer_norm",
     "cross_attention_norm.norm": "encoder_attn_layer_norm",
     "feed_forward_norm.norm": "final_layer_norm",
@@ -42,7 +48,7 @@ SHARED_FIELDS = (
     *("vocab_size", "d_model", "encoder_layers", "decoder_layers", "dropout", "max_position_embeddings"),
     *("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
 )
-LANGUAGE_FIELDS = ("source_language", "target_language", "directions", "tagged_targets")  # our export's
+LANGUAGE_FIELDS = ("source_language", "target_language", "directions", "tagged_targets")  # in our export
 ACTIVATIONS = {"relu": "relu", "swish": "swish", "silu": "swish"}
 WEIGHTS = (
     "model.safetensors",
@@ -54,8 +60,8 @@ EMBEDDINGS = (  # the names of the one matrix, the most trusted first
     *("model.shared.weight", "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"),
     "lm_head.weight",
 )
-HALF_ROUNDING = 2**-8  # of a sine, in bfloat16
-NOT_INHERITED = (  # of a generation config. The tokens' ids are the model's.
+HALF_ROUNDING = 2**-8  # the most by which bfloat16 rounds a sine
+NOT_INHERITED = (  # fields of a generation config; the tokens' ids come from the model's config
     *("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
     *("transformers_version", "_from_model_config"),
 )
@@ -67,7 +73,7 @@ TOLERANCE = 1e-4  # in a log-probability
 def load_marian(
     files: ModelFiles, model_class: Any, attention: str | None
 ) -> tuple[Model, VanillaTransformerTokenizer]:
-    """In float32. It is run beside stock Marian, and refused if they differ."""
+    """The model, in float32, and its tokenizer."""
     settings = files.json("config.json") or {}
     if not any(map(files.find, WEIGHTS)) and files.find("onnx/encoder_model.onnx"):
         raise UserError(f"{files.name} is an ONNX export. Give the model that it was exported from.")
@@ -96,12 +102,12 @@ def load_marian(
     if attention:
         model.set_attn_implementation(attention)
     model.generation_config = _read_search(files, config, tokenizer)
-    model.lineage = with_parent(files.name, read_card(files), settings.get("lineage"), files.find)
+    model.lineage = summarised(with_parent(files.name, files.find, settings.get("lineage")))
     return model, tokenizer
 
 
 def marian_name(name: str) -> str:
-    """Of one of our parameters."""
+    """Marian's name for one of our parameters."""
     for ours, theirs in NAMES.items():
         name = name.replace(ours, theirs)
     return "final_logits_bias" if name == "lm_head.bias" else name
@@ -117,15 +123,12 @@ def reordered(name: str, weight: Tensor, order: Tensor) -> Tensor:
 
 
 def sines_first(d_model: int) -> Tensor:
-    """0, 2, 4, …, 1, 3, 5, …: Marian's position vectors hold all the sines, and then all the cosines.
-
-    It is otherwise the same network, so reordering every axis along d_model turns one into the other.
-    """
+    """0, 2, 4, …, 1, 3, 5, …: our hidden dimensions in Marian's order."""
     return torch.arange(d_model).view(-1, 2).T.flatten()
 
 
 def languages(files: ModelFiles) -> dict[str, Any]:
-    """The config's fields for them: as our export records them, or by OPUS-MT's tokenizer and card."""
+    """The config's language fields: as our export records them, or from OPUS-MT's tokenizer and card."""
     settings = files.json("config.json") or {}
     if "tagged_targets" in settings or any(map(settings.get, LANGUAGE_FIELDS)):
         return {name: settings.get(name) for name in LANGUAGE_FIELDS}
@@ -231,9 +234,8 @@ def _sentencepiece_tokenizer(
         added = {int(index): token for index, token in settings.get("added_tokens_decoder", {}).items()}
         for index, token in sorted(added.items()):
             if token["content"] not in tokenizer.all_special_tokens:
-                imitation = (
-                    tokenizer.backend_tokenizer.imitation
-                )  # SentencePiece's own pieces stay as they are
+                # Added to the vocabulary alone, so that SentencePiece's own pieces stay as they are.
+                imitation = tokenizer.backend_tokenizer.imitation
                 imitation.add_tokens([AddedToken(token["content"], special=bool(token.get("special")))])
             if tokenizer.convert_tokens_to_ids(token["content"]) != index:
                 raise ValueError(f"its added token {token['content']} cannot have the id {index}")
@@ -257,7 +259,7 @@ def _exported_tokenizer(
 
 
 def _read_search(files: ModelFiles, config: Any, tokenizer: VanillaTransformerTokenizer) -> GenerationConfig:
-    """Its generation config, which older folders have in config.json. Our own bans are added to it."""
+    """Marian's generation config, which older folders have in config.json. Our own bans are added to it."""
     file = "generation_config.json" if files.find("generation_config.json") else "config.json"
     settings = files.json(file) or {}
     with files.reading(file):

@@ -9,8 +9,8 @@ from typing import Any
 
 import xxhash
 
+from ..ancestors import HUB_OPTIONS
 from ..errors import UserError
-from ..lineage import HUB_OPTIONS
 from ..runtime.files import check_utf8
 
 

@@ -5,13 +5,14 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from ..ancestors import Lineage, short_name, with_parent
 from ..errors import UserError
-from ..lineage import Card, Lineage, ancestor, short_name, with_parent, words
+from ..lineage import Card, ancestor, summarised, words
 from .exported_model import SECTION
 from .model_files import ModelFiles
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-MOST_GENERATIONS = 20  # that are looked up, for cards that do not list their ancestors
+MOST_GENERATIONS = 20  # how far back to follow cards that name only their parent
 
 
 def read_card(files: ModelFiles) -> Card:
@@ -35,10 +36,8 @@ def trained_on(name: str | Path, revision: str | None = None) -> str:
     with suppress(OSError, ValueError):
         card = read_card(files)
         heading = re.search(r"(?m)^#{1,3} (.+)", card.text)
-        title, listed = (
-            heading[1].strip() if heading else "",
-            ", ".join(words(card.metadata.get("datasets"))),
-        )
+        title = heading[1].strip() if heading else ""
+        listed = ", ".join(words(card.metadata.get("datasets")))
         return f"{listed} ({title})" if listed and title else listed or title
     return ""
 
@@ -50,8 +49,8 @@ def lineage(name: str | Path, revision: str | None = None, _depth: int = 0) -> L
     with suppress(UserError):
         config = files.json("config.json") or {}
         run = (files.is_local and files.json("run.json")) or {}
-    card = card._replace(metadata={"license": run.get("license")} | card.metadata)
-    found = with_parent(files.name, card, run.get("lineage") or config.get("lineage"), files.find)
+    own, *ancestors = with_parent(files.name, files.find, run.get("lineage") or config.get("lineage"))
+    found = summarised([own | {"license": run.get("license")}, *ancestors])
     # Other people's cards, and those of release 0.2, name only the parent.
     on_hub = list(filter(is_on_hub, words(card.metadata.get("base_model"))))
     parent = next(iter(on_hub or words(run.get("from"))), files.name)
@@ -61,7 +60,7 @@ def lineage(name: str | Path, revision: str | None = None, _depth: int = 0) -> L
 
 
 def lineage_if_found(name: str, is_hub_id: bool, _depth: int = 0) -> Lineage:
-    """Of a model that may have been moved or deleted. Its name is then all that is known."""
+    """The lineage of a model that may have been moved or deleted. Its name is then all that is known."""
     if is_hub_id or os.path.isdir(name):
         with suppress(UserError):
             return lineage(name, None, _depth)

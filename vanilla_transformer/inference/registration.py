@@ -19,7 +19,7 @@ def register_with_transformers() -> None:
 class _ImportWatcher:
     """An import hook that registers the classes once Transformers has been imported.
 
-    If one of the model's own modules is importing it, the hook waits until that has defined its classes.
+    If one of our modules is importing Transformers, the hook waits until that module has defined its classes.
     """
 
     unfinished = 0  # watched imports in progress

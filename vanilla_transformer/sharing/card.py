@@ -1,18 +1,20 @@
-"""The card of a trained model, written from the record of its run, and the card of an export."""
+"""The card of a trained model, with its training curve, from the record of its run; and an export's card."""
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from matplotlib.figure import Figure
 
+from ..ancestors import Lineage, short_name
 from ..data.directions import Direction, directions_of, tag, tagged, tagged_targets
 from ..data.languages import base_language
 from ..inference.provenance import is_on_hub, lineage_if_found
-from ..lineage import Card, Lineage, code, code_block, inherited, listed, short_name, with_lineage, with_tags
-from .curve import draw_curve
+from ..lineage import Card, code, code_block, inherited, summarised, with_lineage, with_tags
 from .local_paths import LocalPaths
 
 CURVE = "training_curve.png"
@@ -23,6 +25,11 @@ ABOUT = (
     "`vanilla-transformer` package, or in Transformers with `trust_remote_code=True`."
 )
 CORPUS_SIDES = ("src", "tgt", "trg")  # not listed as languages, though src and trg are valid codes
+# For each panel of the curve, its axis's label, and the name and label of each line
+PANELS = {
+    "loss per token": {"loss": "training", "validation_loss": "validation"},
+    "score on a validation sample": {"validation_bleu": "BLEU", "validation_chrf": "chrF"},
+}
 
 
 def write_card(folder: Path, record: dict[str, Any]) -> None:
@@ -67,12 +74,7 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
 
 
 def write_export_card(
-    folder: Path,
-    output: Path,
-    config: Any,
-    lineage: Lineage,
-    runtime: str,
-    quantization: str | None,
+    folder: Path, output: Path, config: Any, lineage: Lineage, runtime: str, quantization: str | None
 ) -> None:
     """Write `README.md` in `folder`, the draft of `output`. `lineage` starts with the exported model."""
     lineage, directions = LocalPaths({}).shorten(lineage), directions_of(config)
@@ -112,7 +114,7 @@ def _write(folder: Path, template: str, metadata: ModelCardData, lineage: Lineag
         "block": lambda x, caller: code_block(x, caller()),
     }
     card = ModelCard.from_template(metadata, template_str=text, lineage=lineage, **helpers, **facts)
-    written = with_lineage(Card(card.data.to_dict(), card.text), listed(lineage))
+    written = with_lineage(Card(card.data.to_dict(), card.text), summarised(lineage))
     (folder / "README.md").write_text(str(written), encoding="utf-8", newline="\n")
 
 
@@ -150,6 +152,38 @@ def _results(record: dict[str, Any], synthetic: bool) -> list[EvalResult]:
         for direction, scores in combined.get("directions", {"": combined}).items()
         for metric, title, value, signature in METRICS
     ]
+
+
+def draw_curve(metrics: Path, picture: Path, saved_step: int | None) -> bool:
+    """Plot the metrics against updates, if the run logged any."""
+    series = _read_series(metrics)
+    panels = {label: lines for label, lines in PANELS.items() if lines.keys() & series.keys()}
+    if not panels:
+        return False
+    figure = Figure(figsize=(4.8 * len(panels), 3.4), layout="constrained")
+    for number, (quantity, lines) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), number, xlabel="update", ylabel=quantity)
+        for name, label in lines.items():
+            if points := series.get(name):
+                axes.plot([*points], [*points.values()], label=label, marker="." if len(points) < 30 else "")
+        if saved_step and saved_step < max(series.get("validation_loss") or [0]):
+            axes.axvline(saved_step, color="grey", linestyle="--", label="saved")
+        axes.grid(alpha=0.3)
+        axes.legend(frameon=False)
+    figure.savefig(picture, dpi=110)
+    return True
+
+
+def _read_series(metrics: Path) -> dict[str, dict[int, float]]:
+    """Each metric's values by update. Damaged rows are skipped."""
+    series: dict[str, dict[int, float]] = {}
+    for line in metrics.read_bytes().splitlines() if metrics.is_file() else []:
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            row = json.loads(line.decode())
+            step, values = int(row["step"]), {name: float(value) for name, value in row.items()}
+            for name, value in values.items():
+                series.setdefault(name, {})[step] = value
+    return series
 
 
 def _name(folder: Path) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,7 +23,6 @@ from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformer
 from .card import write_export_card
 from .ctranslate2 import save_ctranslate2
 from .marian import save_marian
-from .onnx import save_onnx
 
 
 def export(
@@ -44,7 +44,7 @@ def export(
     if to not in ("marian", "ctranslate2", "onnx"):
         raise UserError(f"A model can be exported to marian, ctranslate2 or onnx, not {to!r}.")
     if to == "onnx" and quantization == "int8":
-        quantization = None  # it always has both
+        quantization = None  # an ONNX export always has both float32 and int8
     if quantization is not None and to != "ctranslate2":
         raise UserError(f"The {to} export cannot be quantised to {quantization}.")
     if lexicon is not None and to != "ctranslate2":
@@ -62,8 +62,7 @@ def export(
         further_settings(network, (), f"The {to} export")
     learnt = corpora = None
     if lexicon is not None:
-        from .lexicon import learn_lexicon  # these import `datasets`
-        from .lexicon_data import check_lexicon, load_corpora
+        from .lexicon import check_lexicon, learn_lexicon, load_corpora  # it imports `datasets`
 
         corpora = load_corpora(lexicon, network.config, **reading)
         learnt = learn_lexicon(corpora.train, tokenizer.backend_tokenizer, network.config)
@@ -71,6 +70,10 @@ def export(
         if to == "marian":
             save_marian(network, draft)
         elif to == "onnx":
+            if not (find_spec("onnx") and find_spec("onnxruntime")):
+                raise UserError('This export needs: pip install ".[onnx]" in the clone')
+            from .onnx import save_onnx
+
             save_onnx(network, draft)
         else:
             save_ctranslate2(network, tokenizer, draft, quantization, learnt, trained_on(model, revision))
@@ -98,7 +101,7 @@ def _reporting(model: Model, output: Path) -> Iterator[None]:
 
 
 def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, folder: Path) -> None:
-    """As OPUS-MT does, for `MarianTokenizer`. `tokenizer.json` is for runtimes that lack SentencePiece."""
+    """Write the files of `MarianTokenizer`, and `tokenizer.json` for runtimes without SentencePiece."""
     backend: Any = tokenizer.backend_tokenizer
     backend.save_sides(folder)
     (folder / "tokenizer.json").write_text(backend.imitation.to_str(), encoding="utf-8")
@@ -115,7 +118,7 @@ def _save_marian_tokenizer(tokenizer: VanillaTransformerTokenizer, config: Any, 
 
 
 def _save_tokenizer(tokenizer: VanillaTransformerTokenizer, folder: Path) -> None:
-    """In the form that Transformers 4 reads too, since a runtime's environment may be older than ours."""
+    """Write the form that Transformers 4 reads too, since a runtime's environment may be older than ours."""
     settings = ("model_max_length", "model_input_names", "split_special_tokens", "extra_special_tokens")
     stock = TokenizersBackend(
         tokenizer_object=tokenizer.backend_tokenizer,

@@ -24,18 +24,17 @@ from huggingface_hub import (
 from huggingface_hub.errors import BadRequestError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from ..changes import STOCK
+from ..ancestors import LICENCE_FILES
 from ..configuration_vanilla_transformer import MODELING, VanillaTransformerConfig, copy_code
 from ..errors import UserError
 from ..inference import exported_model
 from ..inference.exported_model import SECTION, ExportConfig
-from ..inference.loading import load_model
-from ..inference.model_checks import check_generation_config, check_weights, load_tokenizer
+from ..inference.loading import check_generation_config, check_weights, load_model, load_tokenizer
 from ..inference.model_files import ModelFiles
 from ..inference.provenance import HUB_ID, lineage, read_card
-from ..lineage import LICENCE_FILES, Card
+from ..lineage import Card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..saving import why_not_loadable
+from ..saving_variants import OUR_SOURCE, why_not_loadable
 from .card import CURVE, completed_card
 from .local_paths import LocalPaths, first_absolute_path
 
@@ -112,7 +111,7 @@ def _belongs(name: str, kind: str) -> bool:
 
 
 def _check_export(files: ModelFiles, kind: str) -> None:
-    """Open it, so that a damaged one is not published."""
+    """Open an export, so that a damaged one is not published."""
     if kind == "ctranslate2":
         exported_model.ExportedModel(files.name)
     elif kind == "marian":
@@ -146,7 +145,7 @@ def _stage_code_and_settings(files: ModelFiles, staging: Path) -> None:
     if "vocabulary_digest" in settings:
         config.vocabulary_digest = settings["vocabulary_digest"]
     config.save_pretrained(staging)
-    if changed.keys() & STOCK.keys():  # our own source was edited
+    if changed.keys() & OUR_SOURCE:  # our own source was edited
         own_files.append(folder / f"{MODELING}.py")
     for file in own_files:
         copy_code(file, staging)
@@ -192,7 +191,7 @@ def _card(files: ModelFiles, kind: str) -> Card:
 
 
 def _public_card(card: Card, repo: str, paths: LocalPaths) -> str:
-    """Without local paths, and with the repository's id in its snippets."""
+    """The card without local paths, and with the repository's id in its snippets."""
     metadata, text = map(paths.shorten, card)
     text = re.sub(r"(?m)^model_id = .*", f'model_id = "{repo}"', text)
     parent = metadata.get("base_model")
@@ -214,7 +213,7 @@ def _cards(card: str, repo: str, existing: list[str], paths: LocalPaths) -> Uplo
 
 
 def _signed(card: str) -> str:
-    """With a last line by which a later push can tell whether it was edited."""
+    """The card, with a last line by which a later push can tell whether it was edited."""
     return f"{card}\n<!-- push {_digest(card)} -->\n"
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from ..lineage import short_name
+from ..ancestors import short_name
 
 ABSOLUTE = re.compile(
     r"""
@@ -58,7 +58,7 @@ def first_absolute_path(text: str) -> str | None:
 
 
 def _is_local(path: str) -> bool:
-    """Whether it names a place on someone's machine, unlike a route such as /translate, or /dev/null."""
+    """Whether a path names a place on someone's machine, unlike a route such as /translate, or /dev/null."""
     if not (from_root := re.match(r"(?:[\w.@-]{2,}:)?/(.*)", path)):
         return bool(re.search(r"\w[/\\]+[\w.]|^~", path.split(":")[-1]))
     top, *rest = from_root[1].split("/")
