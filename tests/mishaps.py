@@ -1,4 +1,4 @@
-"""Things that go wrong in a process that `runs.launch` starts. It must be able to import them."""
+"""What happens to a process that `runs.launch` starts. It must be able to import them."""
 
 import ctypes
 import os
@@ -9,19 +9,18 @@ import time
 
 import torch
 
-from vanilla_transformer.training import start
-from vanilla_transformer.training.update.updates import Updater
+from vanilla_transformer.training import back_translation, fit
+from vanilla_transformer.training.loop.loop import Updater
 
 
 def stall_in_native_code(_rank):
     def stall(*_):
-        signal.pthread_sigmask(
-            signal.SIG_BLOCK, [signal.SIGTERM]
-        )  # another thread gets it; this one sleeps on
+        # Another thread gets the signal, and this one sleeps on.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGTERM]).start()
         ctypes.CDLL(None).sleep(600)
 
-    start.learn_vocabulary = stall
+    fit.learn_vocabulary = stall
 
 
 def lose_standard_error(how, _rank):
@@ -37,6 +36,15 @@ def run_out_of_memory(rank):
     torch.distributed.destroy_process_group = lambda *_: time.sleep(600)  # as NCCL's would
     if rank == 1:
         Updater.update = fail
+
+
+def use_two_threads(_rank):
+    torch.set_num_threads(2)
+
+
+def always_keep_back_translation(_rank):
+    """So that the saved weights depend on every stage, however little the stages learn."""
+    back_translation.no_worse_than = lambda _before, after, _scorer: after
 
 
 def use_a_missing_interface(_rank):

@@ -130,14 +130,9 @@ def _rank(argv, log, rank, size, port, fault, prepare):
 def _arm(function, call, number):
     from vanilla_transformer.runtime import checkpoints
     from vanilla_transformer.training import finish
-    from vanilla_transformer.training.update import updates
+    from vanilla_transformer.training.loop.loop import Updater
 
-    owner = {
-        "update": updates.Updater,
-        "save_file": checkpoints,
-        "write_card": finish,
-        "clear_checkpoints": finish.RunFolder,
-    }[function]
+    owner = {"update": Updater, "save_file": checkpoints, "write_card": finish}[function]
     real, calls = getattr(owner, function), []
 
     def faulty(*args, **kwargs):

@@ -12,8 +12,8 @@ from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
 from vanilla_transformer.explain import explain
 from vanilla_transformer.runtime.processes import join_process_group
+from vanilla_transformer.training.loop.loop import Updater
 from vanilla_transformer.training.update import packing
-from vanilla_transformer.training.update.updates import Updater
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SOURCES = [source for source, _ in sample_splits()["test"]]
@@ -58,9 +58,9 @@ def test_a_cuda_graph_makes_the_update_that_its_kernels_do_one_at_a_time(consist
         model, settings = small_model(vocab_size=2000, consistency=consistency, dropout=0.3)
         with join_process_group("no", compile=True) as group:
             updater = Updater(model, settings, group)
-        updater.gradients.graphs = updater.gradients.graphs if with_graphs else None
+        updater.graphs = updater.graphs if with_graphs else None
         found = [updater.update(batch, step, 1e-3).item() for step, batch in enumerate(batches * 2)]
-        assert not with_graphs or len(updater.gradients.graphs.recordings) in (2, 3)
+        assert not with_graphs or len(updater.graphs.recordings) in (2, 3)
         return found
 
     assert losses(True) == pytest.approx(losses(False), rel=1e-4)
@@ -103,9 +103,7 @@ def test_the_host_never_waits_for_a_micro_batch(precision):
         updater.update(batch, 1, 1e-3)
         torch.cuda.set_sync_debug_mode("error")
         try:  # fp16's scaler looks for overflow once in each update
-            loss = (
-                updater.update(batch, 2, 1e-3) if precision == "bf16" else updater.gradients.accumulate(batch)
-            )
+            loss = updater.update(batch, 2, 1e-3) if precision == "bf16" else updater.backward(batch)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -24,8 +24,7 @@ from vanilla_transformer import (
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.metrics import score
-from vanilla_transformer.training.optimizers import Muon, optimizer_and_schedule
-from vanilla_transformer.training.schedules import learning_rate
+from vanilla_transformer.training.optimizers import Muon, learning_rate, optimizer_and_schedule
 
 PAIRS = sample_splits()["train"][:120]
 

@@ -11,8 +11,8 @@ from runs import SIGHUP, command, launch, posix_only, record, write_corpus
 
 from vanilla_transformer.cli import main
 from vanilla_transformer.runtime.signals import stop_requests
-from vanilla_transformer.training import selection, start
-from vanilla_transformer.training.update.updates import Updater
+from vanilla_transformer.training import fit, selection
+from vanilla_transformer.training.loop.loop import Updater
 
 pytestmark = posix_only
 
@@ -33,9 +33,7 @@ def test_a_signal_during_the_imports_ends_in_a_message(tmp_path, program, number
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, SIGHUP])
-@pytest.mark.parametrize(
-    ("owner", "function"), [(start, "learn_vocabulary"), (selection, "score_as_written")]
-)
+@pytest.mark.parametrize(("owner", "function"), [(fit, "learn_vocabulary"), (selection, "score_as_written")])
 def test_a_signal_outside_the_loop_ends_in_a_message_and_blocks_no_retry(
     argv, monkeypatch, capsys, owner, function, number
 ):

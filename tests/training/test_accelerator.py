@@ -16,8 +16,7 @@ from torch._dynamo.testing import CompileCounter
 from variants import Gelu
 
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.runtime.launcher import adopt_mpi_variables
-from vanilla_transformer.runtime.processes import asked_precision, join_process_group
+from vanilla_transformer.runtime.processes import adopt_mpi_variables, asked_precision, join_process_group
 
 EXACT = {"steps": 3, "dropout": 0.0, "optimizer": "adam", "adam_epsilon": 1e-4}
 
@@ -27,7 +26,6 @@ def own_state(monkeypatch):
     for state in (AcceleratorState, GradientState, PartialState):
         monkeypatch.setattr(state, "_shared_state", {})
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr("vanilla_transformer.training.schedules.VALIDATIONS", 1)
 
 
 class Counting(Accelerator):
@@ -63,7 +61,7 @@ def test_the_users_accelerator_makes_the_same_updates_as_ours(corpus, tmp_path, 
     accelerator.init_trackers("project")
     quick_train(corpus, tmp_path / "theirs", accelerator=accelerator, **settings)
     assert accelerator.calls == {"backward": 3 * parts + 1, "clip": 3}  # and one rehearsal
-    assert same_bytes(tmp_path / "ours", tmp_path / "theirs") and set(tracker.steps) == {3}
+    assert same_bytes(tmp_path / "ours", tmp_path / "theirs") and set(tracker.steps) == {1, 2, 3}
 
 
 def test_its_precision_is_used_and_does_not_hold_for_a_run_without_it(corpus, tmp_path):

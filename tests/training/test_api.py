@@ -27,8 +27,7 @@ from vanilla_transformer.cli.arguments import build_parser
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import Interrupted, UserError
 from vanilla_transformer.training import selection
-from vanilla_transformer.training.loop.loop import Loop
-from vanilla_transformer.training.loop.validation import Validator
+from vanilla_transformer.training.monitor import Validator
 from vanilla_transformer.training.settings import Settings
 
 PAIRS = sample_splits()["train"]
@@ -146,16 +145,10 @@ def test_quality_reaches_the_progress_line_the_metrics_and_the_tracker(trained, 
 
 def test_an_overfitted_run_saves_its_better_weights_even_after_a_resume(tmp_path, monkeypatch, caplog):
     """The validation loss is lowest at update 5, and later weights translate worse."""
-    real, scores = (
-        selection.score_as_written,
-        count(10),
-    )  # the earlier weights are scored second, and so higher
+    real, scores = selection.score_as_written, count(10)  # the earlier weights are scored second, so higher
     monkeypatch.setattr(selection, "score_as_written", lambda *given: real(*given) | {"bleu": next(scores)})
-    monkeypatch.setattr(
-        Loop, "validate", lambda loop, real=Loop.validate: steps.append(loop.state.step) or real(loop)
-    )
-    monkeypatch.setattr(Validator, "loss", lambda _: abs(steps[-1] - 5.0))
-    data, steps, settings = PAIRS[:60], [], {"steps": 8}
+    monkeypatch.setattr(Validator, "loss", lambda validator: abs(validator.run.state.step - 5.0))
+    data, settings = PAIRS[:60], {"steps": 8}
     whole = quick_train(data, tmp_path / "whole", **settings)
     assert whole.record["saved_step"] == 5 and "The run overfitted" in caplog.text
     assert "overfitted" in (whole.output / "README.md").read_text("utf-8")

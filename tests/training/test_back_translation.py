@@ -1,15 +1,13 @@
 """`monolingual` adds stages to an ordinary run, and keeps their model only if it is better."""
 
-import signal
-
 import pytest
-from runs import SIGKILL, command, launch, quick_train, record, same_bytes
+from runs import quick_train, same_bytes
 
 from vanilla_transformer import Translator
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.training import back_translation, finish
-from vanilla_transformer.training.update.updates import Updater
+from vanilla_transformer.training import back_translation
+from vanilla_transformer.training.loop.loop import Updater
 
 LINES = [de for _, de in sample_splits()["train"][100:140]]
 
@@ -22,14 +20,7 @@ def text(corpus, tmp_path):
     return path
 
 
-@pytest.fixture
-def always_kept(monkeypatch):
-    monkeypatch.setattr(finish, "no_worse_than", lambda _before, after, _scorer: after)
-
-
-def test_each_stage_trains_on_its_own_pairs(corpus, text, tmp_path, monkeypatch):
-    batches, real = [], Updater.update
-    monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
+def test_each_stage_trains_on_its_own_pairs(corpus, text, tmp_path, monkeypatch, batches):
     monkeypatch.setattr(back_translation, "machine_translate", lambda _, lines, *__: ["made"] * len(lines))
     run = quick_train(corpus, tmp_path / "run", monolingual=text, steps=4, batch_tokens=4000)
     tokenizer = run.translator.tokenizer
@@ -62,26 +53,6 @@ def test_if_it_does_harm_the_model_is_the_one_without_it(corpus, text, tmp_path,
     assert not run.record["back_translation"]["kept"] and "trained without it is saved" in caplog.text
 
 
-def test_a_stop_in_any_stage_resumes_to_the_same_bits(corpus, text, tmp_path, monkeypatch, always_kept):
-    whole = quick_train(corpus, tmp_path / "whole", monolingual=text, steps=4)
-    updates, real = [], Updater.update
-
-    def update(*args):
-        updates.append(args[2])
-        if len(updates) in (2, 5, 8, 10):
-            signal.raise_signal(signal.SIGINT)
-        return real(*args)
-
-    monkeypatch.setattr(Updater, "update", update)
-    for _ in range(4):
-        with pytest.raises(KeyboardInterrupt):
-            quick_train(corpus, tmp_path / "stopped", monolingual=text, steps=4)
-    assert same_bytes(
-        quick_train(corpus, tmp_path / "stopped", monolingual=text, steps=4).output, whole.output
-    )
-    assert updates == [1, 2, 3, 4, 1, 2, 1, 2, 3, 1]
-
-
 def test_the_stages_share_the_minutes_and_a_two_way_model_needs_no_other(corpus, text, tmp_path, monkeypatch):
     minutes, real = [], Updater.update
     monkeypatch.setattr(
@@ -89,18 +60,3 @@ def test_the_stages_share_the_minutes_and_a_two_way_model_needs_no_other(corpus,
     )
     quick_train(corpus, tmp_path / "run", monolingual=text, both_directions=True, steps=None, minutes=0.0009)
     assert set(minutes) == {share * (0.0009 / 2.25) for share in (1, 0.75, 0.25)}
-
-
-def test_two_processes_back_translate_and_resume_after_a_kill(corpus, text, tmp_path):
-    def run(name, fault=None):
-        flags = ["--monolingual", str(text), "--save-every", "2"]
-        return launch(
-            command(corpus, tmp_path / name, length="--steps 4") + flags, tmp_path / "log", 2, fault
-        )
-
-    assert run("whole")[0] == [0, 0]
-    assert run("killed", (1, "update", 9, SIGKILL))[0] != [0, 0]
-    codes, log = run("killed")
-    assert codes == [0, 0] and "Resuming after update 2" in log and "Back-translated" not in log
-    assert same_bytes(tmp_path / "killed", tmp_path / "whole")
-    assert record(tmp_path / "killed")["back_translated"] == 40

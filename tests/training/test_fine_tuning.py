@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from opus import save_opus
-from runs import SIGKILL, launch, quick_train, record, same_bytes, write_corpus
+from runs import quick_train, record, same_bytes, write_corpus
 from transformers import MarianTokenizer
 from variants import Gelu
 
@@ -18,10 +18,9 @@ from vanilla_transformer import Translator, train
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.directions import Direction, config_fields
 from vanilla_transformer.data.sample import sample_splits
-from vanilla_transformer.training.fine_tuning import replay
-from vanilla_transformer.training.fine_tuning.parent import _defaults_for_adapting
+from vanilla_transformer.training import fine_tuning
+from vanilla_transformer.training.fine_tuning import _defaults_for_adapting
 from vanilla_transformer.training.presets import SMALL
-from vanilla_transformer.training.update.updates import Updater
 
 RELEASED = Path(__file__).parents[1] / "released"
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -83,9 +82,7 @@ def test_a_child_starts_as_its_parent_in_every_direction(parents, tmp_path, pare
         assert grown or [best.score for best in after] == pytest.approx([x.score for x in before], abs=0.1)
 
 
-def test_an_opus_model_learns_targets_as_its_own_tokenizer_cuts_them(parents, tmp_path, monkeypatch):
-    batches, real = [], Updater.update
-    monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
+def test_an_opus_model_learns_targets_as_its_own_tokenizer_cuts_them(parents, tmp_path, batches):
     run = train(PAIRS[:40], tmp_path, from_model=parents["tagged opus"], target="de", steps=1, beams=1)
     theirs = MarianTokenizer.from_pretrained(parents["tagged opus"])
     expected = [theirs(f">>deu<< {en}", text_target=de) for en, de in PAIRS[:40]]
@@ -130,10 +127,8 @@ def test_a_small_corpus_is_learnt_without_forgetting_the_rest(trained, tmp_path)
     assert before - held < (before - lost) / 2 and lost < before
 
 
-def test_the_directions_that_the_corpus_lacks_are_replayed(parents, tmp_path, monkeypatch):
-    batches, real = [], Updater.update
-    monkeypatch.setattr(Updater, "update", lambda *args: batches.append(args[1]) or real(*args))
-    monkeypatch.setattr(replay, "machine_translate", lambda _, texts, *__: ["made"] * len(texts))
+def test_the_directions_that_the_corpus_lacks_are_replayed(parents, tmp_path, monkeypatch, batches):
+    monkeypatch.setattr(fine_tuning, "machine_translate", lambda _, texts, *__: ["made"] * len(texts))
     languages = {"source": "en", "target": "ru", "batch_tokens": 9999, "beams": 1}
     run = train(pairs_of("en", "ru"), tmp_path, from_model=parents["tagged"], steps=1, **languages)
     pairs = [run.translator.tokenizer.batch_decode([x[:-1].tolist() for x in pair]) for pair in batches[0]]
@@ -141,17 +136,6 @@ def test_the_directions_that_the_corpus_lacks_are_replayed(parents, tmp_path, mo
     assert sum(source[7:] in english and source[:6] + target == ">>de<<made" for source, target in pairs) == 2
     assert sum(source == ">>en<< made" and target in english for source, target in pairs) == 2
     assert run.record["data"]["pairs"] == len(pairs) - 4 and not run.record["parent_scores"]
-
-
-def test_two_anchored_processes_resume_to_the_same_bits(parents, corpus, tmp_path):
-    def run(name, fault=None):
-        flags = f"--from {parents['tagged']} --source de --target en --data {corpus} --steps 3 --save-every 1"
-        argv = ["train", *flags.split(), "--device", "cpu", "--beams", "1", "--output", str(tmp_path / name)]
-        return launch(argv, tmp_path / "log", 2, fault)[0]
-
-    assert run("killed", (1, "update", 3, SIGKILL)) != [0, 0] == run("killed") == run("whole")
-    assert same_bytes(tmp_path / "killed", tmp_path / "whole")
-    assert record(tmp_path / "whole")["settings"]["anchor"] and not record(tmp_path / "whole")["kept_parent"]
 
 
 def test_one_language_is_enough_to_choose_among_a_parents_directions(parents, tmp_path):

@@ -7,30 +7,29 @@ from runs import small_model
 
 from vanilla_transformer.dropout import Dropout
 from vanilla_transformer.runtime.processes import ProcessGroup
-from vanilla_transformer.training.update.gradients import WORTH_SHARING
+from vanilla_transformer.training.loop.loop import WORTH_SHARING, Updater
 from vanilla_transformer.training.update.shortlists import Shortlist
-from vanilla_transformer.training.update.updates import Updater
 
 RANDOM = np.random.default_rng(0)
 PAIRS = [tuple(RANDOM.integers(4, 50, RANDOM.integers(5, 12)) for _ in "st") for _ in range(150)]
 
 
 @pytest.fixture
-def make_gradients():
+def make_updater():
     assert sum(len(target) for _, target in PAIRS) > WORTH_SHARING
 
     def make(micro_batch_tokens=600, **requested):
         model, settings = small_model(d_model=16, d_ff=32, **requested)
-        return Updater(model, settings, ProcessGroup(torch.device("cpu")), micro_batch_tokens).gradients
+        return Updater(model, settings, ProcessGroup(torch.device("cpu")), micro_batch_tokens)
 
     return make
 
 
-def loss_and_gradient(gradients, seed=0, shortlist=None):
+def loss_and_gradient(updater, seed=0, shortlist=None):
     torch.manual_seed(seed)
-    gradients.model.zero_grad()
-    loss = gradients.accumulate(PAIRS, shortlist)
-    return loss, torch.cat([weight.grad.flatten() for weight in gradients.model.parameters()])
+    updater.model.zero_grad()
+    loss = updater.backward(PAIRS, shortlist)
+    return loss, torch.cat([weight.grad.flatten() for weight in updater.model.parameters()])
 
 
 @pytest.mark.parametrize(
@@ -38,29 +37,29 @@ def loss_and_gradient(gradients, seed=0, shortlist=None):
 )
 @pytest.mark.parametrize("consistency", [0.0, 2.0])
 def test_parts_side_by_side_give_the_gradient_of_one_whole_batch(
-    make_gradients, two_threads, consistency, shortlist
+    make_updater, two_threads, consistency, shortlist
 ):
-    shared, whole = (make_gradients(size, dropout=0.0, consistency=consistency) for size in (600, 10**6))
+    shared, whole = (make_updater(size, dropout=0.0, consistency=consistency) for size in (600, 10**6))
     assert shared.uses_threads
     whole.uses_threads = False
     torch.testing.assert_close(*(loss_and_gradient(one, shortlist=shortlist) for one in (shared, whole)))
     assert all(weight.grad.is_contiguous() for weight in shared.model.parameters())
 
 
-def test_dropout_follows_the_seed_and_not_the_threads(make_gradients, two_threads):
-    gradients = make_gradients(dropout=0.3)
-    first, *repeats = (loss_and_gradient(gradients)[1] for _ in range(4))
-    assert not torch.allclose(first, loss_and_gradient(gradients, seed=1)[1])
+def test_dropout_follows_the_seed_and_not_the_threads(make_updater, two_threads):
+    updater = make_updater(dropout=0.3)
+    first, *repeats = (loss_and_gradient(updater)[1] for _ in range(4))
+    assert not torch.allclose(first, loss_and_gradient(updater, seed=1)[1])
     torch.set_num_threads(1)
-    assert all(torch.equal(first, again) for again in [*repeats, loss_and_gradient(gradients)[1]])
+    assert all(torch.equal(first, again) for again in [*repeats, loss_and_gradient(updater)[1]])
     assert Dropout.generator.get() is None
 
 
-def test_no_two_parts_have_the_same_dropout(make_gradients, two_threads):
-    gradients, masks = make_gradients(dropout=0.5), []
-    dropout = gradients.model.model.encoder.positional_encoding.dropout
+def test_no_two_parts_have_the_same_dropout(make_updater, two_threads):
+    updater, masks = make_updater(dropout=0.5), []
+    dropout = updater.model.model.encoder.positional_encoding.dropout
     dropout.register_forward_hook(
         lambda _, __, output: masks.append(tuple((output[0] == 0).flatten().tolist()))
     )
-    gradients.accumulate(PAIRS[:1] * 300)
+    updater.backward(PAIRS[:1] * 300)
     assert len(set(masks)) == len(masks) > 2

@@ -6,7 +6,7 @@ import torch
 from runs import small_model
 from torch import nn
 
-from vanilla_transformer.training.update.logit_factor import scale_logits
+from vanilla_transformer.training.initialisation import scale_logits
 
 PAIR = np.array([5, 6, 7, 1]), np.array([8, 9, 1])
 

@@ -6,8 +6,7 @@ from torch.nn import functional as F
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.training.optimizers import MOMENTUM, make_optimizer, orthogonalise
-from vanilla_transformer.training.update.loss import Loss, has_stock_loss
-from vanilla_transformer.training.update.projected_loss import ProjectedLoss
+from vanilla_transformer.training.update.loss import Loss, ProjectedLoss, has_stock_loss
 
 
 def tiny(**settings):

@@ -12,9 +12,9 @@ from runs import metric, quick_train, same_bytes, small_model
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime import processes
+from vanilla_transformer.training.loop.loop import Updater
 from vanilla_transformer.training.update.loss import Loss
 from vanilla_transformer.training.update.shortlists import Shortlist
-from vanilla_transformer.training.update.updates import Updater
 
 STEPS, OVERFLOW = 5, 3
 
@@ -42,7 +42,7 @@ def watch_updates(patch, stop_after=None):
                 {k: v.clone() for k, v in self.optimizer.state.get(w, {}).items()}
                 for w in self.model.parameters()
             ],
-            self.gradients.scaler.state_dict(),
+            self.scaler.state_dict(),
         )
         if step == stop_after:
             signal.raise_signal(signal.SIGINT)
@@ -64,7 +64,7 @@ def fp16_on_the_cpu(monkeypatch):
 
     monkeypatch.setattr(Accelerator, "__init__", with_a_scaler)
     monkeypatch.setattr(processes, "check_precision", lambda *_: None)
-    monkeypatch.setattr("vanilla_transformer.training.schedules.VALIDATIONS", 1)
+    monkeypatch.setattr("vanilla_transformer.training.monitor.VALIDATIONS", 1)
 
 
 def assert_equal(first, second):
@@ -144,7 +144,7 @@ def test_bf16_on_a_cpu_gives_the_gradients_of_float32_to_its_rounding(pairs, sho
     def gradients(precision):
         model.zero_grad()
         group = processes.ProcessGroup(torch.device("cpu"), precision=precision)
-        Updater(model, settings, group).gradients.accumulate(batch, shortlist)
+        Updater(model, settings, group).backward(batch, shortlist)
         return torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
     exact, narrow = gradients("no"), gradients("bf16")

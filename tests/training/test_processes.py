@@ -11,14 +11,12 @@ import torch
 from mishaps import run_out_of_memory, use_a_missing_interface, work_on_own_machine
 from runs import (
     LOOPBACK,
-    SIGKILL,
     command,
     free_port,
     launch,
     metric,
     posix_only,
     record,
-    same_bytes,
     weights,
 )
 
@@ -88,17 +86,6 @@ def test_a_signal_to_one_process_stops_all_and_another_number_resumes(corpus, al
     assert codes == [0, 0, 0] and "Resuming after update 7" in printed
     assert record(tmp_path / "run")["processes"] == 3
     assert_same_run(tmp_path / "run", alone)
-
-
-def test_a_dead_process_is_reported_and_the_run_resumes_bit_for_bit(corpus, tmp_path):
-    whole, broken = (
-        command(corpus, tmp_path / name, "--dropout 0.3 --save-every 3") for name in ("whole", "broken")
-    )
-    assert launch(whole, tmp_path / "log", 3)[0] == [0, 0, 0]
-    codes, printed = launch(broken, tmp_path / "log", 3, fault=(2, "update", 8, SIGKILL))
-    assert codes == [1, 1, -SIGKILL] and "Lost contact" in printed and "Traceback" not in printed
-    assert launch(broken, tmp_path / "log", 3)[0] == [0, 0, 0]
-    assert same_bytes(tmp_path / "whole", tmp_path / "broken")
 
 
 def test_with_minutes_all_processes_stop_together(corpus, tmp_path):

@@ -2,19 +2,17 @@ import errno
 import json
 import os
 import shutil
-from signal import SIGINT, SIGTERM
+from signal import SIGTERM
 
 import pytest
 import torch
 from filelock import FileLock
 from runs import (
-    SIGHUP,
     SIGKILL,
     command,
     contents,
     launch,
     metric,
-    posix_only,
     record,
     same_bytes,
     weights,
@@ -26,8 +24,7 @@ from safetensors.torch import load_file, save_file
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.mixture import load_mixture
 from vanilla_transformer.runtime import checkpoints
-from vanilla_transformer.training.update.gradients import WORTH_SHARING
-from vanilla_transformer.training.update.updates import Updater
+from vanilla_transformer.training.loop.loop import Updater
 
 FLAGS = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2"
 
@@ -53,48 +50,6 @@ def stopped(killed, tmp_path):
 
 def saved_steps(folder):
     return sorted(int(path.stem[5:]) for path in folder.glob("checkpoints/step-*"))
-
-
-@pytest.mark.parametrize(
-    "moment",
-    [("update", 1), ("update", 8), ("update", 11), ("save_file", 1), ("save_file", 3), ("write_card", 1)],
-)
-def test_after_kill_9_the_same_command_ends_with_the_same_bits(corpus, uninterrupted, tmp_path, moment):
-    argv = command(corpus, tmp_path / "run", FLAGS)
-    assert launch(argv, tmp_path / "log", fault=(0, *moment, SIGKILL))[0] == [-SIGKILL]
-    assert main(argv) == 0
-    assert same_bytes(tmp_path / "run", uninterrupted)
-    assert metric(tmp_path / "run", "loss") == metric(uninterrupted, "loss")
-    lines = [len((f / "metrics.jsonl").read_text().splitlines()) for f in (tmp_path / "run", uninterrupted)]
-    assert lines[0] == lines[1]
-
-
-@posix_only
-def test_a_run_with_parts_side_by_side_resumes_to_the_same_bits(tmp_path, two_threads, monkeypatch):
-    corpus, flags = write_corpus(tmp_path / "corpus", train=300), f"{FLAGS} --batch-tokens 1200"
-    assert main(command(corpus, tmp_path / "whole", flags, "--steps 6")) == 0
-    update, sizes = Updater.update, []
-
-    def stop_after_two(self, pairs, step, *rest):
-        sizes.append(2 * sum(len(target) for _, target in pairs))
-        if step == 2:
-            os.kill(os.getpid(), SIGTERM)
-        return update(self, pairs, step, *rest)
-
-    monkeypatch.setattr(Updater, "update", stop_after_two)
-    assert [main(command(corpus, tmp_path / "run", flags, "--steps 6")) for _ in range(2)] == [130, 0]
-    assert max(sizes[:2]) > WORTH_SHARING < max(sizes[2:])
-    assert same_bytes(tmp_path / "run", tmp_path / "whole")
-
-
-@pytest.mark.parametrize("number", [SIGINT, SIGTERM, SIGHUP])
-def test_a_signal_saves_first(corpus, uninterrupted, tmp_path, number):
-    argv = command(corpus, tmp_path / "run", FLAGS)
-    codes, printed = launch(argv, tmp_path / "log", fault=(0, "update", 7, number))
-    assert codes == [130] and "saved at update 7" in printed and "Traceback" not in printed
-    assert saved_steps(tmp_path / "run") == [6, 7]
-    assert main(argv) == 0
-    assert same_bytes(tmp_path / "run", uninterrupted)
 
 
 def test_a_timed_run_resumes_with_the_time_it_has_left(corpus, tmp_path):

@@ -10,8 +10,7 @@ from runs import quick_train, same_bytes
 
 from vanilla_transformer import train
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.training.presets import PRESETS, resolve
-from vanilla_transformer.training.repeating import DERIVED_FROM, derived_again
+from vanilla_transformer.training.presets import DERIVED_FROM, PRESETS, derived_again, resolve
 
 LANGUAGES = {"source": "en", "target": "de"}
 

@@ -12,7 +12,7 @@ from runs import command, launch, metric, record, same_bytes, weights, write_cor
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from vanilla_transformer import Translator
+from vanilla_transformer import Translator, train
 from vanilla_transformer.cli import main
 from vanilla_transformer.runtime.checkpoints import load_checkpoint
 from vanilla_transformer.training.settings import Settings
@@ -22,6 +22,12 @@ def test_the_model_learns_the_sample_corpus(trained, capsys):
     assert main(["evaluate", "--model", str(trained), "--data", "sample", "--json"]) == 0
     scores = json.loads(capsys.readouterr().out)
     assert scores["bleu"] >= 80 and scores["split"] == "test" and scores["synthetic"]
+
+
+def test_the_default_preset_learns_the_sample_corpus(tmp_path):
+    run = train("sample", tmp_path, steps=80, test=True)
+    assert run.record["preset"] == "small" and run.record["requested"] == {"steps": 80}
+    assert run.scores["test"]["bleu"] >= 80 and run.record["verdict"] is None
 
 
 def test_the_folder_opens_with_the_auto_classes_and_a_bare_generate(trained):
@@ -222,7 +228,7 @@ def test_a_strong_length_penalty_makes_generate_stop_early(corpus, tmp_path, pen
 )
 def test_what_cannot_work_is_refused_before_the_data_is_read(tmp_path, monkeypatch, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vanilla_transformer.training.loop.monitor.get_available_trackers", list)
+    monkeypatch.setattr("vanilla_transformer.training.monitor.get_available_trackers", list)
     (tmp_path / "deep.json").write_text("[" * 100_000)
     (tmp_path / "deep.toml").write_text("dropout = " + "[" * 100_000)
     (tmp_path / "table.toml").write_text("[dropout" + ".a" * 2000 + "]")
@@ -242,7 +248,7 @@ def test_several_settings_files_are_all_used(corpus, tmp_path):
 def test_a_tracking_service_gets_the_runs_name(corpus, tmp_path, monkeypatch):
     wandb = Mock()
     monkeypatch.setitem(sys.modules, "wandb", wandb)
-    monkeypatch.setattr("vanilla_transformer.training.loop.monitor.get_available_trackers", lambda: ["wandb"])
+    monkeypatch.setattr("vanilla_transformer.training.monitor.get_available_trackers", lambda: ["wandb"])
     assert main(command(corpus, tmp_path / "en-de", "--tracker wandb", "--steps 1")) == 0
     assert wandb.init.call_args.kwargs["project"] == "en-de"
     assert "validation_bleu" in wandb.init().log.call_args.args[0] and wandb.init().finish.called

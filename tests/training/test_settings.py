@@ -1,14 +1,16 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
 import torch
 
-from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
+from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration, train
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.runtime.processes import ProcessGroup
-from vanilla_transformer.training import plan
+from vanilla_transformer.training import fit
+from vanilla_transformer.training.optimizers import learning_rate
 from vanilla_transformer.training.presets import (
     PRESETS,
     choose_settings,
@@ -17,8 +19,6 @@ from vanilla_transformer.training.presets import (
     resolve_for_minutes,
     trial_settings,
 )
-from vanilla_transformer.training.request import requested_settings
-from vanilla_transformer.training.schedules import learning_rate
 
 
 @pytest.mark.parametrize(
@@ -117,17 +117,18 @@ def test_minutes_times_each_batch_only_once_it_is_warm(monkeypatch, device, comp
         clock[0] += 0.01 if batch in seen else 30
         seen.add(batch)
 
-    monkeypatch.setattr(plan, "time", Mock(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(fit, "time", Mock(monotonic=lambda: clock[0]))
     updater = Mock(rehearse=rehearse, group=ProcessGroup(torch.device(device), compile=compile))
-    data = Mock(sampler=Mock(at=lambda step: step))
+    sampler = Mock(at=lambda step: step)
     settings = trial_settings(choose_settings("small", {"minutes": 1}))
-    assert plan._time_gradient(updater, settings, data) == pytest.approx(0.01) and len(seen) == 9
+    assert fit._time_gradient(updater, settings, sampler) == pytest.approx(0.01) and len(seen) == 9
 
 
-def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(tmp_path):
+def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(corpus, tmp_path):
     record = json.loads((Path(__file__).parents[1] / "released/earliest/run/run.json").read_text())
-    (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 12}))
-    resolved = choose_settings("small", requested_settings(tmp_path / "run.json", {}, "small", False)[0])
+    (tmp_path / "run.json").write_text(json.dumps(record | {"steps": 1}))
+    run = train(corpus, tmp_path / "again", source="en", target="de", settings=tmp_path / "run.json")
+    resolved = SimpleNamespace(**run.record["settings"])
     assert (resolved.shortlist, resolved.length_groups, resolved.embedding_factor) == (0, 1, 1)
     assert (resolved.logit_factor, resolved.bias_rate, resolved.spelling_rate) == (1, 1, 0)
 

@@ -1,5 +1,3 @@
-from signal import SIGTERM
-
 import numpy as np
 import pytest
 import torch
@@ -27,8 +25,8 @@ def test_each_token_counts_once_on_average_and_the_targets_always(parts):
     shortlists, pairs, size = Shortlists(*parts), [corpus[0], corpus[1]], model.config.vocab_size
     counted = torch.zeros(4000, size)
     for step, row in enumerate(counted):
-        tokens, stands_for = shortlists.draw(pairs, step, 0)
-        row[tokens] = stands_for
+        tokens, importance_weights = shortlists.draw(pairs, step, 0)
+        row[tokens] = importance_weights
     assert (counted[:, np.concatenate([target for _, target in pairs]).tolist()] == 1).all()
     standard_error = np.sqrt((1 / shortlists.chances - 1) / len(counted))
     assert (abs(counted.mean(dim=0).numpy() - 1) <= 4.5 * standard_error).all()
@@ -44,11 +42,11 @@ def test_the_loss_is_that_of_a_vocabulary_with_each_token_repeated(parts):
     corpus, model, _ = parts
     pairs = [corpus[0], corpus[1]]
     shortlist = Shortlists(*parts).draw(pairs, 1, 0)
-    shortlist.stands_for.round_()
+    shortlist.importance_weights.round_()
     batch = collate(pairs, model.config.decoder_start_token_id, torch.device("cpu"))
     sampled = Loss(model, 0.0)(batch, shortlist)
 
-    repeated = shortlist.tokens.repeat_interleave(shortlist.stands_for.long())
+    repeated = shortlist.tokens.repeat_interleave(shortlist.importance_weights.long())
     logits = model(batch.source, batch.source_mask, batch.shifted).logits.flatten(0, 1)[batch.real]
     labels = torch.tensor([repeated.tolist().index(label) for label in batch.labels])
     plain = F.cross_entropy(logits[:, repeated], labels, reduction="sum", label_smoothing=0.1)
@@ -57,16 +55,12 @@ def test_the_loss_is_that_of_a_vocabulary_with_each_token_repeated(parts):
     torch.testing.assert_close(*(torch.autograd.grad(loss, model.parameters()) for loss in (sampled, plain)))
 
 
-def test_processes_accumulation_and_resuming_change_nothing(corpus, tmp_path):
+def test_it_changes_the_updates_but_processes_and_accumulation_do_not(corpus, tmp_path):
     flags = "--dropout 0 --adam-epsilon 1e-6 --length-groups 2 --shortlist 0.25"
     assert main(command(corpus, tmp_path / "alone", flags)) == 0
     assert main(command(corpus, tmp_path / "whole", f"{flags} --shortlist 0")) == 0
     assert main(command(corpus, tmp_path / "alike", f"{flags} --length-groups 1")) == 0
     assert not any(same_bytes(tmp_path / "alone", tmp_path / other) for other in ("whole", "alike"))
-
-    argv = command(corpus, tmp_path / "resumed", flags)
-    assert launch(argv, tmp_path / "log", fault=(0, "update", 5, SIGTERM))[0] == [130]
-    assert main(argv) == 0 and same_bytes(tmp_path / "resumed", tmp_path / "alone")
 
     argv = command(corpus, tmp_path / "shared", f"{flags} --micro-batch-tokens 25")
     assert launch(argv, tmp_path / "log", 2)[0] == [0, 0]

@@ -1,5 +1,3 @@
-from signal import SIGTERM
-
 import pytest
 import torch
 from runs import command, launch, quick_train, same_bytes, small_model, weights
@@ -7,8 +5,7 @@ from runs import command, launch, quick_train, same_bytes, small_model, weights
 from vanilla_transformer import VanillaTransformerForConditionalGeneration, VanillaTransformerTokenizer
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.tokens import default_vocab_size
-from vanilla_transformer.training.optimizers import optimizer_and_schedule
-from vanilla_transformer.training.update.spelling import Spelling, token_texts
+from vanilla_transformer.training.optimizers import Spelling, optimizer_and_schedule, token_texts
 
 WORDS = "Häuser häuser Häusern Katze"
 
@@ -113,15 +110,11 @@ def test_spelling_doubles_the_default_vocabulary():
     assert sizes == [[1000, 6000, 16_000], [1000, 12_000, 32_000]]
 
 
-def test_processes_and_resuming_change_nothing(corpus, tmp_path):
+def test_it_changes_the_updates_but_processes_do_not(corpus, tmp_path):
     flags = "--dropout 0 --adam-epsilon 1e-6 --bias-rate 4 --logit-factor 2 --spelling-rate 0.5"
     assert main(command(corpus, tmp_path / "alone", flags)) == 0
     assert main(command(corpus, tmp_path / "without", f"{flags} --spelling-rate 0")) == 0
     assert not same_bytes(tmp_path / "alone", tmp_path / "without")
-
-    argv = command(corpus, tmp_path / "resumed", flags)
-    assert launch(argv, tmp_path / "log", fault=(0, "update", 5, SIGTERM))[0] == [130]
-    assert main(argv) == 0 and same_bytes(tmp_path / "resumed", tmp_path / "alone")
 
     assert launch(command(corpus, tmp_path / "two", flags), tmp_path / "log", 2)[0] == [0, 0]
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "alone"), atol=1e-3, rtol=0)

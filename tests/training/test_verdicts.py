@@ -11,7 +11,7 @@ from transformers import GenerationConfig
 
 from vanilla_transformer import Translator, train
 from vanilla_transformer.training import selection
-from vanilla_transformer.training.loop.validation import Validator
+from vanilla_transformer.training.monitor import Validator
 
 
 def splits(train, validation):

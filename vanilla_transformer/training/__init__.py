@@ -1,1 +1,1 @@
-"""From a corpus to a trained model. Start at `api.py`, whose `train` and `_fit` have the outline."""
+"""From a corpus to a trained model. Start at `api.py`, then read `fit.py` and the loop."""

@@ -1,50 +1,43 @@
-"""`train`: request → corpus → tokens → plan → model → updates → scores → card."""
+"""`train`. A run flows forward once: request → corpus → tokens → plan → model → updates → scores → card."""
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 
-from ..changes import changes
+from ..changes import differing_code
 from ..data.cache import scan
+from ..data.directions import as_trained, choose_direction, main_directions
 from ..data.holdout import OVERLAP_LIMIT
 from ..data.mixture import Mixture, load_mixture
 from ..data.sources import Data
 from ..errors import UserError
 from ..inference.evaluation.scoring import log_notes
+from ..inference.loading import class_and_config, load_model, unique_state
 from ..inference.metrics import check_language, check_plain
+from ..inference.model_files import ModelFiles
 from ..inference.translator import BareTranslator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
 from ..runtime.checkpoints import has_checkpoint
 from ..runtime.console import few_warnings, no_progress_bars, showing_messages
-from ..runtime.devices import out_of_memory_advice
-from ..runtime.processes import ProcessGroup, asked_precision, join_process_group
+from ..runtime.devices import memory_bytes, out_of_memory_advice
+from ..runtime.processes import asked_precision, join_process_group
+from ..saving import note_code
 from ..sharing import hub
-from .back_translation import BackTranslation, first_stage
-from .fine_tuning.anchor import Anchor
-from .fine_tuning.parent import from_parent, score_parent
-from .finish import Fitted, choose_back_translated, choose_weights, finish, reopen
-from .folder import RunFolder, begin_record
-from .loop.loop import Loop
-from .loop.monitor import Monitor, check_trackers, open_trackers
-from .loop.state import TrainingState, copy_weights, restore, set_weights, share_checkpoint
-from .plan import Plan, make_plan
-from .prepared import prepare_data
-from .presets import choose_settings
-from .record import RunRecord
-from .request import Request, SettingsSource, requested_settings
-from .settings import Settings
-from .start import Trained, check_model_fits, from_own_checkpoint, from_scratch, share_model
-from .update.logit_factor import scale_logits
-from .update.updates import Updater
+from .fine_tuning import Anchor  # noqa: F401
+from .finish import finish
+from .fit import fit
+from .monitor import check_trackers
+from .request import Request, SettingsSource
+from .run import ActiveRun, set_weights
+from .selection import choose_weights
 
 logger = logging.getLogger(__name__)
 
@@ -135,185 +128,96 @@ def train(
         UserError: For a mistake in the data or the settings. It is a `ValueError`.
         KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is saved.
     """
-    for name, path in {"output": output, "from_model": from_model or ""}.items():
-        if not isinstance(path, str | PathLike):
-            raise UserError(f"`{name}` must be a path, not an object of type {type(path).__name__}.")
-    reading: dict[str, Any] = {"source_column": source_column, "target_column": target_column}
-    reading |= {"config": data_config, "encoding": encoding, "quotes": quotes, "clean": bool(clean)}
-    source, target = (x if x is None or isinstance(x, str) else ",".join(x) for x in (source, target))
-    files = [monolingual] if isinstance(monolingual, str | Path) else list(monolingual or [])
+    request = Request(**locals())
     with (
         showing_messages(),
         no_progress_bars(),
         join_process_group(precision, device, compile, accelerator) as group,
-        _own_random_state(group),
+        # The run's seed must not fix the caller's random numbers.
+        torch.random.fork_rng([group.device] if group.device.type == "cuda" else [], device_type="cuda"),
         torch.enable_grad(),
     ):
-        requested, left_open = group.on_main(
-            lambda: requested_settings(settings, overrides, preset, bool(from_model))
-        )
-        request = Request(
-            data=data,
-            source=source,
-            target=target,
-            both_directions=bool(both_directions),
-            monolingual=files,
-            reading=reading,
-            output=Path(output).expanduser(),
-            preset=preset,
-            requested=requested,
-            left_open=left_open,
-            from_model=Path(from_model).expanduser().as_posix() if from_model else None,
-            revision=revision,
-            model_class=model_class,
-            on_validation=on_validation,
-            attn_implementation=attn_implementation,
-            precision=asked_precision(precision, accelerator),
-            save_every=save_every,
-            micro_batch_tokens=micro_batch_tokens,
-            test=test,
-            trackers=[tracker] if isinstance(tracker, str) else tracker or [],
-            license=license,
-            push_to_hub=push_to_hub,
-            private=private,
-            command=command,
-        )
-        chosen, folder = choose_settings(preset, request.requested), RunFolder(request.output)
-        earlier = _check_request(request, chosen, folder, group)
-        parent = _load_parent(request, folder, earlier, group)
-        mixture = _load_corpus(request, parent, earlier, group)
-        if earlier:
-            folder.check_same_run(earlier, request, mixture)
-        if earlier and earlier.status == "finished":
-            record, translator = earlier, reopen(earlier, request, folder, group)
+        request.precision = asked_precision(precision, accelerator)
+        request.requested, request.left_open = group.on_main(request.read_settings)
+        run = ActiveRun(request, group)
+        _check_before_reading_data(run)
+        is_finished = run.earlier is not None and run.earlier.status == "finished"
+        is_begun = is_finished or group.on_main(lambda: has_checkpoint(run.folder.checkpoints))
+        if request.from_model and not is_begun:  # a checkpoint holds all that a run needs of its parent
+            run.parent = _open_model(run, request.from_model, revision)
+        run.mixture = _load_corpus(run)
+        if run.earlier:
+            request.check_same_run(run.earlier, run.mixture)
+        if is_finished:
+            _reopen(run)
         else:
-            with folder.locked(earlier, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
-                record, translator = _run(request, chosen, mixture, parent, folder, earlier, group)
+            with run.folder.locked(run.earlier, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
+                _train_and_save(run)
+        record = run.record
         if group.is_main:
             for remark in record.gains:
                 logger.info("%s", remark)
             if record.verdict:
                 logger.warning("%s", record.verdict)
-        url = group.on_main(lambda: hub.push(folder.path, push_to_hub, private)) if push_to_hub else None
-    examples = [text for text, _ in islice(scan(mixture.corpora[0].training_splits()[1]), 3)]
-    return Run(folder.path, record.scores, record.to_json(), translator, examples, group.is_main, url)
+        url = group.on_main(lambda: hub.push(request.output, push_to_hub, private)) if push_to_hub else None
+    examples = [text for text, _ in islice(scan(run.mixture.corpora[0].training_splits()[1]), 3)]
+    return Run(
+        request.output, record.scores, record.to_json(), run.translator(), examples, group.is_main, url
+    )
 
 
-def _run(
-    request: Request,
-    settings: Settings,
-    mixture: Mixture,
-    parent: Trained | None,
-    folder: RunFolder,
-    earlier: RunRecord | None,
-    group: ProcessGroup,
-) -> tuple[RunRecord, BareTranslator]:
-    """Start or resume a run, from the text of its corpus to its saved model."""
-    run = _fit(request, first_stage(settings, mixture), mixture, parent, folder, earlier, group)
+def _train_and_save(run: ActiveRun) -> None:
+    if run.mixture.monolingual:
+        from .back_translation import back_translate, leave_time_for_stages
+
+        leave_time_for_stages(run)
+    fit(run)
     with few_warnings():
         choice = choose_weights(run)
-        if mixture.monolingual and run.state.stopped:
-            logger.warning("The run was ended early, so the `monolingual` text was not used.")
-        elif mixture.monolingual:
-            stages = BackTranslation(run, request, settings, folder, partial(_fit, earlier=None, group=group))
-            choice, report = choose_back_translated(run, choice, stages.train())
-            run.state.seconds += stages.seconds
-            record = replace(run.record, back_translated=stages.lines, back_translation=report)
-            run = replace(run, record=record)
-        return finish(run, choice, folder), run.translator
+        finish(run, back_translate(run, choice) if run.mixture.monolingual else choice)
 
 
-def _fit(
-    request: Request,
-    settings: Settings,
-    mixture: Mixture,
-    parent: Trained | None,
-    folder: RunFolder,
-    earlier: RunRecord | None,
-    group: ProcessGroup,
-) -> Fitted:
-    """Make a run's updates, or those that its checkpoint still lacks."""
-    # Tokens
-    if checkpoint := share_checkpoint(folder.checkpoints, group):
-        start = from_own_checkpoint(checkpoint, request)
-    elif parent:
-        start = from_parent(settings, parent, mixture, request, group)
-    else:
-        start = from_scratch(settings, mixture, request.model_class, group)
-    data = group.on_each(lambda: prepare_data(mixture, start, request.test))
-
-    # Plan
-    plan = make_plan(start, data, request, group)
-    group = replace(group, precision=plan.precision)
-
-    # Model
-    model = start.build(plan.settings, plan.attn_implementation)
-    updater = Updater(model, plan.settings, group, plan.micro_batch_tokens, data.tokenizer.backend_tokenizer)
-    # Processes sum their gradients in another order the first time. Doing that now keeps a resume exact.
-    # Compiled code is tuned to its first batch, so it gets a whole one.
-    if group.compile:
-        logger.info("Compiling the update, which may take a minute.")
-    updater.rehearse(data.sampler.at(0)[: None if group.compile else 1])
-    if checkpoint:
-        state = restore(checkpoint, updater)
-    else:
-        scale_logits(model, plan.settings.logit_factor, data.sampler.at(0)[0])
-        state = TrainingState(parent_weights=copy_weights(model) if start.is_parent else {})
-    del checkpoint  # it is three times the model's size
-    if plan.settings.anchor and state.parent_weights:
-        frozen = start.build(plan.settings, plan.attn_implementation)
-        set_weights(frozen, state.parent_weights)
-        updater.add_gradient = Anchor(frozen, data.tokenizer, updater).add_gradient
-
-    # Updates
-    record = begin_record(request, data, updater, state.is_over(plan.settings), earlier)
-    if parent and request.from_model and not state.step:
-        record = replace(record, parent_scores=score_parent(parent, data, plan.settings, group))
-    group.on_main(lambda: folder.write_record(record))
-    if record.data.clean:
-        group.on_main(lambda: folder.write_dropped(mixture))
-    _announce(record, plan, state, changes(model))
-    tracker_names, progress = request.trackers if group.is_main else [], state.progress(plan.settings)
-    with (
-        open_trackers(tracker_names, folder.path, record.settings) as trackers,
-        closing(Monitor(group, folder, trackers, state.metrics_size, progress)) as monitor,
-    ):
-        Loop(plan, updater, state, data, monitor, request.on_validation).run()
-
-    data.tokenizer.model_max_length = plan.settings.max_length
-    return Fitted(BareTranslator(model, data.tokenizer), state, data, plan, record, group)
-
-
-def _check_request(
-    request: Request, settings: Settings, folder: RunFolder, group: ProcessGroup
-) -> RunRecord | None:
-    """Refuse what cannot work before any data is read. Returns the record that the folder holds, if any."""
-    group.on_each(lambda: check_model_fits(settings, group.device))
-    group.on_main(lambda: check_trackers(request.trackers))
-    earlier = group.on_main(folder.earlier_record)
+def _check_before_reading_data(run: ActiveRun) -> None:
+    """Refuse what cannot work, and read any record that the folder holds."""
+    request, group = run.request, run.group
+    group.on_each(lambda: run.asked.check_fits(memory_bytes(group.device)))
+    group.on_main(lambda: check_trackers(request.tracker))
+    run.earlier = group.on_main(run.folder.earlier_record)
     if repo := request.push_to_hub:
         group.on_main(lambda: hub.check_access(repo, request.private, request.license))
-    return earlier
 
 
-def _load_parent(
-    request: Request, folder: RunFolder, earlier: RunRecord | None, group: ProcessGroup
-) -> Trained | None:
-    """The model to fine-tune. A run that has finished or has a checkpoint no longer needs it."""
-    if not request.from_model or (earlier and earlier.status == "finished"):
-        return None
-    if group.on_main(lambda: has_checkpoint(folder.checkpoints)):
-        return None
-    return share_model(request.from_model, request.model_class, group, request.revision)
+def _open_model(run: ActiveRun, name: str, revision: str | None = None) -> BareTranslator:
+    """Load a saved model in the main process and send it to the others, which may not see its folder."""
+    loaded, preferred = [], run.request.model_class
+
+    def load() -> tuple[dict[str, Any], Any, Any]:
+        model, tokenizer = load_model(name, preferred_class=preferred, revision=revision)
+        loaded.append(model)
+        note_code(model)
+        return model.config.to_dict(), model.generation_config, tokenizer
+
+    config, search, tokenizer = run.group.on_main(load)
+    weights = run.group.share_tensors(unique_state(loaded[0]) if loaded else {})
+    if loaded:
+        return BareTranslator(loaded[0], tokenizer)
+    model_class, config = class_and_config(ModelFiles(name, {}), config, None, preferred)
+    model = model_class(config)
+    model.generation_config = search
+    set_weights(model, weights)
+    return BareTranslator(model, tokenizer)
 
 
-def _load_corpus(
-    request: Request, parent: Trained | None, earlier: RunRecord | None, group: ProcessGroup
-) -> Mixture:
-    languages = request.languages(parent[0].config if parent else None, earlier)
-    limit = earlier.data.overlap_limit if earlier else OVERLAP_LIMIT  # a run resumes on the same pairs
-    options = {"monolingual": request.monolingual, "overlap_limit": limit, **languages, **request.reading}
-    mixture = group.on_each(lambda: load_mixture(request.data, **options))
+def _load_corpus(run: ActiveRun) -> Mixture:
+    request = run.request
+    options = _languages(run) | {
+        name: getattr(request, name)
+        for name in ("monolingual", "source_column", "target_column", "encoding", "quotes", "clean")
+    }
+    limit = run.earlier.data.overlap_limit if run.earlier else OVERLAP_LIMIT  # to resume on the same pairs
+    mixture = run.group.on_each(
+        lambda: load_mixture(request.data, config=request.data_config, overlap_limit=limit, **options)
+    )
     for corpus in mixture.corpora:
         log_notes(corpus)
         if request.test and "test" not in corpus.splits:
@@ -324,39 +228,47 @@ def _load_corpus(
         logger.warning("%s", warning)
     for remark in mixture.remarks:
         logger.info("%s", remark)
-    for split in ("validation", "test") if request.test else ("validation",):
+    for split in request.scored_splits:
         for direction, pairs in mixture.scored(split).items():
             sources, references = ([pair[side] for pair in scan(pairs)] for side in (0, 1))
             check_language(direction.target, references)
             check_plain(sources, f"the {split} sources", role="src", refuse=False)
             check_plain(references, f"the {split} references", refuse=False)
-    if len(set(group.gather(lambda: mixture.fingerprint))) > 1:
+    if len(set(run.group.gather(lambda: mixture.fingerprint))) > 1:
         raise UserError(f"{mixture.name} is not the same text on every machine.")
     return mixture
 
 
-def _announce(record: RunRecord, plan: Plan, state: TrainingState, changed: list[str]) -> None:
-    if state.step:
-        logger.info(f"Resuming after update {state.step:,}.")
-    skipped = record.data.skipped
-    machine = record.hardware + ("" if record.precision == "no" else f" in {record.precision}")
-    logger.info(
-        f"Training {record.parameters:,} parameters on {record.data.pairs:,} pairs, with {machine}. "
-        f"Skipped {skipped['empty']:,} empty pairs and {skipped['too_long']:,} too long."
-    )
-    if plan.seconds_per_update:
-        logger.info(f"An update takes about {plan.seconds_per_update:.2g} seconds.")
-    if plan.settings.anchor and state.parent_weights:
-        logger.info(
-            "The model is anchored to its parent. With a lower `anchor` it learns more, and forgets more."
-        )
-    if changed:
-        logger.info(
-            f"The model is not stock ({', '.join(changed[:5])}), so fast paths that would skip a change step "
-            "aside. Compare it with a baseline at equal steps or epochs, not minutes."
-        )
+def _languages(run: ActiveRun) -> dict[str, Any]:
+    """The `source`, `target` and `both_directions` to train. Fine-tuning defaults to the parent's."""
+    request, source, target, both = run.request, "", "", False
+    if run.parent:
+        directions = main_directions(config := run.parent.model.config)
+        if request.source or request.target:
+            with suppress(UserError):  # a direction that is new to the parent
+                directions = [choose_direction(config, request.source, request.target)]
+        source, target, both = as_trained(directions)
+    elif run.earlier and request.from_model:
+        data = run.earlier.data
+        source, target, both = data.source, data.target, data.both_directions
+    source, target = request.source or source, request.target or target
+    if source and source == target and not (request.source and request.target):
+        raise UserError(f"The model would translate {source} to {source}. Give both `source` and `target`.")
+    both = request.both_directions or (both and not (request.source or request.target))
+    return {"source": source or None, "target": target or None, "both_directions": both}
 
 
-def _own_random_state(group: ProcessGroup) -> Any:
-    """Restore PyTorch's random state afterwards, so that the run's seed does not fix the caller's numbers."""
-    return torch.random.fork_rng([group.device] if group.device.type == "cuda" else [], device_type="cuda")
+def _reopen(run: ActiveRun) -> None:
+    """Open the model of a run that has already finished, and leave its files as they are."""
+    assert run.earlier
+    request, run.record = run.request, run.earlier
+    if request.license not in (None, run.record.license):
+        raise UserError(f"`license` changes no finished run. State it in {request.output}/README.md.")
+    saved = _open_model(run, str(request.output))
+    if edited := differing_code(run.record.changed_code, saved.model):
+        raise request.different_run(f"the code of {', '.join(edited)} has changed")
+    logger.info("%s holds this run, finished.", request.output)
+    if request.test and "test" not in run.record.scores:
+        logger.warning("A finished run gains no test score: use `evaluate`.")
+    run.group.on_main(run.folder.clear_checkpoints)
+    run.model, run.tokenizer = saved.model.to(run.group.device), saved.tokenizer

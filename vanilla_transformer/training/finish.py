@@ -1,193 +1,132 @@
-"""After the last update: choosing the weights, and saving the model with its scores and its card."""
+"""After the last update: the final scores, what they say of the model, and saving it with its card."""
 
 import logging
 import shutil
-from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
+from random import Random
+from statistics import fmean
 
-from ..changes import differing_code
-from ..errors import UserError
+import numpy as np
+
 from ..inference.engine import ALPHA
 from ..inference.model_files import vocabulary_digest
 from ..inference.pytorch.generation import generation_config
-from ..inference.translator import BareTranslator
 from ..runtime.files import flush_to_disk
-from ..runtime.processes import ProcessGroup
 from ..sharing.card import CURVE, write_card
-from .folder import RunFolder
-from .loop.state import TrainingState, set_weights
-from .loop.validation import learnt_placeholders
-from .plan import Plan
-from .prepared import PreparedData
-from .record import RunRecord
-from .request import Request
-from .selection import (
-    NAMES,
-    Choice,
-    Scorer,
-    Scores,
-    best_of_run,
-    deciding_metric,
-    fit_length_penalty,
-    no_worse_than,
-)
-from .start import share_model
-from .verdict import gains, verdict
+from .monitor import greedy_search
+from .presets import PRESETS
+from .run import ActiveRun, set_weights
+from .selection import LEAST_BLEU, Choice, Scorer, Scores, fit_length_penalty
+from .settings import ResolvedSettings
 
 logger = logging.getLogger(__name__)
+PLACEHOLDER_TRIALS, LEAST_COPIED = (
+    50,
+    0.9,
+)  # sentences, and the share of them that must keep their placeholders
+LEAST_CHRF = 35  # translations of short labels can be good with a BLEU near 0
+# A model has learnt nothing if the right source makes a reference's tokens no likelier than a wrong one does.
+LEAST_GAIN = 0.05  # in a token's log-probability
+FEW_UPDATES = 200
+HIGH_RATE, LOW_RATE = 3, 100  # how many times above or below the usual rate is suspect
 
 
-@dataclass(frozen=True)
-class Fitted:
-    """A run after its last update."""
-
-    translator: BareTranslator
-    state: TrainingState
-    data: PreparedData
-    plan: Plan
-    record: RunRecord
-    group: ProcessGroup
-
-    def scorer(self, split: str = "validation") -> Scorer:
-        return Scorer(self.translator, self.data.scored[split], self.group)
-
-
-def choose_weights(run: Fitted) -> Choice:
-    """The best of the run, or the parent's if they score higher. The run's model is left with them."""
-    choice = best_of_run(run.scorer(), run.state)
-    if (parent := run.state.parent_weights) and run.record.parent_scores:
-        before = Choice(parent, run.record.parent_scores["validation"], step=0, share=0.0)
-        choice = no_worse_than(before, choice, run.scorer())
-    set_weights(run.translator.model, choice.weights)
-    return choice
-
-
-def choose_back_translated(run: Fitted, without: Choice, made: Choice) -> tuple[Choice, dict[str, Any]]:
-    """The weights that were trained with back-translations, if they are better, and a report on them."""
-    choice = no_worse_than(without, replace(made, step=run.state.step), run.scorer())
-    kept = choice is not without
-    report = {
-        "without": without.scores["bleu"],
-        "with": (choice if kept else made).scores["bleu"],
-        "kept": kept,
-    }
-    logger.log(
-        logging.INFO if kept or not run.group.is_main else logging.WARNING,
-        f"Validation BLEU is {report['with']:.2f} with back-translation and {report['without']:.2f} without, "
-        f"so the model that was trained {'with' if kept else 'without'} it is saved.",
-    )
-    return choice, report
-
-
-def finish(run: Fitted, choice: Choice, folder: RunFolder) -> RunRecord:
+def finish(run: ActiveRun, choice: Choice) -> None:
     """Score the chosen weights, and save them with their card and their record."""
-    state, data, translator, group = run.state, run.data, run.translator, run.group
-    set_weights(translator.model, choice.weights)
-    if data.augmentation:
-        translator.model.config.placeholders = group.on_main(
-            lambda: learnt_placeholders(translator.model, data)
-        )
-    choice, fitted_penalty = _with_fitted_length_penalty(run, choice)
-    judged = {
-        name: run.scorer(name).judge(choice.weights, choice.step)
-        for name in data.scored
-        if name != "validation"
-    }
-    scores = {name: _tested(run, name, each) for name, each in ({"validation": choice} | judged).items()}
-    record = replace(
-        run.record,
-        status="finished",
-        steps=state.step,
-        epochs=state.step / len(data.sampler),
-        minutes=state.seconds / 60,
-        stopped_early=state.stopped,
-        saved_step=choice.step,
-        kept_parent=choice.step == 0,
-        kept_change=choice.share,
-        fitted_length_penalty=fitted_penalty,
-        scores=scores,
-        gains=[] if choice.step == 0 else gains(scores, run.record.parent_scores),
-        verdict=verdict(run.scorer(), choice.scores, run.plan.settings, state.step),
-    )
-    group.on_main(lambda: _compare_with_parent(record))
-    group.on_main(lambda: _save(translator, record, folder))
-    return record
+    record, state = run.record, run.state
+    set_weights(run.model, choice.weights)
+    if run.data.augmentation:
+        run.model.config.placeholders = run.group.on_main(lambda: _learnt_placeholders(run))
+    choice = _with_fitted_length_penalty(run, choice)
+    judged = {"validation": choice}
+    if run.request.test:
+        judged["test"] = Scorer(run, "test").judge(choice.weights, choice.step)
+    record.status, record.stopped_early = "finished", state.stopped
+    record.steps, record.minutes = state.step, state.seconds / 60
+    record.epochs = state.step / len(run.data.sampler)
+    record.saved_step, record.kept_parent, record.kept_change = choice.step, choice.step == 0, choice.share
+    record.scores = {split: each.scores for split, each in judged.items()}
+    if record.parent_scores:
+        from .fine_tuning import compare_with_parent
+
+        compare_with_parent(run, judged)
+    record.verdict = _verdict(run, choice.scores)
+    run.group.on_main(lambda: _save(run))
 
 
-def _with_fitted_length_penalty(run: Fitted, choice: Choice) -> tuple[Choice, float | None]:
-    """A penalty that the user chose stays, and so do a parent's and the paper's."""
-    record, settings = run.record, run.plan.settings
+def _learnt_placeholders(run: ActiveRun) -> list[str]:
+    """The vocabulary's placeholders, if the model has learnt to copy them in validation sentences."""
+    augmentation, validation = run.data.augmentation, run.data.validation
+    if not augmentation or not augmentation.placeholders:
+        return []
+    rows = np.resize(np.random.default_rng(0).permutation(validation.usable), PLACEHOLDER_TRIALS).tolist()
+    changes = [augmentation.with_placeholder] * len(rows)
+    pairs = augmentation.apply([validation[row] for row in rows], changes, Random(0))
+    sources = [source.tolist() for source, _ in pairs]
+    tokens = {run.tokenizer.encode(text)[0] for text in augmentation.placeholders}
+    found = greedy_search(run.model.eval(), run.tokenizer, sources)
+    copied = [
+        [x for x in source if x in tokens] == [x for x in target if x in tokens]
+        for source, target in zip(sources, found, strict=True)
+    ]
+    return augmentation.placeholders if fmean(copied) >= LEAST_COPIED else []
+
+
+def _with_fitted_length_penalty(run: ActiveRun, choice: Choice) -> Choice:
+    """A penalty that the user chose is not fitted, and nor is a parent's or the paper's."""
+    record, settings = run.record, run.settings
     is_chosen = "length_penalty" in record.requested and "length_penalty" not in record.left_open
     if is_chosen or record.from_model or settings.length_penalty == ALPHA or settings.beams == 1:
-        return choice, None
-    fitted, alpha = fit_length_penalty(run.scorer(), choice, settings.length_penalty)
-    if alpha == settings.length_penalty:
-        return choice, None
-    model, tokenizer = run.translator.model, run.translator.tokenizer
-    model.generation_config = generation_config(
-        model.config, tokenizer, settings.beams, alpha, settings.max_length
-    )
-    logger.info(f"The model's length penalty is {alpha}, which scores higher than {settings.length_penalty}.")
-    return fitted, alpha
-
-
-def _tested(run: Fitted, split: str, choice: Choice) -> Scores:
-    """With the chance that a difference from the parent is luck."""
-    if not (run.state.parent_weights and run.record.parent_scores and choice.step):
-        return choice.scores
-    return run.scorer(split).with_p_values(choice, run.state.parent_weights)
-
-
-def _compare_with_parent(record: RunRecord) -> None:
-    if record.kept_parent:
-        logger.warning(
-            "No weights beat the parent's on the validation set, so the parent's weights are saved."
-        )
-        return
-    parent, own = record.parent_scores.get("validation"), record.scores["validation"]
-    before, after = parent.get("directions", {"": parent}) if parent else {}, own.get("directions", {"": own})
-    for name, old in before.items():
-        metric = deciding_metric(old, after[name])
-        if after[name][metric] < old[metric]:
-            logger.warning(
-                f"The model is worse than its parent{f' in {name}' if name else ''}: its validation "
-                f"{NAMES[metric]} is {after[name][metric]:.2f}, against {old[metric]:.2f}."
-            )
-    if parent and own[metric := deciding_metric(parent, own)] == parent[metric]:
+        return choice
+    fitted, alpha = fit_length_penalty(Scorer(run), choice, settings.length_penalty)
+    if alpha != settings.length_penalty:
+        record.fitted_length_penalty, search = alpha, (settings.beams, alpha, settings.max_length)
+        run.model.generation_config = generation_config(run.model.config, run.tokenizer, *search)
         logger.info(
-            f"{NAMES[metric]} equals the parent's, but the references are likelier, "
-            "so the new weights are saved."
+            f"The model's length penalty is {alpha}, which scores higher than {settings.length_penalty}."
         )
-    if record.kept_change not in (None, 1):
-        logger.info(
-            f"The saved weights lie {record.kept_change:.0%} of the way from the parent's to the run's."
+    return fitted
+
+
+def _verdict(run: ActiveRun, scores: Scores) -> str | None:
+    """Why the run's model, with these validation scores, is not usable. None if it may be."""
+    if scores["bleu"] >= LEAST_BLEU or scores["chrf"] >= LEAST_CHRF:
+        return None
+    figures = f"BLEU {scores['bleu']:.1f}, chrF {scores['chrf']:.1f}"
+    scorer = Scorer(run)
+    gain = scorer.log_probability({}) - scorer.log_probability({}, with_wrong_sources=True)
+    cause = _likely_cause(run.settings, run.state.step)
+    if gain < LEAST_GAIN and scores["sentences"] > 1:
+        cause = cause or "Check with the `data` command that the pairs line up, and that there are thousands."
+        return (
+            f"The model has learnt nothing: its translations do not depend on the source ({figures}). {cause}"
         )
-    if before and not record.settings["anchor"]:
-        logger.warning("With no `anchor`, the model may score far below its parent on other subjects.")
+    cause = cause or "It needs more pairs that are like them, in subject and in length."
+    return f"The model is not usable on text like its validation sentences ({figures}). {cause}"
 
 
-def reopen(record: RunRecord, request: Request, folder: RunFolder, group: ProcessGroup) -> BareTranslator:
-    """Open the model of a run that has already finished, and leave its files as they are."""
-    if request.license not in (None, record.license):
-        raise UserError(f"`license` changes no finished run. State it in {folder.path}/README.md.")
-    model, tokenizer = share_model(str(folder.path), request.model_class, group)
-    if edited := differing_code(record.changed_code, model):
-        raise folder.different_run(f"the code of {', '.join(edited)} has changed")
-    logger.info("%s holds this run, finished.", folder.path)
-    if request.test and "test" not in record.scores:
-        logger.warning("A finished run gains no test score: use `evaluate`.")
-    group.on_main(folder.clear_checkpoints)
-    return BareTranslator(model.to(group.device), tokenizer)
+def _likely_cause(settings: ResolvedSettings, steps: int) -> str | None:
+    usual = PRESETS["small"].learning_rate
+    if settings.optimizer == "adam":  # the peak of the paper's equation 3
+        usual = (settings.d_model * (PRESETS["base"].warmup or 1)) ** -0.5
+    if usual and not usual / LOW_RATE <= settings.learning_rate <= usual * HIGH_RATE:
+        return (
+            f"The likely cause is its learning rate of {settings.learning_rate:.2g}: try about {usual:.1g}."
+        )
+    if steps < max(FEW_UPDATES, settings.warmup):
+        return f"The likely cause is that it made only {steps:,} updates: train for longer."
+    return None
 
 
-def _save(translator: BareTranslator, record: RunRecord, folder: RunFolder) -> None:
+def _save(run: ActiveRun) -> None:
     """The record is written last: until it says "finished", the same command redoes these steps."""
-    model, tokenizer = translator.model, translator.tokenizer
+    model, tokenizer, record, folder = run.model, run.tokenizer, run.record, run.folder
     with folder.writing():
         # If config.json exists, an interrupted save wrote the card and the curve, not the user.
         if not (folder.path / "config.json").exists():
-            folder.keep_users_files(["README.md", CURVE])
+            _keep_users_file(folder.path / "README.md")
+            _keep_users_file(folder.path / CURVE)
         model.lineage = record.lineage
         model.config.vocabulary_digest = vocabulary_digest(tokenizer)
         model.save_pretrained(folder.path)
@@ -200,3 +139,11 @@ def _save(translator: BareTranslator, record: RunRecord, folder: RunFolder) -> N
             flush_to_disk(path)
     folder.write_record(record)
     folder.clear_checkpoints()
+
+
+def _keep_users_file(path: Path) -> None:
+    """Rename a file that was put here while the run trained, and that saving would overwrite."""
+    if path.is_file():
+        backups = (path.with_name(f"{path.name}.{number}.bak") for number in count(1))
+        kept = path.rename(next(backup for backup in backups if not backup.exists()))
+        logger.warning("The model needs the name %s, so the file that had it is now %s.", path.name, kept)

@@ -6,6 +6,7 @@ and cross-attention starts by passing on what it sees, as in mimetic initialisat
 2023). The architecture is unchanged. Training keeps those dimensions zero, and may overwrite all the rest.
 """
 
+import logging
 import math
 from typing import Any
 
@@ -13,10 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from ..changes import has_digest
+from ..data.tokens import Pair
 from ..layers import MultiHeadAttention
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from .settings import Settings
 
+logger = logging.getLogger(__name__)
 # The attention score at the position that a head aims at. Word order differs, so the diagonal's is low.
 NEIGHBOUR_SCORE, DIAGONAL_SCORE = 8.8, 2.0
 COPY_GAIN = 0.7  # of each of cross-attention's value and output matrices
@@ -75,13 +78,13 @@ def _aim(attention: MultiHeadAttention, offsets: list[int], score: float) -> Non
 
 
 def _rotation(angle: float) -> Tensor:
-    """It takes (sin x, cos x) to (sin(x + angle), cos(x + angle))."""
+    """The matrix that takes (sin x, cos x) to (sin(x + angle), cos(x + angle))."""
     sin, cos = math.sin(angle), math.cos(angle)
     return torch.tensor([[cos, sin], [-sin, cos]])
 
 
-def obstacle(model: Model, stock: Model) -> str | None:
-    """Why a changed model cannot be structured, if it cannot. Both are new, random and from one seed."""
+def why_not_structured(model: Model, stock: Model) -> str | None:
+    """Why a model cannot be structured, if it cannot. It and `stock` must be new, and from the same seed."""
     config, weights, usual = model.config, model.state_dict(), stock.state_dict()
     assert config.d_k and config.d_v
     keys, values = config.num_heads * config.d_k, config.num_heads * config.d_v
@@ -108,3 +111,32 @@ def _adds_sinusoids(stack: Any) -> bool:
     """Whether one token, at positions 0 and 1, differs in its first dimensions as the sinusoids do."""
     first, second = stack.eval().embed(torch.zeros(1, 2, dtype=torch.long), None, None)[0, :, :2]
     return torch.allclose(second - first, torch.tensor([math.sin(1), math.cos(1) - 1]), atol=1e-3)
+
+
+@torch.no_grad()
+def scale_logits(model: Model, factor: float, pair: Pair) -> None:
+    """Small first embeddings give small logits. Multiply the gain of the decoder's last norm to make up.
+
+    A changed model may end in any norm, so the gain is found by trying each vector of weights on `pair`.
+    """
+    if factor == 1:
+        return
+    source, labels = (torch.tensor([ids.tolist()], device=model.device) for ids in pair)
+
+    def logits() -> Tensor:
+        model.eval()
+        output = model(input_ids=source, attention_mask=torch.ones_like(source), labels=labels)
+        model.train()
+        return output.logits
+
+    wanted = factor * logits()
+    for weight in reversed([weight for weight in model.parameters() if weight.ndim < 2]):
+        before = weight.clone()
+        weight.mul_(factor)
+        if (logits() - wanted).norm() <= 1e-3 * wanted.norm():
+            return
+        weight.copy_(before)
+    logger.warning(
+        f"No gain in {type(model).__name__} scales its logits, so `logit_factor` does nothing. "
+        "Set it to 1 in any run that you compare with this one."
+    )

@@ -1,25 +1,35 @@
-"""Adam, as in the paper, and Muon (Jordan et al. 2024), which needs fewer updates."""
+"""From a gradient to a step: the learning rate, the paper's Adam, Muon, and vectors shared by spelling."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
+from tokenizers import Tokenizer, decoders
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.optim.lr_scheduler import LambdaLR
 
 from ..errors import UserError
 from .presets import choose_settings, rate_for_length, resolve
-from .schedules import learning_rate
 from .settings import ResolvedSettings
-from .update.spelling import Spelling
 
-MOMENTUM = 0.95
+DECAY_SHARE = 0.7  # the linear schedule holds its peak, then falls to zero over this much of the run
+MOMENTUM = 0.95  # Muon's
+
+
+def learning_rate(settings: ResolvedSettings, step: int, progress: float) -> float:
+    """`step` counts from 1, and `progress` is the share of the run done. "inverse-sqrt" is equation 3."""
+    rising = step / settings.warmup
+    if settings.schedule == "inverse-sqrt":
+        return settings.learning_rate * min(rising, (settings.warmup / step) ** 0.5)
+    return settings.learning_rate * min(rising, 1.0, (1 - progress) / DECAY_SHARE)
 
 
 def make_optimizer(
-    model: nn.Module, settings: ResolvedSettings, precision: str = "no", spelling: Spelling | None = None
+    model: nn.Module, settings: ResolvedSettings, precision: str = "no", spelling: "Spelling | None" = None
 ) -> torch.optim.Optimizer:
     """Muon, if chosen, takes the layers' matrices. A group's "rate" is its multiple of the learning rate."""
     matrices, tables, vectors, biases = [], [], [], []
@@ -80,7 +90,7 @@ def optimizer_and_schedule(
 
 
 class Muon(torch.optim.AdamW):
-    """Muon for the first group of parameters, and AdamW for the others.
+    """Muon (Jordan et al. 2024) for the first group of parameters, and AdamW for the others.
 
     Muon steps along the momentum with all its singular values set near 1, scaled to the size of Adam's
     steps so that one learning rate serves both. `torch.optim.Muon` takes one matrix at a time and always
@@ -128,3 +138,72 @@ def orthogonalise(matrices: Tensor, bfloat16: bool = False) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return (x.mT if tall else x).to(matrices.dtype).contiguous()
+
+
+class Spelling:
+    """Lets tokens that are spelt alike learn from each other, after fastText (Bojanowski et al. 2017).
+
+    In a small corpus most forms of a word are rare, and each must be learnt alone. So training treats a
+    token's embedding as its own vector plus one for each of its character n-grams. Only the sum is ever
+    needed. The optimiser takes `step`, the n-grams' vectors, as one more weight. After each update, `step` is
+    added to the tokens that have those n-grams and set back to zero, so the model gains no weights.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, embeddings: Tensor) -> None:
+        texts = token_texts(tokenizer)
+        found = [ngrams(texts[row]) if row in texts else set() for row in range(len(embeddings))]
+        counts = Counter(ngram for each in found for ngram in each)
+        shared = {ngram: i for i, ngram in enumerate(sorted(x for x in counts if counts[x] > 1))}
+
+        by_token: list[dict[int, float]] = []
+        by_ngram: list[dict[int, float]] = [{} for _ in shared]
+        for row, each in enumerate(found):
+            columns = sorted(shared[ngram] for ngram in each if ngram in shared)
+            by_token.append({column: len(columns) ** -0.5 for column in columns})
+            for column, weight in by_token[row].items():
+                by_ngram[column][row] = weight
+        self.by_token, self.by_ngram = (SparseRows(rows, embeddings) for rows in (by_token, by_ngram))
+        self.embeddings = embeddings
+        self.step = embeddings.new_zeros(len(shared), embeddings.shape[1], requires_grad=True)
+
+    def take_gradient(self) -> None:
+        if self.embeddings.grad is not None:
+            self.step.grad = self.by_ngram.times(self.embeddings.grad)
+
+    @torch.no_grad()
+    def move_embeddings(self) -> None:
+        self.embeddings += self.by_token.times(self.step)
+        self.step.zero_()
+
+
+def ngrams(token: str) -> set[tuple[str, str]]:
+    """A token's character n-grams. Case is ignored. A token that starts a word starts with a space."""
+    text = token.lower()
+    word = text.strip()
+    inside = {("inside", text[i : i + n]) for n in (3, 4) for i in range(len(text) - n + 1)}
+    endings = {("end", word[-n:]) for n in (1, 2, 3) if len(word) >= n}
+    return {("whole", word), ("start", text[:2]), *inside, *endings}
+
+
+def token_texts(tokenizer: Tokenizer) -> dict[int, str]:
+    """Each token's text, by id. Special tokens, tags and parts of a character have no spelling."""
+    added = tokenizer.get_added_tokens_decoder()
+    decode = (tokenizer.decoder or decoders.Fuse()).decode
+    texts = {
+        index: decode(["x", token])[1:]  # a text's first space would be dropped
+        for token, index in tokenizer.get_vocab().items()
+        if index not in added
+    }
+    return {index: text for index, text in texts.items() if "\ufffd" not in text}
+
+
+class SparseRows:
+    """A matrix, from each row's {column: value}. PyTorch's own sparse ones do not run on every device."""
+
+    def __init__(self, rows: list[dict[int, float]], like: Tensor) -> None:
+        self.starts = like.new_tensor([0, *accumulate(map(len, rows))][:-1], dtype=torch.long)
+        self.columns = like.new_tensor([column for row in rows for column in row], dtype=torch.long)
+        self.values = like.new_tensor([value for row in rows for value in row.values()])
+
+    def times(self, matrix: Tensor) -> Tensor:
+        return F.embedding_bag(self.columns, matrix, self.starts, mode="sum", per_sample_weights=self.values)

@@ -72,6 +72,27 @@ PRESETS = {
     ),
 }
 
+EXPOSURE = (*LENGTHS, "batch_tokens")  # what decides how often each pair is seen
+BATCHES = (
+    "batch_tokens",
+    "tokenizer",
+    "vocab_size",
+    "max_length",
+)  # what decides how many updates an epoch has
+# The settings that a run can derive, and from what. Each is listed after those that it depends on.
+DERIVED_FROM = {
+    "steps": BATCHES,
+    "epochs": BATCHES,
+    "augment": ("tokenizer",),
+    "warmup": LENGTHS,
+    "learning_rate": ("d_model", "warmup", *LENGTHS),
+    "weight_decay": LENGTHS,
+    "consistency": EXPOSURE,
+    "dropout": (*EXPOSURE, "consistency"),
+    "shortlist": (*EXPOSURE, "consistency"),
+    "length_penalty": (),  # every run that is free to do so fits it again
+}
+
 
 def choose_settings(preset: str, requested: dict[str, Any]) -> Settings:
     """A preset with some settings changed. Giving a length replaces the preset's."""
@@ -150,7 +171,7 @@ def resolve_for_minutes(
 ) -> tuple[ResolvedSettings, int]:
     """`resolve` for a timed run, and the updates that fit.
 
-    Consistency and a shortlist change how many do, so are chosen first.
+    Consistency and a shortlist change how many updates fit, so they are chosen first.
     """
     steps = updates_that_fit(trial_settings(settings))
     if settings.consistency is None:
@@ -163,3 +184,14 @@ def resolve_for_minutes(
         if settings.shortlist:
             steps = updates_that_fit(trial_settings(settings))
     return resolve(settings, steps, updates_per_epoch), steps
+
+
+def derived_again(requested: dict[str, Any], repeated: dict[str, Any], unchosen: dict[str, Any]) -> list[str]:
+    """Those of the `unchosen` settings that depend on one in which `requested` differs from `repeated`."""
+    changed = {name for name, value in repeated.items() if requested.get(name) != value}
+    again = []
+    for name in filter(unchosen.__contains__, DERIVED_FROM):
+        if changed.intersection(DERIVED_FROM[name]):
+            again.append(name)
+            changed |= {name} if unchosen[name] is None else set()  # a preset's number stays what it is
+    return again

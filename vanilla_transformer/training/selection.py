@@ -1,36 +1,29 @@
-"""Choosing the weights and the length penalty, by their validation scores."""
+"""Choosing the weights and the length penalty to save, by their validation scores."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from datasets import Dataset
-from torch import Tensor
-
 from ..data.cache import scan
 from ..data.directions import Direction
-from ..inference.evaluation.comparison import MAX_COMPARED, compare
 from ..inference.evaluation.scoring import translate_whole
-from ..inference.metrics import make_bleu, score_as_written, tokenised_line
+from ..inference.metrics import score_as_written, tokenised_line
 from ..inference.translator import BareTranslator
-from ..runtime.processes import ProcessGroup
-from .loop.state import TrainingState, copy_weights, set_weights
+from .run import ActiveRun, Weights, copy_weights, set_weights
 
 logger = logging.getLogger(__name__)
-# How many times to halve a change of weights that did not raise the score
-HALVINGS = 3
+HALVINGS = 3  # how many times to halve a change of weights that did not raise the score
 LIKELIER = 1e-3  # the least rise in a token's mean log-probability that counts
 LEAST_BLEU = 5  # below this, BLEU rests on a few lucky runs of four words, so chrF chooses
 FEW_SENTENCES = 200  # a score on fewer is rough, and nothing is fitted to it
 LENGTH_TOLERANCE = 0.05  # translations within this share of their references' length need no fitting
-RUNS_ON, MORE_RUN_ON = 1.5, 0.02  # times its reference's length; and the share of such that a penalty may add
+RUNS_ON = 1.5  # a translation runs on if it is this many times as long as its reference
+MORE_RUN_ON = 0.02  # a new length penalty may make at most this share more of the translations run on
 PENALTY_STEPS = (0.5, 1.0, 1.5, 2.5)
 NAMES = {"bleu": "BLEU", "chrf": "chrF"}
 
 Scores = dict[str, Any]
-Weights = dict[str, Tensor]
 Translations = dict[Direction, list[str]]
 
 
@@ -45,106 +38,90 @@ class Choice:
     translations: Translations = field(default_factory=dict)  # that were scored, if they are at hand
 
 
-@dataclass(frozen=True)
 class Scorer:
-    """Scores weights on one split. They are put in the translator's model; `{}` scores those it has."""
+    """Scores weights on one split. They are put in the translator's model; `{}` scores those that it has."""
 
-    translator: BareTranslator
-    split: Mapping[Direction, Dataset]
-    group: ProcessGroup
+    def __init__(
+        self, run: ActiveRun, split: str = "validation", translator: BareTranslator | None = None
+    ) -> None:
+        self.translator, self.group = translator or run.translator(), run.group
+        self.pairs = {direction: list(scan(pairs)) for direction, pairs in run.data.scored[split].items()}
+        self.has_several = len(self.pairs) > 1
 
     def judge(self, weights: Weights, step: int, **search: Any) -> Choice:
-        """With the scores of the one direction, or the mean of several with each one's under "directions"."""
+        """The scores are those of the one direction, or the mean of several with each under "directions"."""
         translations = self.translate(weights, **search)
-        each = self.by_direction(translations)
-        return Choice(
-            weights, combined(each) if len(each) > 1 else next(iter(each.values())), step, 1.0, translations
-        )
+        return Choice(weights, self.group.on_main(lambda: self._score(translations)), step, 1.0, translations)
 
     def translate(self, weights: Weights, **search: Any) -> Translations:
         set_weights(self.translator.model, weights)
         return {
-            direction: translate_whole(
-                self.translator,
-                [source for source, _ in scan(pairs)],
-                self.group,
-                **direction._asdict(),
-                **search,
+            way: translate_whole(
+                self.translator, [x for x, _ in pairs], self.group, **way._asdict(), **search
             )
-            for direction, pairs in self.split.items()
+            for way, pairs in self.pairs.items()
         }
 
     def references(self, direction: Direction) -> list[str]:
-        return [target for _, target in scan(self.split[direction])]
-
-    def by_direction(self, translations: Translations) -> dict[Direction, Scores]:
-        def score(direction: Direction) -> Scores:
-            references = self.references(direction)
-            scores = score_as_written(translations[direction], [references], direction.target)
-            return (
-                scores
-                | {"sentences": len(references)}
-                | ({"tokenised": True} if tokenised_line(references) else {})
-            )
-
-        return self.group.on_main(lambda: {direction: score(direction) for direction in translations})
-
-    def with_p_values(self, choice: Choice, parent: Weights) -> Scores:
-        """Its scores, each direction's with the `p_value` of its difference from the parent's BLEU."""
-        theirs = self.translate(parent)
-        set_weights(self.translator.model, choice.weights)
-
-        def tested(direction: Direction, scores: Scores) -> Scores:
-            if len(references := self.references(direction)) > MAX_COMPARED:
-                return scores
-            bleu = make_bleu(direction.target, None, references)
-            result = compare([choice.translations[direction]], [theirs[direction]], [references], bleu)
-            return scores | {"p_value": result["p_value"]}
-
-        def test_each() -> Scores:
-            if len(self.split) == 1:
-                return tested(next(iter(self.split)), choice.scores)
-            each = zip(self.split, choice.scores["directions"].items(), strict=True)
-            return choice.scores | {"directions": {name: tested(d, scores) for d, (name, scores) in each}}
-
-        return self.group.on_main(test_each)
+        return [target for _, target in self.pairs[direction]]
 
     def log_probability(self, weights: Weights, with_wrong_sources: bool = False) -> float:
-        """The mean for a token of the references, over those that the model is long enough for."""
+        """The mean for a token of the references, leaving out any that are too long for the model."""
         model, tokenizer = self.translator.model, self.translator.tokenizer
         set_weights(model, weights)
         longest = min(tokenizer.model_max_length, model.config.max_position_embeddings)
         means: list[float] = []
-        for direction, pairs in self.split.items():
-            if fitting := [pair for pair in scan(pairs) if self._length(pair[1]) < longest]:
+        for way, pairs in self.pairs.items():
+            fitting = [
+                x for x in pairs if len(tokenizer(text_target=x[1], verbose=False).input_ids) < longest
+            ]
+            if fitting:
                 sources, targets = zip(*fitting, strict=True)
                 shift = len(sources) // 2 if with_wrong_sources else 0
-                means += self.translator.score(
-                    sources[shift:] + sources[:shift], targets, **direction._asdict()
-                )
+                means += self.translator.score(sources[shift:] + sources[:shift], targets, **way._asdict())
         return self.group.on_main(lambda: fmean(means or [0]))
 
-    def _length(self, target: str) -> int:
-        return len(self.translator.tokenizer(text_target=target, verbose=False).input_ids)
+    def _score(self, translations: Translations) -> Scores:
+        each: dict[str, Scores] = {}
+        for direction, texts in translations.items():
+            references = self.references(direction)
+            scores = score_as_written(texts, [references], direction.target) | {"sentences": len(references)}
+            if tokenised_line(references):
+                scores["tokenised"] = True
+            if not self.has_several:
+                return scores
+            each["-".join(direction)] = direction._asdict() | scores
+        mean: Scores = {name: fmean(one[name] for one in each.values()) for name in ("bleu", "chrf")}
+        for name in ("signature", "chrf_signature"):
+            mean[name] = " + ".join(dict.fromkeys(one[name] for one in each.values()))
+        return mean | {"sentences": sum(one["sentences"] for one in each.values()), "directions": each}
+
+
+def by_direction(scores: Scores) -> dict[str, Scores]:
+    """Each direction's scores, by a name such as "en-de". The name of a model's only direction is ""."""
+    return scores.get("directions", {"": scores} if scores else {})
 
 
 def deciding_metric(*scores: Scores) -> str:
     return "bleu" if max(each["bleu"] for each in scores) >= LEAST_BLEU else "chrf"
 
 
-def combined(scores: dict[Direction, Scores]) -> Scores:
-    each = list(scores.values())
-    mean: Scores = {name: fmean(one[name] for one in each) for name in ("bleu", "chrf")}
-    for name in ("signature", "chrf_signature"):
-        mean[name] = " + ".join(dict.fromkeys(one[name] for one in each))
-    mean["sentences"] = sum(one["sentences"] for one in each)
-    return mean | {"directions": {"-".join(d): d._asdict() | one for d, one in scores.items()}}
+def choose_weights(run: ActiveRun) -> Choice:
+    """The best weights of the run, or the parent's if they score higher. The model is left with them."""
+    scorer = Scorer(run)
+    choice = _last_or_best(run, scorer)
+    if (parent := run.state.parent_weights) and run.record.parent_scores:
+        before = Choice(parent, run.record.parent_scores["validation"], step=0, share=0.0)
+        choice = no_worse_than(before, choice, scorer)
+    set_weights(run.model, choice.weights)
+    return choice
 
 
-def best_of_run(scorer: Scorer, state: TrainingState) -> Choice:
+def _last_or_best(run: ActiveRun, scorer: Scorer) -> Choice:
     """The last weights, or those with the lowest validation loss if they score as high."""
-    set_weights(scorer.translator.model, state.average())
-    last = scorer.judge(copy_weights(scorer.translator.model), state.step)
+    state = run.state
+    set_weights(run.model, state.average())
+    last = scorer.judge(copy_weights(run.model), state.step)
     if not state.best_weights or state.best_step == state.step:
         return last
     earlier = scorer.judge(state.best_weights, state.best_step)
@@ -164,19 +141,27 @@ def best_of_run(scorer: Scorer, state: TrainingState) -> Choice:
 def no_worse_than(before: Choice, after: Choice, scorer: Scorer) -> Choice:
     """`after` if it scores higher. Otherwise weights part of the way to it that do better, or `before`.
 
-    Those must also make the references likelier, since a slight change can raise a score by chance.
+    Such weights must also make the references likelier, since a slight change can raise a score by chance.
     """
     metric = deciding_metric(before.scores, after.scores)
     if after.scores[metric] > before.scores[metric]:
         return after
     to_beat = scorer.log_probability(before.weights) + LIKELIER
     for share in (0.5**halvings for halvings in range(HALVINGS + 1)):
-        weights = blend(before.weights, after.weights, share)
+        weights = _blend(before.weights, after.weights, share)
         if scorer.log_probability(weights) > to_beat:
             between = after if share == 1 else scorer.judge(weights, after.step)
             if between.scores[metric] >= before.scores[metric]:
                 return replace(between, share=before.share + share * (after.share - before.share))
     return before
+
+
+def _blend(start: Weights, end: Weights, share: float) -> Weights:
+    """The weights `share` of the way from `start` to `end` (Wortsman et al. 2022)."""
+    return {
+        name: start[name].lerp(tensor, share) if tensor.is_floating_point() else tensor
+        for name, tensor in end.items()
+    }
 
 
 def fit_length_penalty(scorer: Scorer, choice: Choice, alpha: float) -> tuple[Choice, float]:
@@ -185,16 +170,14 @@ def fit_length_penalty(scorer: Scorer, choice: Choice, alpha: float) -> tuple[Ch
     chrF also rises with loops, so a penalty that makes more translations run on is not taken.
     """
 
-    def run_on(trial: Choice) -> float:
-        pairs = [
-            x
-            for way, texts in trial.translations.items()
-            for x in zip(texts, scorer.references(way), strict=True)
-        ]
-        return sum(len(text) > RUNS_ON * len(reference) for text, reference in pairs) / len(pairs)
+    def lengths(trial: Choice) -> list[int]:
+        return [len(text) for texts in trial.translations.values() for text in texts]
 
-    written = sum(len(text) for texts in choice.translations.values() for text in texts)
-    ratio = written / sum(len(text) for direction in scorer.split for text in scorer.references(direction))
+    def run_on(trial: Choice) -> float:
+        return fmean(ours > RUNS_ON * theirs for ours, theirs in zip(lengths(trial), wanted, strict=True))
+
+    wanted = [len(text) for direction in scorer.pairs for text in scorer.references(direction)]
+    ratio = sum(lengths(choice)) / sum(wanted)
     if choice.scores["sentences"] < FEW_SENTENCES or abs(ratio - 1) <= LENGTH_TOLERANCE:
         return choice, alpha
     best, metric = (choice, alpha), deciding_metric(choice.scores)
@@ -206,11 +189,3 @@ def fit_length_penalty(scorer: Scorer, choice: Choice, alpha: float) -> tuple[Ch
             break
         best = replace(trial, share=choice.share), other
     return best
-
-
-def blend(start: Weights, end: Weights, share: float) -> Weights:
-    """The weights `share` of the way from `start` to `end` (Wortsman et al. 2022)."""
-    return {
-        name: start[name].lerp(tensor, share) if tensor.is_floating_point() else tensor
-        for name, tensor in end.items()
-    }

@@ -111,6 +111,21 @@ class Settings:
         except ValueError as error:
             raise UserError(re.sub(rf"\b({'|'.join(SHAPE)})\b", r"`\1`", str(error))) from None
 
+    def check_fits(self, memory_bytes: int) -> None:
+        """Refuse a shape whose layers alone could not be trained in this much memory."""
+        head = self.d_model // self.num_heads
+        attention = 2 * self.d_model * self.num_heads * ((self.d_k or head) + (self.d_v or head))
+        feed_forward = 2 * self.d_model * self.d_ff
+        parameters = self.encoder_layers * (attention + feed_forward)
+        parameters += self.decoder_layers * (2 * attention + feed_forward)
+        needed = 12 * parameters  # four bytes each for the weight, its gradient and at least one moment
+        if needed > memory_bytes:
+            raise UserError(
+                f"Training {parameters:,} parameters needs over {needed / 1e9:,.0f} GB, but there are "
+                f"{memory_bytes / 1e9:,.0f}. Lower `d_model`, `d_ff`, `encoder_layers` or "
+                "`decoder_layers`."
+            )
+
     def shape(self) -> dict[str, Any]:
         """The config fields of a new model, except its vocabulary, languages, dropout and smoothing."""
         return {name: getattr(self, name) for name in SHAPE} | {
@@ -120,7 +135,7 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class ResolvedSettings(Settings):
-    """With every open setting filled in, and a length in `steps` or `minutes`. Only these reach a model."""
+    """With every open setting filled in, and a length in `steps` or `minutes`. A run trains with these."""
 
     learning_rate: float
     warmup: int

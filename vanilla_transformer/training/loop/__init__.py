@@ -1,1 +1,1 @@
-"""The training loop, its state and checkpoints, and the metrics and validation along the way."""
+"""The training loop."""

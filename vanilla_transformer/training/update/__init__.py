@@ -1,1 +1,1 @@
-"""One update of the weights: the loss, its gradient, and the methods that make either cheaper or better."""
+"""The loss, and the methods that make it cheaper."""

@@ -1,4 +1,4 @@
-"""The loss that training follows: that of the model's `forward`, or a faster way to the stock one."""
+"""The loss that training follows: that of the model's `forward`, or a faster way to the same number."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from ...changes import changes, is_intercepted, is_stock
 from ...data.batches import Batch
@@ -15,25 +16,10 @@ from ...errors import UserError
 from ...modeling_vanilla_transformer import IGNORED, IMPOSSIBLE, smoothed_cross_entropy
 from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ...runtime.devices import attention_kernels
-from .compiling import compiled
-from .cpu_bfloat16 import ROWS, Bfloat16Products
 from .packing import Boundaries, PackedBatch, packed_attention
-from .projected_loss import ProjectedLoss
 from .shortlists import Shortlist
 
-
-def has_stock_loss(model: Model) -> bool:
-    """Whether all that `ProjectedLoss` skips is unchanged: the outermost `forward`, and `lm_head`."""
-    methods = ("__call__", "forward", "prepare_decoder_input_ids_from_labels")
-    return (
-        is_stock(Model)
-        and is_stock(sys.modules[Model.__module__].smoothed_cross_entropy)
-        and all(getattr(type(model), name) is getattr(Model, name) for name in methods)
-        and type(model.lm_head) is nn.Linear
-        and (model.lm_head.bias is not None) == model.config.output_bias
-        and not is_intercepted(model)
-        and not is_intercepted(model.lm_head)
-    )
+ROWS = 64  # A CPU compiles a bfloat16 kernel for each new shape, so rows are padded to a multiple of this.
 
 
 class Loss(nn.Module):
@@ -43,8 +29,8 @@ class Loss(nn.Module):
     mean, and its gradient, though not its value, also draws each towards the other's prediction.
     `dtype` is that of mixed precision. `compile_options` are the keywords of `torch.compile`, if any.
 
-    There are three ways to it. `plain` runs any model. `projected` saves memory where the output projection
-    is the stock one. `packed` skips all padding, for a model that is stock throughout.
+    There are three ways to compute it. `plain` runs any model. `projected` saves memory where the output
+    projection is the stock one. `packed` skips all padding, for a model that is stock throughout.
     """
 
     def __init__(
@@ -60,9 +46,9 @@ class Loss(nn.Module):
         self.can_pack = self.stock_model and model.config._attn_implementation == "sdpa"
         # Layers of one class share their compiled code. The model itself stays as it is, for the search.
         self._call: Callable[..., Any] = _call
-        self._smoothed_loss: Callable[..., Tensor] = _smoothed_loss
+        self._packed_loss: Callable[..., Tensor] = _packed_loss
         if compile_options is not None:
-            self._call, self._smoothed_loss = (compiled(f, compile_options) for f in (_call, _smoothed_loss))
+            self._call, self._packed_loss = (compiled(f, compile_options) for f in (_call, _packed_loss))
 
     def forward(self, batch: Batch | PackedBatch, shortlist: Shortlist | None = None) -> Tensor:
         consistency = self.consistency if self.training else 0.0
@@ -73,38 +59,6 @@ class Loss(nn.Module):
                 return self.projected(batch, consistency, shortlist)
             assert shortlist is None
             return self.plain(batch, consistency)
-
-    @contextmanager
-    def _kernels(self) -> Iterator[None]:
-        device = self.model.device
-        if (device.type, self.dtype) == ("cpu", torch.bfloat16) and self._call is _call:
-            with torch.autocast("cpu", enabled=False), Bfloat16Products():
-                yield
-        else:
-            with attention_kernels(device):
-                yield
-
-    def _run(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        """Validation is too short to pay for compiling."""
-        return (self._call if self.training else _call)(module, *args, **kwargs)
-
-    def packed(self, batch: PackedBatch, consistency: float) -> Tensor:
-        (source, target, labels), longest = batch.unpack(), batch.shape.longest
-        encoder, decoder = self.model.model.encoder, self.model.model.decoder
-        memory, x = (
-            self._run(stack.positional_encoding, stack.embed_tokens(side.ids[None]), side.positions.clone())
-            for stack, side in ((encoder, source), (decoder, target))
-        )
-        with packed_attention(self.model.config):
-            for layer in encoder.layers:
-                memory = self._run(layer, memory, Boundaries(source.starts, source.starts, longest))
-            masks = [Boundaries(target.starts, side.starts, longest) for side in (target, source)]
-            for layer in decoder.layers:
-                x = self._run(layer, x, memory, *masks)
-        config = self.model.config
-        return self._smoothed_loss(
-            self.model.lm_head, x, labels, config.label_smoothing, config.impossible_token_id, consistency
-        )
 
     def plain(self, batch: Batch, consistency: float) -> Tensor:
         """Call the model as Trainer does. Its loss is a mean over the target tokens."""
@@ -128,6 +82,7 @@ class Loss(nn.Module):
         return output.loss * len(batch.labels) + pull - pull.detach()
 
     def projected(self, batch: Batch, consistency: float, shortlist: Shortlist | None) -> Tensor:
+        """Call the encoder and the decoder, and leave the output projection to `ProjectedLoss`."""
         passes = 2 if consistency else 1
         # The stock model gets a 4-D mask, because Transformers inspects a 2-D one, which waits for the GPU.
         # A changed model gets the usual 2-D mask.
@@ -142,30 +97,82 @@ class Loss(nn.Module):
             return_dict=True,
         ).last_hidden_state
         x = _real_tokens(x, batch, passes)
-        weight, labels, stands_for = self.model.lm_head.weight, batch.labels, None
-        if (bias := self.model.lm_head.bias) is not None:  # one more column, which meets a constant 1
+        weight, labels, importance = self.model.lm_head.weight, batch.labels, None
+        if (bias := self.model.lm_head.bias) is not None:  # it becomes one more column, multiplied by 1
             weight, x = torch.cat([weight, bias[:, None]], 1), F.pad(x, (0, 1), value=1.0)
         if (impossible := self.model.config.impossible_token_id) is not None:
-            stands_for = (torch.arange(len(weight), device=x.device) != impossible).float()
+            importance = (torch.arange(len(weight), device=x.device) != impossible).float()
         if shortlist:
-            possible = 1 if stands_for is None else stands_for[shortlist.tokens]
-            weight, stands_for = weight.index_select(0, shortlist.tokens), shortlist.stands_for * possible
+            possible = 1 if importance is None else importance[shortlist.tokens]
+            weight, importance = (
+                weight.index_select(0, shortlist.tokens),
+                shortlist.importance_weights * possible,
+            )
             labels = torch.searchsorted(shortlist.tokens, labels)
             if x.is_cpu and self.dtype == torch.bfloat16:  # pad to a round size with unused rows
                 extra = -len(weight) % ROWS
-                weight, stands_for = F.pad(weight, (0, 0, 0, extra)), F.pad(stands_for, (0, extra))
+                weight, importance = F.pad(weight, (0, 0, 0, extra)), F.pad(importance, (0, extra))
         smoothing = self.model.config.label_smoothing if self.training else 0.0
-        device, learning = x.device.type, torch.is_grad_enabled()
+        device, needs_gradient = x.device.type, torch.is_grad_enabled()
         dtype = x.dtype if self.dtype == torch.float32 else self.dtype
         with torch.autocast(device, enabled=False):
-            return ProjectedLoss.apply(x, weight, stands_for, labels, smoothing, consistency, dtype, learning)
+            return ProjectedLoss.apply(
+                x, weight, importance, labels, smoothing, consistency, dtype, needs_gradient
+            )
+
+    def packed(self, batch: PackedBatch, consistency: float) -> Tensor:
+        """Call the layers one by one, on sentences that lie end to end."""
+        (source, target, labels), longest = batch.unpack(), batch.shape.longest
+        encoder, decoder = self.model.model.encoder, self.model.model.decoder
+        memory, x = (
+            self._run(stack.positional_encoding, stack.embed_tokens(side.ids[None]), side.positions.clone())
+            for stack, side in ((encoder, source), (decoder, target))
+        )
+        with packed_attention(self.model.config):
+            for layer in encoder.layers:
+                memory = self._run(layer, memory, Boundaries(source.starts, source.starts, longest))
+            masks = [Boundaries(target.starts, side.starts, longest) for side in (target, source)]
+            for layer in decoder.layers:
+                x = self._run(layer, x, memory, *masks)
+        config = self.model.config
+        return self._packed_loss(
+            self.model.lm_head, x, labels, config.label_smoothing, config.impossible_token_id, consistency
+        )
+
+    @contextmanager
+    def _kernels(self) -> Iterator[None]:
+        device = self.model.device
+        if (device.type, self.dtype) == ("cpu", torch.bfloat16) and self._call is _call:
+            with torch.autocast("cpu", enabled=False), Bfloat16Products():
+                yield
+        else:
+            with attention_kernels(device):
+                yield
+
+    def _run(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        """Call a module, compiled if in training. Validation is too short to pay for compiling."""
+        return (self._call if self.training else _call)(module, *args, **kwargs)
+
+
+def has_stock_loss(model: Model) -> bool:
+    """Whether all that `ProjectedLoss` skips is unchanged: the outermost `forward`, and `lm_head`."""
+    methods = ("__call__", "forward", "prepare_decoder_input_ids_from_labels")
+    return (
+        is_stock(Model)
+        and is_stock(sys.modules[Model.__module__].smoothed_cross_entropy)
+        and all(getattr(type(model), name) is getattr(Model, name) for name in methods)
+        and type(model.lm_head) is nn.Linear
+        and (model.lm_head.bias is not None) == model.config.output_bias
+        and not is_intercepted(model)
+        and not is_intercepted(model.lm_head)
+    )
 
 
 def _call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return module(*args, **kwargs)
 
 
-def _smoothed_loss(
+def _packed_loss(
     lm_head: nn.Module,
     x: Tensor,
     labels: Tensor,
@@ -173,7 +180,7 @@ def _smoothed_loss(
     impossible: int | None,
     consistency: float,
 ) -> Tensor:
-    """Of a packed batch. `x` is [1, passes · tokens, d_model]."""
+    """The summed loss of a packed batch. `x` is [1, passes · tokens, d_model]."""
     passes = 2 if consistency else 1
     logits = lm_head(x[0])
     if impossible is not None:
@@ -194,3 +201,151 @@ def _disagreement(log_p: Tensor) -> Tensor:
 def _real_tokens(x: Tensor, batch: Batch, passes: int) -> Tensor:
     """From [passes · batch, length, width] to [passes, tokens, width], without the padding."""
     return x.reshape(passes, -1, x.shape[-1]).index_select(1, batch.real)
+
+
+def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    """`torch.compile` for batches whose shapes vary."""
+    # These take a second to import.
+    from torch._dynamo import config, exc
+    from torch.fx.experimental import _config
+
+    shapes: Any = _config
+    inner = torch.compile(function, **options)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # Compile floats, such as the dropout rate, as constants. Do not assume that two sizes which are
+        # equal in the first batch stay equal.
+        # Each model that a process trains adds graphs to the same function, hence the higher limit.
+        # A layer is not split again for DistributedDataParallel.
+        settings = {"specialize_float": True, "recompile_limit": 64, "optimize_ddp": False}
+        with config.patch(settings), shapes.patch(use_duck_shape=False):
+            try:
+                return inner(*args, **kwargs)
+            except exc.BackendCompilerFailed as error:
+                cause = str(error.inner_exception).strip().partition("\n")[0]
+                raise UserError(
+                    f"The update cannot be compiled here: {cause}. Give --no-compile, or compile=False."
+                ) from error
+
+    return call
+
+
+class ProjectedLoss(torch.autograd.Function):
+    """The output projection and label-smoothed cross-entropy, a chunk of tokens at a time.
+
+    The gradient of the logits is the probabilities minus the smoothed target, so each chunk's is used at
+    once, and one buffer serves them all. With two passes the loss is their mean, and each is also drawn
+    towards the other's prediction: the gradient, though not the value, includes
+    `consistency · KL(other ‖ own)` with the other held fixed.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,  # [passes, tokens, d_model]
+        weight: Tensor,  # [vocabulary, d_model]
+        importance: Tensor | None,  # [vocabulary]: the importance weight of each sampled token; 1 for labels
+        labels: Tensor,  # [tokens]
+        smoothing: float,
+        consistency: float,
+        dtype: torch.dtype,  # of the matrix products
+        needs_gradient: bool,
+    ) -> Tensor:
+        passes, tokens, width = x.shape
+        vocabulary = len(weight)
+        most_rows = max(256, (2**21 if x.is_cpu else 2**27) // vocabulary)
+        if dtype != weight.dtype:
+            most_rows -= most_rows % ROWS  # so that only the last chunk is padded
+        size = min(tokens, most_rows // passes)
+        buffer = x.new_empty(passes * size, vocabulary, dtype=weight.dtype)
+        x, matrix = x.to(weight.dtype), weight.to(dtype)
+        copies = weight.new_ones(vocabulary) if importance is None else importance.to(weight.dtype)
+        shares = copies / copies.sum()
+        log_copies = copies.log()
+        columns = matrix.T.contiguous() if x.is_cpu and tokens > size else matrix.T  # a faster product
+        # The smoothed target's even share, ε / vocabulary on every logit, needs no logits at all.
+        mean_row = shares @ weight
+        loss = -smoothing * (x * mean_row).sum()
+        grad_x = (-smoothing * mean_row).expand_as(x).clone()
+        grad_weight = torch.outer(shares, -smoothing * x.sum(dim=(0, 1)))
+
+        for start in range(0, tokens, size):
+            chunk = slice(start, start + size)
+            rows, right = x[:, chunk].reshape(-1, width), labels[chunk].repeat(passes)[:, None]
+            count = len(rows)
+            if dtype == buffer.dtype:
+                logits = torch.mm(rows, columns, out=buffer[:count])
+            else:
+                rows = padded_rows(rows, dtype)
+                narrow = rows @ columns  # [padded rows, vocabulary]; it will hold the gradient too
+                logits = buffer[:count].copy_(narrow[:count])
+            if importance is not None:
+                logits += log_copies
+            loss += smoothing * logits.gather(1, right).sum()
+            p = torch.softmax(logits, 1, out=logits)
+            loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            if not needs_gradient:
+                continue
+            if consistency:  # own + c · (own - other), for both, in place
+                first, second = p.chunk(2)
+                first.lerp_(second, -consistency)
+                second.mul_((1 + 2 * consistency) / (1 + consistency))
+                second.sub_(first, alpha=consistency / (1 + consistency))
+            gradient = p.scatter_add_(1, right, p.new_full(right.shape, smoothing - 1))
+            if dtype == buffer.dtype:
+                grad_weight.addmm_(gradient.T, rows)
+            else:
+                narrow[:count], gradient = gradient, narrow
+                grad_weight += gradient.T @ rows
+            grad_x[:, chunk] += (gradient @ matrix)[:count].view(passes, -1, width)
+        ctx.save_for_backward(grad_x, grad_weight)
+        return loss / passes
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        grad_x, grad_weight = ctx.saved_tensors
+        scale = grad / len(grad_x)
+        return grad_x * scale, grad_weight * scale, *[None] * 6
+
+
+class Bfloat16Products(TorchFunctionMode):
+    """Mixed precision on a CPU: in this thread, linear layers multiply in bfloat16, and all else is float32.
+
+    `torch.autocast` would also run attention and dropout in bfloat16, where they are ten times slower.
+    """
+
+    def __torch_function__(self, function: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is F.linear and not kwargs:
+            x, weight, *bias = args
+            if x.dtype == weight.dtype == torch.float32 and weight.ndim == 2:
+                product = Product.apply(x, weight)
+                return product + bias[0] if bias and bias[0] is not None else product
+        return function(*args, **(kwargs or {}))
+
+
+class Product(torch.autograd.Function):
+    """x Wᵀ in bfloat16, from and to float32."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        rows, matrix = padded_rows(x), weight.bfloat16()
+        ctx.save_for_backward(rows, matrix)
+        return _unpadded(rows @ matrix.T, like=x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        (rows, matrix), grad_rows = ctx.saved_tensors, padded_rows(grad)
+        return _unpadded(grad_rows @ matrix, like=grad), (grad_rows.T @ rows).float()
+
+
+def padded_rows(x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    """From [..., width] to [rows, width], with rows of zeros at the end."""
+    count = x.shape[:-1].numel()
+    rows = x.new_empty(-(-count // ROWS) * ROWS, x.shape[-1], dtype=dtype)
+    rows[:count].view(x.shape).copy_(x)
+    rows[count:].zero_()
+    return rows
+
+
+def _unpadded(rows: Tensor, like: Tensor) -> Tensor:
+    return rows[: like.shape[:-1].numel()].view(*like.shape[:-1], rows.shape[1]).float()

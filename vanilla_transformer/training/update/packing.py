@@ -1,10 +1,11 @@
-"""A batch without padding: its sentences end to end in one row, and attention that keeps them apart.
+"""A batch without padding, for compiled updates: its sentences end to end, and attention to keep them apart.
 
 The stock layers run as they are. They treat the row as one long sentence, except in attention, which gets
-`Boundaries` in place of a mask.
+`Boundaries` in place of a mask. On a GPU, filler sentences round each batch up to one of a few shapes, so
+that a small update can be recorded once as a CUDA graph and replayed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -109,11 +110,11 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """From [1, heads, tokens, width] to [1, tokens, heads, width]."""
     q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
-    kernel = _flash if _flash_serves(q, v) else _padded
+    kernel = _flash if _can_use_flash(q, v) else _padded
     return kernel(q, k, v, mask, bool(module.is_causal), scaling)[None], None
 
 
-def _flash_serves(q: Tensor, v: Tensor) -> bool:
+def _can_use_flash(q: Tensor, v: Tensor) -> bool:
     if not q.is_cuda or q.dtype not in (torch.bfloat16, torch.float16):
         return False
     fits = q.shape[-1] == v.shape[-1] and q.shape[-1] % 8 == 0 and q.shape[-1] <= 128
@@ -122,20 +123,18 @@ def _flash_serves(q: Tensor, v: Tensor) -> bool:
 
 @torch.compiler.assume_constant_result
 def _has_flash(index: int) -> bool:
-    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(index) >= (
-        8,
-        0,
-    )
+    is_built = torch.backends.cuda.is_flash_attention_available()
+    return is_built and torch.cuda.get_device_capability(index) >= (8, 0)
 
 
 def _flash(q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, causal: bool, scaling: float) -> Any:
-    """FlashAttention, which reads the sentences where they lie."""
+    """FlashAttention, which reads the packed sentences in place."""
     starts, longest = (mask.query_starts, mask.key_starts), (mask.longest, mask.longest)
     return varlen_attn(q, k, v, *starts, *longest, scale=scaling, window_size=(-1, 0 if causal else -1))
 
 
 def _padded(q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, causal: bool, scaling: float) -> Tensor:
-    """Anywhere else: give each sentence a row, attend, and take the real tokens back."""
+    """Without FlashAttention: give each sentence a row, attend, and take the real tokens back."""
     places = torch.arange(mask.longest, device=q.device)
 
     def rows(x: Tensor, starts: Tensor) -> Tensor:
@@ -152,3 +151,53 @@ def _padded(q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, causal: bool, sca
 
 
 AttentionInterface.register(ATTENTION, _attend)
+
+
+class CudaGraphs:
+    """Replays a small update's forward and backward pass as one CUDA graph.
+
+    Launching its kernels one at a time takes the host several times longer than the GPU takes to run them.
+    `differentiate` must leave the weights' gradients in `.grad`, and return the loss. It is recorded
+    once for each shape of batch. The recordings share their memory.
+    """
+
+    def __init__(self, differentiate: Callable[[PackedBatch], Tensor], weights: list[nn.Parameter]) -> None:
+        self.differentiate, self.weights = differentiate, weights
+        self.recordings: dict[Shape, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # each with its input
+        self.device = weights[0].device
+        self.stream, self.pool = torch.cuda.Stream(self.device), torch.cuda.graph_pool_handle()
+        # Where every graph writes its results
+        self.gradients = [torch.zeros_like(weight) for weight in weights]
+        self.loss = torch.zeros((), device=self.device)
+
+    def __call__(self, batch: PackedBatch) -> Tensor:
+        if batch.shape not in self.recordings:
+            self.recordings[batch.shape] = self._record(batch)
+        graph, numbers = self.recordings[batch.shape]
+        numbers.copy_(batch.numbers)
+        graph.replay()
+        for weight, gradient in zip(self.weights, self.gradients, strict=True):
+            weight.grad = gradient
+        return self.loss.clone()
+
+    def _record(self, batch: PackedBatch) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+        batch, graph = PackedBatch(batch.numbers.clone(), batch.shape), torch.cuda.CUDAGraph()
+        self.stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self.stream):
+            # Libraries set themselves up in a first run, which cannot be recorded. It must not use up random
+            # numbers: a resumed run meets each shape for the first time at another update.
+            with torch.random.fork_rng([self.device]):
+                self._run(batch)
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
+            try:
+                self._run(batch)
+            finally:
+                graph.capture_end()
+        torch.cuda.current_stream().wait_stream(self.stream)
+        return graph, batch.numbers
+
+    def _run(self, batch: PackedBatch) -> None:
+        self.loss.copy_(self.differentiate(batch))
+        torch._foreach_copy_(self.gradients, [weight.grad for weight in self.weights])  # type: ignore[misc]
+        for weight in self.weights:
+            weight.grad = None

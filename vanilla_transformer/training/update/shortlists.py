@@ -1,4 +1,4 @@
-"""A sampled softmax (Jean et al. 2015). In a small model, the whole one is a third of an update's work."""
+"""A sampled softmax (Jean et al. 2015). In a small model, the full softmax is a third of an update's work."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,18 +11,18 @@ from ...data.batches import to_device
 from ...data.tokens import Pair, TokenPairs
 from ..settings import ResolvedSettings
 
-SAMPLED_UNTIL = 0.85  # A sampled softmax is biased, so from this share of the run on, the whole one is used.
+SAMPLED_UNTIL = 0.85  # A sampled softmax is biased, so from this share of the run on, the full one is used.
 
 
 class Shortlist(NamedTuple):
     """The tokens that stand in for the vocabulary in one update's softmax."""
 
     tokens: Tensor  # [shortlist], ascending
-    stands_for: Tensor  # [shortlist]: 1 / the token's chance of being here, so that sums over it are unbiased
+    importance_weights: Tensor  # [shortlist]: 1 / each token's chance of being sampled, to keep sums unbiased
 
 
 class Shortlists:
-    """Each holds its update's own target tokens, and a sample of the vocabulary.
+    """Draws the shortlists. Each holds its update's own target tokens, and a sample of the vocabulary.
 
     A token's chance grows as the root of its count in the corpus's targets. It is never zero, because the
     model must also learn not to write the source language's tokens.
@@ -35,7 +35,7 @@ class Shortlists:
             self.chances = np.minimum(1, settings.shortlist * roots / roots.mean())
 
     def draw(self, pairs: Sequence[Pair], step: int, progress: float) -> Shortlist | None:
-        """None is the whole vocabulary. Given a whole update's pairs, every process draws the same."""
+        """None means the whole vocabulary. Given a whole update's pairs, every process draws alike."""
         if self.chances is None or progress >= SAMPLED_UNTIL:
             return None
         chances = self.chances.copy()

@@ -11,18 +11,19 @@ from itertools import groupby, islice, pairwise
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from ...data.cache import scan
-from ...data.directions import (
-    directions_of,
-)
-from ...data.languages import matching
-from ...data.mixture import Mixture
-from ...data.tokens import default_vocab_size
-from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ...tokenization_vanilla_transformer import BYTE_TOKENS, SENTENCEPIECE, VanillaTransformerTokenizer
+from ..data.cache import scan
+from ..data.directions import directions_of
+from ..data.languages import matching
+from ..data.mixture import Mixture
+from ..data.tokens import default_vocab_size
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..tokenization_vanilla_transformer import BYTE_TOKENS, SENTENCEPIECE, VanillaTransformerTokenizer
 
 logger = logging.getLogger(__name__)
 SAMPLED_PAIRS = 100_000  # of each direction, to learn new tokens from
+WORDS_PER_OCCURRENCE = 10_000  # a new token occurs at least once in this many words, and at least twice
+FIRST_SYMBOL = 0x10000  # the character that stands for token 0 while merges are learnt
+LONGEST_WORD = 100  # characters
 
 
 def new_languages(model: Model, mixture: Mixture) -> list[str]:
@@ -56,7 +57,7 @@ def extend_tokenizer(
 def with_new_embeddings(
     model: Model, old: VanillaTransformerTokenizer, new: VanillaTransformerTokenizer, seed: int
 ) -> Model:
-    """A new token starts as the mean of the tokens that it used to be cut into. An added one is drawn."""
+    """A new token starts as the mean of the tokens that it used to be cut into. A tag starts at random."""
     if len(new) == len(old):
         return model
     model = copy.deepcopy(model).cpu()
@@ -86,15 +87,10 @@ def _texts(mixture: Mixture, languages: list[str]) -> Iterator[str]:
             yield from (text for text, language in zip(pair, direction, strict=True) if language in languages)
 
 
-WORDS_PER_OCCURRENCE = 10_000  # a new token occurs at least once in this many words, and at least twice
-FIRST_SYMBOL = 0x10000  # the character that stands for token 0 while merges are learnt
-LONGEST_WORD = 100  # characters
-
-
 def grow_vocabulary(
     tokenizer: VanillaTransformerTokenizer, texts: Iterable[str], most: int, known_texts: Iterable[str] = ()
 ) -> VanillaTransformerTokenizer:
-    """Add at most `most` tokens: the words or characters that it lacks, and then further BPE merges.
+    """Add at most `most` tokens: the words or characters that are missing, and then further BPE merges.
 
     No merge is added that would change how `known_texts`, in the model's old languages, are cut up.
     """
@@ -158,7 +154,7 @@ def _count_words(tokenizer: Tokenizer, texts: Iterable[str]) -> Counter[str]:
 def _further_merges(
     model: models.Model, words: Counter[str], most: int, least_count: int
 ) -> list[tuple[str, str]]:
-    """The library learns only from characters, so each token that the model has is written as one."""
+    """`BpeTrainer` starts from characters, so each of the model's tokens is written as one character."""
     bytes_, spelt = set(BYTE_TOKENS), Counter[str]()
     for word, count in words.items():
         for is_byte, tokens in groupby(model.tokenize(word), lambda token: token.value in bytes_):

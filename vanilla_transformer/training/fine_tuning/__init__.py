@@ -1,1 +1,0 @@
-"""Starting from a trained model, the parent, without losing what it knows."""
