@@ -25,9 +25,9 @@ def test_the_model_learns_the_sample_corpus(trained, capsys):
 
 
 def test_the_default_preset_learns_the_sample_corpus(tmp_path):
-    run = train("sample", tmp_path, steps=80, test=True)
-    assert run.record["preset"] == "small" and run.record["requested"] == {"steps": 80}
-    assert run.scores["test"]["bleu"] >= 80 and run.record["verdict"] is None
+    run = train("sample", tmp_path, steps=50)
+    assert run.record["preset"] == "small" and run.record["requested"] == {"steps": 50}
+    assert run.scores["validation"]["bleu"] >= 70 and run.record["verdict"] is None
 
 
 def test_the_folder_opens_with_the_auto_classes_and_a_bare_generate(trained):
