@@ -1,4 +1,4 @@
-"""A checkpoint is one safetensors file that appears whole or not at all, and knows if it is damaged."""
+"""A checkpoint is one safetensors file that appears whole or not at all. A checksum shows any damage."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ from .files import write_atomically
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-KEPT = 2
+KEPT = 2  # checkpoints
 
 
 class Checkpoint(NamedTuple):
@@ -38,7 +38,7 @@ def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:
     folder.mkdir(exist_ok=True)
     path = folder / f"step-{step:09d}.safetensors"
     write_atomically(path, lambda draft: save_file(tensors, draft, metadata))
-    # Any with a later step were found damaged when this run resumed.
+    # Any checkpoints of a later step were found damaged when this run resumed.
     kept = [other for other in _newest_first(folder) if other <= path][:KEPT]
     for other in set(_newest_first(folder)) - set(kept):
         other.unlink()
@@ -58,7 +58,7 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
                 return Checkpoint(tensors, json.loads(metadata["facts"]))
         except UserError:
             raise
-        except FileNotFoundError:  # the run is going on, and has just replaced it
+        except FileNotFoundError:  # the run is going on, and has just replaced this file
             if _newest_first(folder) != paths:
                 return load_checkpoint(folder)
         except (SafetensorError, KeyError, TypeError, ValueError):

@@ -33,8 +33,8 @@ def stop_requests() -> Iterator[threading.Event]:
 def stopping_promptly() -> Iterator[None]:
     """For a command: each signal raises `KeyboardInterrupt`.
 
-    Python handles none while it is inside native code, which learning a vocabulary can be for a minute. So
-    a thread hears of the signal too, and ends the process if nothing has come of it.
+    Python handles no signal while it runs native code, and learning a vocabulary can take a minute there.
+    So a thread hears of the signal too, and ends the process if Python has not handled it in time.
     """
     handled = threading.Event()
     listener, wakeup = socket.socketpair()
@@ -84,7 +84,7 @@ def _handling(handler: Callable[[int, Any], None], wakeup: int) -> Iterator[None
 
 
 def _catchable() -> list[int]:
-    """Only the main thread may handle signals. One that `nohup` has switched off stays off."""
+    """Only the main thread may handle signals. If `nohup` has switched SIGHUP off, it stays off."""
     if threading.current_thread() is not threading.main_thread():
         return []
     hangup = getattr(signal, "SIGHUP", None)
