@@ -10,7 +10,7 @@ import time
 import torch
 
 from vanilla_transformer.training import back_translation, fit
-from vanilla_transformer.training.loop.loop import Updater
+from vanilla_transformer.training.loop import Updater
 
 
 def stall_in_native_code(_rank):

@@ -130,7 +130,7 @@ def _rank(argv, log, rank, size, port, fault, prepare):
 def _arm(function, call, number):
     from vanilla_transformer.runtime import checkpoints
     from vanilla_transformer.training import finish
-    from vanilla_transformer.training.loop.loop import Updater
+    from vanilla_transformer.training.loop import Updater
 
     owner = {"update": Updater, "save_file": checkpoints, "write_card": finish}[function]
     real, calls = getattr(owner, function), []

@@ -12,8 +12,8 @@ from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
 from vanilla_transformer.explain import explain
 from vanilla_transformer.runtime.processes import join_process_group
-from vanilla_transformer.training.loop.loop import Updater
-from vanilla_transformer.training.update import packing
+from vanilla_transformer.training import packing
+from vanilla_transformer.training.loop import Updater
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 SOURCES = [source for source, _ in sample_splits()["test"]]

@@ -26,9 +26,8 @@ from vanilla_transformer.data.directions import Direction, choose_direction, con
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.sharing.export import export
-from vanilla_transformer.training.update.loss import Loss
-from vanilla_transformer.training.update.packing import pack
-from vanilla_transformer.training.update.shortlists import Shortlist
+from vanilla_transformer.training.loss import Loss, Shortlist
+from vanilla_transformer.training.packing import pack
 
 SOURCES, TARGETS = map(list, zip(*PAIRS[:12], strict=True))
 SHARED, BIAS = "model.shared.weight", "final_logits_bias"

@@ -23,9 +23,9 @@ from vanilla_transformer.cli.arguments import COMMANDS, flags_by_keyword
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.inference.translator import BareTranslator
-from vanilla_transformer.training import api
-from vanilla_transformer.training.loop.loop import Loop
-from vanilla_transformer.training.update import loss
+from vanilla_transformer.training import loss
+from vanilla_transformer.training.fine_tuning import Anchor
+from vanilla_transformer.training.loop import Loop
 
 RELEASED = Path(__file__).parents[1] / "released/ad02aac/finished"  # another model, with two directions
 TEXT = "The man sees the ball."
@@ -321,7 +321,7 @@ def run(trained, hub, tmp_path, monkeypatch, capsys):  # noqa: F811
     spy(Loop, "save", count("saves"))
     spy(Loop, "run", lambda loop: vars(now.run).update(replayed=sum(len(x[2]) for x in loop.data.replay)))
     spy(loss.Loss, "forward", count("passes"))
-    spy(api.Anchor, "add_gradient", count("anchored"))
+    spy(Anchor, "add_gradient", count("anchored"))
     monkeypatch.setattr(loss, "compiled", compiled)
     monkeypatch.setattr("vanilla_transformer.data.sources.load_dataset", load_dataset)
     monkeypatch.setattr("vanilla_transformer.sharing.card.draw_curve", lambda *_: False)  # it is slow

@@ -12,7 +12,7 @@ from runs import SIGHUP, command, launch, posix_only, record, write_corpus
 from vanilla_transformer.cli import main
 from vanilla_transformer.runtime.signals import stop_requests
 from vanilla_transformer.training import fit, selection
-from vanilla_transformer.training.loop.loop import Updater
+from vanilla_transformer.training.loop import Updater
 
 pytestmark = posix_only
 

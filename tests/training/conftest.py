@@ -1,7 +1,7 @@
 import pytest
 from runs import write_corpus
 
-from vanilla_transformer.training.loop.loop import Updater
+from vanilla_transformer.training.loop import Updater
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from vanilla_transformer import Translator
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.training import back_translation
-from vanilla_transformer.training.loop.loop import Updater
+from vanilla_transformer.training.loop import Updater
 
 LINES = [de for _, de in sample_splits()["train"][100:140]]
 

@@ -7,8 +7,8 @@ from runs import small_model
 
 from vanilla_transformer.dropout import Dropout
 from vanilla_transformer.runtime.processes import ProcessGroup
-from vanilla_transformer.training.loop.loop import WORTH_SHARING, Updater
-from vanilla_transformer.training.update.shortlists import Shortlist
+from vanilla_transformer.training.loop import WORTH_SHARING, Updater
+from vanilla_transformer.training.loss import Shortlist
 
 RANDOM = np.random.default_rng(0)
 PAIRS = [tuple(RANDOM.integers(4, 50, RANDOM.integers(5, 12)) for _ in "st") for _ in range(150)]

@@ -5,8 +5,8 @@ from runs import small_model
 from torch.nn import functional as F
 
 from vanilla_transformer.data.batches import collate
+from vanilla_transformer.training.loss import Loss, ProjectedLoss, has_stock_loss
 from vanilla_transformer.training.optimizers import MOMENTUM, make_optimizer, orthogonalise
-from vanilla_transformer.training.update.loss import Loss, ProjectedLoss, has_stock_loss
 
 
 def tiny(**settings):

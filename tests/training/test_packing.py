@@ -8,10 +8,10 @@ from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime.processes import ProcessGroup
-from vanilla_transformer.training.loop.loop import Updater
-from vanilla_transformer.training.update import packing
-from vanilla_transformer.training.update.loss import Loss, compiled
-from vanilla_transformer.training.update.packing import pack
+from vanilla_transformer.training import packing
+from vanilla_transformer.training.loop import Updater
+from vanilla_transformer.training.loss import Loss, compiled
+from vanilla_transformer.training.packing import pack
 
 CPU = torch.device("cpu")
 SHAPE = {"d_model": 16, "d_ff": 32, "num_heads": 2}

@@ -12,9 +12,8 @@ from runs import metric, quick_train, same_bytes, small_model
 
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime import processes
-from vanilla_transformer.training.loop.loop import Updater
-from vanilla_transformer.training.update.loss import Loss
-from vanilla_transformer.training.update.shortlists import Shortlist
+from vanilla_transformer.training.loop import Updater
+from vanilla_transformer.training.loss import Loss, Shortlist
 
 STEPS, OVERFLOW = 5, 3
 

@@ -24,7 +24,7 @@ from safetensors.torch import load_file, save_file
 from vanilla_transformer.cli import main
 from vanilla_transformer.data.mixture import load_mixture
 from vanilla_transformer.runtime import checkpoints
-from vanilla_transformer.training.loop.loop import Updater
+from vanilla_transformer.training.loop import Updater
 
 FLAGS = "--dropout 0.3 --consistency 1 --save-every 3 --average 3 --average-spacing 0.2"
 

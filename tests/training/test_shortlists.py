@@ -8,8 +8,7 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary, tokenise
-from vanilla_transformer.training.update.loss import Loss
-from vanilla_transformer.training.update.shortlists import SAMPLED_UNTIL, Shortlists
+from vanilla_transformer.training.loss import SAMPLED_UNTIL, Loss, Shortlists
 
 
 @pytest.fixture(scope="module")

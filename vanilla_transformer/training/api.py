@@ -31,7 +31,6 @@ from ..runtime.devices import memory_bytes, out_of_memory_advice
 from ..runtime.processes import asked_precision, join_process_group
 from ..saving import note_code
 from ..sharing import hub
-from .fine_tuning import Anchor  # noqa: F401
 from .finish import finish
 from .fit import fit
 from .monitor import check_trackers

@@ -24,7 +24,8 @@ from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGener
 from ..runtime.checkpoints import Checkpoint, load_checkpoint
 from ..tokenization_vanilla_transformer import KINDS, VanillaTransformerTokenizer
 from .initialisation import initialise, scale_logits, why_not_structured
-from .loop.loop import Loop, Updater
+from .loop import Loop, Updater
+from .loss import Shortlists, has_stock_loss
 from .presets import (
     LIGHT_DROPOUT,
     planned_steps,
@@ -35,8 +36,6 @@ from .presets import (
 )
 from .run import ActiveRun, TrainingData, config_of, copy_weights, needed_tags, set_weights
 from .settings import ResolvedSettings, Settings
-from .update.loss import has_stock_loss
-from .update.shortlists import Shortlists
 
 logger = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)

@@ -1,25 +1,29 @@
 """The loss that training follows: that of the model's `forward`, or a faster way to the same number."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from transformers import PreTrainedModel
 
-from ...changes import changes, is_intercepted, is_stock
-from ...data.batches import Batch
-from ...errors import UserError
-from ...modeling_vanilla_transformer import IGNORED, IMPOSSIBLE, smoothed_cross_entropy
-from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ...runtime.devices import attention_kernels
+from ..changes import changes, is_intercepted, is_stock
+from ..data.batches import Batch, to_device
+from ..data.tokens import Pair, TokenPairs
+from ..errors import UserError
+from ..modeling_vanilla_transformer import IGNORED, IMPOSSIBLE, smoothed_cross_entropy
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.devices import attention_kernels
 from .packing import Boundaries, PackedBatch, packed_attention
-from .shortlists import Shortlist
+from .settings import ResolvedSettings
 
 ROWS = 64  # A CPU compiles a bfloat16 kernel for each new shape, so rows are padded to a multiple of this.
+SAMPLED_UNTIL = 0.85  # A sampled softmax is biased, so from this share of the run on, the full one is used.
 
 
 class Loss(nn.Module):
@@ -50,7 +54,7 @@ class Loss(nn.Module):
         if compile_options is not None:
             self._call, self._packed_loss = (compiled(f, compile_options) for f in (_call, _packed_loss))
 
-    def forward(self, batch: Batch | PackedBatch, shortlist: Shortlist | None = None) -> Tensor:
+    def forward(self, batch: Batch | PackedBatch, shortlist: "Shortlist | None" = None) -> Tensor:
         consistency = self.consistency if self.training else 0.0
         with self._kernels():
             if isinstance(batch, PackedBatch):
@@ -81,7 +85,7 @@ class Loss(nn.Module):
         pull = consistency * _disagreement(log_p).sum() / passes
         return output.loss * len(batch.labels) + pull - pull.detach()
 
-    def projected(self, batch: Batch, consistency: float, shortlist: Shortlist | None) -> Tensor:
+    def projected(self, batch: Batch, consistency: float, shortlist: "Shortlist | None") -> Tensor:
         """Call the encoder and the decoder, and leave the output projection to `ProjectedLoss`."""
         passes = 2 if consistency else 1
         # The stock model gets a 4-D mask, because Transformers inspects a 2-D one, which waits for the GPU.
@@ -228,6 +232,38 @@ def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[
                 ) from error
 
     return call
+
+
+class Shortlist(NamedTuple):
+    """The tokens that stand in for the vocabulary in one update's softmax."""
+
+    tokens: Tensor  # [shortlist], ascending
+    importance_weights: Tensor  # [shortlist]: 1 / each token's chance of being sampled, to keep sums unbiased
+
+
+class Shortlists:
+    """A sampled softmax (Jean et al. 2015). In a small model, the full one is a third of an update's work.
+
+    Each shortlist holds its update's own target tokens, and a sample of the vocabulary. A token's chance
+    grows as the root of its count in the corpus's targets. It is never zero, because the model must also
+    learn not to write the source language's tokens.
+    """
+
+    def __init__(self, corpus: TokenPairs, model: PreTrainedModel, settings: ResolvedSettings) -> None:
+        self.seed, self.device, self.chances = settings.seed, model.device, None
+        if settings.shortlist:
+            roots = np.sqrt(corpus.target_counts(model.config.vocab_size) + 1)
+            self.chances = np.minimum(1, settings.shortlist * roots / roots.mean())
+
+    def draw(self, pairs: Sequence[Pair], step: int, progress: float) -> Shortlist | None:
+        """None means the whole vocabulary. Given a whole update's pairs, every process draws alike."""
+        if self.chances is None or progress >= SAMPLED_UNTIL:
+            return None
+        chances = self.chances.copy()
+        chances[np.concatenate([target for _, target in pairs])] = 1
+        random = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=[step]))
+        tokens = np.flatnonzero(random.random(len(chances)) < chances)
+        return Shortlist(*to_device([tokens, (1 / chances[tokens]).astype(np.float32)], self.device))
 
 
 class ProjectedLoss(torch.autograd.Function):

@@ -17,27 +17,26 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from ...data.batches import collate, halves, like_lengths, micro_batches, padded_tokens, target_tokens
-from ...data.tokens import Pair
-from ...dropout import Dropout
-from ...errors import Interrupted
-from ...inference.loading import unique_state
-from ...inference.pytorch.generation import inheritance
-from ...modeling_vanilla_transformer import IGNORED
-from ...modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ...runtime.checkpoints import Checkpoint, save_checkpoint
-from ...runtime.devices import PRECISIONS, current_device, memory_bytes, side_by_side
-from ...runtime.processes import ProcessGroup, accelerate, only_optimizer
-from ...runtime.signals import stop_requests
-from ...saving import note_code
-from ..initialisation import position_dims
-from ..monitor import Monitor, Validator
-from ..optimizers import Spelling, learning_rate, make_optimizer
-from ..run import ActiveRun, TrainingState, set_weights
-from ..settings import ResolvedSettings
-from ..update.loss import Loss
-from ..update.packing import CudaGraphs, PackedBatch, pack
-from ..update.shortlists import Shortlist, Shortlists
+from ..data.batches import collate, halves, like_lengths, micro_batches, padded_tokens, target_tokens
+from ..data.tokens import Pair
+from ..dropout import Dropout
+from ..errors import Interrupted
+from ..inference.loading import unique_state
+from ..inference.pytorch.generation import inheritance
+from ..modeling_vanilla_transformer import IGNORED
+from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.checkpoints import Checkpoint, save_checkpoint
+from ..runtime.devices import PRECISIONS, current_device, memory_bytes, side_by_side
+from ..runtime.processes import ProcessGroup, accelerate, only_optimizer
+from ..runtime.signals import stop_requests
+from ..saving import note_code
+from .initialisation import position_dims
+from .loss import Loss, Shortlist, Shortlists
+from .monitor import Monitor, Validator
+from .optimizers import Spelling, learning_rate, make_optimizer
+from .packing import CudaGraphs, PackedBatch, pack
+from .run import ActiveRun, TrainingState, set_weights
+from .settings import ResolvedSettings
 
 WORTH_SHARING = 900  # With fewer target tokens, two threads mostly wait for the interpreter's lock.
 # The largest update that is a CUDA graph, as a share of `micro_batch_tokens`. Graphs keep their memory.

@@ -1,1 +1,0 @@
-"""The loss, and the methods that make it cheaper."""
