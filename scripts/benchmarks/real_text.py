@@ -1,4 +1,4 @@
-"""Measure what becomes of spans, tags, capitals and glossary terms that are planted in a corpus's sentences.
+"""Measure what becomes of spans, tags, capitals, terms, names and numbers planted in a corpus's sentences.
 
     python scripts/benchmarks/real_text.py --model MODEL --data DATA [--unfamiliar DATA]
 
@@ -13,7 +13,8 @@ import statistics
 import string
 import time
 from collections import Counter
-from itertools import islice
+from functools import cached_property
+from itertools import cycle, islice
 from unittest import mock
 
 import numpy as np
@@ -32,7 +33,38 @@ SPANS = {
     "number": ["4711", "38", "12.75", "1,250,000", "2031"],
     "emoji": ["🐶", "👍🏽", "👩‍🔬"],
 }
-PARTS = ["plain", "spans", "tags", "capitals", "glossary", "confidence", "time"]
+PARTS = ["plain", "spans", "tags", "capitals", "glossary", "changes", "confidence", "time"]
+
+# For `changes`, all model-written. A name takes the place of a person, and a number that of a small number.
+PLANTED = 200  # lines of each kind
+PERSON = {
+    "en": r"\b(?:[Hh]e|[Ss]he|him|Tom|[Aa] (?:man|woman))\b(?!')",
+    "de": r"\b(?:[Ee]r|[Mm]an|ihn|ihm)\b",
+}
+SMALL_NUMBER = {"en": r"(?i)\b(?:two|three|four|five|ten)\b", "de": r"(?i)\b(?:zwei|drei|vier|fünf|zehn)\b"}
+RARE_NAMES = """Adebayo Akiko Bartosz Bronwyn Cosmin Dagmar Eszter Farouk Gunnar Haruto Jarmila Joaquín Kwame
+Łukasz Mwangi Priyanka Quentin Siobhan Søren Thandiwe Vikram Wojciech Ximena Yusuf Lindqvist Okonkwo"""
+FIRST_NAMES = "Anna Peter Laura David Julia Martin Sarah"
+TITLES = {"en": "Mr. Mrs. Dr. Ms. Professor", "de": "Herr Frau Dr. Professor"}
+SURNAMES = {  # which are also words
+    "en": "Baker Green Brown Cook Young Black Hill Wood Fisher King Stone Bird Long Winter Hunter Rice",
+    "de": "Koch Fischer Bauer Winter Sommer Richter Vogel Klein Schwarz König Jung Stein Berg Fuchs"
+    " Wolf Lange",
+}
+NUMBERS = {  # Sorbian inflects them, so it has patterns for their stems
+    13: {"en": "thirteen", "de": "dreizehn", "hsb": "třina[ćt]"},
+    15: {"en": "fifteen", "de": "fünfzehn", "hsb": "pjatna[ćt]"},
+    17: {"en": "seventeen", "de": "siebzehn", "hsb": "sydomna[ćt]"},
+    20: {"en": "twenty", "de": "zwanzig", "hsb": "dwace[ćt]"},
+    24: {"en": "twenty-four", "de": "vierundzwanzig", "hsb": "štyriadwace[ćt]"},
+    30: {"en": "thirty", "de": "dreißig", "hsb": "třice[ćt]"},
+    47: {"en": "forty-seven", "de": "siebenundvierzig", "hsb": "sydomaštyrce[ćt]"},
+    50: {"en": "fifty", "de": "fünfzig", "hsb": "pjećdźesa[ćt]|połsta"},
+    63: {"en": "sixty-three", "de": "dreiundsechzig", "hsb": "třiašěsćdźesa[ćt]"},
+    80: {"en": "eighty", "de": "achtzig", "hsb": "wosomdźesa[ćt]"},
+    200: {"en": "two hundred", "de": "zweihundert", "hsb": "dwě ?sćě"},
+    5000: {"en": "five thousand", "de": "fünftausend", "hsb": "pjeć ?tysac"},
+}
 
 
 def words(text):
@@ -49,6 +81,20 @@ def without(text, part):
 
 def whole(word):
     return rf"(?i)(?<![\w'-]){re.escape(word)}(?![\w'-])"
+
+
+def name_pattern(name):
+    """A name may be inflected."""
+    return rf"\b{re.escape(name.rstrip('aeo'))}"
+
+
+def shared_names(pairs):
+    """Each pair, with a pattern for each capitalised word of the source that the reference has too."""
+    for source, reference in pairs:
+        names = [
+            x for x in re.findall(r"\w{3,}", source) if x.istitle() and re.search(rf"\b{x}\b", reference)
+        ]
+        yield source, reference, [*map(name_pattern, names)]
 
 
 def dice_scores(pairs):
@@ -68,8 +114,15 @@ class Benchmark:
     def __init__(self, translator, direction, pairs, training_pairs):
         self.translator, self.direction = translator, direction
         self.sources, self.references = map(list, zip(*pairs, strict=True))
-        self.usual = self.translate(self.sources)
-        self.dice = dice_scores(training_pairs)
+        self.training_pairs = training_pairs
+
+    @cached_property
+    def usual(self):
+        return self.translate(self.sources)
+
+    @cached_property
+    def dice(self):
+        return dice_scores(self.training_pairs)
 
     def translate(self, texts, **options):
         return self.translator.translate(texts, **self.direction, **options)
@@ -242,6 +295,60 @@ class Benchmark:
             self.translate(self.sources, glossary=glossary)
             print(f"{size:,} terms: {time.process_time() - started:.2f} CPU seconds")
 
+    def changes(self, unfamiliar):
+        """Count the lines that change or lose a name or a number, and those of them that have no warning."""
+        source, target = self.direction.values()
+        surnames = SURNAMES[source].split()
+        names = {
+            "rare names": {name: name for name in RARE_NAMES.split()},
+            "title and surname": {f"{x} {name}": name for x in TITLES[source].split() for name in surnames},
+            "first name and surname": {f"{x} {name}": name for x in FIRST_NAMES.split() for name in surnames},
+        }
+        rows = {
+            "the corpus's own names": shared_names(zip(self.sources, self.references, strict=True)),
+            "unfamiliar text's names": shared_names(unfamiliar),
+        }
+        for kind, texts in names.items():
+            rows[kind] = self._planted(PERSON[source], {text: name_pattern(x) for text, x in texts.items()})
+        numbers = {x[source]: rf"(?i)\b(?:{value}\b|{x[target]})" for value, x in NUMBERS.items()}
+        rows["numbers in words"] = self._planted(SMALL_NUMBER[source], numbers)
+        print("\n| Text | Lines | Changed | Silently | Warned, though kept | BLEU | Searches a sentence |")
+        print("|---|---|---|---|---|---|---|")
+        for kind, cases in rows.items():
+            if cases := [*cases]:
+                self._changes(kind, *zip(*cases, strict=True))
+
+    def _planted(self, place, texts):
+        """`texts` maps each text to a pattern that a right translation matches. References are unchanged."""
+        choose = random.Random(0)
+        pairs = [
+            pair for pair in zip(self.sources, self.references, strict=True) if re.search(place, pair[0])
+        ]
+        for source, reference in islice(cycle(pairs), min(PLANTED, len(self.sources))):
+            text = choose.choice([*texts])
+            planted = re.sub(place, text, source, count=1)
+            yield planted[0].upper() + planted[1:], reference, [texts[text]]
+
+    def _changes(self, kind, sources, references, patterns):
+        with mock.patch.object(
+            TorchEngine, "search", autospec=True, side_effect=TorchEngine.search
+        ) as search:
+            results = self.translator.pipeline(**self.direction).translate([source] for source in sources)
+        searches = sum(len(call.args[1]) for call in search.call_args_list)
+        sentences = len({str(sentence.source) for result in results for sentence in result.sentences})
+        warned = np.array([bool(result.warnings) for result in results])
+        kept = np.array(
+            [
+                all(re.search(x, result.text) for x in own)
+                for result, own in zip(results, patterns, strict=True)
+            ]
+        )
+        counts = " | ".join(str(sum(each)) for each in (~kept, ~kept & ~warned, kept & warned))
+        score = bleu([result.text for result in results], list(references))
+        print(
+            f"| {kind} | {len(sources)} | {counts} | {score:.2f} | {searches / sentences:.2f} |", flush=True
+        )
+
     def confidence(self, unfamiliar):
         sets = {"familiar": list(zip(self.sources, self.references, strict=True)), "unfamiliar": unfamiliar}
         rows = {}
@@ -296,7 +403,7 @@ def main(argv=None):
         other = load_corpus(args.unfamiliar, args.source, args.target)
         unfamiliar = list(islice(scan(next(iter(other.splits.values()))), 500))
     for part in args.only:
-        getattr(benchmark, part)(*[unfamiliar] * (part == "confidence"))
+        getattr(benchmark, part)(*[unfamiliar] * (part in ("changes", "confidence")))
 
 
 if __name__ == "__main__":
