@@ -41,10 +41,17 @@ PERSON = {
     "en": r"\b(?:[Hh]e|[Ss]he|him|Tom|[Aa] (?:man|woman))\b(?!')",
     "de": r"\b(?:[Ee]r|[Mm]an|ihn|ihm)\b",
 }
-SMALL_NUMBER = {"en": r"(?i)\b(?:two|three|four|five|ten)\b", "de": r"(?i)\b(?:zwei|drei|vier|fünf|zehn)\b"}
+SMALL_NUMBER = {
+    "en": r"(?i)\b(?<!-)(?:two|three|four|five|ten)(?= (?!hundred|thousand|[mb]illion))",
+    "de": r"(?i)\b(?:zwei|drei|vier|fünf|zehn)(?= (?!hundert|tausend|Mill))",
+}
 RARE_NAMES = """Adebayo Akiko Bartosz Bronwyn Cosmin Dagmar Eszter Farouk Gunnar Haruto Jarmila Joaquín Kwame
 Łukasz Mwangi Priyanka Quentin Siobhan Søren Thandiwe Vikram Wojciech Ximena Yusuf Lindqvist Okonkwo"""
 FIRST_NAMES = "Anna Peter Laura David Julia Martin Sarah"
+SHORT_LINES = {  # which look like Title Case
+    "en": ["{}", "Call {}", "Is {} here?", "Is {} in New York?", "Thank {} for me."],
+    "de": ["{}", "Frag {}!", "Kommt {}?", "Ist {} in Berlin?"],
+}
 TITLES = {"en": "Mr. Mrs. Dr. Ms. Professor", "de": "Herr Frau Dr. Professor"}
 SURNAMES = {  # which are also words
     "en": "Baker Green Brown Cook Young Black Hill Wood Fisher King Stone Bird Long Winter Hunter Rice",
@@ -310,6 +317,12 @@ class Benchmark:
         }
         for kind, texts in names.items():
             rows[kind] = self._planted(PERSON[source], {text: name_pattern(x) for text, x in texts.items()})
+        full_names = random.Random(0).sample([*names["first name and surname"].items()], 20)
+        rows["the same in short lines"] = [
+            (line.format(text), text, [name_pattern(name)])
+            for line in SHORT_LINES[source]
+            for text, name in full_names
+        ]
         numbers = {x[source]: rf"(?i)\b(?:{value}\b|{x[target]})" for value, x in NUMBERS.items()}
         rows["numbers in words"] = self._planted(SMALL_NUMBER[source], numbers)
         print("\n| Text | Lines | Changed | Silently | Warned, though kept | BLEU | Searches a sentence |")

@@ -12,11 +12,8 @@ import re
 from vanilla_transformer import Translator
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
-from vanilla_transformer.data.directions import Direction, model_input
-from vanilla_transformer.inference.engine import default_search
+from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.inference.metrics import score
-from vanilla_transformer.inference.pytorch.engine import in_batches
-from vanilla_transformer.inference.pytorch.search import beam_search
 
 # A model-written list of real names, so it owes nothing to the way in which training invents its own
 NAMES = """
@@ -33,15 +30,10 @@ def measure(
     translator: Translator, direction: Direction, pairs: list[tuple[str, str]], seen: set[str]
 ) -> dict:
     """`seen` holds the words of the training pairs."""
-    model, tokenizer, rng = translator.model, translator.tokenizer, random.Random(0)
+    rng = random.Random(0)
 
     def translate(texts: list[str]) -> list[str]:
-        ids = tokenizer([model_input(model.config, text, direction) for text in texts]).input_ids
-        search = default_search(model)
-        found = in_batches(
-            model, lambda rows: beam_search(model, [ids[i] for i in rows], *search), [*map(len, ids)], 128
-        )
-        return [tokenizer.decode(best.tokens, skip_special_tokens=True) for best, *_ in found]
+        return translator.translate(texts, **direction._asdict(), split_sentences=False)
 
     def bleu(changed: list[tuple[str, str]]) -> float:
         return round(

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from vanilla_transformer.app.memory.index import Index
-from vanilla_transformer.app.memory.memory import Memory, open_memories
+from vanilla_transformer.app.memory.memory import Index, Memory, open_memories
 from vanilla_transformer.app.text.spans import Kind, Span, as_text, protect
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.errors import UserError

@@ -23,7 +23,6 @@ from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.confidence import ProblemKind
 from vanilla_transformer.inference.engine import Hypothesis
-from vanilla_transformer.inference.pytorch.engine import TorchEngine
 
 ROOT = Path(__file__).parents[2]
 MODEL = ROOT / "model_cards/multi30k-en-de"
@@ -70,6 +69,13 @@ def through(translate, text, directions=None, terms=None):
     model = TextModel(ScriptedEngine(translate, directions), Direction("en", "de"), 4, 0.6)
     (result,) = Pipeline(model, terms and Glossary(terms)).translate([[text]])
     return result.text, result.checked().warnings
+
+
+def by_everyday_tokens(translate, text):
+    """That model's vocabulary has whole tokens for more words."""
+    tokenizer = Tokenizer.from_file(str(ROOT / "model_cards/everyday-en-de/tokenizer.json"))
+    model = TextModel(ScriptedEngine(translate, tokenizer=tokenizer), Direction("en", "de"), 4, 0.6)
+    return Pipeline(model).translate([[text]])[0]
 
 
 @pytest.fixture(scope="module")
@@ -119,14 +125,62 @@ def test_numbers_and_placeholders_are_in_their_places(translator):
     assert re.fullmatch(r"Ein Mann \w+ 4711 \w+\.", dollars) and dogs.startswith("2 Hunde")
 
 
-def test_spans_take_one_search_and_no_guess(translator, monkeypatch):
-    spans = ["%name%", "$t(app.name)", "%1$#@dogs@", "[X0X]", ":py:func:`fetch`", "H<sub>2</sub>O", "⟦0⟧"]
-    texts = ["A dog runs.", *(f"A man gives {span} a ball." for span in spans)]
-    calls, search = [], TorchEngine.search
-    monkeypatch.setattr(TorchEngine, "search", lambda *args: calls.append(args) or search(*args))
-    _, *results = translator.translate_with_confidence(texts)
-    assert [result.translation.count(span) for result, span in zip(results, spans, strict=True)] == [1] * 7
-    assert len(calls) == 1 and not any(result.warnings for result in results)
+class CountingEngine:
+    """It counts the sentences that another engine searches."""
+
+    def __init__(self, engine):
+        self.engine, self.searches = engine, 0
+
+    def __getattr__(self, name):
+        return getattr(self.engine, name)
+
+    def search(self, sources, *settings):
+        self.searches += len(sources)
+        return self.engine.search(sources, *settings)
+
+
+def counted(pipeline, text):
+    """A text's checked translation, and the number of searches that it took."""
+    engine = CountingEngine(pipeline.model.engine)
+    (result,) = replace(pipeline, model=replace(pipeline.model, engine=engine)).translate([[text]])
+    return result.checked(), engine.searches
+
+
+@pytest.mark.parametrize(
+    "span", ["%name%", "$t(app.name)", "%1$#@dogs@", "[X0X]", ":py:func:`fetch`", "H<sub>2</sub>O", "⟦0⟧"]
+)
+def test_a_span_takes_one_search_and_no_guess(translator, span):
+    result, searches = counted(translator.pipeline(), f"A man gives {span} a ball.")
+    assert (result.translation.count(span), result.warnings, searches) == (1, [], 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Anna Baker And The Dog Run Home",
+        "Mr. Green gives Zbigniew and Anna Baker forty-seven [things] for the <b>NATO</b>.",
+        "A MAN HAS 2.5 MILLION DOGS.",
+    ],
+)
+def test_names_numbers_and_capitals_take_one_search(translator, text):
+    assert counted(translator.pipeline(), text)[1] == 1
+
+
+@pytest.mark.parametrize(
+    "terms, has_memory, words, wanted",
+    [
+        ({"dog": "Hund"}, False, ["Hund"], 1),  # the model's own choice
+        ({"dog": "Köter"}, False, ["Köter"], 2),
+        (None, True, ["Herr führt", "Vierbeiner"], 2),
+        ({"dog": "Hund"}, True, ["Herr führt", "Hund"], 2),
+        ({"snow": "Matsch"}, True, ["Herr führt", "Matsch"], 2),
+    ],
+)
+def test_terms_and_a_memory_take_at_most_one_more_search(translator, terms, has_memory, words, wanted):
+    entry = "A man is walking his dog in the park.", "Ein Herr führt seinen Vierbeiner im Park aus."
+    pipeline = translator.pipeline(glossary=terms, memory=[entry] if has_memory else None)
+    result, searches = counted(pipeline, "A man is walking his dog in the snow.")
+    assert [word for word in words if word in result.translation] == words and searches == wanted
 
 
 def test_facts_hold_in_sorbian():
@@ -134,7 +188,6 @@ def test_facts_hold_in_sorbian():
         "Er wohnt in der Hauptstraße 7b.": ["7b"],
         "Das kostet 300 EUR.": ["300 EUR"],
         "Herr Koch hat Frau Fischer angerufen.": ["Koch", "Fischer"],
-        "Anna Fischer hat Peter Koch angerufen.": ["Koch", "Fischer"],
         "Das sagte Dr. Winter.": ["Winter"],
         "Herr Bauer ist krank.": ["Bauer"],
         "Er gab der Frau Blumen.": ["kwětki"],  # no title
@@ -143,25 +196,35 @@ def test_facts_hold_in_sorbian():
         "Es kamen fünfzehn Leute.": ["pjatnaće"],  # the model knows that one
         "Die DDR und die EU.": ["NDR", "EU"],  # and that one's Sorbian name
     }
-    found = Translator.from_pretrained(ROOT / "model_cards/sorbian").translate(facts, target="hsb")
-    assert all(fact in text for text, kept in zip(found, facts.values(), strict=True) for fact in kept)
+    translator = Translator.from_pretrained(ROOT / "model_cards/sorbian")
+    texts = [*facts, "Anna Fischer hat Peter Koch angerufen."]
+    *found, untitled = translator.translate_with_confidence(texts, target="hsb")
+    assert all(fact in x.translation for x, kept in zip(found, facts.values(), strict=True) for fact in kept)
+    assert not any("may be a name" in warning for x in found for warning in x.warnings)
+    for name in ("Fischer", "Koch"):
+        assert name in untitled.translation or f"{name!r} may be a name" in str(untitled.warnings)
 
 
 @pytest.mark.parametrize(
     "number, written, wanted",
     [
-        ("forty-seven", "siebenundvierzig", "siebenundvierzig"),
         ("forty-seven", "siebenundzwanzig", "47"),
-        ("forty-seven", "47", "47"),
         ("two hundred and five", "zweihundert", "205"),
         ("fifty thousand", "fünfzig", "50.000"),
         ("hundreds of", "Hunderte", "Hunderte"),
         ("forty-seven-year-old", "siebenundvierzigjährig", "siebenundvierzigjährig"),
     ],
 )
-def test_a_number_in_words_that_the_model_changes_becomes_digits(number, written, wanted):
+def test_a_number_in_words_that_the_model_has_no_token_for_becomes_digits(number, written, wanted):
     found = through(lambda text: text.replace(number, written), f"It is {number} now.")
     assert found == (f"It is {wanted} now.", [])
+
+
+@pytest.mark.parametrize("written, warnings", [("zwanzig", 0), ("20", 0), ("dreißig", 1), ("viele", 1)])
+def test_a_number_that_the_model_has_a_token_for_stays_a_word_and_is_compared(written, warnings):
+    result = by_everyday_tokens(lambda text: text.replace("twenty", written), "It is twenty now.")
+    assert result.text == f"It is {written} now."
+    assert [warning.kind for warning in result.warnings] == [ProblemKind.NUMBER] * warnings
 
 
 @pytest.mark.parametrize(
@@ -205,6 +268,40 @@ def test_a_name_after_a_title_is_copied_but_a_noun_is_not():
 
     assert through(translate, "Hier ist Herr Koch.")[0] == "Hier ist Herr Koch."
     assert through(translate, "Hier wird eine Frau Koch.")[0] == "Hier wird eine Frau cook."
+
+
+@pytest.mark.parametrize(
+    "text, word, written, is_reported",
+    [
+        ("We see Anna Baker at home.", "Baker", "Bäcker", True),
+        ("We see Anna Baker at home.", "Baker at", "Bakers bei", False),  # it is inflected
+        ("We see Anna Baker at home.", "We see Anna Baker at home", "Мы видим Анну Бейкер", False),
+        ("Call Anna Baker", "Baker", "Bäcker", True),
+        ("We see Dr. Anna Baker at home.", "at", "bei", False),
+        ("The American is at home.", "American", "Amerikaner", False),
+    ],
+)
+def test_a_probable_name_that_the_translation_lacks_is_reported(text, word, written, is_reported):
+    _, warnings = through(lambda source: source.replace(word, written), text)
+    assert any("may be a name" in warning for warning in warnings) == is_reported
+
+
+def test_an_abbreviation_that_the_model_knows_is_reported_if_it_becomes_a_word():
+    assert "'TV' may be a name" in str(
+        by_everyday_tokens(lambda _: "Sie sehen fern.", "They see TV.").warnings
+    )
+
+
+@pytest.mark.parametrize("name, warnings", [("Mr. President", 1), ("Mr. Okonkwo", 0), ("Dr. Green", 0)])
+def test_a_word_after_a_title_is_copied_with_a_warning_if_it_may_be_an_office(name, warnings):
+    result = by_everyday_tokens(lambda x: re.sub("President|Okonkwo|Green|Go", "Ja", x), f"Go on, {name}.")
+    assert (result.text, len(result.warnings)) == (f"Ja on, {name}.", warnings)
+
+
+def test_a_name_is_left_to_a_model_that_writes_another_script():
+    engine = ScriptedEngine(lambda _: "Мистер Грин здесь.")
+    (result,) = Pipeline(TextModel(engine, Direction("en", "ru"), 4, 0.6)).translate([["Mr. Green is here."]])
+    assert (result.text, result.warnings) == ("Мистер Грин здесь.", [])
 
 
 def test_a_word_that_is_kept_as_an_abbreviation_is_reported():
@@ -255,13 +352,18 @@ def test_the_everyday_model_keeps_names_and_translates_words_that_look_like_them
         "Where Is The Train Station?": "Wo ist der Bahnhof?",
         "Łukasz is here.": "Łukasz ist hier.",
         "Zoe\u0308 Mu\u0308ller is in Ko\u0308ln.": "Zoë Müller ist in Köln.",
-        "Meet Amber at Buffalo.": "Wir treffen Amber in Buffalo.",
         "Speak Hungarian!": "Sprich Ungarisch!",
         "See you on Thursday.": "Wir sehen uns am Donnerstag.",
         "Do NOT open the door.": "Mach die Tür NICHT auf.",
     }
     translator = Translator.from_pretrained(ROOT / "model_cards/everyday-en-de")
     assert translator.translate([*wanted], target="de") == [*wanted.values()]
+    assert not translator.translate_with_confidence(["Das ist Toms Haus."], target="en")[0].warnings
+    (found,) = translator.translate_with_confidence(["Meet Amber at Buffalo."], target="de")
+    assert all(
+        name in found.translation or f"{name!r} may be" in str(found.warnings)
+        for name in ("Amber", "Buffalo")
+    )
 
 
 def test_each_kind_of_warning_is_in_the_docs():
@@ -270,14 +372,23 @@ def test_each_kind_of_warning_is_in_the_docs():
 
 
 @pytest.mark.parametrize(
-    "text", ["$3.<sup>99</sup>", "1,<b>500</b>", "macOS", "[name]", "«Name»", "Zbigniew"]
+    "text", ["$3.<sup>99</sup>", "1,<b>500</b>", "macOS", "[name]", "«Name»", "Łukasz", "Mr. Zbigniew"]
 )
 def test_what_a_model_would_break_is_kept_whole(text):
-    engine = ScriptedEngine(lambda source: re.sub(r"[][«».,]|macOS|Zbigniew", "", source))
+    found, _ = through(
+        lambda x: re.sub(r"[][«»,]|(?<!Mr)\.|macOS|Łukasz|Zbigniew", "", x), f"He has {text} now"
+    )
+    assert found == f"He has {text} now"
+
+
+def test_a_rare_name_that_an_unsure_model_loses_is_reported():
+    engine = ScriptedEngine(lambda source: source.replace("Zbigniew", "Zweig"))
     search = engine.search
-    engine.search = lambda *args: [[replace(best, score=-5.0)] for (best,) in search(*args)]  # it is unsure
-    (result,) = Pipeline(TextModel(engine, Direction("en", "de"), 4, 0.6)).translate([[f"He has {text} now"]])
-    assert result.text == f"He has {text} now"
+    engine.search = lambda *args: [[replace(best, score=-4.0)] for (best,) in search(*args)]
+    (result,) = Pipeline(TextModel(engine, Direction("en", "de"), 4, 0.6)).translate(
+        [["He has Zbigniew now"]]
+    )
+    assert "'Zbigniew' may be a name" in str(result.warnings)
 
 
 def test_a_translation_starts_with_a_capital_if_its_source_does():
@@ -558,7 +669,7 @@ def test_an_exact_match_is_used_for_a_text_a_line_or_a_sentence_and_is_not_doubt
 
 
 def test_the_benchmark_runs(trained, capsys):
-    parts = ["spans", "tags", "capitals", "confidence", "time"]
+    parts = ["spans", "tags", "capitals", "changes", "confidence", "time"]
     benchmark_real_text.main(["--model", str(trained), "--data", "sample", "--lines", "8", "--only", *parts])
     printed = capsys.readouterr().out
     assert "| number | between words | 8 | 100.0% |" in printed and "| familiar | 8 |" in printed

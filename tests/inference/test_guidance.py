@@ -123,13 +123,13 @@ def test_a_memory_has_no_say_in_what_is_a_name(translator):
     memory = Memory(
         [("Tom Smith walks his dog.", "Tom Smith führt seinen Vierbeiner aus.")], source="en", target="de"
     )
-    texts = [f"Tom {name} walks his dog." for name in ("Green", "Baker", "Young", "Brown", "Cook", "Black")]
-
-    def names(memory):
-        results = translator.pipeline(memory=memory).translate([[text] for text in texts])
-        return [result.sentences[0].input for result in results]
-
-    assert names(memory) == names(None) != texts
+    names = ["Green", "Baker", "Young", "Brown", "Cook", "Black"]
+    for used in (None, memory):
+        results = translator.translate_with_confidence(
+            [f"Tom {x} walks his dog." for x in names], memory=used
+        )
+        for name, result in zip(names, results, strict=True):
+            assert name in result.translation or f"{name!r} may be a name" in str(result.warnings)
 
 
 def test_the_benchmark_of_meaning_fails_if_a_memory_does_harm(monkeypatch, tmp_path, capsys):

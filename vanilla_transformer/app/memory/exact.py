@@ -1,21 +1,22 @@
-"""Exact matches: the same text, or the same apart from its numbers and protected spans."""
+"""Exact matches: the same text, or the same apart from its numbers and protected spans.
+
+Two texts have the same `pattern` if they are equal once each span is replaced by its role. Their spans then
+pair up in order, and `reuse` puts the query's spans where the approved target has the stored source's.
+"""
 
 import unicodedata
 from collections import Counter
 
 import regex
 
-from ..text.prose import PRINTF, UNSPACED
-from ..text.segments import merged
-from ..text.sentences import split_line
+from ..text.prose import UNSPACED
+from ..text.segments import merged, split_line
 from ..text.spans import POSITIONAL, Kind, Pieces, Span, as_items, as_text, protect
 
 FIGURE = regex.compile(r"\d+(?:[.,'’\s]\d+)*")  # a number without its sign, currency or unit
 LINE_BREAK = regex.compile(r"[\n\v\f\r\x1c-\x1e\x85\u2028\u2029]+")
 GAP = regex.compile(rf"(?V1)[ [{UNSPACED}--\p{{M}}]]")  # a line may break at a space, or before one of these
 LENGTH_TOLERANCE = 1.6  # a sentence's share of its paragraph may differ so many times between the sides
-DIRECTIVE = regex.compile(rf"%(\d+\$|\(\w+\))?(?={PRINTF})[^a-zA-Z@]*([a-zA-Z@])")
-IN_BRACES = regex.compile(r"\{+ ?[\w.$-]*(?=[ :!]?[^{}\s]*\})")
 QUOTES = str.maketrans("‘’‚“”„«»", 3 * "'" + 5 * '"')
 
 Replacements = dict[int, Pieces]  # what replaces the piece at each place of the target
@@ -44,7 +45,7 @@ def _with_spans_replaced(query: Pieces, source: str, target: str) -> Pieces | No
     """What is not prose in the target stays a span, so that no format takes it for the model's own text."""
     stored = protect([source.strip()])
     is_same_text = normalised(as_text(stored)) == normalised(as_text(query))
-    if is_same_text:  # a format may have cut it into other spans
+    if is_same_text:  # a format may have cut the text into other spans
         stored = query
     if pattern(stored) != pattern(query) or len(_spans(stored)) != len(_spans(query)):
         return None
@@ -84,7 +85,7 @@ def _cut_like(stored: list[Span], target: str) -> Pieces:
 
 
 def sentence_pairs(source: str, target: str, languages: tuple[str, str]) -> list[tuple[str, str]]:
-    """The sentences of an entry that has several, if their count, lengths and figures agree."""
+    """The sentences of an entry that has several, if its sides agree in their count, lengths and figures."""
     sources = _sentences(source, languages[0])
     targets = _sentences(target, languages[1]) if len(sources) > 1 else []
     if len(sources) != len(targets):
@@ -94,12 +95,6 @@ def sentence_pairs(source: str, target: str, languages: tuple[str, str]) -> list
         if max(ratio, 1 / ratio) > LENGTH_TOLERANCE or sorted(_digits(first)) != sorted(_digits(second)):
             return []
     return list(zip(sources, targets, strict=True))
-
-
-def placeholders(text: str) -> set[str]:
-    """What a program would fill in. `%s of %d` has the same as `%2$d: %1$s`."""
-    directives = enumerate(DIRECTIVE.findall(text.replace("%%", "")), 1)
-    return {f"{name or f'{place}$'}{kind}" for place, (name, kind) in directives} | {*IN_BRACES.findall(text)}
 
 
 def has_stale_figure(text: str, source: str, target: str) -> bool:
@@ -133,7 +128,7 @@ def _replacements(text: str, spans: list[Span], approved: Pieces, stored: list[s
 
 
 def _wrapped(translation: Pieces, query: Pieces) -> Pieces | None:
-    """With each of the query's soft line breaks, such as that between two cues, at about the same place."""
+    """With the query's soft line breaks, as between two subtitle cues, at about the same places."""
     items, length = as_items(translation), len(as_items(query))
     for position, item in enumerate(as_items(query)):
         if isinstance(item, Span) and _is_soft_break(item):
@@ -150,18 +145,18 @@ def _is_soft_break(span: Span) -> bool:
 
 
 def _role(span: Span) -> str:
-    if not _counts(span):
+    if not _is_significant(span):
         return " "
     return "\0word\0" if span.is_word else f"\0{span.kind.name}\0"
 
 
-def _counts(span: Span) -> bool:
+def _is_significant(span: Span) -> bool:
     """A tab or a soft line break is only spacing, but a hard one has its own place in the translation."""
     return bool(span.text.strip() or (LINE_BREAK.search(span.text) and not _is_soft_break(span)))
 
 
 def _spans(pieces: Pieces) -> list[Span]:
-    return [piece for piece in pieces if isinstance(piece, Span) and _counts(piece)]
+    return [piece for piece in pieces if isinstance(piece, Span) and _is_significant(piece)]
 
 
 def _positional(pieces: Pieces) -> list[str]:

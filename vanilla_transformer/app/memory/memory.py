@@ -1,13 +1,22 @@
-"""`Memory`: approved translations, from any data and from corrections."""
+"""`Memory`: approved translations, from any data and from corrections.
+
+Each corpus has a tantivy index on disk for each direction, and the added pairs have one in RAM. An entry is
+indexed by two hashes, for exact matches (`exact.py`), and by its words, for near matches (`examples.py`).
+"""
 
 import logging
 import threading
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
-from itertools import count
+from itertools import accumulate, count
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import tantivy
+import xxhash
+from tantivy import Occur, Query
 
 from ...data.directions import Direction
 from ...data.languages import matching
@@ -15,13 +24,11 @@ from ...data.readers.columns import Columns, NoPairs
 from ...errors import UserError
 from ...inference.memory.match import Match
 from ...runtime.lines import MAX_LINE, is_unicode
-from ..text import prose, sentences, spans
+from ..text import prose, segments, spans
 from ..text.segments import merged
-from ..text.spans import Pieces, as_text, protect
-from . import index as index_format
-from .exact import normalised, reuse, sentence_pairs
-from .index import Entry, Index
-from .similarity import near_matches
+from ..text.spans import Pieces, as_items, as_text, protect
+from .exact import normalised, pattern, reuse, sentence_pairs
+from .examples import near_matches, terms_of, words_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -31,15 +38,79 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 CANDIDATES = 32  # the entries that are fetched from each index, to choose near matches from
 MANY_PAIRS = 20_000  # indexing so many takes long enough to mention
+VERSION = 4  # raise it if the same pairs would be indexed differently
+MAX_TERMS = 128  # a query uses only its first terms
+MAX_POSTINGS = 300_000  # a query drops its commonest terms, until the rest occur this often in all
+MAX_EXACT = 32  # entries with one key that are tried
+WRITER_BYTES = 100_000_000
+
+
+class Entry(NamedTuple):
+    row: int  # the number of the pair that it comes from. A higher one is newer.
+    source: str
+    target: str
+
+
+class Index:
+    """Entries in one direction. Queries are built from terms and never parsed, so no text is syntax."""
+
+    def __init__(self, direction: Direction, folder: Path | None = None) -> None:
+        schema = tantivy.SchemaBuilder()
+        schema.add_unsigned_field("row", stored=True, indexed=True, fast=True)
+        schema.add_unsigned_field("keys", indexed=True)
+        schema.add_text_field("terms", tokenizer_name="whitespace", index_option="freq")
+        schema.add_bytes_field("pair", stored=True)
+        self.direction, self.folder, self.schema = direction, folder, schema.build()
+        self.index = tantivy.Index(self.schema, str(folder) if folder else None)
+        self.index.config_reader(reload_policy="manual")
+
+    def update(self, added: Iterable[Entry], removed_rows: Iterable[int] = ()) -> None:
+        """A pair of paragraphs is also indexed sentence by sentence."""
+        writer = self.index.writer(WRITER_BYTES, num_threads=1)
+        for row, *pair in added:
+            for source, target in [pair, *sentence_pairs(pair[0], pair[1], self.direction)]:
+                document = tantivy.Document()
+                document.add_unsigned("row", row)
+                for key in set(_keys(protect([source.strip()]))):
+                    document.add_unsigned("keys", key)
+                document.add_text("terms", " ".join(terms_of(words_of(source))))
+                document.add_bytes("pair", source.encode() + b"\xff" + target.encode())  # never in UTF-8
+                writer.add_document(document)
+        for row in removed_rows:
+            writer.delete_documents_by_query(Query.term_query(self.schema, "row", row))
+        writer.commit()
+        writer.wait_merging_threads()
+        self.index.reload()
+
+    def same(self, pieces: Pieces, *, but_for_spans: bool = False) -> list[Entry]:
+        """The entries whose source is this text, or is so apart from its spans. The newest come first."""
+        query = Query.term_query(self.schema, "keys", _keys(pieces)[but_for_spans])
+        return self._search(query, MAX_EXACT, order_by_field="row")
+
+    def similar(self, text: str, count: int) -> list[Entry]:
+        """The entries that share the most and the rarest terms with a text, by BM25."""
+        terms = list(dict.fromkeys(terms_of(words_of(text))))[:MAX_TERMS]
+        searcher = self.index.searcher()
+        counts = {term: searcher.doc_freq("terms", term) for term in terms}
+        by_rarity = sorted(filter(counts.get, terms), key=counts.__getitem__)
+        totals = list(accumulate(counts[term] for term in by_rarity))
+        terms = by_rarity[: max(1, bisect_right(totals, MAX_POSTINGS))]
+        clauses = [(Occur.Should, Query.term_query(self.schema, "terms", term, "freq")) for term in terms]
+        return self._search(Query.boolean_query(clauses), count)
+
+    def _search(self, query: Query, limit: int, order_by_field: str | None = None) -> list[Entry]:
+        searcher = self.index.searcher()
+        hits = searcher.search(query, limit, count=False, order_by_field=order_by_field).hits
+        documents = [searcher.doc(address) for _, address in hits]
+        return [Entry(x["row"][0], *map(bytes.decode, x["pair"][0].split(b"\xff"))) for x in documents]
 
 
 class Memory:
     """Approved translations between two languages, for `memory=`. It serves both directions.
 
     `data` is anything that `train` takes, or a list of such, of which each `train` split is used. A later
-    entry is newer than an earlier one, unless a TMX file dates them, and the newest wins.
-    `reading` may hold `source_column`,
-    `target_column`, `encoding`, `quotes` and `config`. Threads may share a memory.
+    entry is newer than an earlier one, unless a TMX file dates them, and the newest wins. `reading` may hold
+    `source_column`, `target_column`, `encoding`, `quotes` and `config`. Threads may share a memory.
     """
 
     def __init__(self, data: "Data" = (), *, source: str, target: str, **reading: Any) -> None:
@@ -48,8 +119,8 @@ class Memory:
         self._added: dict[int, tuple[str, str]] = {}  # the added pairs, by their rows
         self._removed: set[tuple[int, int]] = set()  # the number of a corpus, and a row of it
         self._rows = count()
-        self._indexes: dict[bool, list[Index]] = {}  # forward and backward. The last has the added pairs.
-        self._changed_rows: dict[bool, set[int]] = {False: set(), True: set()}  # changes that it still lacks
+        self._indexes: dict[bool, list[Index]] = {}  # by `backward`; the last has the added pairs
+        self._changed_rows: dict[bool, set[int]] = {False: set(), True: set()}  # not yet in those indexes
         self._lock = threading.Lock()
         if self._corpora:
             self.prepare(self.direction)
@@ -58,7 +129,7 @@ class Memory:
         return sum(len(pairs) for _, pairs in self._corpora) + len(self._added)
 
     def __bool__(self) -> bool:
-        return True  # an empty memory is still one: `add` may fill it
+        return True  # an empty memory is still a memory, which `add` may fill
 
     def add(self, source: str, target: str) -> None:
         """Approve a translation. It is used from the next look-up, and is not written to any file."""
@@ -265,24 +336,21 @@ def _cached_index(name: str, pairs: "Dataset", direction: Direction, backward: b
             raise OSError(f"the index of {name} could not be written ({error})") from error
 
     # The keys of exact matches depend on what counts as a span, and on where sentences end.
-    code = (
-        index_format.VERSION,
-        version("tantivy"),
-        [file_hash(Path(x.__file__ or "")) for x in (prose, spans, sentences)],
-    )
-    return Index(
-        direction, write_folder_once(("memory", code, pairs._fingerprint, direction, backward), write)
-    )
+    code = [file_hash(Path(module.__file__ or "")) for module in (prose, spans, segments)]
+    key = "memory", VERSION, version("tantivy"), code, pairs._fingerprint, direction, backward
+    return Index(direction, write_folder_once(key, write))
 
 
 def _trimmed(pieces: Pieces) -> tuple[Pieces, Pieces, Pieces]:
     """The white space before a text, the text, and the white space after it."""
-    filled = [place for place, piece in enumerate(pieces) if as_text([piece]).strip()]
-    if not filled:
-        return pieces, [], []
-    before, text, after = pieces[: filled[0]], pieces[filled[0] : filled[-1] + 1], pieces[filled[-1] + 1 :]
-    if isinstance(first := text[0], str):
-        before, text[0] = [*before, first.removesuffix(first.lstrip())], first.lstrip()
-    if isinstance(last := text[-1], str):
-        text[-1], after = last.rstrip(), [last.removeprefix(last.rstrip()), *after]
-    return before, text, after
+    items = as_items(pieces)
+    filled = [place for place, item in enumerate(items) if as_text([item]).strip()]
+    start, end = (filled[0], filled[-1] + 1) if filled else (0, 0)
+    return merged(items[:start]), merged(items[start:end]), merged(items[end:])
+
+
+def _keys(pieces: Pieces) -> list[int]:
+    """Hashes of a text, and of its pattern."""
+    return [
+        xxhash.xxh3_64_intdigest(key.encode()) >> 1 for key in (normalised(as_text(pieces)), pattern(pieces))
+    ]

@@ -1,14 +1,28 @@
-"""Capitals and Title Case: the model reads such words in the case that it knows. Abbreviations are kept."""
+"""What a capital letter means: text in capitals, Title Case, an abbreviation or a name.
 
+A model knows most words only in their usual case. So it reads each word in the spelling that its vocabulary
+makes likeliest, and the words that translate those in capitals are put in capitals afterwards. Title Case is
+not restored, since languages differ in it.
+
+A model may garble a name, or translate it as a word. So what is surely a name or an abbreviation becomes a
+span before the search. After the search, a probable name gets a warning if the translation lacks it.
+"""
+
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
+import numpy as np
 import regex
+from rapidfuzz.distance import Indel
 
-from ...data.languages import base_language
-from ..text.spans import Kind, Pieces, Span
+from ...data.languages import base_language, usual_script
+from ..text.segments import merged
+from ..text.spans import Kind, Pieces, Span, as_text
+from .sentence import Sentence
 from .text_model import TextModel
-from .words import Word
+from .words import SHARE, Word, split_words
 
 CAPITAL = r"[\p{Lu}--\p{Cherokee}]"  # to Unicode, ordinary Cherokee is all capitals
 TWO_CAPITALS = regex.compile(rf"{CAPITAL}\p{{M}}*{CAPITAL}", regex.V1)
@@ -20,8 +34,24 @@ CAPITALISED_NOUNS = {"de", "lb", "gsw", "nds", "bar"}
 # Short words that are put in capitals for stress. A model's scores do not tell them from `WHO` and `MIT`.
 STRESSED = "NOT NOR NONE ONLY MUST ALL ANY AND VERY NIE KEIN NUR MUSS ALLE UND SEHR PAS NON NIET GEEN NÃO НЕ"
 DOTTED_I = {"tr", "az"}  # languages in which i and İ are one letter, and ı and I another
-MAY_BE_A_WORD = "copied word"  # the name of a span that was taken for a name, but may need translating
+MAY_BE_A_WORD = "copied word"  # the `name` of a span that is copied, though it may need translating
 SHORT = 4  # letters, at most, in a word in capitals that is taken for an abbreviation
+
+NAME = regex.compile(r"(?<!\w)\p{Lu}\p{Ll}{2,}(?:-\p{Lu}\p{Ll}+)?(?!\w)")
+ADDRESS = (  # These titles may also come before an office, as in `Mr. President`.
+    r"(?:Mr|Mme|Sra?|Sig|Hr|Fr)\.?|Herrn?|Frau|Monsieur|Madame|Señora?|Signora?|Senhora?|[Kk]njez\w{0,2}"
+    r"|[Kk]njeni|[Mm]eneer|[Mm]evrouw"
+)
+TITLE = rf"(?:Mrs|Ms|Mx|Dr|Prof|Mlle|Srta)\.?|Professor|Sir|{ADDRESS}"
+# "Frau" is a title, but after an article it is "woman".
+ARTICLE = r"(?i:d(?:e[mnrs]|ie)|(?:[dkms]?ein|ihr|dies|jed)(?:e[mnrs]?)?)(?: \p{Ll}+)?"
+AFTER_TITLE = regex.compile(rf"(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{TITLE}) )")
+AFTER_ADDRESS = regex.compile(rf"(?<=(?:{ADDRESS}) )")
+NAME_OR_BRACKETS = regex.compile(rf"{NAME.pattern}|\[[\p{{L}}-]++\]|«[\p{{L}}-]++»")
+ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
+# Both limits were chosen on validation sentences.
+SURE = 0.6  # the confidence with which a model may turn a rare capitalised word into another word
+SAME_NAME = 0.6  # the least similarity of a first name and its translation, such as Peter and Pětr
 
 
 def has_unusual_case(text: str, language: str) -> bool:
@@ -53,22 +83,21 @@ def in_usual_case(words: list[Word], model: TextModel) -> tuple[list[Word], list
                 changed.append(i)
             continue
         for i in long_words:
-            if not (words[i].span or model.vocabulary.knows(words[i].text)):
+            if not (words[i].span or model.knows(words[i].text)):
                 is_word = i in known and not has_number  # WHO, but also OFF
                 words[i] = replace(words[i], span=Span(words[i].text, Kind.NAME, MAY_BE_A_WORD * is_word))
     return words, changed
 
 
-def is_all_capitals(words: list[Word], in_capitals: list[int]) -> bool:
-    return bool(in_capitals) and len(in_capitals) == sum(map(_is_language, words))
-
-
-def with_capitals(target: list[Word], in_capitals: list[bool], language: str) -> list[Word]:
-    result = list(target)
-    for i, word in enumerate(target):
-        if in_capitals[i] and not word.span:
+def with_capitals(sentence: Sentence, alignment: np.ndarray, language: str) -> list[Word]:
+    """The sentence's `target`, with the translations of its words in capitals put in capitals."""
+    is_whole = 0 < len(sentence.in_capitals) == sum(map(_is_language, sentence.words))
+    result = list(sentence.target)
+    for i in np.flatnonzero((alignment[:, sentence.in_capitals].sum(axis=1) > SHARE) | is_whole):
+        word = result[i]
+        if not word.span:
             result[i] = replace(word, text=_upper(word.text, language))
-        elif in_capitals[i] and word.span and word.is_term:
+        elif word.is_term:
             result[i] = replace(word, span=replace(word.span, text=_upper(word.span.text, language)))
     return result
 
@@ -85,7 +114,7 @@ def with_first_capital(source: Pieces, translation: Pieces, language: str) -> Pi
 
 
 def _first_word(pieces: Pieces) -> tuple[int, str]:
-    """The place and text of the first piece that has a word. A protected one has no text to change."""
+    """The place and text of the first piece that has a word. A span has no text to change."""
     for index, piece in enumerate(pieces):
         if isinstance(piece, str) and any(map(str.isalnum, piece)):
             return index, piece
@@ -105,18 +134,31 @@ def _may_be_title(text: str, language: str) -> bool:
 
 
 def without_title_case(words: list[Word], model: TextModel) -> list[Word]:
-    """The words are left as they are if their capitals may as well be those of names: Tom met Bill."""
+    """A title's words in their usual case. Capitals that may be those of names stay: `Tom met Bill`."""
     text = "".join(word.space + word.text if _is_language(word) or not word.span else " " for word in words)
     if not _may_be_title(text, model.direction.source):
         return words
     result, lexical = list(words), [i for i, word in enumerate(words) if _is_language(word)]
-    for i in lexical[1:]:
+    capitalised = [i for i in lexical[1:] if CAPITALISED.fullmatch(words[i].text) and words[i].text != "I"]
+    is_surely_title = any(model.is_common(words[i].text.lower()) for i in capitalised)  # such as `The`
+    for i in capitalised:
         is_set_off = words[i - 1].text == "." or (words[i - 1].text == "," and len(lexical) < 4)  # Mr. Baker
-        if CAPITALISED.fullmatch(words[i].text) and words[i].text != "I" and not is_set_off:
+        if not is_set_off and (is_surely_title or not _may_be_name(words, i, model)):
             result[i] = replace(words[i], text=_usual_case(words[i].text, model, in_title=True)[0])
     lowered = sum(result[i] != words[i] for i in lexical)
     small = sum(words[i].text.islower() and bool(words[i].space) for i in lexical)
     return result if lowered > small else words
+
+
+def _may_be_name(words: list[Word], place: int, model: TextModel) -> bool:
+    """True for a rare word, and for `Baker` in `Call Anna Baker`, but not `Calls` in `Anna Calls Home`."""
+
+    def is_name(word: str) -> bool:
+        return not model.knows(word.lower()) or _usual_case(word, model, in_title=True)[0] == word
+
+    before, word, *after = (each.text for each in words[place - 1 : place + 2])
+    is_surname = bool(NAME.match(before)) and is_name(before) and not any(map(str.istitle, after))
+    return is_surname or is_name(word)
 
 
 def _in_place(words: list[Word], place: int, text: str, is_first: bool, model: TextModel) -> str:
@@ -135,19 +177,91 @@ def _is_language(word: Word) -> bool:
 
 
 def _usual_case(word: str, model: TextModel, in_title: bool = False) -> tuple[str, int]:
-    """Its likeliest spelling, by the vocabulary, and the number of tokens in that."""
+    """The word's likeliest spelling, by the vocabulary, and that spelling's number of tokens."""
     language = base_language(model.direction.source)
     lower = (word.replace("I", "ı").replace("İ", "i") if language in DOTTED_I else word).lower()
     spellings = [lower, word[0] + lower[1:], word][: 1 if len(word) == 1 else 3]
     if language == "de" and "ss" in lower and not in_title:  # ß becomes SS
         spellings += ["ß".join(spelling.rsplit("ss", 1)) for spelling in spellings[:2]]
-    sizes, ids = zip(*model.vocabulary.sizes(spellings), strict=True)
+    sizes, ids = zip(*model.sizes(spellings), strict=True)
     whole = [i for i, size in enumerate(sizes) if size == 1]
-    if language not in CAPITALISED_NOUNS:
-        is_name = in_title and len(sizes) > 1 and sizes[1] < sizes[0]
-        best = min(whole, default=int(is_name))
-    elif whole:
+    if language in CAPITALISED_NOUNS and whole:
         best = min(whole, key=lambda i: ids[i])
-    else:  # most rare words are nouns
+    elif language in CAPITALISED_NOUNS:  # most rare words are nouns
         best = min(range(len(sizes)), key=lambda i: (sizes[i], not spellings[i].istitle()))
+    elif in_title and len(word) > 1:  # a name is shorter with its capital, or far commoner, as `Tom` is
+        best = int(sizes[1] < sizes[0] or (sizes[0] == sizes[1] == 1 and 2 * ids[1] < ids[0]))
+    else:
+        best = min(whole, default=0)
     return spellings[best], sizes[best]
+
+
+def with_names_protected(pieces: Pieces, model: TextModel, unknown: set[str]) -> Pieces:
+    """With a span for each name that follows a title, or has one of the model's `unknown` characters.
+
+    A word in brackets, such as `[name]`, becomes one too if the model would lose the brackets.
+    """
+
+    def as_span(found: regex.Match[str], follows_name: bool) -> Span | None:
+        text = found[0]
+        if not text[0].isalpha():
+            return None if model.knows(text[0]) else Span(text, Kind.NAME, MAY_BE_A_WORD)
+        is_readable, is_surname = unknown.isdisjoint(text), follows_name and not _capitalises_nouns(model)
+        if is_readable and not (is_surname or AFTER_TITLE.match(found.string, found.start())):
+            return None
+        if len({*map(usual_script, model.direction)} - {""}) > 1:  # the model must transliterate the name
+            return None
+        may_be_office = is_surname or bool(AFTER_ADDRESS.match(found.string, found.start()))
+        is_word = may_be_office and model.knows(text if _capitalises_nouns(model) else text.lower())
+        return Span(text, Kind.NAME, MAY_BE_A_WORD * (is_word or not is_readable))
+
+    def protected(text: str) -> Iterator[str | Span]:
+        end = 0  # of the last span
+        for found in NAME_OR_BRACKETS.finditer(text):
+            if span := as_span(found, follows_name=0 < end == found.start() - 1 and text[end] == " "):
+                yield from (text[end : found.start()], span)
+                end = found.end()
+        yield text[end:]
+
+    return merged(x for piece in pieces for x in (protected(piece) if isinstance(piece, str) else [piece]))
+
+
+def lost_names(sentence: Sentence, model: TextModel) -> Iterator[str]:
+    """The words that are probably names or abbreviations, and that the translation lacks."""
+    if not any(map(str.isupper, sentence.input[1:])):
+        return
+    translation = as_text(sentence.translation)
+    for before, word in pairwise([Word("", ""), *(sentence.words or split_words(sentence.input))]):
+        if word.span or not word.text[:1].isupper() or not _is_lost(word.text, translation):
+            continue
+        if ABBREVIATION.match(word.text):  # NATO may well become OTAN
+            is_name = not (sentence.in_capitals or ABBREVIATION.search(sentence.output))
+        elif not (NAME.match(word.text) and word.space and (before.text == "," or not before.is_punctuation)):
+            is_name = False
+        elif _is_first_name(as_text([before.piece]), translation, model):
+            is_name = not model.is_common(word.text)  # as German's `Sie` is
+        else:
+            is_name = sentence.confidence < SURE and not (_capitalises_nouns(model) or model.knows(word.text))
+        if is_name:
+            yield word.text
+
+
+def _is_first_name(word: str, translation: str, model: TextModel) -> bool:
+    """Whether a word is like `Anna` before `Fischer`, and not like `The`, or `Tasse` before `Kaffee`."""
+    if not (word.istitle() and _capitalises_nouns(model)):
+        return word.istitle() and not model.is_common(word.lower())
+    written = regex.findall(r"\p{Lu}\w+", translation)
+    if model.knows(word.lower()) or word[:-1] in written:  # `Toms Haus` is `Tom's house`
+        return False
+    return any(Indel.normalized_similarity(word.lower(), x.lower()) >= SAME_NAME for x in written)
+
+
+def _capitalises_nouns(model: TextModel) -> bool:
+    return base_language(model.direction.source) in CAPITALISED_NOUNS
+
+
+def _is_lost(name: str, translation: str) -> bool:
+    """Whether the translation lacks the name, allowing for inflection. False if it is in another script."""
+    letters = name[0] + "".join(filter(str.isalpha, translation))[-1:]
+    scripts = {unicodedata.name(letter, "").partition(" ")[0] for letter in letters}
+    return len(scripts) == 1 and name[: max(3, len(name) - 1)].casefold() not in translation.casefold()

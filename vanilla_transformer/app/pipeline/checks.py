@@ -6,12 +6,14 @@ from itertools import pairwise
 
 import regex
 
-from ...data.directions import Direction
 from ...inference.confidence import Problem, ProblemKind, cut_off
+from ..text.segments import Segment
 from ..text.spans import Kind, Pieces, Span, as_text, unpacked
-from .capitals import MAY_BE_A_WORD
+from .capitals import MAY_BE_A_WORD, lost_names
 from .glossary import Glossary
+from .numbers import changed_numbers
 from .sentence import Sentence
+from .text_model import TextModel
 from .words import split_words
 
 UNFAMILIAR = 0.3  # with less confidence, the model is guessing at nearly every word
@@ -23,32 +25,54 @@ ENCLOSING = regex.compile(r"""[[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"]--[‘’‚]]""", reg
 MARKUP = regex.compile(r"[<>{}⟦\\|*_#@^~]")
 LETTERS = regex.compile(r"\p{L}+")
 ENDING = regex.compile(r"\p{Latin}{1,3}\b")  # of a number: 21st, 1990s
-DIGITS = regex.compile(r"\d+")
+ORDINAL_PLACEHOLDER = regex.compile(r"(?:\}|%(?:\d\$)?[diu])(?:st|nd|rd|th)$")  # {{count}}th
+# A span that looks like a sentence in brackets, or like an ICU message that is not well formed.
+HOLDS_LANGUAGE = regex.compile(
+    r"\{\w+, *(?:plural|select|choice)|^(?:\{ ?|[<\[(]+\p{L}+ )\p{L}+(?: \p{L}+)+[.!?]? ?[}>\])]+$"
+)
 
 
-def check(sentence: Sentence, glossary: Glossary | None, direction: Direction) -> None:
-    """Set its confidence, and add its warnings."""
-    failures = [*_failures(sentence)]
-    sentence.confidence = _confidence(sentence, bool(failures))
+def check(sentence: Sentence, model: TextModel, glossary: Glossary | None) -> None:
+    """Set a translated sentence's confidence, and add its warnings."""
+    source, target = model.direction
+    failures = limit_confidence(sentence)
     sentence.warnings += [
         *failures,
-        *_losses(sentence),
-        *(_copies(sentence) if not direction.source or direction.source != direction.target else []),
+        *_losses(sentence, model),
+        *(_copies(sentence) if not source or source != target else []),
         *(_missed_terms(sentence, glossary) if glossary else []),
     ]
 
 
-def confidence(sentence: Sentence) -> float:
-    """The geometric mean of its tokens' probabilities, and no more than it had before a memory guided it."""
-    return _confidence(sentence, any(_failures(sentence)))
+def limit_confidence(sentence: Sentence) -> list[Problem]:
+    """Lower the confidence to the geometric mean of the output's probabilities. Returns the model's failures.
+
+    A failure lowers it further, since a model that loops, or reads only bytes, can be very sure of itself.
+    """
+    failures = [*_failures(sentence)]
+    limit = UNFAMILIAR if failures else 1.0
+    sentence.confidence = min(sentence.confidence, math.exp(sentence.log_probability), limit)
+    return failures
 
 
-def _confidence(sentence: Sentence, has_failed: bool) -> float:
-    # A model that loops, or reads only bytes, can be very sure of itself.
-    return min(math.exp(sentence.log_probability), UNFAMILIAR if has_failed else 1.0, sentence.confidence)
+def source_warnings(part: Segment, model: TextModel) -> Iterator[Problem]:
+    """What is wrong with a segment's translation, whatever the model wrote."""
+    pieces = [*part.before, *part.sentence, *part.after]
+    for piece in pieces:
+        if isinstance(piece, Span) and HOLDS_LANGUAGE.search(piece.text):
+            yield Problem(ProblemKind.SPAN, f"The words in {piece.text[:60]!r} are not translated.")
+    for piece in unpacked(pieces):
+        if isinstance(piece, Span) and ORDINAL_PLACEHOLDER.search(piece.text):
+            yield _copied_ending(piece.text)
+    if part.parts > 1:
+        message = (
+            f"{as_text(part.sentence or part.before)[:60]!r} is longer than the model's "
+            f"{model.max_tokens} tokens, so it is translated in {part.parts} parts."
+        )
+        yield Problem(ProblemKind.SPLIT, message)
 
 
-def copied_ending(text: str) -> Problem:
+def _copied_ending(text: str) -> Problem:
     return Problem(ProblemKind.ENDING, f"The ending of {text[:60]!r} is not translated.")
 
 
@@ -69,7 +93,7 @@ def _failures(sentence: Sentence) -> Iterator[Problem]:
         yield Problem(ProblemKind.UNFAMILIAR, f"{name} is unlike the text that the model knows.")
 
 
-def _losses(sentence: Sentence) -> Iterator[Problem]:
+def _losses(sentence: Sentence, model: TextModel) -> Iterator[Problem]:
     """What the translation should have conserved, and has not."""
     source, translation = sentence.source, sentence.translation
     name = repr(as_text(source)[:60])
@@ -80,18 +104,21 @@ def _losses(sentence: Sentence) -> Iterator[Problem]:
             yield Problem(ProblemKind.SPAN, f"{word.span.text!r} is copied, not translated, in {name}.")
         elif word.span and word.span.kind is Kind.NUMBER and {".", ","} & set(word.span.parts):
             yield Problem(ProblemKind.NUMBER, f"The separators of {word.span.text!r} are not converted.")
-    for words in sentence.doubtful_numbers:
+    for lost in dict.fromkeys(lost_names(sentence, model)):
+        yield Problem(ProblemKind.SPAN, f"{lost!r} may be a name, and is not in the translation of {name}.")
+    lost_numbers, added_numbers = changed_numbers(sentence, model)
+    for words in lost_numbers:
         yield Problem(ProblemKind.NUMBER, f"{words!r} may have changed in the translation of {name}.")
-    if _positional(translation) != _positional(source):  # a tag that holds one goes with its words
+    if _positional(translation) != _positional(source):  # a tag may hold one, and moves with its words
         yield Problem(ProblemKind.SPAN, f"The placeholders of {name} have changed order.")
     read, written = sentence.input, sentence.output
     if len(ENCLOSING.findall(written)) < len(ENCLOSING.findall(read)):
         yield Problem(ProblemKind.SPAN, f"The translation of {name} has lost a bracket or a quotation mark.")
     if added := set(MARKUP.findall(written)) - set(read):
         yield Problem(ProblemKind.SPAN, f"The translation of {name} has gained a {min(added)!r}.")
-    prose = " ".join(piece for piece in translation if isinstance(piece, str))
-    if sentence.output != sentence.input and (number := DIGITS.search(prose)):  # the source's are spans
-        yield Problem(ProblemKind.NUMBER, f"The translation of {name} has a number of its own: {number[0]}.")
+    if added_numbers and written != read:
+        message = f"The translation of {name} has a number of its own: {added_numbers[0]}."
+        yield Problem(ProblemKind.NUMBER, message)
     if sentence.ended and sentence.output and _is_short(sentence):
         yield Problem(ProblemKind.OMISSION, f"The translation of {name} is so short that it may lack a part.")
 
@@ -106,11 +133,11 @@ def _copies(sentence: Sentence) -> Iterator[Problem]:
         is_number = isinstance(piece, Span) and piece.kind is Kind.NUMBER and isinstance(following, str)
         ending = ENDING.match(as_text([following])) if is_number else None
         if ending and regex.search(rf"{regex.escape(text := as_text([piece]) + ending[0])}\b", translation):
-            yield copied_ending(text)
+            yield _copied_ending(text)
 
 
 def _is_short(sentence: Sentence) -> bool:
-    """Whether it is shorter in tokens than chance allows, and in characters too: languages differ in each."""
+    """Whether the output is too short both in tokens and in characters. Languages differ in each."""
     # The limits were chosen so that few validation sentences are so short. Long ones vary less.
     if sentence.length_ratio > 0.8 or len(sentence.output) >= 0.9 * len(sentence.input):
         return False

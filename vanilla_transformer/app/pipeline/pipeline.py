@@ -1,56 +1,54 @@
-"""From real text to its translation: split, protect, translate, restore and check. It needs no PyTorch."""
+"""From real text to its translation. Nothing here needs PyTorch.
+
+A sentence flows forward once, in `Pipeline._translate_texts`:
+
+1. Split: a text becomes sentences, with spans for all that is not language. A memory's exact match ends here.
+2. Protect: terms, sure names and spelt numbers become spans too, and the model's input gets their stand-ins.
+3. Translate: one search, and a second if the model did not choose a glossary's term, or a memory has a near
+   match.
+4. Restore: spans, tags and capitals go back, around the words that translate their neighbours.
+5. Check: the translation is compared with its source, which gives its confidence and its warnings.
+"""
 
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
+from unicodedata import normalize
 
 import numpy as np
 import regex
 
 from ...data.directions import Direction
-from ...inference.confidence import Problem, ProblemKind
 from ..memory.examples import as_examples
 from ..text import icu
 from ..text.segments import Segment, join, merged, segment
-from ..text.spans import Kind, Pieces, Span, as_text, protect, unpacked
+from ..text.spans import Kind, Pieces, Span, as_text, has_text, protect, unpacked
 from .capitals import (
     has_unusual_case,
     in_usual_case,
-    is_all_capitals,
     with_capitals,
     with_first_capital,
+    with_names_protected,
     without_title_case,
 )
-from .checks import check, confidence, copied_ending
-from .endings import with_same_ending
-from .glossary import Glossary
-from .names import lost_names, with_names_protected
-from .number_words import lost_numbers, with_digits
-from .numbers import localised_numbers, with_units_joined
-from .placement import SHARE, Placer
+from .checks import check, limit_confidence, source_warnings
+from .glossary import Glossary, as_translated, place_terms, search_with_terms
+from .numbers import changed_numbers, localised_numbers, with_digits, with_units_joined
 from .recall import Part, recall_same, with_exact_matches
 from .sentence import Sentence, TranslatedText
-from .stand_ins import choose_stand_ins, place_spans, require_stand_ins, translate_with_stand_ins
-from .terms import as_translated, enforce_terms
+from .stand_ins import choose_stand_ins, place_spans, require_stand_ins
 from .text_model import TextModel
-from .words import parse
+from .words import Placer, parse
 
 if TYPE_CHECKING:
     from ..memory.memory import Memory
 
 logger = logging.getLogger(__name__)
 SHOWN_MATCH = 0.5  # the least score of a near match that is worth showing
-# Title Case is read as written if that raises a token's mean log-probability by this much. On validation
-# sentences, a smaller margin took more real titles for names.
-NAMES_MARGIN = 0.1
-LETTER = regex.compile(r"\p{L}")
-ORDINAL_PLACEHOLDER = regex.compile(r"(?:\}|%(?:\d\$)?[diu])(?:st|nd|rd|th)$")  # {{count}}th
-# A span that looks like a sentence in brackets, or like an ICU message that is not well formed.
-HOLDS_LANGUAGE = regex.compile(
-    r"\{\w+, *(?:plural|select|choice)|^(?:\{ ?|[<\[(]+\p{L}+ )\p{L}+(?: \p{L}+)+[.!?]? ?[}>\])]+$"
-)
+LABELS_ENDING = regex.compile(r"[.?!]{0,3}(?::|\.\.\.|…)[?!]{0,3}$")  # `Name:` and `Loading...`
+ANY_ENDING = regex.compile(r"(?r)\s*+[\p{Terminal_Punctuation}…]*+$")
 
 
 @dataclass
@@ -66,7 +64,7 @@ class Pipeline:
         return self.model.direction
 
     def translate(self, texts: Iterable[Pieces], fragments: bool = False) -> list[TranslatedText]:
-        """`fragments` says that a text with no final punctuation is meant so, as a heading or a label is."""
+        """With `fragments`, a text that has no final punctuation gains none, as for headings and labels."""
         messages = [self._message(self._untagged(text)) for text in texts]
         to_translate = [message for message in messages if isinstance(message, icu.Message)]
         flags = [fragments or message.has_choices for message in to_translate for _ in message.texts]
@@ -84,13 +82,10 @@ class Pipeline:
     def alternatives(self, texts: list[str], count: int) -> list[list[str]]:
         """The `count + 1` best translations of each text that is one plain sentence. Others have none."""
         split = [self._split(protect(self._untagged([text]))) for text in texts]
-        wanted = {}
-        for index, parts in enumerate(split):
-            sentences = [sentence for _, sentence in parts if sentence.source]
-            if len(sentences) == 1:
-                self._protect(sentences[0], sentences[0].source)
-                if not sentences[0].words:
-                    wanted[index] = sentences[0].input
+        sentences = [[sentence for _, sentence in parts if sentence.source] for parts in split]
+        lone = {index: own[0] for index, own in enumerate(sentences) if len(own) == 1}
+        self._protect([*lone.values()])
+        wanted = {index: sentence.input for index, sentence in lone.items() if not sentence.words}
         model = replace(self.model, beams=max(self.model.beams, count + 1))
         results: list[list[str]] = [[] for _ in texts]
         searched = model.search(model.encode([*wanted.values()]), count + 1)
@@ -118,7 +113,7 @@ class Pipeline:
         return [self.model.without_own_tag(text[0]), *text[1:]] if text and isinstance(text[0], str) else text
 
     def _message(self, text: Pieces) -> icu.Message | Sentence:
-        """An ICU plural or select has a text for each branch, unless the memory has the whole of it."""
+        """An ICU plural or select has a text for each branch, unless the memory has the whole message."""
         message = icu.split(text, self.direction.target)
         if self.memory and message.has_choices:
             return recall_same(protect(text), self.memory, self.direction) or message
@@ -133,122 +128,97 @@ class Pipeline:
                 if sentence.source and not sentence.match:
                     sentence.is_fragment = is_fragment or as_text(part.after).startswith(":")
                     sentences.append(sentence)
-        for sentence in sentences:
-            self._protect(sentence, self._fitted_to_model(sentence.source))
+        self._protect(sentences)
         self._translate(sentences)
         self._restore(sentences)
         for sentence in sentences:
-            check(sentence, self.glossary, self.direction)
+            check(sentence, self.model, self.glossary)
         return [*map(self._join, protected, split)]
 
-    def _fitted_to_model(self, source: Pieces) -> Pieces:
-        """Its vocabulary settles two doubts: units, and words that look like code by a capital."""
-        vocabulary = self.model.vocabulary
-
-        def is_prose(piece: str | Span) -> bool:
-            if isinstance(piece, str) or piece.kind is not Kind.NAME or piece.is_markup:
-                return False
-            return piece.text.isalpha() and vocabulary.writes_so(piece.text)
-
-        def is_known(word: str) -> bool:
-            return (len(word) > 1 and vocabulary.knows(word)) or bool(self._places_of_terms(word))
-
-        pieces = merged([as_text([piece]) if is_prose(piece) else piece for piece in source])
-        return with_units_joined(pieces, self.direction.source, is_known)
-
     def _split(self, text: Pieces) -> list[Part]:
-        if not any(isinstance(piece, str) and LETTER.search(piece) for piece in text):
-            if (
-                self.memory
-                and as_text(text).strip()
-                and (found := recall_same(text, self.memory, self.direction))
-            ):
-                return [(Segment([], text, []), found)]
-            return [(Segment(text, [], []), Sentence([]))]
+        if not has_text(text):
+            found = self.memory and as_text(text).strip() and recall_same(text, self.memory, self.direction)
+            return [(Segment([], text, []), found) if found else (Segment(text, [], []), Sentence([]))]
         segments = segment(text, self.direction.source, self.model.wrap, self._places_of_terms)
         if self.memory:
             return with_exact_matches(segments, self.memory, self.direction)
-        return [(part, Sentence(part.sentence, part.parts)) for part in segments]
-
-    def _guide(self, sentences: list[Sentence], memory: "Memory") -> None:
-        """Let near matches reword the translations, unless that loses a number or a span."""
-        found = memory.similar([as_text(x.source) for x in sentences], self.direction)
-        examples = as_examples(found, self.model.engine, self.direction, [x.input for x in sentences])
-        for sentence, matches, encoded in zip(sentences, found, examples, strict=True):
-            sentence.examples, sentence.confidence = encoded, confidence(sentence)
-            sentence.match = matches[0] if matches and matches[0].score >= SHOWN_MATCH else None
-        guided = {x: replace(x, guessed=[]) for x in sentences if x.examples}
-        self.model.guide([*guided.values()])
-        place_spans([*guided.values()], self.model)
-        for sentence, new in guided.items():
-            numbers = [x.words for x in lost_numbers(new.protected, new.output, self.model)]
-            keeps_numbers = set(numbers) <= set(sentence.doubtful_numbers)
-            if keeps_numbers and set(new.guessed) <= set(sentence.guessed) and new.ended:
-                vars(sentence).update(vars(new), doubtful_numbers=numbers)
+        return [(part, Sentence(part.sentence)) for part in segments]
 
     def _places_of_terms(self, line: str) -> list[range]:
         return [place for place, _ in self.glossary.find(line)] if self.glossary else []
 
-    def _protect(self, sentence: Sentence, source: Pieces) -> None:
+    def _protect(self, sentences: list[Sentence]) -> None:
         """Make the model's input: words in their usual case, with stand-ins for spans, and no markup."""
-        pieces = self.glossary.mark(source) if self.glossary else source
-        sentence.protected = pieces
-        self.sentences_seen += 1
-        self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
-        match pieces:
-            case [str(text)] if not has_unusual_case(text, self.direction.source):
-                sentence.input, sentence.may_be_title = text, False
-            case _:
-                written, sentence.markup = parse(pieces)
-                words = without_title_case(written, self.model) if sentence.may_be_title else written
-                sentence.may_be_title = words != written
-                words, sentence.in_capitals = in_usual_case(words, self.model)
-                sentence.words = choose_stand_ins(words, self.model)
-                require_stand_ins(sentence, self.model)
+        model = self.model
+        prose = "".join(x for sentence in sentences for x in sentence.source if isinstance(x, str))
+        unknown = model.unknown_characters(prose + prose.lower())
+        for sentence in sentences:
+            pieces = self._with_words_and_units_resolved(sentence.source)
+            pieces = self.glossary.mark(pieces) if self.glossary else pieces
+            sentence.protected = pieces = with_names_protected(with_digits(pieces, model), model, unknown)
+            self.sentences_seen += 1
+            self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
+            match pieces:
+                case [str(text)] if not has_unusual_case(text, self.direction.source):
+                    sentence.input = text
+                case _:
+                    words, sentence.markup = parse(pieces)
+                    words, sentence.in_capitals = in_usual_case(without_title_case(words, model), model)
+                    sentence.words = choose_stand_ins(words, model)
+                    require_stand_ins(sentence, model)
+            sentence.unknown = "".join(dict.fromkeys(x for x in sentence.input if x in unknown))
+
+    def _with_words_and_units_resolved(self, source: Pieces) -> Pieces:
+        """Use the vocabulary to recognise units, and mixed-case words that are not code."""
+
+        def is_prose(piece: str | Span) -> bool:
+            if isinstance(piece, str) or piece.kind is not Kind.NAME or piece.is_markup:
+                return False
+            return piece.text.isalpha() and self.model.knows_mixed_case_word(piece.text)
+
+        def is_known(word: str) -> bool:
+            return (len(word) > 1 and self.model.knows(word)) or bool(self._places_of_terms(word))
+
+        pieces = merged([as_text([piece]) if is_prose(piece) else piece for piece in source])
+        return with_units_joined(pieces, self.direction.source, is_known)
 
     def _translate(self, sentences: list[Sentence]) -> None:
-        """One search, and another only for a title, or where a name, a number or a term is missing."""
-        searched, again = self._search(sentences), []
-        self._tell_names_from_titles([x for x in searched if x.may_be_title])
-        numbers = {x: lost_numbers(x.protected, x.output, self.model) for x in searched}
-        for sentence, names in lost_names(searched, self.model).items():
-            source = with_digits(sentence.protected, numbers[sentence], self.direction.target)
-            if (source := with_names_protected(source, names)) != sentence.protected:
-                self._protect(sentence, source)
-                again.append(sentence)
-        self._search(again)
-        numbers |= {x: lost_numbers(x.protected, x.output, self.model) for x in again}
-        for sentence, lost in numbers.items():
-            sentence.doubtful_numbers = [number.words for number in lost]
-        searched = [sentence for sentence in searched if sentence.input]
-        if self.memory:  # only now, so that it has no say in what is a name
-            self._guide(searched, self.memory)
-        enforce_terms(searched, self.model)
-
-    def _tell_names_from_titles(self, titles: list[Sentence]) -> None:
-        """`Is Tom in New York?` looks like Title Case, but the model is surer of it as it is written."""
-        as_written = [replace(title, may_be_title=False) for title in titles]
-        for sentence in as_written:
-            self._protect(sentence, sentence.protected)
-        self._search(as_written)
-        for title, sentence in zip(titles, as_written, strict=True):
-            if sentence.log_probability > title.log_probability + NAMES_MARGIN:
-                vars(title).update(vars(sentence))
-
-    def _search(self, sentences: list[Sentence]) -> list[Sentence]:
-        """Translate them. Returns those that the model was needed for."""
-        to_search = []
+        """Search each sentence once, and at most once more: for its terms, or else for its near matches."""
+        searched = []
         for sentence in sentences:
             if not sentence.words or any(not x.span and x.text[0].isalpha() for x in sentence.words):
-                to_search.append(sentence)
+                searched.append(sentence)
             else:  # it is all terms and spans
-                sentence.target = [*map(as_translated, sentence.words)]
-                sentence.input, sentence.output, sentence.log_probability, sentence.ended = "", "", 0.0, True
-        translate_with_stand_ins(to_search, self.model)
-        return to_search
+                sentence.input, sentence.target = "", [*map(as_translated, sentence.words)]
+        self.model.translate(searched)
+        place_spans(searched, self.model)
+        if self.memory:
+            self._find_examples(searched, self.memory)
+        lacking_terms = place_terms(searched, self.model)
+        search_with_terms(lacking_terms, self.model)
+        self._guide([x for x in searched if x.examples and x not in lacking_terms])
+
+    def _find_examples(self, sentences: list[Sentence], memory: "Memory") -> None:
+        found = memory.similar([as_text(x.source) for x in sentences], self.direction)
+        examples = as_examples(found, self.model.engine, self.direction, [x.input for x in sentences])
+        for sentence, matches, encoded in zip(sentences, found, examples, strict=True):
+            sentence.examples = encoded
+            sentence.match = matches[0] if matches and matches[0].score >= SHOWN_MATCH else None
+            limit_confidence(sentence)  # now, so that the examples cannot raise it
+
+    def _guide(self, sentences: list[Sentence]) -> None:
+        """Let near matches reword the translations, unless that loses a number, a span or a term."""
+        guided = [replace(x, guessed=[], warnings=[]) for x in sentences]
+        self.model.guide(guided)
+        place_spans(guided, self.model)
+        is_whole = place_terms(guided, self.model)
+        for old, new in zip(sentences, guided, strict=True):
+            lost_before, lost_now = ({*x.guessed, *changed_numbers(x, self.model)[0]} for x in (old, new))
+            if lost_now <= lost_before and is_whole.get(new, True) and new.ended:
+                vars(old).update(vars(new))
 
     def _restore(self, sentences: list[Sentence]) -> None:
-        """Put the markup and the capitals back, around the words that translate those that had them."""
+        """Put the markup and the capitals back, on the translations of the words that had them."""
         language = self.direction.target
         to_align = [x for x in sentences if x.markup or x.in_capitals]
         found = self.model.align([(x.words, x.target) for x in to_align])
@@ -261,13 +231,11 @@ class Pipeline:
                 pieces = sentence.protected
             else:
                 alignment = alignments.get(sentence, np.zeros((len(target), len(words))))
-                in_capitals = alignment[:, sentence.in_capitals].sum(axis=1) > SHARE
-                in_capitals |= is_all_capitals(words, sentence.in_capitals)
-                placer = Placer(words, with_capitals(target, in_capitals.tolist(), language), alignment)
+                placer = Placer(words, with_capitals(sentence, alignment, language), alignment)
                 pieces = placer.write(sentence.markup)
                 sentence.guessed += placer.doubtful
             pieces = with_first_capital(sentence.source, pieces, language)
-            sentence.translation = with_same_ending(sentence.source, pieces, sentence.is_fragment)
+            sentence.translation = _with_same_ending(sentence.source, pieces, sentence.is_fragment)
 
     def _join(self, text: Pieces, parts: list[Part]) -> TranslatedText:
         segments, sentences = [part for part, _ in parts], [sentence for _, sentence in parts]
@@ -278,25 +246,26 @@ class Pipeline:
 
         for part, sentence in parts:
             if not (sentence.match and sentence.match.score == 1):
-                sentence.warnings += _source_warnings(part, self.model)
+                sentence.warnings += source_warnings(part, self.model)
             sentence.translation = localised(sentence.translation)
         pieces = join(segments, [sentence.translation for sentence in sentences], *self.direction)
         return TranslatedText(localised(pieces), [each for each in sentences if each.source or each.warnings])
 
 
-def _source_warnings(part: Segment, model: TextModel) -> list[Problem]:
-    warnings = [
-        Problem(ProblemKind.SPAN, f"The words in {piece.text[:60]!r} are not translated.")
-        for piece in (*part.before, *part.sentence, *part.after)
-        if isinstance(piece, Span) and HOLDS_LANGUAGE.search(piece.text)
-    ]
-    for piece in unpacked((*part.before, *part.sentence, *part.after)):
-        if isinstance(piece, Span) and ORDINAL_PLACEHOLDER.search(piece.text):
-            warnings.append(copied_ending(piece.text))
-    if part.parts > 1:
-        message = (
-            f"{as_text(part.sentence or part.before)[:60]!r} is longer than the model's "
-            f"{model.max_tokens} tokens, so it is translated in {part.parts} parts."
-        )
-        warnings.append(Problem(ProblemKind.SPLIT, message))
-    return warnings
+def _with_same_ending(sentence: Pieces, translation: Pieces, is_fragment: bool) -> Pieces:
+    """Keep a final colon or ellipsis, and add no full stop to a fragment. Models know only sentences."""
+    texts = [[x if isinstance(x, str) else "x" * x.is_word for x in each] for each in (sentence, translation)]
+    source, target = ("".join(parts).rstrip() for parts in texts)
+    if not target:
+        return translation
+    last = max(i for i, text in enumerate(texts[1]) if text.strip())
+    text = piece.rstrip() if isinstance(piece := translation[last], str) else ""
+    if found := LABELS_ENDING.search(source):
+        if normalize("NFKC", target).endswith(normalize("NFKC", found[0])):
+            return translation
+        new = [ANY_ENDING.sub("", text, 1) if text else piece, found[0]]
+    elif is_fragment and source[-1].isalnum() and regex.search(r"[^.\d][.。]$", target):
+        new = [text[:-1]]
+    else:
+        return translation
+    return [*translation[:last], *new, *translation[last + 1 :]]

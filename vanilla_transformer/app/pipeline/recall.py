@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from ...data.directions import Direction
 from ...inference.confidence import Problem, ProblemKind
-from ..memory.exact import normalised, placeholders
+from ..memory.exact import normalised
 from ..text.icu import CHOICE
 from ..text.segments import Segment, merged
-from ..text.spans import Kind, Pieces, Span, as_text, protect, unpacked
+from ..text.spans import Kind, Pieces, Span, as_text, placeholders, protect, unpacked
 from .numbers import localised, localised_numbers
 from .sentence import Sentence
 
@@ -26,7 +26,7 @@ def recall(source: Pieces, memory: Memory, direction: Direction) -> Sentence | N
     """A finished sentence, if the memory has this very text, or the same with other numbers and spans."""
     if not (found := memory.exact(source, direction)):
         return None
-    # The source's own numbers get their separators later, with those of the rest of the text.
+    # The source's own numbers get their separators later, with the rest of the text's numbers.
     own, translation = set(source), []
     for piece in found[0]:
         if isinstance(piece, Span) and piece.kind is Kind.NUMBER and piece not in own:
@@ -40,13 +40,10 @@ def recall(source: Pieces, memory: Memory, direction: Direction) -> Sentence | N
 
 
 def recall_same(source: Pieces, memory: Memory, direction: Direction) -> Sentence | None:
-    """For a text whose spans are its substance, as an ICU plural's are, and so cannot be exchanged."""
+    """As `recall`, but the spans must be the same too, since those of an ICU plural hold its words."""
     found = recall(source, memory, direction)
-    return (
-        found
-        if found and found.match and normalised(found.match.source) == normalised(as_text(source))
-        else None
-    )
+    is_same = found and found.match and normalised(found.match.source) == normalised(as_text(source))
+    return found if is_same else None
 
 
 def recall_text(text: str, memory: Memory, direction: Direction) -> str:
@@ -57,24 +54,22 @@ def recall_text(text: str, memory: Memory, direction: Direction) -> str:
 
 
 def with_exact_matches(segments: list[Segment], memory: Memory, direction: Direction) -> list[Part]:
-    """Each segment with its sentence. The longest run of them that the memory has becomes one."""
+    """Each segment with its sentence. The longest run of segments that the memory has becomes one."""
 
-    def look_up(group: list[Segment], ways: list[Divide]) -> list[Part]:
-        if ways and len(smaller := [*ways[0](group)]) == 1:
-            return look_up(group, ways[1:])
+    def look_up(group: list[Segment], divisions: list[Divide]) -> list[Part]:
+        smaller = [*divisions[0](group)] if divisions else []
         whole = merged(unpacked(piece for x in group for piece in (*x.before, *x.sentence, *x.after)))
-        if any(x.sentence for x in group) and (found := recall(whole, memory, direction)):
+        is_asked = len(smaller) != 1 and any(x.sentence for x in group)  # the same text is not asked twice
+        if is_asked and (found := recall(whole, memory, direction)):
             return [(Segment([], whole, []), found)]
-        if ways:
-            return [part for each in smaller for part in look_up(each, ways[1:])]
-        if len(group) > 1:
-            return [part for each in group for part in look_up([each], [])]
+        if divisions:
+            return [part for each in smaller for part in look_up(each, divisions[1:])]
         (only,) = group
         is_framed = only.sentence and (only.before or only.after)
         found = recall(merged(unpacked(only.sentence)), memory, direction) if is_framed else None
-        return [(only, found or Sentence(only.sentence, only.parts))]
+        return [(only, found or Sentence(only.sentence))]
 
-    return look_up(segments, [_lines, _sentences])
+    return look_up(segments, [_lines, _sentences, lambda group: ([part] for part in group)])
 
 
 def _lines(segments: list[Segment]) -> Iterator[list[Segment]]:

@@ -21,29 +21,26 @@ class Sentence:
 
     # Split
     source: Pieces
-    parts: int = 1  # the number of parts, if this is the first part of a sentence that was too long
     is_fragment: bool = False  # it is meant to have no final punctuation, as a heading is
     # Look up. An exact match sets `translation`, and the other steps are skipped.
     match: Match | None = None
     examples: list[Example] = field(default_factory=list)  # the near matches, which guide the search
     # Protect. A sentence of ordinary words has no `words`.
-    protected: Pieces = field(default_factory=list)  # with spans for terms, and for what a first search lost
+    protected: Pieces = field(default_factory=list)  # with spans for terms, names and spelt numbers
     input: str = ""  # what the model reads
     words: list[Word] = field(default_factory=list)
     markup: Markup = field(default_factory=list)
     in_capitals: list[int] = field(default_factory=list)  # the places of the words that were in capitals
-    may_be_title: bool = True  # false once its capitalised words are read as they are written
+    unknown: str = ""  # the characters of the input that have no token
     required: list[Phrase] = field(default_factory=list)  # the stand-ins, which the output must hold
     # Translate
     output: str = ""  # what the model wrote
     log_probability: float = 0.0  # the mean for a token
-    hypothesis: Hypothesis | None = None  # its tokens
-    ended: bool = True  # false if it was stopped at the length limit
-    unknown: str = ""  # the characters of the input that have no token
+    hypothesis: Hypothesis = Hypothesis([], 0.0)  # the output's tokens and score
+    ended: bool = True  # false if the search was stopped at the length limit
     length_ratio: float = 1.0  # the output's tokens, divided by the input's
-    doubtful_numbers: list[str] = field(default_factory=list)  # in words, and not found in the output
     # Restore
-    target: list[Word] = field(default_factory=list)
+    target: list[Word] = field(default_factory=list)  # the output's words, with spans for stand-ins
     guessed: list[Span] = field(default_factory=list)  # the spans that the model gave no place
     translation: Pieces = field(default_factory=list)
     # Check
@@ -65,7 +62,7 @@ class TranslatedText:
 
     @property
     def confidence(self) -> float:
-        """That of the least sure sentence."""
+        """The confidence of the least sure sentence."""
         return min((sentence.confidence for sentence in self.sentences), default=1.0)
 
     @property
@@ -74,7 +71,7 @@ class TranslatedText:
 
     @property
     def match(self) -> Match | None:
-        """That of the sentence for which the memory has least."""
+        """The worst of the sentences' matches, or None if a sentence has none."""
         matches = [sentence.match for sentence in self.sentences]
         return min(filter(None, matches), default=None) if all(matches) else None
 

@@ -1,7 +1,7 @@
 """Translating around spans that have a word's place in the sentence, such as numbers, URLs and placeholders.
 
 The model reads a short stand-in for each, and the search must write each stand-in exactly once. The span goes
-where its stand-in comes out. If an engine cannot make sure of that, the span is placed by alignment.
+where its stand-in comes out. If the engine leaves a stand-in out, its span is placed by alignment.
 """
 
 from dataclasses import replace
@@ -14,20 +14,19 @@ from ...inference.engine import Phrase
 from ..text.prose import LETTER, UNSPACED
 from ..text.segments import is_unspaced
 from ..text.spans import Kind
-from .placement import gap_scores
 from .sentence import Sentence
 from .text_model import TextModel
-from .words import Word, model_text, split_words
+from .words import Word, gap_scores, model_text, split_words
 
-# For a model that has learnt no placeholder. It copies short numbers more readily than letters or names, and
-# these take an ordinary plural in most languages, which 1 to 4 do not.
+# Stand-ins for a model that has learnt no placeholder. A model copies short numbers more readily than letters
+# or names, and these numbers take an ordinary plural in most languages, which 1 to 4 do not.
 NUMBERS = ["8", "9", "6", "5", "12", "14", "15", "13", "7", "11", "18", "16"]
 INSIDE = regex.compile(rf"(?<=\d)[.,:]?\d|(?<=\d[.,:])\d|(?<={LETTER})[{LETTER}--\p{{Hangul}}]", regex.V1)
 NO_SPACE_AFTER = regex.compile(rf"[\p{{Ps}}¿¡{UNSPACED}\u3000-\u303f\uff00-\uff65]")
 
 
 def choose_stand_ins(words: list[Word], model: TextModel) -> list[Word]:
-    """Each span's word becomes one that the model can copy, and that the sentence does not hold already."""
+    """Give each span a stand-in that the model can copy, and that the sentence does not hold already."""
     stays = [_is_read_as_it_is(words, place, model) for place in range(len(words))]
     taken = {word.text for word, flag in zip(words, stays, strict=True) if flag}
     placeholders = getattr(model.config, "placeholders", None) or []
@@ -44,16 +43,16 @@ def choose_stand_ins(words: list[Word], model: TextModel) -> list[Word]:
 
 def require_stand_ins(sentence: Sentence, model: TextModel) -> None:
     """Set the sentence's input, and the phrases that its translation must hold."""
-    vocabulary, words = model.vocabulary, sentence.words
+    words = sentence.words
     sentence.input, sentence.required, sentence.guessed = model_text(words), [], []
     earlier = None  # the last of the placeholders that a program fills in by their order
     for place, word in enumerate(words):
         if not (word.span and word.is_stand_in):
             continue
-        joining = vocabulary.continuations
-        spellings = {vocabulary.spelling(word.text, after_space=True)}
+        joining = model.continuations
+        spellings = {model.spelling(word.text, after_space=True)}
         if (place and not word.space) or is_unspaced(model.direction.target):
-            spellings.add(vocabulary.spelling(word.text, after_space=False))
+            spellings.add(model.spelling(word.text, after_space=False))
         if _has_ending(words, place) or (word.text == word.span.text and not word.span.name):
             not_before = joining.digits
         else:  # a placeholder may start a compound, but a number would become 8-year-old
@@ -63,14 +62,8 @@ def require_stand_ins(sentence: Sentence, model: TextModel) -> None:
         sentence.required.append(Phrase(tuple(sorted(spellings)), after, not_before))
 
 
-def translate_with_stand_ins(sentences: list[Sentence], model: TextModel) -> None:
-    """Give each sentence its output and, if it has `words`, a `target` with each stand-in's span once."""
-    model.translate(sentences)
-    place_spans(sentences, model)
-
-
 def place_spans(sentences: list[Sentence], model: TextModel) -> None:
-    """Make the `target` of each sentence that has an output."""
+    """For each sentence that has `words`, make a `target` from its output, with each span in it once."""
     incomplete = {}
     for sentence in sentences:
         if sentence.words:
@@ -90,7 +83,7 @@ def _is_read_as_it_is(words: list[Word], place: int, model: TextModel) -> bool:
         return True
     if word.span.kind is not Kind.NUMBER or not word.text.isdecimal() or len(word.text) > 4:
         return False
-    return len(word.text) == 1 or _has_ending(words, place) or model.vocabulary.knows(word.text)
+    return len(word.text) == 1 or _has_ending(words, place) or model.knows(word.text)
 
 
 def _has_ending(words: list[Word], place: int) -> bool:
@@ -112,20 +105,20 @@ def _find_stand_ins(source: list[Word], output: str) -> tuple[list[Word], list[i
         target += split_words(output[position:start])
         position = end
         if not (places := waiting[output[start:end]]):
-            continue  # it came out once too often
+            continue  # the stand-in was written once too often
         word = source[place := places.pop(0)]
         unplaced = chain(out_of_order, *waiting.values())
         if _is_positional(word) and any(i < place and _is_positional(source[i]) for i in unplaced):
             out_of_order.append(place)
             continue
-        has_space = output[start - 1 : start] == " " and not _clings(source, place, target)
+        has_space = output[start - 1 : start] == " " and not _joins_previous_word(source, place, target)
         target.append(replace(word, space=" " * has_space))
     target += split_words(output[position:])
     return target or [Word("", "")], sorted(chain(out_of_order, *waiting.values()))
 
 
 def _occurrences(stand_ins: list[str], output: str) -> list[tuple[int, int]]:
-    """Where each comes out, other than as a part of a longer number or word."""
+    """Where each stand-in is in the output, other than as a part of a longer number or word."""
     found = []
     for text in sorted(stand_ins, key=len, reverse=True):
         start = output.find(text)
@@ -142,13 +135,13 @@ def _is_positional(word: Word) -> bool:
     return word.span is not None and word.span.is_positional
 
 
-def _clings(source: list[Word], place: int, target: list[Word]) -> bool:
+def _joins_previous_word(source: list[Word], place: int, target: list[Word]) -> bool:
     """Whether to drop the space before a placeholder's token, as after a bracket or in Chinese."""
     if not target or source[place].text[0].isalnum():
         return False
     follows_same = place > 0 and not source[place].space and source[place - 1].text == target[-1].text
     is_opening = target[-1].text in "“«\"'" and place > 0 and not source[place].space
-    # Another placeholder starts with a bracket too, but is none.
+    # Another placeholder's token starts with a bracket too, but does not count as one.
     return follows_same or is_opening or (not target[-1].span and bool(NO_SPACE_AFTER.match(target[-1].text)))
 
 

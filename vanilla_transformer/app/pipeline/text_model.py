@@ -1,57 +1,57 @@
-"""An engine that reads and writes text, in one direction and with one setting of the search."""
+"""The model as the pipeline sees it: it translates, scores and aligns words, and says which it knows."""
 
 import math
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import regex
 from tokenizers import Encoding
 
 from ...data.directions import tagged_targets
-from ...inference.engine import (
-    Hypothesis,
-    Phrase,
-    segment_limit,
-)
+from ...inference.engine import Hypothesis, segment_limit
 from ...inference.translator import Search
+from ..text.prose import LETTER
 from .sentence import Sentence
-from .vocabulary import Vocabulary
 from .words import Word, model_text
 
 UNKNOWN_TOKEN = regex.compile(r"<unk>|<0x..>")
+WORD_STARTS = " Ġ▁"  # how our tokenizers, byte-level ones and SentencePiece write the space before a word
+JOINS = regex.compile(rf"[{LETTER}--\p{{Hangul}}]", regex.V1)  # Korean particles join any word
+COMMON = 1000  # tokens are numbered from the commonest, and ids below this count as common
+INNER_CAPITAL = regex.compile(r"(?<=\p{Ll})\p{Lu}")
+
+
+class Continuations(NamedTuple):
+    """The tokens that would join what stands before them."""
+
+    digits: frozenset[int]
+    letters_or_digits: frozenset[int]
+    with_hyphens: frozenset[int]
 
 
 class TextModel(Search):
     @cached_property
     def max_tokens(self) -> int:
-        """The most in a sentence that the model can be trusted with."""
+        """The most tokens in a sentence that the model can be trusted with."""
         has_tag = self.direction.target in tagged_targets(self.config)
         return min(self.engine.trained_length, segment_limit(self.config)) - has_tag
 
-    @cached_property
-    def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.engine)
-
     def translate(self, sentences: list[Sentence]) -> None:
-        """Give each sentence the model's output for its input, in one search."""
-        keys = [(x.input, *x.required) for x in sentences]
-        distinct = dict(zip(keys, sentences, strict=True))
-        texts = [sentence.input for sentence in distinct.values()]
-        encoded = self.encode(texts)
+        """Give each sentence the model's output for its input. Equal inputs are searched once."""
+        distinct = {(x.input, *x.required): x for x in sentences}
+        encoded = self.encode([x.input for x in distinct.values()])
         found = self.search(encoded, 1, [x.required for x in distinct.values()])
-        results = dict(zip(distinct, zip(self._inputs(texts), encoded, found, strict=True), strict=True))
-        for sentence, key in zip(sentences, keys, strict=True):
-            text, source, (best,) = results[key]
+        results = dict(zip(distinct, zip(encoded, found, strict=True), strict=True))
+        for sentence in sentences:
+            source, (best,) = results[sentence.input, *sentence.required]
             self._set_output(sentence, source, best)
-            sentence.unknown = _unknown(text, source)
 
     def guide(self, sentences: list[Sentence]) -> None:
-        """Give each translated sentence the output that its examples lead to, if that keeps its meaning."""
-        if not (sentences := [x for x in sentences if x.examples]):
-            return
+        """Search with each sentence's examples. Its `hypothesis` stays if they would change the meaning."""
         encoded = self.encode([x.input for x in sentences])
-        unguided = [[x.hypothesis] for x in sentences if x.hypothesis]
+        unguided = [[x.hypothesis] for x in sentences]
         required, examples = [x.required for x in sentences], [x.examples for x in sentences]
         found = self.guided(encoded, unguided, examples, 1, required)
         for sentence, source, (best,) in zip(sentences, encoded, found, strict=True):
@@ -62,20 +62,6 @@ class TextModel(Search):
         sentence.ended = not best.is_cut_off(self.config.eos_token_id)
         sentence.log_probability = self._log_probability(best) / len(best.tokens)
         sentence.length_ratio = len(best.tokens) / len(source)
-
-    def cost_of_writing(self, trials: list[tuple[Sentence, str]]) -> list[float]:
-        """How much lower each translated sentence's log-probability is, if its output must hold a word."""
-        required = [
-            [*sentence.required, Phrase((self.vocabulary.spelling(word, after_space=True),))]
-            for sentence, word in trials
-        ]
-        found = self.search(self.encode([sentence.input for sentence, _ in trials]), 1, required)
-        return [
-            self._log_probability(sentence.hypothesis) - self._log_probability(best)
-            if sentence.hypothesis and word in self.engine.decode(best.tokens)
-            else math.inf
-            for (sentence, word), (best,) in zip(trials, found, strict=True)
-        ]
 
     def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
         """Each target's mean log-probability for a token, given its source."""
@@ -97,10 +83,9 @@ class TextModel(Search):
         return alignments
 
     def wrap(self, text: str) -> list[str]:
-        """A sentence, in parts if it is longer than the model was trained on. They add up to it."""
-        surely_fits = (
-            len(text) == 1 or len(text.encode()) + 2 <= self.max_tokens
-        )  # a token is at least a byte
+        """Cut a sentence that is longer than the model was trained on. Joined, the parts are the sentence."""
+        # A token is at least a byte.
+        surely_fits = len(text) == 1 or len(text.encode()) + 2 <= self.max_tokens
         tokens = 0 if surely_fits else len(self.engine.encode([text])[0])
         if tokens <= self.max_tokens:
             return [text]
@@ -108,26 +93,58 @@ class TextModel(Search):
         parts = regex.findall(rf"(?s).{{1,{width}}}(?:(?<=\s)|\Z)|.{{1,{width}}}", text)
         return [smaller for part in parts for smaller in self.wrap(part)]
 
+    def sizes(self, words: list[str]) -> list[tuple[int, int]]:
+        """For each word, its number of tokens and the first token's id. Commoner tokens have lower ids."""
+        return [(len(x) - 1 + 100 * x.tokens.count("<unk>"), x.ids[0]) for x in self.engine.encode(words)]
+
+    def knows(self, word: str) -> bool:
+        """Whether the word is one token."""
+        return self.sizes([word])[0][0] == 1
+
+    def is_common(self, word: str) -> bool:
+        """Whether the word is one token, and among the commonest, as articles and prepositions are."""
+        size, token = self.sizes([word])[0]
+        return size == 1 and token < COMMON
+
+    def knows_mixed_case_word(self, word: str) -> bool:
+        """Whether each capital inside a word shares a token with the letter before it.
+
+        Then the corpus often has such words, as Irish has `mBaile`. Otherwise the word is code: `myName`.
+        """
+        starts = {start for start, _ in self.engine.encode([word])[0].offsets}
+        capitals = {found.start() for found in INNER_CAPITAL.finditer(word)}
+        return bool(capitals) and starts.isdisjoint(capitals)
+
+    def spelling(self, text: str, after_space: bool) -> tuple[int, ...]:
+        """The tokens of a text in a translation."""
+        bracket, spaced, joined = (
+            x.ids[:-1] for x in self.engine.encode(["(", text, f"({text}"], target=True)
+        )
+        return tuple(spaced if after_space or joined[: len(bracket)] != bracket else joined[len(bracket) :])
+
+    def unknown_characters(self, text: str) -> set[str]:
+        """The characters of the text that have no token, or only tokens for their bytes."""
+        spaced = " ".join(set(text))
+        (encoding,) = self.engine.encode([spaced])
+        tokens = zip(encoding.tokens, encoding.offsets, strict=True)
+        return {spaced[start:end].strip() for token, (start, end) in tokens if UNKNOWN_TOKEN.match(token)}
+
+    @cached_property
+    def continuations(self) -> Continuations:
+        tokens = self.engine.vocabulary()
+        inner = {number: token for token, number in tokens.items() if token[0] not in WORD_STARTS}
+        digits = frozenset(number for number, token in inner.items() if token[0].isdigit())
+        endings = digits | {number for number, token in inner.items() if JOINS.match(token)}
+        return Continuations(digits, endings, endings | {x for x, token in inner.items() if token[0] == "-"})
+
     def _encode(self, pairs: list[tuple[list[Word], list[Word]]]) -> tuple[list[Encoding], list[Encoding]]:
         sources = self._inputs([model_text(source) for source, _ in pairs])
-        return self.engine.encode(sources), self.engine.encode(
-            [model_text(target) for _, target in pairs], target=True
-        )
+        targets = [model_text(target) for _, target in pairs]
+        return self.engine.encode(sources), self.engine.encode(targets, target=True)
 
     def _ids(self, encodings: list[Encoding]) -> list[list[int]]:
         """A translation that fills a table of learned positions may be judged without its last tokens."""
         return [encoding.ids[: segment_limit(self.config)] for encoding in encodings]
-
-
-def _unknown(text: str, encoding: Encoding) -> str:
-    if not UNKNOWN_TOKEN.search("".join(encoding.tokens)):
-        return ""
-    places = [
-        place
-        for token, place in zip(encoding.tokens, encoding.offsets, strict=True)
-        if UNKNOWN_TOKEN.match(token)
-    ]
-    return "".join(dict.fromkeys(text[start:end] for start, end in places)).strip()
 
 
 def _tokens_of_words(words: list[Word], text: str, encoding: Encoding) -> np.ndarray:
@@ -140,7 +157,7 @@ def _tokens_of_words(words: list[Word], text: str, encoding: Encoding) -> np.nda
 
 
 def _shares(weights: np.ndarray, source: list[Word], target: list[Word]) -> np.ndarray:
-    """Rows that sum to 1, scaled so that no source word draws all the attention (Sinkhorn's method)."""
+    """Attention, scaled by Sinkhorn's method so that rows sum to 1 and no source word draws it all."""
     distance = np.abs(np.linspace(0, 1, len(target))[:, None] - np.linspace(0, 1, len(source)))
     shares = weights + 1e-9 * np.exp(-10 * distance)  # with nothing else to go by, the order is kept
     is_mark = [np.array([word.is_punctuation for word in words]) for words in (target, source)]

@@ -7,6 +7,7 @@ start or end with is moved out of the braces again.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import takewhile
 
 from babel import Locale, UnknownLocaleError
@@ -14,7 +15,7 @@ from babel.plural import PluralRule
 
 from ...data.languages import base_language
 from .segments import merged
-from .spans import Kind, Pieces, Span, as_text, has_text
+from .spans import Kind, Pieces, Span, as_items, as_text, has_text
 
 CHOICE = re.compile(r"\{\s*+[\w.$-]++\s*+,\s*+(plural|selectordinal|select)\s*+,\s*+(?:offset:\s*\d+)?")
 SELECTOR = re.compile(r"\s*+[^\s{}\ufffc]++\s*+\{")
@@ -72,7 +73,7 @@ def split(pieces: Pieces, language: str = "") -> Message:
 class Parser:
     def __init__(self, pieces: Pieces, language: str) -> None:
         self.language = language
-        self.items = [item for piece in pieces for item in (piece if isinstance(piece, str) else [piece])]
+        self.items = as_items(pieces)
         self.text = "".join(item if isinstance(item, str) else "\ufffc" for item in self.items)
         self.position = 0
 
@@ -185,7 +186,7 @@ def _spelt(choice: Select, branches: list[Pieces]) -> Pieces:
 def _with_common_ends_outside(
     choice: Select, branches: list[Pieces], before: Pieces, after: Pieces
 ) -> Pieces:
-    """At most as many words are moved out as stood outside in the source."""
+    """Move out the words that all branches start or end with, up to as many as the source had outside."""
     words = [*map(_words, branches)]
     start = _count_common(words, len(_words(before)))
     end = _count_common([each[start:][::-1] for each in words], len(_words(after)))
@@ -210,7 +211,7 @@ def _count_common(branches: list[Pieces], limit: int) -> int:
 
 
 def _escaped(pieces: Pieces, doubles_apostrophes: bool) -> Pieces:
-    """So that what the model wrote is not read as syntax.
+    """Escape what the model wrote, so that it is not read as syntax.
 
     Not every program takes ICU's escapes, so look-alikes are used, unless the source doubles apostrophes.
     """
@@ -222,14 +223,21 @@ def _escaped(pieces: Pieces, doubles_apostrophes: bool) -> Pieces:
     return [escape(piece) if isinstance(piece, str) else piece for piece in merged(pieces)]
 
 
-def plural_rule(language: str, is_ordinal: bool = False) -> PluralRule | None:
+@cache
+def find_locale(language: str) -> Locale | None:
+    """What Unicode's CLDR says of a language."""
     try:
-        locale = Locale.parse(base_language(language))
+        return Locale.parse(language.replace("-", "_"))
     except (ValueError, UnknownLocaleError):
+        return None
+
+
+def plural_rule(language: str, is_ordinal: bool = False) -> PluralRule | None:
+    if not (locale := find_locale(base_language(language))):
         return None
     return locale.ordinal_form if is_ordinal else locale.plural_form
 
 
 def one_serves_21(rule: PluralRule | None) -> bool:
-    """If so, as in Russian, a form such as `One dog` would be shown for 21 dogs."""
+    """Whether 21 takes the form `one`, as in Russian. `One dog` would then be shown for 21 dogs."""
     return rule is not None and rule(21) == rule(101) == "one"

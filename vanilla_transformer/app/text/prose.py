@@ -66,7 +66,7 @@ LONGEST = 300  # characters in a run that may hold both words and something else
 
 
 def split_run(run: str, goes_on: bool) -> tuple[str, str, str]:
-    """The prose before what must be protected, that itself, and the prose after it. Any may be empty.
+    """A run's leading prose, the part that must be protected, and its trailing prose. Any may be empty.
 
     `goes_on` says that a small letter starts the next word, so a full stop here would not end a sentence.
     """

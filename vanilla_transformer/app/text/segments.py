@@ -1,4 +1,12 @@
-"""A text as its sentences and what stands between them, and their translations as a text again."""
+"""A text as its sentences and what stands between them, and their translations as a text again.
+
+`segment` joins spans that belong together, cuts the text into lines and sentences, and sets aside what stands
+before a sentence's first word and after its final punctuation. `join` is the reverse.
+
+sentencex finds where sentences end, and knows each language's abbreviations. But it never cuts inside quotes
+or brackets, takes some words for abbreviations, and panics at some spaces. So `split_line` gives it a copy of
+the line, of equal length, in which those are disguised.
+"""
 
 import bisect
 import unicodedata
@@ -7,9 +15,9 @@ from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 
 import regex
+import sentencex
 
 from ...data.languages import CHINESE, base_language
-from .sentences import split_line
 from .spans import Kind, Pieces, Span, as_items, as_text, unpacked
 
 # Here a text is a list with an item for each character or span, so that it can be cut anywhere.
@@ -28,6 +36,37 @@ TAGGED_NUMBER = regex.compile(r"\({0,4}n(?:[(),]{1,8}n)+\){0,4}")  # in a text w
 YEAR_WITH_NOTE = regex.compile(r"\d{4}[.,]")
 SIGNS = regex.compile(r"[\p{P}\p{Sm}\p{Sc}\p{Sk}]+")
 SHAPES = {Kind.OPEN: "(", Kind.CLOSE: ")", Kind.MARK: " ", Kind.BREAK: " "}
+
+WINDOW = 2_000  # characters given to the splitter at once: on Chinese its time grows with their square
+
+QUOTE_OR_BRACKET = r"""[\p{Ps}\p{Pe}\p{Pi}\p{Pf}"'`]"""
+# Words that sentencex takes for abbreviations of Illinois, Maine, Michigan and the like.
+WORDS = "arc ark art con fed fig id ill mag mar mass may me mich miss no ok ore pa ref wash Art Bart May No"
+NO_ABBREVIATION = "|".join([*WORDS.split(), *WORDS.upper().split()])
+CAPITALISED = r"(?![IVX]{2,}\b)(?:\p{Lu}\w|[AI] )"
+# Abbreviations that often end a sentence, and words that start a sentence but no name.
+MAY_BE_LAST = r"etc|U\.[SK](?:\.A)?|D\.C|[ap]\.m|St|Ave|Rd|Inc|Ltd|Co|Corp|Jr|Sr"
+STARTERS = "A|An|The|This|These|That|There|He|She|It|We|They|You"
+DISGUISES = [
+    (regex.compile(rf"(?<![\w.])(?:{MAY_BE_LAST})(?=\. +(?:{STARTERS}) \p{{Ll}})"), "x"),
+    (regex.compile(r"(?<=\w)['’](?=\w)|\p{Cs}"), "x"),
+    (regex.compile(rf"[^\S ]|{QUOTE_OR_BRACKET}"), " "),
+    (regex.compile(rf"(?<![\w.])(?:{NO_ABBREVIATION})(?=\. +{CAPITALISED})"), "x"),
+    (regex.compile(r"(?<=\w) {1,3}(?=\. )"), "q"),  # no abbreviation has a space before its full stop
+    (regex.compile(r"(?<=\p{Ll} )\p{Lu}(?=\. [AI] \p{Ll})"), "0"),  # "plan B. A man" holds no initial
+    (regex.compile(r"(?=\d)(?<=\b(?:\p{Ll}{5}|\p{L}{8})\p{Ll}*\. +)."), "X"),  # a number may start one
+]
+
+MAY_END_EARLY = regex.compile(r"[\w\s,'-]*+[^\w\s,'-]\W*+\w")
+BEFORE_NEXT = regex.compile(rf"(?r)(?<=\s){QUOTE_OR_BRACKET}+|[\p{{Ps}}\p{{Pi}}]*")
+# What looks like the end of a sentence, and is not: `"Stop!" he said`, and ordinals, as in `am 3. Mai`.
+GOES_ON = regex.compile(rf"(?<=(?:{QUOTE_OR_BRACKET}|\d\.)\s*)\p{{Ll}}|[.,;:]")
+GERMAN_ORDINAL = regex.compile(
+    r"(?i)(?<=\b(?:[ai]m|zu[mr]|vom|beim|ins|d(?:e[mnrs]|ie|as)|(?:[dms]?ein|ihr|unser|jed)\w{0,2})\s\d{1,3}\.\s)"
+)
+SHORT_QUOTATION = regex.compile(
+    r"""(?<=[\w,:]\s)["“„«»(][^"“”„«»()]{1,50}["“”«»)](?=,?\s\p{Ll})"""  # a sign says "Stop! Go" in red
+)
 
 
 @dataclass
@@ -70,7 +109,7 @@ def segment(
 
 
 def join(segments: list[Segment], translations: Iterable[Pieces], source: str, target: str) -> Pieces:
-    """The text, with a translation for each sentence. Spaces between those follow the target's custom."""
+    """The text, with a translation for each sentence. Spaces between sentences follow the target's custom."""
     joined: Pieces = []
     for index, (part, translation) in enumerate(zip(segments, translations, strict=True)):
         after = part.after
@@ -84,13 +123,47 @@ def join(segments: list[Segment], translations: Iterable[Pieces], source: str, t
     return merged(unpacked(joined))
 
 
+def split_line(line: str, language: str | None = None) -> list[str]:
+    """The sentences of a line, each with the space after it. Joined, they are the line."""
+    if not MAY_END_EARLY.match(line):
+        return [line]
+    language = base_language(language) or "en"
+    quoted = {i for found in SHORT_QUOTATION.finditer(line) for i in range(found.start() + 1, found.end())}
+    disguised, cuts = line, [0]
+    for pattern, character in DISGUISES:
+        disguised = pattern.sub(lambda found, character=character: character * len(found[0]), disguised)
+    for cut in _sentence_starts(disguised, language):
+        is_ordinal = language == "de" and GERMAN_ORDINAL.match(line, cut)
+        if cut in quoted or is_ordinal or GOES_ON.match(line, cut):
+            continue
+        cut -= len(BEFORE_NEXT.match(line, cuts[-1], cut)[0])  # an opening quote goes with what it opens
+        if cuts[-1] < cut < len(line):
+            cuts.append(cut)
+    return [line[start:end] for start, end in zip(cuts, [*cuts[1:], len(line)], strict=True)]
+
+
 def merged(pieces: Iterable[str | Span]) -> Pieces:
-    """With neighbouring strings made one."""
+    """With neighbouring strings joined, and empty strings left out."""
     result: Pieces = []
     for kind, group in groupby(filter(None, pieces), type):
         run = list(group)
         result += [as_text(run)] if kind is str else run
     return result
+
+
+def _sentence_starts(line: str, language: str) -> list[int]:
+    """Where each sentence but the first starts."""
+    cuts, start = [], 0
+    while start < len(line):
+        window, position = line[start : start + WINDOW], 0
+        # The last sentence of a window may go on, so the next window starts with it.
+        for sentence in sentencex.segment(language, window)[:-1]:
+            found = window.find(sentence, position)
+            if sentence and found >= 0:
+                position = found + len(sentence)
+                cuts.append(start + position)
+        start += position if position and start + WINDOW < len(line) else WINDOW
+    return cuts
 
 
 def _with_numbers_joined(pieces: Pieces) -> Pieces:
@@ -171,7 +244,7 @@ def _whole(pieces: Pieces, kind: Kind) -> Span:
 
 
 def _lines(pieces: Pieces) -> Iterator[Pieces]:
-    """Each ends with its break. A `<br>` in the middle of a sentence is only a mark."""
+    """Each line ends with its break. A `<br>` in the middle of a sentence is only a mark."""
     start = 0
     for index, (piece, following) in enumerate(pairwise(pieces)):
         if isinstance(piece, Span) and piece.kind is Kind.BREAK:
@@ -234,7 +307,7 @@ def _trim(items: Items) -> Segment:
 
 
 def tag_pairs(items: Items) -> dict[int, int]:
-    """The place of the closing tag for that of each opening tag, where both are among the items."""
+    """Maps each opening tag's place to its closing tag's, where both are among the items."""
     pairs, opened = {}, []
     for index, item in enumerate(items):
         if isinstance(item, Span) and item.kind is Kind.OPEN:
@@ -261,10 +334,8 @@ def _with_stray_quotes_marked(items: Items, first: int, last: int) -> tuple[Item
             pairs.append((opened.pop()[0], index))
         elif item in CLOSING and not (follows_word and item in "\"'"):
             opened.append((index, item))
-        elif not (
-            item in APOSTROPHES and follows_word and isinstance(items[index - 1], str)
-        ):  # boys', not 4'
-            strays.append(index)
+        elif not (item in APOSTROPHES and follows_word and isinstance(items[index - 1], str)):
+            strays.append(index)  # the mark in 4', but not the one in boys'
     strays += [index for index, item in opened if item not in APOSTROPHES or index < first]
     inner = [(a, b) for a, b in pairs if first < a < last or first < b < last]
     marks = {*strays, *(index for pair in set(pairs) - set(inner) for index in pair)}

@@ -1,4 +1,9 @@
-"""The parts of a text that are not language, and must come through a translation unchanged."""
+"""Spans: the parts of a text that are not language, and must come through a translation unchanged.
+
+`protect` scans a text from left to right. At each place it takes ordinary words, or else markup, which has a
+meaning even with no space around it, or else a run up to the next space, which `prose.py` judges. The result
+is a list of pieces: strings for the model, and spans.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -49,6 +54,8 @@ class Span:
 Pieces = list[str | Span]
 
 POSITIONAL = regex.compile(rf"% ?{PRINTF}(?!\w)|\{{(?:[:!][^{{}}]*)?\}}")
+DIRECTIVE = regex.compile(rf"%(\d+\$|\(\w+\))?(?={PRINTF})[^a-zA-Z@]*([a-zA-Z@])")
+IN_BRACES = regex.compile(r"\{+ ?[\w.$-]*(?=[ :!]?[^{}\s]*\})")
 BLOCK_TAGS = "p div br hr li ul ol dl dt dd table tr td th h1 h2 h3 h4 h5 h6 blockquote title body html"
 INLINE_TAGS = "a b i u s em strong span font sub sup small mark del ins img wbr g"
 
@@ -89,8 +96,8 @@ MARKUP = {
     "break": r"(?<= )\|(?= )|[\t-\r\x1c-\x1f\x85\u2028\u2029](?:\s*[\t-\r\x1c-\x1f\x85\u2028\u2029])?",
 }
 ANY_MARKUP = "|".join(f"(?P<{name}>{pattern})" for name, pattern in MARKUP.items())
-# What goes into a run whole, though it holds spaces or would look like markup.
 SIGN = r"[%$#@^|=+~§¤!]"
+# What goes into a run whole, though it holds spaces or would look like markup.
 UNBROKEN = "|".join(
     [
         URL,
@@ -125,7 +132,7 @@ ACCELERATOR = regex.compile(r"&(?=\p{L})(?<=^[(\"“]?\p{L}*&)|^_(?=\p{Lu}\p{Ll}
 # [NAME] is a placeholder if it is a part of a sentence. At a line's start it may be a sound in a subtitle.
 CAPITALS_IN_BRACKETS = regex.compile(rf"\[[A-Z]{{2,}}\](?={CLOSING_PUNCTUATION}*\Z)", regex.V1)
 GOES_ON = regex.compile(r" \p{Ll}")
-# They only tell a typesetter where a line may break. ZWJ and ZWNJ are spelling, and stay.
+# These characters only tell a typesetter where a line may break. ZWJ and ZWNJ are spelling, and stay.
 INVISIBLE = regex.compile(rf"[\xad\u2060\ufeff]|(?<![{UNSPACED}])\u200b")
 
 
@@ -156,7 +163,7 @@ def protect(pieces: Iterable[str | Span], *, verbatim: bool = False) -> Pieces:
 def with_codes_enclosed(pieces: Pieces, write: Callable[[Pieces], str]) -> Pieces:
     """A tag or an address that holds one of a document's codes, as `<a href="%s">` does, becomes one span.
 
-    `write` spells its pieces in the document's syntax.
+    `write` spells the span's pieces in the document's syntax.
     """
     items = as_items(pieces)
     text = "".join(x if isinstance(x, str) else "x" if x.is_word else "\n" for x in items)
@@ -185,6 +192,16 @@ def unpacked(pieces: Iterable[str | Span]) -> Iterator[str | Span]:
     """With each span that holds several pieces together replaced by those."""
     for piece in pieces:
         yield from unpacked(piece.parts) if isinstance(piece, Span) and piece.parts else [piece]
+
+
+def has_text(pieces: Pieces) -> bool:
+    return any(any(map(str.isalpha, piece)) for piece in pieces if not isinstance(piece, Span))
+
+
+def placeholders(text: str) -> set[str]:
+    """The placeholders that a program would fill in. `%s of %d` has the same as `%2$d: %1$s`."""
+    directives = enumerate(DIRECTIVE.findall(text.replace("%%", "")), 1)
+    return {f"{name or f'{place}$'}{kind}" for place, (name, kind) in directives} | {*IN_BRACES.findall(text)}
 
 
 def _find(text: str) -> Iterator[str | Span]:
@@ -271,7 +288,3 @@ def _unpaired(pieces: Pieces) -> list[int]:
                 names[name] -= 1
             names[opened.pop()[1]] -= 1
     return unpaired + [index for index, _ in opened]
-
-
-def has_text(pieces: Pieces) -> bool:
-    return any(any(map(str.isalpha, piece)) for piece in pieces if not isinstance(piece, Span))

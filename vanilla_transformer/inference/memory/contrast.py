@@ -1,7 +1,11 @@
 """Keeping an entry's meaning out of a translation, by how the model's scores depend on the source.
 
 The contrast of a translation y, between a sentence x and another source x', is log p(y | x) - log p(y | x'),
-with no guidance. It is high if y says what sets x apart. No language is known here.
+with no guidance. It is high if y says what sets x apart from x'. It works for any language.
+
+Before the guided search, `with_facts` and `with_attended_facts` mark an example's facts: the target tokens
+that hold for its own source and not for the sentence. They get no vote. After the search, `faithful` keeps
+the guided translations that have enough of the unguided translation's contrast.
 """
 
 from collections.abc import Sequence
@@ -20,15 +24,15 @@ CLOSE = 0.5  # every difference from an example of this similarity is examined
 NEAR = 0.3  # from this similarity, and in the best example, small differences are examined
 SMALL = 2  # the most tokens in such a difference
 OWN_FACT = 1.0  # an example's token with this contrast, in favour of its own source, gets no vote
-OWN_GAIN = 0.15  # nor does one to which its own source gives so much more probability
+OWN_GAIN = 0.15  # nor does a token to which its own source gives this much more probability
 OWNED = 0.25  # a target token translates a source token if it pays this share of all the attention to it
 NOTICED, NOTICED_PEAK = 3.0, 1.0  # a difference counts if the unguided translation's total or peak is so high
 KEPT = 0.5  # the share of the unguided translation's contrast that a guided one must have
 
 
 class Contrast(NamedTuple):
-    total: float  # of its tokens
-    peak: float  # the highest of them, which small changes elsewhere cannot make up for
+    total: float  # the sum of the tokens' contrasts
+    peak: float  # the highest token's, which small changes elsewhere cannot make up for
     gain: float  # in probabilities and not in logarithms, so that a token which is a guess counts for little
 
     @classmethod
@@ -65,7 +69,7 @@ def with_facts(engine: Engine, sources: Ids, examples: Sequence[Sequence[Example
             # Within a word that the model does not know, a ratio of two small probabilities is noise.
             is_own = (np.exp(own) - np.exp(other) > OWN_GAIN) | (starts_word & (own - other > OWN_FACT))
             is_fact |= is_own
-            # A short word before one may agree with it, as an article does.
+            # A word of one token before a fact may agree with it, as an article does.
             is_fact[:-2] |= starts_word[:-2] & (starts_word & is_own)[1:-1]
         return example._replace(facts=tuple(is_fact.nonzero()[0].tolist()))
 
@@ -75,7 +79,7 @@ def with_facts(engine: Engine, sources: Ids, examples: Sequence[Sequence[Example
 def with_attended_facts(
     engine: Engine, sources: Ids, examples: Sequence[Sequence[Example]], is_unsure: Sequence[bool]
 ) -> list[list[Example]]:
-    """Contrast cannot see a word that the model does not know. Its attention still looks at that word."""
+    """Mark more facts where the model is unsure. Contrast misses unknown words, but attention finds them."""
     results = [list(own) for own in examples]
     places = [
         (i, j)
@@ -105,26 +109,22 @@ def faithful(
 ) -> list[list[Hypothesis]]:
     """For each sentence, those of its guided translations that show how it differs from the examples.
 
-    The measure is the unguided translation. Differences are judged one at a time, since a translated noun
-    would make up for a lost negation. Where the model `is_unsure` its own translation is a poor measure, and
-    the result is doubtful in any case. Then only examples that differ by one token are examined.
+    The unguided translation is the standard. Differences are judged one at a time, since a translated noun
+    would make up for a lost negation. Where the model `is_unsure`, its own translation is a poor standard,
+    and the result is doubtful in any case. Then only examples that differ by one token are examined.
     """
     plain = [tuple(each.tokens) for each in unguided]
-    variants = [
-        []
-        if all(x.tokens == best.tokens for x in found)
-        else (_twins if unsure else _variants)(list(source), own)
-        for source, own, best, found, unsure in zip(
-            sources, examples, unguided, guided, is_unsure, strict=True
-        )
-    ]
+    variants = []
+    for source, own, best, found, unsure in zip(sources, examples, unguided, guided, is_unsure, strict=True):
+        is_reworded = any(x.tokens != best.tokens for x in found)
+        variants.append((_one_token_apart if unsure else _variants)(list(source), own) if is_reworded else [])
     measured = _contrasts(engine, [*zip(sources, variants, plain, strict=True)])
     noticed = [{other: x for other, x in each.items() if x.is_noticed} for each in measured]
     trials = [(i, each) for i, found in enumerate(guided) for each in found]
     measured = _contrasts(engine, [(sources[i], [*noticed[i]], tuple(each.tokens)) for i, each in trials])
     kept: list[list[Hypothesis]] = [[] for _ in sources]
-    for (i, each), found in zip(trials, measured, strict=True):
-        if all(found[other].keeps(wanted) for other, wanted in noticed[i].items()):
+    for (i, each), contrasts in zip(trials, measured, strict=True):
+        if all(contrasts[other].keeps(wanted) for other, wanted in noticed[i].items()):
             kept[i].append(each)
     return kept
 
@@ -132,7 +132,7 @@ def faithful(
 def _contrasts(
     engine: Engine, rows: Sequence[tuple[Sequence[int], list[Tokens], Tokens]]
 ) -> list[dict[Tokens, Contrast]]:
-    """A row has a sentence, other sources, and a translation."""
+    """For each row of a sentence, other sources and a translation, the contrast with each other source."""
     scores = _scores(engine, [(each, y) for x, others, y in rows if others for each in (x, *others)])
     return [
         {other: Contrast.of(scores[tuple(x), y], scores[other, y]) for other in others}
@@ -140,8 +140,7 @@ def _contrasts(
     ]
 
 
-def _twins(sentence: list[int], examples: Sequence[Example]) -> list[Tokens]:
-    """The examples' sources that differ from the sentence by one token."""
+def _one_token_apart(sentence: list[int], examples: Sequence[Example]) -> list[Tokens]:
     return [tuple(x.source) for x in examples if Levenshtein.distance(sentence, list(x.source)) == 1]
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vanilla_transformer.app.text.sentences import WINDOW, split_line
+from vanilla_transformer.app.text.segments import WINDOW, split_line
 
 
 @pytest.mark.parametrize(
