@@ -298,6 +298,10 @@ def test_a_word_after_a_title_is_copied_with_a_warning_if_it_may_be_an_office(na
     assert (result.text, len(result.warnings)) == (f"Ja on, {name}.", warnings)
 
 
+def test_a_word_after_brackets_is_no_surname():
+    assert through(lambda x: x.replace("That", "Das"), "[laughs] That is it.")[0] == "[laughs] Das is it."
+
+
 def test_a_name_is_left_to_a_model_that_writes_another_script():
     engine = ScriptedEngine(lambda _: "Мистер Грин здесь.")
     (result,) = Pipeline(TextModel(engine, Direction("en", "ru"), 4, 0.6)).translate([["Mr. Green is here."]])

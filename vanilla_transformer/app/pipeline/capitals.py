@@ -218,7 +218,8 @@ def with_names_protected(pieces: Pieces, model: TextModel, unknown: set[str]) ->
     def protected(text: str) -> Iterator[str | Span]:
         end = 0  # of the last span
         for found in NAME_OR_BRACKETS.finditer(text):
-            if span := as_span(found, follows_name=0 < end == found.start() - 1 and text[end] == " "):
+            follows_name = end > 0 and text[end - 1].isalpha() and text[end : found.start()] == " "
+            if span := as_span(found, follows_name):
                 yield from (text[end : found.start()], span)
                 end = found.end()
         yield text[end:]
