@@ -11,7 +11,7 @@ from typing import Any
 
 import vanilla_transformer
 from vanilla_transformer import Translator
-from vanilla_transformer.cli.arguments import build_parser
+from vanilla_transformer.cli import build_parser
 from vanilla_transformer.inference.translator import BareTranslator
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
@@ -23,10 +23,8 @@ OTHER_NAMES = """
     inference.evaluation.evaluate_models inference.evaluation.evaluate_files inference.memory.match.Match
     word_vectors.load_word_vectors errors.UserError
 """
-INTERNAL = {
-    "Translator.pipeline",
-    "Translator.open_memory",
-}  # other parts of the package call these, but users should not
+# Other parts of the package call these, but users should not.
+INTERNAL = {"Translator.pipeline", "Translator.open_memory", "Translator.translate_whole"}
 INTRODUCTION = """# Reference
 
 Every command, flag and public Python name. `scripts/write_reference.py` writes this page from the source.

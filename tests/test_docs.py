@@ -13,8 +13,7 @@ from runs import posix_only, record, write_corpus
 from sharing.conftest import hub  # noqa: F401
 
 from vanilla_transformer import Translator
-from vanilla_transformer.cli import main
-from vanilla_transformer.cli.arguments import build_parser
+from vanilla_transformer.cli import build_parser, main
 from vanilla_transformer.training import api
 
 ROOT = Path(__file__).parents[1]

@@ -7,7 +7,7 @@ from dataclasses import fields
 import pytest
 
 import vanilla_transformer
-from vanilla_transformer.cli.arguments import build_parser
+from vanilla_transformer.cli import build_parser
 from vanilla_transformer.runtime.devices import PRECISIONS
 from vanilla_transformer.tokenization_vanilla_transformer import KINDS
 from vanilla_transformer.training.settings import Settings

@@ -39,15 +39,15 @@ STOCK = {
     "dense": "806409dc447d13a1",
     "additive": "9e10e2a6fb12c01c",
     "cached_keys_and_values": "ae72d6dc8238c448",
-    "Dropout": "7c251bd0f85b5777",
+    "Dropout": "28800e7e935cd8d1",
     "Stack": "a18c2b6f72887030",
     "VanillaTransformerEncoder": "03776b6cb80feb53",
     "VanillaTransformerDecoder": "ad5161cb83ad96a1",
     "VanillaTransformerModel": "bf80a80590504f2f",
     "VanillaTransformerForConditionalGeneration": "4f99d29033647c29",
     "smoothed_cross_entropy": "cd6c76ec82911133",
-    "VanillaTransformerEncoderModel": "f1066597622502a4",
-    "VanillaTransformerForSequenceClassification": "376bf10ac8ded669",
+    "VanillaTransformerEncoderModel": "f1066597bbe5d108",
+    "VanillaTransformerForSequenceClassification": "376bf10aabd90275",
 }
 STOCK_TORCH_MODULES = (nn.Embedding, nn.LayerNorm, nn.Linear, nn.ModuleList)
 LIBRARIES = ("torch.", "transformers.")

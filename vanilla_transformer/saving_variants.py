@@ -25,11 +25,15 @@ from .ancestors import HUB_OPTIONS
 from .changes import STOCK, changed_code, differing_code, has_digest, is_ours, library_code
 from .configuration_vanilla_transformer import ENCODER_CLASSES, MODELING, TRANSLATION_CLASSES, copy_code
 from .lineage import Card, describe, summarised, with_lineage, with_tags
-from .saving import EDITED_FILES, OtherCodeError, SavesItsCode
+from .saving import EDITED_FILES, SavesItsCode
 
 REMOTE = "transformers_modules."  # the package into which Transformers imports a repository's code
 OUR_SOURCE = {*STOCK, EDITED_FILES}  # the names in `changed_code` that mean an edit of our own files
 logger = logging.getLogger("vanilla_transformer")
+
+
+class OtherCodeError(ValueError):
+    """The weights belong to code that is not the code at hand."""
 
 
 class SavesVariants(SavesItsCode):
@@ -77,7 +81,7 @@ class SavesVariants(SavesItsCode):
                     return saved.from_pretrained(name, *args, **kwargs)
             check_code(model)
         except OtherCodeError as error:
-            if not cls._opens_any_encoder:
+            if config.is_encoder_decoder:  # an encoder alone may come from any model
                 raise
             logger.warning("%s It is opened as %s all the same.", error, cls.__name__)
         return loaded

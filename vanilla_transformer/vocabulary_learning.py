@@ -13,11 +13,12 @@ from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from .tokenization_vanilla_transformer import BYTE_TOKENS, KINDS, SPECIAL_TOKENS
+from .tokenization_vanilla_transformer import KINDS, SPECIAL_TOKENS
 
 # A word, a number or one other character, with the space before it. No token spans two of these, so none
 # that is learnt can spell a special token or a byte token.
 PIECE = r" ?(?:[\p{L}\p{M}]+|\p{N}+|[^ ])"
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def empty_backend(kind: str) -> Tokenizer:

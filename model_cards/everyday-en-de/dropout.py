@@ -19,9 +19,8 @@ class Dropout(nn.Dropout):
     generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.training and 0 < self.p <= 0.999):
-            return super().forward(x)
-        if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
+        is_plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
+        if not (is_plain_cpu and self.training and 0 < self.p <= 0.999):
             return super().forward(x)
         seed = int(torch.randint(2**62, (), generator=self.generator.get()))
         bits = np.random.SFC64(seed).random_raw(x.numel() // 4 + 1)  # 64 bits serve four units

@@ -24,9 +24,11 @@ INTRODUCTION = (
 
 def with_parent(name: str, find: Callable[[str], str | Path | None], its_lineage: Any) -> Lineage:
     """The lineage of a child of the folder or Hub id `name`. `find` gives its files' paths."""
-    texts = {"README.md": read_text(find("README.md"))}
-    if not re.match(r"\s*---\n((?!---).*\n)*license: +(?!other|null)\w", texts["README.md"]):  # no identifier
-        texts["LICENSE"] = read_text(next(filter(None, map(find, LICENCE_FILES)), None))
+    # The parent's own ancestors are in `its_lineage`, so that section of its card is left out.
+    card = re.sub(r"(?ms)^## Lineage\n.*?(?=^## |\Z)", "", read_text(find("README.md")))
+    licence = re.match(r"\s*---\n(?:(?!---).*\n)*license: +(?!other|null)(\w\S*)", card)
+    licence_file = None if licence else next(filter(None, map(find, LICENCE_FILES)), None)
+    texts = {"license": licence and licence[1], "README.md": card, "LICENSE": read_text(licence_file)}
     if os.path.exists(name):
         parent = {"name": short_name(os.path.abspath(name))}
     else:

@@ -14,7 +14,6 @@ SENTENCEPIECE = "sentencepiece"  # the kind that comes with an OPUS-MT model, an
 SENTENCEPIECE_FILES = {"source_spm": "source.spm", "target_spm": "target.spm"}
 SPECIAL_TOKENS = {"pad_token": "<pad>", "unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
 LEARNING = "vanilla_transformer.vocabulary_learning"  # so a new vocabulary needs the package
-BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 class VanillaTransformerTokenizer(TokenizersBackend):

@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import field
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +136,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
         is_start = self.pad_token_id == self.decoder_start_token_id != self.eos_token_id
         return self.pad_token_id if is_start else None
 
-    def save_pretrained(self, save_directory: str | PathLike, *args: Any, **kwargs: Any) -> None:
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> None:
         """Save the model's code too, and say which class each Auto class should load from it."""
         stock = ENCODER_CLASSES | (TRANSLATION_CLASSES if self.is_encoder_decoder else {})
         auto_map = {auto: f"{MODELING}.{name}" for auto, name in stock.items()}

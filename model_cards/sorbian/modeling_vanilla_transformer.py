@@ -302,7 +302,6 @@ class VanillaTransformerEncoderModel(VanillaTransformerPreTrainedModel):
     """The encoder alone. It also loads from a translation checkpoint."""
 
     _keys_to_ignore_on_load_unexpected = [r"decoder\.", r"lm_head\."]
-    _opens_any_encoder = True
 
     def __init__(self, config: VanillaTransformerConfig) -> None:
         config = copy.deepcopy(config)
@@ -331,7 +330,6 @@ class VanillaTransformerForSequenceClassification(VanillaTransformerPreTrainedMo
     """A linear classifier on the mean of the encoder's output vectors."""
 
     _keys_to_ignore_on_load_unexpected = VanillaTransformerEncoderModel._keys_to_ignore_on_load_unexpected
-    _opens_any_encoder = True
     accepts_loss_kwargs = False  # the loss is a mean, so Trainer divides it by the accumulation steps
 
     def __init__(self, config: VanillaTransformerConfig) -> None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import ModelCard
 from transformers import PreTrainedModel
 from transformers.utils import cached_file
 
@@ -23,21 +24,15 @@ from .ancestors import HUB_OPTIONS, INTRODUCTION, Lineage, quote_records, with_p
 from .configuration_vanilla_transformer import MODELING, copy_code
 
 # Digests of the released source. Leave them alone when you experiment: they are how an edit is noticed.
-STOCK_FILES = "224cbe85d3169c94"
+STOCK_FILES = "0b3c522693972e4c"
 STOCK_EQUATION = "ab102d3ae022733c"
 MODULES = (MODELING, "layers", "attention", "dropout")
 EDITED_FILES = "edited model files"  # in a config's `changed_code`
-logger = logging.getLogger("vanilla_transformer")
-
-
-class OtherCodeError(ValueError):
-    """The weights belong to code that is not the code at hand."""
 
 
 class SavesItsCode(PreTrainedModel):
     """`save_pretrained` and `from_pretrained`, for a model that users subclass and edit."""
 
-    _opens_any_encoder = False  # whether it may take its encoder from a model that changed code saved
     _lineage: Lineage | None = None
     _describe = staticmethod(quote_records)
 
@@ -56,7 +51,7 @@ class SavesItsCode(PreTrainedModel):
         self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any
     ) -> None:
         """Every way of saving or pushing comes through here."""
-        note_code(self)
+        self._note_code()
         self.config.lineage = self.lineage or None
         if self.should_save_on_this_rank(is_main_process) and not Path(save_directory).is_file():
             self._save_code_and_terms(Path(save_directory))
@@ -71,6 +66,15 @@ class SavesItsCode(PreTrainedModel):
             if any(model[key] for model in lineage for key in model.keys() - {"name", "hub_id", "datasets"}):
                 notice.write_bytes(self._describe(lineage).encode())
 
+    def _upload_modified_files(self, working_dir: Any, *args: Any, **kwargs: Any) -> Any:
+        """The last step of `push_to_hub`. The new card gains the ancestors' terms and licence."""
+        card, lineage = ModelCard.load(file := Path(working_dir, "README.md")), self.lineage
+        if lineage and (terms := self._describe(lineage)) not in card.text:
+            licences = [card.data.get("license"), *(model.get("license") for model in lineage)]
+            card.data["license"] = next(filter(None, licences), None)
+            file.write_text(f"---\n{card.data}\n---\n{card.text}\n{terms}", "utf-8")
+        return super()._upload_modified_files(working_dir, *args, **kwargs)
+
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         name, hub = pretrained_model_name_or_path, {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}
@@ -81,6 +85,11 @@ class SavesItsCode(PreTrainedModel):
         if name is not None:
             model.lineage = _read_lineage(str(name), hub, model.config.lineage)
         return loaded
+
+    def _note_code(self) -> None:
+        """Put the model's class, and the code in it that is not stock, into its config."""
+        self.config.architectures = [type(self).__name__]
+        self.config.changed_code = self._changed_code() or None
 
     def _changed_code(self) -> dict[str, str]:
         """The user's classes and functions in the model, and the digest of our files if they are edited."""
@@ -99,15 +108,9 @@ class SavesItsCode(PreTrainedModel):
         edited = re.findall(r"(?m)^(?:class|def) (\w+)", model_source()) if EDITED_FILES in now else []
         if absent := [name for name in self.config.changed_code or {} if name not in (*now, *edited)]:
             problem = f"The model was saved with changed code that is not here: {', '.join(absent)}."
-            if not (self._opens_any_encoder or _is_users(type(self).__module__)):
-                raise OtherCodeError(problem)
-            logger.warning("%s", problem)
-
-
-def note_code(model: Any) -> None:
-    """Put the model's class, and the code in it that is not stock, into its config."""
-    model.config.architectures = [type(model).__name__]
-    model.config.changed_code = model._changed_code() or None
+            if self.config.is_encoder_decoder and not _is_users(type(self).__module__):
+                raise ValueError(problem)
+            logging.getLogger("vanilla_transformer").warning("%s", problem)
 
 
 def _is_users(module: str) -> bool:

@@ -18,8 +18,7 @@ from sharing.conftest import hub  # noqa: F401
 from sharing.stand_in_hub import Repository
 
 from vanilla_transformer import Translator
-from vanilla_transformer.cli import main
-from vanilla_transformer.cli.arguments import COMMANDS, flags_by_keyword
+from vanilla_transformer.cli import COMMANDS, flags_by_keyword, main
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.inference.translator import BareTranslator

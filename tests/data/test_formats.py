@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vanilla_transformer.data.corpus import load_corpus
+from vanilla_transformer.data.readers import read_files
 from vanilla_transformer.data.readers.columns import Columns
-from vanilla_transformer.data.readers.formats import read_files
 from vanilla_transformer.errors import UserError
 
 PAIRS = [("Hello, world.", "Hallo, Welt."), ('Say "no"; go.', "Sag „nein“."), ("Door", "Tür")]

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, models
 from transformers import EvalPrediction, PreTrainedTokenizerFast
 
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.inference.evaluation.scoring import evaluate_files
+from vanilla_transformer.inference.evaluation import evaluate_files
 from vanilla_transformer.inference.metrics import (
     TranslationMetric,
     bleu_metrics,

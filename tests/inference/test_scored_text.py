@@ -15,8 +15,7 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.inference.evaluation import evaluate_files
-from vanilla_transformer.inference.evaluation.scoring import load_test_set
+from vanilla_transformer.inference.evaluation import evaluate_files, load_test_set
 from vanilla_transformer.inference.metrics import TranslationMetric, score
 
 EVERYDAY = Path(__file__).parents[2] / "model_cards/everyday-en-de"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import update_model_cards
+from huggingface_hub import ModelCard
 from opus import save_opus
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -50,6 +51,8 @@ def test_someone_without_the_package_translates_fine_tunes_and_shares_again(
         ["owner/corpus"],
     )
     assert b"Ask Ann first." in hub.repos["user/second"].files["NOTICE.md"]
+    card = ModelCard(hub.repos["user/second"].files["README.md"].decode())
+    assert card.data.license == "mit" and card.text.count("Ask Ann first.") == 1
     for name, cause in {
         "edited-again": "edited model files",
         "swapped": "Mine",

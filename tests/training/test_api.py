@@ -22,8 +22,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import vanilla_transformer
 from vanilla_transformer import Translator, train
-from vanilla_transformer.cli import main
-from vanilla_transformer.cli.arguments import build_parser
+from vanilla_transformer.cli import build_parser, main
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import Interrupted, UserError
 from vanilla_transformer.training import selection

@@ -14,7 +14,7 @@ from vanilla_transformer.cli import main
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.inference.evaluation.scoring import languages_to_score, load_test_set
+from vanilla_transformer.inference.evaluation import languages_to_score, load_test_set
 from vanilla_transformer.sharing.export import export
 
 CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопщрстувшжыз")

@@ -10,6 +10,7 @@ from runs import quick_train
 from transformers import GenerationConfig
 
 from vanilla_transformer import Translator, train
+from vanilla_transformer.inference.translator import BareTranslator
 from vanilla_transformer.training import selection
 from vanilla_transformer.training.monitor import Validator
 
@@ -56,12 +57,12 @@ def test_a_model_that_is_good_only_on_another_subject_says_that_it_is_not_usable
 
 
 def test_the_length_penalty_is_fitted_unless_it_was_chosen(tmp_path, monkeypatch):
-    def translate(translator, sources, group, length_penalty=1.0, **_):
+    def translate(translator, sources, length_penalty=1.0, **_):
         """The translations are whole at a penalty of 2, and lose words on either side of it."""
         return [" ".join(german[text].split()[: round(9 - 6 * abs(length_penalty - 2))]) for text in sources]
 
     german, data = dict(PAIRS), splits(PAIRS[:40], PAIRS[40:260])
-    monkeypatch.setattr(selection, "translate_whole", translate)
+    monkeypatch.setattr(BareTranslator, "translate_whole", translate)
     for name, chosen, expected in [("fitted", {}, 2.0), ("chosen", {"length_penalty": 1.0}, 1.0)]:
         run = quick_train(data, tmp_path / name, beams=2, steps=1, **chosen)
         assert GenerationConfig.from_pretrained(run.output).length_penalty == expected
@@ -71,14 +72,14 @@ def test_the_length_penalty_is_fitted_unless_it_was_chosen(tmp_path, monkeypatch
 
 
 def test_a_length_penalty_that_makes_translations_run_on_is_not_taken(tmp_path, monkeypatch):
-    def translate(translator, sources, group, length_penalty=1.0, **_):
+    def translate(translator, sources, length_penalty=1.0, **_):
         """A higher penalty makes the translations whole, and every tenth one loop."""
         if length_penalty == 1:
             return [" ".join(german[text].split()[:3]) for text in sources]
         return [german[text] * (1 if i % 10 else 2) for i, text in enumerate(sources)]
 
     german = dict(PAIRS)
-    monkeypatch.setattr(selection, "translate_whole", translate)
+    monkeypatch.setattr(BareTranslator, "translate_whole", translate)
     run = quick_train(splits(PAIRS[:40], PAIRS[40:260]), tmp_path / "run", beams=2, steps=1)
     assert GenerationConfig.from_pretrained(run.output).length_penalty == 1.0
 

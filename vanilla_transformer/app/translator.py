@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from ..data.directions import Direction
 from ..errors import UserError
 from ..inference.confidence import CheckedTranslation
-from ..inference.exported_model import ExportedModel, is_export
+from ..inference.model_files import is_export
 from ..inference.translator import BareTranslator, Translation, listed
 from ..runtime.console import few_warnings
 from ..runtime.output import Output
@@ -67,7 +67,7 @@ class Translator(BareTranslator):
         if not split_sentences:
             if glossary:
                 raise UserError("A `glossary` needs split_sentences=True.")
-            return [best.text for (best,) in self.n_best(texts, 1, **options)]
+            return self.translate_whole(texts, **options)
         results = self.pipeline(glossary=glossary, texts=texts, **options).translate([text] for text in texts)
         for result in results:
             for warning in result.warnings:
@@ -225,7 +225,7 @@ class Translator(BareTranslator):
         """What `translate` runs. `encoding` is the glossary's. A tag on the `texts` can choose the target."""
         search = self._search(source, target, beams, length_penalty, texts)
         model = TextModel(search.engine, search.direction, search.beams, search.alpha)
-        if not isinstance(self.model, ExportedModel):  # so that a server refuses when it starts
+        if not self.is_export:  # so that a server refuses when it starts
             from ..inference.search_settings import IN_PYTORCH, further_settings
 
             further_settings(self.model, IN_PYTORCH, "Translator")

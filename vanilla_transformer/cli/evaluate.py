@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
+from ..runtime.console import figure, print_scores
 from .options import (
     Once,
     add_data,
@@ -79,7 +80,7 @@ def run(args: Namespace) -> None:
     if scores and args.json:
         print(json.dumps(scores))
     elif scores:
-        print_scores(scores, name, scores["split"])
+        _print_scores(scores, name)
 
 
 def _score_files(args: Namespace) -> dict[str, Any]:
@@ -125,11 +126,8 @@ def _score_models(args: Namespace) -> dict[str, Any] | None:
     return scores if group.is_main else None
 
 
-def print_scores(scores: dict[str, Any], name: str, split: str | None) -> None:
-    name = "sample (synthetic)" if name == "sample" else name
-    print(f"{name}, {split}, {scores['sentences']:,} sentences" if split else name)
-    print(f"BLEU {_figure(scores, 'bleu')}  {scores['signature']}")
-    print(f"chrF {_figure(scores, 'chrf')}  {scores['chrf_signature']}")
+def _print_scores(scores: dict[str, Any], name: str) -> None:
+    print_scores(scores, name, scores["split"])
     _print_comparison(scores)
     if memory := scores.get("memory"):
         print(f"In the memory: {memory['matched']:,} of the {scores['sentences']:,} sentences")
@@ -153,12 +151,7 @@ def _print_comparison(scores: dict[str, Any]) -> None:
 
 
 def _figures(scores: dict[str, Any]) -> str:
-    return f"BLEU {_figure(scores, 'bleu')}, chrF {_figure(scores, 'chrf')}"
-
-
-def _figure(scores: dict[str, Any], metric: str) -> str:
-    """Of several runs, the mean and the standard deviation."""
-    return f"{scores[metric]:.2f}" + (f" (sd {scores[f'{metric}_sd']:.2f})" if "runs" in scores else "")
+    return f"BLEU {figure(scores, 'bleu')}, chrF {figure(scores, 'chrf')}"
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -116,7 +116,7 @@ def refuse_unused(
 
 
 def load_translator(kind: type[T], args: Namespace, model: str, device: Any) -> T:
-    from ..inference.exported_model import is_export
+    from ..inference.model_files import is_export
 
     if is_export(model, revision=args.revision):
         device = args.device  # it takes a GPU only if told to

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import fields
 from pathlib import Path
 
+from ..runtime.console import print_scores
 from ..training.presets import PRESETS
 from ..training.settings import TYPES, Settings
-from .evaluate import print_scores
 from .options import Once, add_attention, add_clean, add_data, add_device, flag, positive
 
 logger = logging.getLogger(__name__)
@@ -81,10 +81,9 @@ def run(args: Namespace) -> None:
             if parent := before.get("directions", {"": before}).get(name):
                 print(f"Parent: BLEU {parent['bleu']:.2f}, chrF {parent['chrf']:.2f}")
     first = result.bare.directions[0]
-    for text, (best,) in zip(
-        result.examples, result.bare.n_best(result.examples, 1, **first._asdict()), strict=True
-    ):
-        print(f"{first.source}: {text}\n{first.target}: {best.text}")
+    translations = result.bare.translate_whole(result.examples, **first._asdict())
+    for text, translation in zip(result.examples, translations, strict=True):
+        print(f"{first.source}: {text}\n{first.target}: {translation}")
     logger.info("The model is in %s.", result.output)
     if result.url:
         print(result.url)

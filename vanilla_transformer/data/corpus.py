@@ -1,5 +1,6 @@
 """`load_corpus`: from parallel text of any kind to splits of (source, target) pairs."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -22,6 +23,7 @@ from .sources import Data, NotFound, Source, Split, corpora_in, is_sample, open_
 if TYPE_CHECKING:
     from .cleaning import Cleaning
 
+logger = logging.getLogger(__name__)
 MUCH_DROPPED = 1 / 3  # if cleaning drops a larger share of a corpus, the user is told to check
 
 
@@ -201,6 +203,15 @@ def read_source(found: Source, columns: Columns) -> Corpus:
                 f"{columns.source}: its sides may be swapped."
             )
     return corpus
+
+
+def log_notes(corpus: Corpus) -> None:
+    """Say what a corpus's files held besides the pairs that were read."""
+    for split, notes in corpus.notes.items():
+        for what, count in notes.items():
+            logger.info("%s: %s: %s", split, what, f"{count:,}")
+    for remark in corpus.remarks:
+        logger.warning("%s", remark)
 
 
 def _counts(counts: dict[str, int]) -> str:

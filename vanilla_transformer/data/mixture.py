@@ -21,8 +21,8 @@ from .corpus import Corpus, load_corpus
 from .directions import LEADING_TAG, Direction, tagged, without_tags
 from .holdout import OVERLAP_LIMIT, leave_out, measure_overlap, reverse
 from .languages import base_language, matching
+from .readers import SUFFIXES
 from .readers.columns import HEAD, NoPairs
-from .readers.formats import SUFFIXES
 from .sources import Data, corpora_in
 
 MOST_LANGUAGES = 50  # on a side

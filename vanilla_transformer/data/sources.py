@@ -16,8 +16,8 @@ from ..runtime.files import suffix
 from ..runtime.lines import is_unicode, reading
 from .cache import cached, cached_by_text, file_hash
 from .languages import base_language
+from .readers import SUFFIXES, read_files
 from .readers.columns import Columns, NoPairs
-from .readers.formats import SUFFIXES, read_files
 from .readers.paths import SPLITS, Files, choose_split, find_files
 
 OneCorpus: TypeAlias = str | os.PathLike[str] | Dataset | DatasetDict | Sequence[Sequence[str]]

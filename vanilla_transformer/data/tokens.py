@@ -1,5 +1,6 @@
 """A corpus as token ids. Its vocabulary is learnt once, and its ids are cached and memory-mapped."""
 
+import copy
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,7 @@ from datasets import Dataset
 from tokenizers import Tokenizer
 
 from ..errors import UserError
-from ..sentencepiece_backend import backend_from_str, for_targets
-from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
 from .cache import chunks, in_cache, scan, write_folder_once
 
 VERSION = 2  # raise it when the same text and settings would give other tokens
@@ -104,10 +104,14 @@ def learn_vocabulary(
 
 def training_backends(tokenizer: VanillaTransformerTokenizer) -> tuple[Tokenizer, Tokenizer]:
     """For sources and for targets: copies that never pad or cut, and read special tokens as text."""
-    backend = backend_from_str(tokenizer.backend_tokenizer.to_str())
+    backend = copy.deepcopy(tokenizer.backend_tokenizer)
     backend.no_padding()  # a backend remembers the padding and truncation of the last call
     backend.no_truncation()
     backend.encode_special_tokens = True
+    if tokenizer.kind != SENTENCEPIECE:
+        return backend, backend
+    from ..sentencepiece_backend import for_targets
+
     return backend, for_targets(backend)
 
 

@@ -25,7 +25,8 @@ from ..data.directions import TAG
 from ..errors import UserError
 from ..inference.engine import length_penalty
 from ..runtime.files import check_not_a_models_file, render_page, write_atomically
-from ..tokenization_vanilla_transformer import BYTE_TOKENS, SENTENCEPIECE, VanillaTransformerTokenizer
+from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
+from ..vocabulary_learning import BYTE_TOKENS
 
 TITLE = b"<title>One sentence through a Transformer</title>"  # near the start of every page
 DRAWN = re.compile(  # the names of the tensors that the page shows

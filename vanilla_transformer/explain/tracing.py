@@ -11,7 +11,8 @@ from ..changes import changes
 from ..data.directions import asked_target, choose_direction, model_input, without_own_tag
 from ..errors import UserError
 from ..inference.engine import decode, default_search, length_penalty, segment_limit
-from ..inference.exported_model import ExportedModel, needs_pytorch
+from ..inference.exported_model import ExportedModel
+from ..inference.model_files import needs_pytorch
 from ..inference.pytorch.decoders import PlainDecoder
 from ..inference.pytorch.engine import TorchEngine
 from ..inference.pytorch.search import best_continuations, search_with

@@ -12,6 +12,7 @@ from ..errors import UserError
 
 BEAMS, ALPHA = 4, 0.6  # the paper's
 EXTRA_LENGTH = 50  # by default, a translation has at most this many tokens more than its source
+WIDEST = 32  # beams; phrases make a search no wider than this
 USUAL_LENGTH = 24  # tokens; a batch of longer sentences holds fewer
 DAMAGED = "The model's scores are not finite numbers: its weights are damaged."
 MAX_SEGMENT = 4096  # tokens in a segment that is taken whole; attention's memory grows with the square
@@ -106,6 +107,15 @@ def default_search(model: Any) -> tuple[int, float]:
     """The beams and α of the model's generation config, or else the paper's."""
     config = model.generation_config
     return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
+
+
+def default_batch_size(model: Any) -> int:
+    return 128 if model.device.type == "cpu" else 1024
+
+
+def search_width(phrases: Sequence[Phrase], beams: int) -> int:
+    """The beams that a sentence needs: three for one phrase, and one more for each further phrase."""
+    return max(beams, min(WIDEST, max(beams, 3) + len(phrases) - 1)) if phrases else beams
 
 
 def length_batches(

@@ -15,10 +15,9 @@ from ..errors import UserError
 from ..sentencepiece_backend import FILES as SENTENCEPIECE_FILES
 from ..sentencepiece_backend import SentencePieceBackend
 from .engine import ALPHA, BEAMS
-from .model_files import ModelFiles, read_json, reading
+from .model_files import SECTION, ModelFiles, read_json, reading
 
 logger = logging.getLogger(__name__)
-SECTION = "vanilla_transformer"  # of CTranslate2's config.json
 FILES = (
     *("config.json", "model.bin", "shared_vocabulary.json", "vmap.txt"),
     *("tokenizer.json", "tokenizer_config.json", "vocab.json", *SENTENCEPIECE_FILES),
@@ -50,19 +49,8 @@ class ExportConfig:
     position_encoding = "learned"
 
 
-def is_export(name: str | Path, **hub_options: Any) -> bool:
-    """Whether a folder or a Hub id holds a CTranslate2 model."""
-    files = ModelFiles(name, hub_options)
-    if files.is_local and files.find("model.bin"):
-        return not files.find("model.safetensors")
-    settings = files.json("config.json") or {}
-    return "decoder_start_token" in settings and "model_type" not in settings
-
-
-def find_export(name: str | Path, **hub_options: Any) -> Path | None:
-    """An export's folder, downloaded if it is on the Hub. None for any other model."""
-    if not is_export(name, **hub_options):
-        return None
+def export_folder(name: str | Path, **hub_options: Any) -> Path:
+    """An export's folder, downloaded if it is on the Hub."""
     files = ModelFiles(name, hub_options)
     for file in FILES:
         files.find(file)
@@ -82,10 +70,6 @@ def read_export_config(folder: str | Path) -> ExportConfig | None:
     return config if saved else None
 
 
-def needs_pytorch(name: str | Path, what: str) -> UserError:
-    return UserError(f"{name} is a CTranslate2 export, and {what} needs the model that it was exported from.")
-
-
 def spelt_for_lexicon(tokens: list[str]) -> list[str]:
     """`vmap.txt` is split at white space, so an export with a lexicon writes a token's space as ▁."""
     has_spaces = any(" " in token for token in tokens)  # OPUS-MT's tokens are spelt with ▁ already
@@ -100,6 +84,8 @@ def spelt_for_lexicon(tokens: list[str]) -> list[str]:
 
 class ExportedModel:
     """An opened export, which takes a PyTorch model's place as `Translator.model`."""
+
+    is_export = True
 
     def __init__(self, folder: str | Path, device: str = "cpu") -> None:
         self.folder, self.device = Path(folder).absolute(), device

@@ -19,13 +19,11 @@ from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.directions import choose_direction
 from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint
+from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint, unique_state
 from ..runtime.console import no_progress_bars
-from ..saving import OtherCodeError
-from ..saving_variants import check_code, saved_class
+from ..saving_variants import OtherCodeError, check_code, saved_class
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, SENTENCEPIECE_FILES, VanillaTransformerTokenizer
-from .exported_model import ExportConfig, find_export, is_export, needs_pytorch, read_export_config
-from .model_files import ModelFiles, check_options, vocabulary_digest
+from .model_files import ModelFiles, check_options, is_export, needs_pytorch, vocabulary_digest
 from .provenance import lineage
 from .pytorch.generation import generation_config
 from .search_settings import check_values
@@ -88,8 +86,10 @@ def target_language(
     name: str | Path, source: str | None = None, revision: str | None = None, target: str | None = None
 ) -> str | None:
     """The language that a model writes, of those given, without opening its weights if it is finished."""
-    if folder := find_export(name, revision=revision):
-        settings = vars(read_export_config(folder) or ExportConfig())
+    from .exported_model import ExportConfig, export_folder, read_export_config
+
+    if is_export(name, revision=revision):
+        settings = vars(read_export_config(export_folder(name, revision=revision)) or ExportConfig())
     elif checkpoint := _latest_checkpoint(Path(name)):
         settings = checkpoint.facts["config"]
     else:
@@ -127,12 +127,6 @@ def from_checkpoint(
     inherited = facts.get("search") or {"suppress_tokens": facts.get("suppressed") or []}  # as 0.3 saved it
     model.generation_config = generation_config(config, tokenizer, *search, inherited)
     return model, tokenizer
-
-
-def unique_state(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """The weights and buffers that a model saves, with a tied one under its first name alone."""
-    first_names = dict(model.named_parameters()) | dict(model.named_buffers())
-    return {name: tensor for name, tensor in model.state_dict().items() if name in first_names}
 
 
 def _latest_checkpoint(folder: Path) -> Checkpoint | None:

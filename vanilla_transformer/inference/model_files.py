@@ -13,6 +13,8 @@ from ..ancestors import HUB_OPTIONS
 from ..errors import UserError
 from ..runtime.files import check_utf8
 
+SECTION = "vanilla_transformer"  # the part that we add to a CTranslate2 export's config.json
+
 
 class ModelFiles:
     """A folder, or one commit of a repository on the Hub. `options` are those of `from_pretrained`."""
@@ -65,6 +67,19 @@ class ModelFiles:
         commit = next((folder for folder in path.parents if folder.parent.name == "snapshots"), None)
         self.options |= {"revision": commit.name} if commit else {}
         return path
+
+
+def is_export(name: str | Path, **hub_options: Any) -> bool:
+    """Whether a folder or a Hub id holds a CTranslate2 model."""
+    files = ModelFiles(name, hub_options)
+    if files.is_local and files.find("model.bin"):
+        return not files.find("model.safetensors")
+    settings = files.json("config.json") or {}
+    return "decoder_start_token" in settings and "model_type" not in settings
+
+
+def needs_pytorch(name: str | Path, what: str) -> UserError:
+    return UserError(f"{name} is a CTranslate2 export, and {what} needs the model that it was exported from.")
 
 
 def check_options(name: str | Path, options: dict[str, Any], *also_used: str) -> None:

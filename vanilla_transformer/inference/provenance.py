@@ -8,8 +8,7 @@ from pathlib import Path
 from ..ancestors import Lineage, short_name, with_parent
 from ..errors import UserError
 from ..lineage import Card, ancestor, summarised, words
-from .exported_model import SECTION
-from .model_files import ModelFiles
+from .model_files import SECTION, ModelFiles
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 MOST_GENERATIONS = 20  # how far back to follow cards that name only their parent

@@ -33,19 +33,20 @@ from .engine import (
     Example,
     Hypothesis,
     Phrase,
+    default_batch_size,
     default_search,
     encode_whole,
     length_penalty,
 )
-from .exported_model import ExportedModel, find_export, needs_pytorch
 from .memory.contrast import faithful, with_attended_facts, with_facts
-from .model_files import check_options
+from .model_files import check_options, is_export, needs_pytorch
 
 if TYPE_CHECKING:
     import torch
 
     from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
     from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+    from .exported_model import ExportedModel
 
 MAX_BEAMS = 1000
 EXPORT_BATCH_SIZE = 32
@@ -75,14 +76,11 @@ class BareTranslator:
             raise UserError(f"`extra_length` must be from 0 to {MAX_SEGMENT}, not {extra_length}.")
         self.model: Any = model
         self.tokenizer: Any = tokenizer
-        if isinstance(model, ExportedModel):
-            self.batch_size = batch_size or EXPORT_BATCH_SIZE
-        else:
-            from .pytorch.engine import default_batch_size
-
-            model.eval()
-            self.batch_size = batch_size or default_batch_size(model)
+        self.is_export = getattr(model, "is_export", False)
+        self.batch_size = batch_size or (EXPORT_BATCH_SIZE if self.is_export else default_batch_size(model))
         self.extra_length = extra_length
+        if not self.is_export:
+            self.model.eval()
 
     @classmethod
     def from_pretrained(
@@ -103,13 +101,15 @@ class BareTranslator:
 
         A Marian model opens too. So does a CTranslate2 export, on the CPU unless `device` says otherwise.
         """
-        if folder := find_export(name, **hub_options):
+        if is_export(name, **hub_options):
+            from .exported_model import ExportedModel, export_folder
+
             given = hub_options | {"dtype": dtype, "model_class": model_class}
             for option in ("dtype", "model_class", "attn_implementation"):
                 if given.get(option) is not None:
                     raise needs_pytorch(name, f"`{option}`")
             check_options(name, hub_options)
-            exported = ExportedModel(folder, str(device or "cpu"))
+            exported = ExportedModel(export_folder(name, **hub_options), str(device or "cpu"))
             return cls(exported, exported.tokenizer, batch_size=batch_size, extra_length=extra_length)
 
         import torch
@@ -142,6 +142,10 @@ class BareTranslator:
         search = self._search(source, target, beams, length_penalty, texts, n)
         return search.n_best(search.whole_sources(texts), n)
 
+    def translate_whole(self, texts: Iterable[str], **options: Any) -> list[str]:
+        """The best translation of each text. The `options` are those of `n_best`."""
+        return [best.text for (best,) in self.n_best(texts, 1, **options)]
+
     def score(
         self,
         sources: Iterable[str],
@@ -161,7 +165,7 @@ class BareTranslator:
 
     @property
     def _engine(self) -> Engine:
-        if isinstance(self.model, ExportedModel):
+        if self.is_export:
             from .ctranslate2_engine import CTranslate2Engine
 
             return CTranslate2Engine(self.model, self.batch_size, self.extra_length)

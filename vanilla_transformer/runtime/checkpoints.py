@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import UserError
 from .files import write_atomically
@@ -67,6 +67,12 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
     if paths:
         raise UserError(f"Every checkpoint in {folder} is damaged. Delete that folder to start again.")
     return None
+
+
+def unique_state(model: nn.Module) -> dict[str, Tensor]:
+    """The weights and buffers that a model saves, with a tied one under its first name alone."""
+    first_names = dict(model.named_parameters()) | dict(model.named_buffers())
+    return {name: tensor for name, tensor in model.state_dict().items() if name in first_names}
 
 
 def has_checkpoint(folder: Path) -> bool:

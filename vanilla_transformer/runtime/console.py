@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from typing import Any
 
 logger = logging.getLogger("vanilla_transformer")
 SHOWN = 3  # warnings of one kind, before the rest are only counted
@@ -41,6 +42,18 @@ def print_lines(lines: Iterable[str]) -> None:
     """On standard output, and flushed: the reader may be waiting for them."""
     sys.stdout.writelines(line + "\n" for line in lines)
     sys.stdout.flush()
+
+
+def print_scores(scores: dict[str, Any], corpus: str, split: str | None) -> None:
+    corpus = "sample (synthetic)" if corpus == "sample" else corpus
+    print(f"{corpus}, {split}, {scores['sentences']:,} sentences" if split else corpus)
+    print(f"BLEU {figure(scores, 'bleu')}  {scores['signature']}")
+    print(f"chrF {figure(scores, 'chrf')}  {scores['chrf_signature']}")
+
+
+def figure(scores: dict[str, Any], metric: str) -> str:
+    """Of several runs, the mean and the standard deviation."""
+    return f"{scores[metric]:.2f}" + (f" (sd {scores[f'{metric}_sd']:.2f})" if "runs" in scores else "")
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..inference.engine import EXTRA_LENGTH, default_search
-from ..inference.exported_model import INSTALL, SECTION, ExportConfig, spelt_for_lexicon
+from ..inference.exported_model import INSTALL, ExportConfig, spelt_for_lexicon
+from ..inference.model_files import SECTION
 from ..inference.pytorch.engine import TorchEngine
 from ..inference.search_settings import banned_tokens
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model

@@ -12,8 +12,8 @@ from transformers import TokenizersBackend
 
 from ..changes import changes
 from ..errors import UserError
-from ..inference.exported_model import is_export, needs_pytorch
 from ..inference.loading import load_model
+from ..inference.model_files import is_export, needs_pytorch
 from ..inference.provenance import lineage, trained_on
 from ..inference.search_settings import further_settings
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model

@@ -28,9 +28,9 @@ from ..ancestors import LICENCE_FILES
 from ..configuration_vanilla_transformer import MODELING, VanillaTransformerConfig, copy_code
 from ..errors import UserError
 from ..inference import exported_model
-from ..inference.exported_model import SECTION, ExportConfig
+from ..inference.exported_model import ExportConfig
 from ..inference.loading import check_generation_config, check_weights, load_model, load_tokenizer
-from ..inference.model_files import ModelFiles
+from ..inference.model_files import SECTION, ModelFiles
 from ..inference.provenance import HUB_ID, lineage, read_card
 from ..lineage import Card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model

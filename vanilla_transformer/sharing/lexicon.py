@@ -28,8 +28,8 @@ from ..data.sources import Data
 from ..errors import UserError
 from ..inference.ctranslate2_engine import CTranslate2Engine
 from ..inference.engine import segment_limit
-from ..inference.exported_model import SECTION, ExportedModel
-from ..inference.model_files import read_json
+from ..inference.exported_model import ExportedModel
+from ..inference.model_files import SECTION, read_json
 from ..inference.translator import BareTranslator
 from ..sentencepiece_backend import for_targets
 
@@ -159,7 +159,7 @@ def check_lexicon(folder: Path, validation: dict[Direction, Dataset]) -> None:
         sources, references, scores = [pair[0] for pair in pairs], [pair[1] for pair in pairs], []
         for has_lexicon in (True, False):
             model.has_lexicon = has_lexicon
-            found = [best.text for (best,) in translator.n_best(sources, 1, **direction._asdict())]
+            found = translator.translate_whole(sources, **direction._asdict())
             scores.append(CHRF().corpus_score(found, [references]).score)
         message = f"{direction}: chrF is {scores[0]:.1f} with the lexicon and {scores[1]:.1f} without"
         logger.info("%s, on %s validation sentences.", message, len(pairs))

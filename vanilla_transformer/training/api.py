@@ -14,23 +14,20 @@ from accelerate import Accelerator
 
 from ..changes import differing_code
 from ..data.cache import scan
+from ..data.corpus import log_notes
 from ..data.directions import as_trained, choose_direction, main_directions
 from ..data.holdout import OVERLAP_LIMIT
 from ..data.mixture import Mixture, load_mixture
 from ..data.sources import Data
 from ..errors import UserError
-from ..inference.evaluation.scoring import log_notes
-from ..inference.loading import class_and_config, load_model, unique_state
 from ..inference.metrics import check_language, check_plain
 from ..inference.model_files import ModelFiles
 from ..inference.translator import BareTranslator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
-from ..runtime.checkpoints import has_checkpoint
+from ..runtime.checkpoints import has_checkpoint, unique_state
 from ..runtime.console import few_warnings, no_progress_bars, showing_messages
 from ..runtime.devices import memory_bytes, out_of_memory_advice
 from ..runtime.processes import asked_precision, join_process_group
-from ..saving import note_code
-from ..sharing import hub
 from .finish import finish
 from .fit import fit
 from .monitor import check_trackers
@@ -158,7 +155,11 @@ def train(
                 logger.info("%s", remark)
             if record.verdict:
                 logger.warning("%s", record.verdict)
-        url = group.on_main(lambda: hub.push(request.output, push_to_hub, private)) if push_to_hub else None
+        url = None
+        if push_to_hub:
+            from ..sharing.hub import push
+
+            url = group.on_main(lambda: push(request.output, push_to_hub, private))
     examples = [text for text, _ in islice(scan(run.mixture.corpora[0].training_splits()[1]), 3)]
     return Run(
         request.output, record.scores, record.to_json(), run.translator(), examples, group.is_main, url
@@ -183,17 +184,21 @@ def _check_before_reading_data(run: ActiveRun) -> None:
     group.on_main(lambda: check_trackers(request.tracker))
     run.earlier = group.on_main(run.folder.earlier_record)
     if repo := request.push_to_hub:
-        group.on_main(lambda: hub.check_access(repo, request.private, request.license))
+        from ..sharing.hub import check_access
+
+        group.on_main(lambda: check_access(repo, request.private, request.license))
 
 
 def _open_model(run: ActiveRun, name: str, revision: str | None = None) -> BareTranslator:
     """Load a saved model in the main process and send it to the others, which may not see its folder."""
+    from ..inference.loading import class_and_config, load_model
+
     loaded, preferred = [], run.request.model_class
 
     def load() -> tuple[dict[str, Any], Any, Any]:
         model, tokenizer = load_model(name, preferred_class=preferred, revision=revision)
         loaded.append(model)
-        note_code(model)
+        model._note_code()
         return model.config.to_dict(), model.generation_config, tokenizer
 
     config, search, tokenizer = run.group.on_main(load)

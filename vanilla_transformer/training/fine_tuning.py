@@ -35,7 +35,6 @@ from ..data.mixture import Mixture
 from ..errors import UserError
 from ..inference.engine import decode, default_search
 from ..inference.evaluation.comparison import MAX_COMPARED, compare
-from ..inference.loading import unique_state
 from ..inference.metrics import make_bleu
 from ..inference.pytorch.generation import inheritance
 from ..inference.pytorch.likelihood import forward_pairs
@@ -43,6 +42,7 @@ from ..inference.translator import BareTranslator
 from ..lineage import code
 from ..modeling_vanilla_transformer import IGNORED
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.checkpoints import unique_state
 from ..runtime.console import few_warnings
 from ..runtime.processes import ProcessGroup
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer

@@ -15,10 +15,8 @@ from ..data.augmentation import PLACEHOLDERS, with_title_case
 from ..data.batches import BatchSampler
 from ..data.cache import cached, scan
 from ..data.directions import config_fields
-from ..data.report import dropped_jsonl
 from ..data.tokens import default_vocab_size, learn_vocabulary
 from ..errors import UserError
-from ..inference.loading import from_checkpoint
 from ..inference.pytorch.generation import generation_config, inheritance
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, load_checkpoint
@@ -142,6 +140,8 @@ def _share_checkpoint(run: ActiveRun) -> Checkpoint | None:
 
 
 def _start_from_checkpoint(run: ActiveRun, checkpoint: Checkpoint) -> None:
+    from ..inference.loading import from_checkpoint
+
     request = run.request
     run.asked = run.settings = ResolvedSettings(**checkpoint.facts["settings"])
     torch.manual_seed(run.settings.seed)  # a changed model may draw tables that it does not save
@@ -284,6 +284,8 @@ def _write_record_and_announce(run: ActiveRun) -> None:
     record, state, folder = run.record, run.state, run.folder
     folder.write_record(record)
     if record.data.clean:
+        from ..data.report import dropped_jsonl
+
         folder.write_lines(folder.path / "dropped.jsonl", chain(*map(dropped_jsonl, run.mixture.corpora)))
     if state.step:
         logger.info(f"Resuming after update {state.step:,}.")

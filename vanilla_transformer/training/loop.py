@@ -21,15 +21,13 @@ from ..data.batches import collate, halves, like_lengths, micro_batches, padded_
 from ..data.tokens import Pair
 from ..dropout import Dropout
 from ..errors import Interrupted
-from ..inference.loading import unique_state
 from ..inference.pytorch.generation import inheritance
 from ..modeling_vanilla_transformer import IGNORED
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..runtime.checkpoints import Checkpoint, save_checkpoint
+from ..runtime.checkpoints import Checkpoint, save_checkpoint, unique_state
 from ..runtime.devices import PRECISIONS, current_device, memory_bytes, side_by_side
 from ..runtime.processes import ProcessGroup, accelerate, only_optimizer
 from ..runtime.signals import stop_requests
-from ..saving import note_code
 from .initialisation import position_dims
 from .loss import Loss, Shortlist, Shortlists
 from .monitor import Monitor, Validator
@@ -303,7 +301,7 @@ class Loop:
         tensors = {f"{kind}/{name}": x for kind, named in kinds.items() for name, x in named.items()}
         for name, weight in updater.optimised().items():
             tensors |= {f"{kind}/{name}": x for kind, x in updater.optimizer.state.get(weight, {}).items()}
-        note_code(run.model)
+        run.model._note_code()
         facts = {
             "position": {name: value for name, value in vars(state).items() if not isinstance(value, dict)},
             "settings": asdict(run.settings),

@@ -26,10 +26,10 @@ from ..data.mixture import Mixture, with_tag
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
 from ..inference.engine import segment_limit
-from ..inference.loading import unique_state
 from ..inference.provenance import lineage
 from ..inference.translator import BareTranslator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from ..runtime.checkpoints import unique_state
 from ..runtime.processes import ProcessGroup
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .presets import choose_settings

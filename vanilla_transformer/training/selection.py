@@ -2,12 +2,12 @@
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from ..data.cache import scan
 from ..data.directions import Direction
-from ..inference.evaluation.scoring import translate_whole
 from ..inference.metrics import score_as_written, tokenised_line
 from ..inference.translator import BareTranslator
 from .run import ActiveRun, Weights, copy_weights, set_weights
@@ -55,10 +55,9 @@ class Scorer:
 
     def translate(self, weights: Weights, **search: Any) -> Translations:
         set_weights(self.translator.model, weights)
+        translate = partial(self.translator.translate_whole, **search)
         return {
-            way: translate_whole(
-                self.translator, [x for x, _ in pairs], self.group, **way._asdict(), **search
-            )
+            way: self.group.share_out(partial(translate, **way._asdict()), [source for source, _ in pairs])
             for way, pairs in self.pairs.items()
         }
 

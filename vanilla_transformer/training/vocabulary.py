@@ -17,7 +17,8 @@ from ..data.languages import matching
 from ..data.mixture import Mixture
 from ..data.tokens import default_vocab_size
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..tokenization_vanilla_transformer import BYTE_TOKENS, SENTENCEPIECE, VanillaTransformerTokenizer
+from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
+from ..vocabulary_learning import BYTE_TOKENS
 
 logger = logging.getLogger(__name__)
 SAMPLED_PAIRS = 100_000  # of each direction, to learn new tokens from

@@ -257,7 +257,7 @@ def test_a_missing_library_gets_the_pip_command(monkeypatch, name, library):
 
 def test_no_corpus_format_is_translated_as_if_it_were_plain_text():
     from vanilla_transformer.app.documents.formats import is_document, obstacle
-    from vanilla_transformer.data.readers.formats import SUFFIXES
+    from vanilla_transformer.data.readers import SUFFIXES
 
     paths = [Path(f"a{suffix}") for suffix in SUFFIXES]
     assert [path.suffix for path in paths if not (is_document(path) or obstacle(path))] == [".txt"]

@@ -59,7 +59,7 @@ class Glossary:
 
     @classmethod
     def _read(cls, path: Path, direction: Direction, encoding: str) -> Self:
-        from ...data.readers.formats import read_files  # it imports `datasets`
+        from ...data.readers import read_files  # it imports `datasets`
 
         columns = Columns(direction.source or "source", direction.target or "target")
         terms: dict[str, str] = {}

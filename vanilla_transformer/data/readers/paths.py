@@ -15,9 +15,8 @@ from ...errors import UserError
 from ...runtime.files import suffix
 from ...runtime.lines import printable
 from ..languages import base_language, matching, read_heading
+from . import APP_STRINGS, OTHER_SPREADSHEETS, SUFFIXES, opening_element
 from .columns import NoPairs
-from .formats import APP_STRINGS, OTHER_SPREADSHEETS, SUFFIXES
-from .wmt import opening_element
 
 Files = tuple[Path, ...]  # one file of pairs, or two line-aligned files
 

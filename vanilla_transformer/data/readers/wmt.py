@@ -11,16 +11,14 @@ from html.entities import html5
 from pathlib import Path
 
 from ...errors import UserError
-from ...runtime.lines import open_file, read_lines, reading
+from ...runtime.lines import read_lines
 from ..languages import base_language, matching
 from .columns import Columns, NoPairs, Pairs
 
 ROLES = {"srcset": "src", "refset": "ref", "tstset": "hyp", "src": "src", "ref": "ref", "hyp": "hyp"}
-OPENING = re.compile(r"(?im)(?:^|\?>)[ \t]*+<(srcset|refset|tstset|mteval|dataset|seg)[\s>]")
 TAG = re.compile(rf"(?i)<(/?)({'|'.join(ROLES)}|doc|seg)((?:\s[^<>]*+)?/?)>")
 ATTRIBUTE = re.compile(r"""(?<![\w:-])([\w:-]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s/]++))""")
 ENTITY = re.compile(r"&(?:#\d{1,7}|#x[\da-fA-F]{1,6}|(\w{2,31}));")
-OPENING_BYTES = 2000
 
 
 @dataclass
@@ -30,17 +28,6 @@ class Version:
     role: str  # "src", "ref", "hyp", or "" if the file does not say
     language: str  # or "" if the file does not say
     segments: dict[tuple[str, str], str] = field(default_factory=dict)  # by the document's id and their own
-
-
-def opening_element(path: str | Path) -> str | None:
-    """That of a test set, or None for any other file. Content decides, as such files are often renamed.
-
-    It is "dataset" in WMT's XML, which holds both languages.
-    """
-    with reading(path), open_file(Path(path), "rb") as stream:
-        start = stream.read(OPENING_BYTES).replace(b"\0", b"").decode("ascii", "ignore")  # also in UTF-16
-    found = OPENING.search(start)
-    return found[1].lower() if found else None
 
 
 def read_versions(path: str | Path, encoding: str) -> list[Version]:

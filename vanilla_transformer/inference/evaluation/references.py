@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ...data.languages import base_language, matching
-from ...data.readers.formats import OTHER_SPREADSHEETS, SUFFIXES
+from ...data.readers import OTHER_SPREADSHEETS, SUFFIXES, opening_element
 from ...data.readers.paths import find_files
-from ...data.readers.wmt import Version, in_language, in_order_of, opening_element, read_versions
+from ...data.readers.wmt import Version, in_language, in_order_of, read_versions
 from ...errors import UserError
 from ...runtime.files import DOCUMENTS, suffix
 from ...runtime.lines import read_lines

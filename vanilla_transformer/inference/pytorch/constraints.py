@@ -14,9 +14,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..engine import Phrase
+from ..engine import Phrase, search_width
 
-WIDEST = 32  # beams; phrases make a search no wider than this
 OFFERED = 16  # a beam may write only the first so many of its missing phrases, which bounds a step's work
 
 
@@ -35,11 +34,6 @@ class Continuation(NamedTuple):
     parent: int
     token: int
     progress: Progress
-
-
-def search_width(phrases: Sequence[Phrase], beams: int) -> int:
-    """The beams that a sentence needs: three for one phrase, and one more for each further phrase."""
-    return max(beams, min(WIDEST, max(beams, 3) + len(phrases) - 1)) if phrases else beams
 
 
 class Allocation:

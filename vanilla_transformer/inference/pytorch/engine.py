@@ -12,10 +12,8 @@ from tokenizers import Encoding
 from ...changes import changes
 from ...runtime.devices import side_by_side
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches
+from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches, search_width
 from ..search_settings import most_tokens
-from .constraints import search_width
-from .guidance import Guidance
 from .likelihood import cross_attention, log_probabilities
 from .search import beam_search
 
@@ -70,6 +68,8 @@ class TorchEngine:
         examples: Sequence[Sequence[Example]] = (),
     ) -> list[list[Hypothesis]]:
         required, examples = required or [()] * len(sources), examples or [()] * len(sources)
+        if any(examples):
+            from .guidance import Guidance
 
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
             these, phrases = [sources[i] for i in batch], [required[i] for i in batch]
@@ -94,10 +94,6 @@ class TorchEngine:
             [max(map(len, pair)) for pair in zip(sources, targets, strict=True)],
             self.batch_size // WHOLE_PASS,
         )
-
-
-def default_batch_size(model: Any) -> int:
-    return 128 if model.device.type == "cpu" else 1024
 
 
 def in_batches(

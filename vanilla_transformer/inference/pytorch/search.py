@@ -28,8 +28,8 @@ from ..engine import (
     Phrase,
     length_limit,
     length_penalty,
+    search_width,
 )
-from .constraints import Allocation, constrained_continuations, search_width
 from .decoders import CachedDecoder, Decoder, PlainDecoder
 from .generation import TokenRules
 from .likelihood import log_probabilities, padded
@@ -105,7 +105,8 @@ def search_with(
     [batch, beams] (-inf for a beam that has ended) and the next token's [batch, beams, vocabulary].
     """
     config, device, end = model.config, model.device, model.config.eos_token_id
-    any_required = any(required)
+    if any_required := any(required):
+        from .constraints import Allocation, constrained_continuations
     limits = [length_limit(config, len(source), extra_length, most_tokens) for source in sources]
     results = [
         Finished(Allocation(phrases, beams, end) if any_required else None, end, limit, beams, alpha, n_best)
@@ -172,10 +173,8 @@ def search_with(
 class Finished:
     """One sentence's finished translations, best first. One cut off at the limit ranks last."""
 
-    def __init__(
-        self, allocation: Allocation | None, end: int, limit: int, beams: int, alpha: float, n_best: int
-    ) -> None:
-        self.allocation = allocation  # the beams' progress through the required phrases
+    def __init__(self, allocation: Any, end: int, limit: int, beams: int, alpha: float, n_best: int) -> None:
+        self.allocation = allocation  # an `Allocation`, if there are required phrases
         self.end, self.limit, self.beams, self.alpha, self.n_best = end, limit, beams, alpha, n_best
         self.hypotheses: list[Hypothesis] = []
 
