@@ -25,8 +25,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vanilla_transformer import Memory, Translator
-from vanilla_transformer.app.documents.formats import read_document
-from vanilla_transformer.app.pipeline.pipeline import Pipeline
+from vanilla_transformer.app.documents import read_document
+from vanilla_transformer.app.pipeline import Pipeline
 from vanilla_transformer.app.text import icu
 from vanilla_transformer.app.text.segments import join, segment
 from vanilla_transformer.app.text.spans import protect

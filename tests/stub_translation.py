@@ -1,6 +1,6 @@
 """Translating a document with a function of its text in place of a model."""
 
-from vanilla_transformer.app.documents.formats import read_document
+from vanilla_transformer.app.documents import read_document
 from vanilla_transformer.app.text import icu
 from vanilla_transformer.app.text.spans import as_text, protect
 from vanilla_transformer.data.directions import Direction

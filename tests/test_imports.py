@@ -5,6 +5,7 @@ import sys
 from dataclasses import fields
 
 import pytest
+from runs import write_corpus
 
 import vanilla_transformer
 from vanilla_transformer.cli import build_parser
@@ -80,3 +81,19 @@ def test_the_choices_that_help_lists_without_importing_them_are_the_real_ones():
     assert next(x for x in fields(Settings) if x.name == "tokenizer").metadata["allowed"] == KINDS
     for name in PRECISIONS:
         assert build_parser().parse_args(f"train --data a --output b --precision {name}".split()).precision
+
+
+def test_train_and_evaluate_load_none_of_the_application_and_train_at_most_12000_lines(tmp_path):
+    absent = "evaluate markdown_it rapidfuzz sentencex starlette tantivy text_to_num translate uvicorn"
+    corpus = write_corpus(tmp_path / "corpus")
+    data = ["--data", str(corpus), "--source", "en", "--target", "de"]
+    output = run(f"""
+sys.modules |= dict.fromkeys({absent.split() + ["vanilla_transformer.app"]})
+from pathlib import Path
+from vanilla_transformer.cli import main
+assert main(["train", *{data}, "--steps", "2", "--d-model", "32", "--output", {str(tmp_path / "run")!r}]) == 0
+ours = [x for name, x in sys.modules.items() if x and name.startswith("vanilla_transformer")]
+assert main(["evaluate", *{data}, "--model", {str(tmp_path / "run")!r}]) == 0
+print(sum(Path(module.__file__).read_text("utf-8").count("\\n") for module in ours))
+""")
+    assert 5_000 < int(output.split()[-1]) <= 12_000

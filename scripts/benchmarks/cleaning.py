@@ -17,7 +17,7 @@ from timing import peak_megabytes
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.holdout import is_empty, sentence_hash
-from vanilla_transformer.runtime.lines import read_lines
+from vanilla_transformer.runtime.files import read_lines
 
 Pair = tuple[str, str]
 RUN = 10  # pairs in a row that are shifted by one line

@@ -27,8 +27,7 @@ from vanilla_transformer.data.directions import choose_direction, model_input
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.inference.metrics import score
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
-from vanilla_transformer.sharing.export import export
-from vanilla_transformer.sharing.marian import to_marian
+from vanilla_transformer.sharing.export import export, to_marian
 
 Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
 OURS, MARIAN, BY_DEFAULT = "Translator", "Marian `generate()`", "`translate`"

@@ -17,7 +17,7 @@ from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForC
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import learn_vocabulary
 from vanilla_transformer.inference.metrics import score
-from vanilla_transformer.sharing.marian import to_marian
+from vanilla_transformer.sharing.export import to_marian
 from vanilla_transformer.training.presets import PRESETS
 
 

@@ -20,7 +20,7 @@ from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, tokenise
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.runtime.processes import ProcessGroup, join_process_group
-from vanilla_transformer.sharing.marian import to_marian
+from vanilla_transformer.sharing.export import to_marian
 from vanilla_transformer.training.loop import Updater
 from vanilla_transformer.training.presets import SMALL, resolve
 from vanilla_transformer.training.settings import SHAPE, Settings

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from vanilla_transformer import Memory, Translator, VanillaTransformerTokenizer
+from vanilla_transformer.app.pipeline import Pipeline
 from vanilla_transformer.app.pipeline.glossary import Glossary
 from vanilla_transformer.app.pipeline.numbers import with_units_joined
-from vanilla_transformer.app.pipeline.pipeline import Pipeline
 from vanilla_transformer.app.pipeline.text_model import TextModel
 from vanilla_transformer.app.text.spans import protect
 from vanilla_transformer.data.directions import Direction

@@ -10,7 +10,7 @@ from transformers import GenerationConfig
 
 from vanilla_transformer import Translator, train
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.inference import search_settings
+from vanilla_transformer.inference.pytorch import generation as search_settings
 from vanilla_transformer.sharing.export import export
 
 SOURCES = [source for source, _ in PAIRS[:5]] + ["The man sees the man the man the man the man the man."]

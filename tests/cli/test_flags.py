@@ -279,7 +279,7 @@ def lay_out(trained):
 
 
 def ask_server(server, _sockets):
-    from fastapi.testclient import TestClient
+    from starlette.testclient import TestClient
 
     client = TestClient(server.config.app, base_url="http://localhost")
     for name, headers in {

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.runtime.lines import MAX_LINE, read_lines
+from vanilla_transformer.runtime.files import MAX_LINE, read_lines
 
 
 @pytest.mark.parametrize(

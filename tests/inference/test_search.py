@@ -7,8 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
 from vanilla_transformer.inference.engine import Phrase
-from vanilla_transformer.inference.pytorch.decoders import CachedDecoder, PlainDecoder
-from vanilla_transformer.inference.pytorch.likelihood import forward_pairs
+from vanilla_transformer.inference.pytorch.decoders import CachedDecoder, PlainDecoder, forward_pairs
 from vanilla_transformer.inference.pytorch.search import beam_search, fill_gaps, search_with, top_k
 from vanilla_transformer.inference.pytorch.tree_decoder import TreeDecoder, row_mover
 

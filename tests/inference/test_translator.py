@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from vanilla_transformer import Translator
-from vanilla_transformer.app.streaming import as_available
+from vanilla_transformer.app.files import as_available
 from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 

@@ -13,11 +13,11 @@ from ..inference.model_files import is_export
 from ..inference.translator import BareTranslator, Translation, listed
 from ..runtime.console import few_warnings
 from ..runtime.output import Output
-from .documents.formats import document_output
+from .documents import document_output
 from .files import translate_file
 from .memory.examples import as_examples
+from .pipeline import Pipeline
 from .pipeline.glossary import Glossary
-from .pipeline.pipeline import Pipeline
 from .pipeline.recall import recall_text
 from .pipeline.text_model import TextModel
 
@@ -226,7 +226,7 @@ class Translator(BareTranslator):
         search = self._search(source, target, beams, length_penalty, texts)
         model = TextModel(search.engine, search.direction, search.beams, search.alpha)
         if not self.is_export:  # so that a server refuses when it starts
-            from ..inference.search_settings import IN_PYTORCH, further_settings
+            from ..inference.pytorch.generation import IN_PYTORCH, further_settings
 
             further_settings(self.model, IN_PYTORCH, "Translator")
         terms = self._glossary(glossary, model.direction, encoding)

@@ -59,10 +59,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..app.files import Report, translate_file
-    from ..app.streaming import as_json, n_best_lines, translate_lines
+    from ..app.files import Report, as_json, n_best_lines, translate_file, translate_lines
     from ..app.translator import Translator
-    from ..runtime.lines import read_lines
+    from ..runtime.files import read_lines
 
     output = _check_arguments(args)
     translator = load_translator(Translator, args, args.model, args.device)
@@ -95,16 +94,20 @@ def run(args: Namespace) -> None:
 
 def _first_line(args: Namespace) -> list[str]:
     """That of a plain file, whose tag may choose the direction."""
-    from ..app.documents.formats import is_document, obstacle
-    from ..runtime.lines import read_lines
+    from ..app.documents import is_document, why_not_translatable
+    from ..runtime.files import read_lines
 
-    is_plain = args.input and (path := args.input[0]).is_file() and not (is_document(path) or obstacle(path))
+    is_plain = (
+        args.input
+        and (path := args.input[0]).is_file()
+        and not (is_document(path) or why_not_translatable(path))
+    )
     return [*islice(read_lines(path, args.encoding), 1)] if is_plain else []
 
 
 def _check_arguments(args: Namespace) -> "Output | None":
     """Before the model is loaded."""
-    from ..app.documents.formats import document_output, obstacle
+    from ..app.documents import document_output, why_not_translatable
 
     if args.text and args.input:
         raise UserError("Give either text to translate or --input, not both.")
@@ -119,17 +122,17 @@ def _check_arguments(args: Namespace) -> "Output | None":
         return None
     if len(args.input or []) != 1 or args.n_best:
         raise UserError("--output goes with one --input, and not with --n-best.")
-    if problem := obstacle(args.input[0]):
+    if problem := why_not_translatable(args.input[0]):
         raise UserError(problem)
     read, memories = filter(None, [args.glossary]), map(Path, args.memory or [])
     return document_output(args.output, args.input[0], read, memories, args.overwrite)
 
 
 def _can_print_whole(path: Path, args: Namespace) -> bool:
-    from ..app.documents.formats import is_document, obstacle
+    from ..app.documents import is_document, why_not_translatable
     from ..app.documents.plain import has_wrapped_paragraphs
 
-    problem = obstacle(path)
+    problem = why_not_translatable(path)
     if not problem and is_document(path) and (args.jsonl or args.n_best):
         problem = f"{path} is a document, but --n-best takes lines, and so does --jsonl with no --output."
     if problem:

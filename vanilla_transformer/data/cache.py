@@ -22,8 +22,7 @@ from datasets.table import MemoryMappedTable
 from filelock import FileLock
 
 from ..errors import UserError
-from ..runtime.files import write_failure
-from ..runtime.lines import is_unicode
+from ..runtime.files import is_unicode, write_failure
 
 VERSION = 7  # raise it when a reader changes what it makes of the same bytes
 BATCH = 10_000  # pairs. Fingerprints depend on it, and runs resume by their fingerprint.

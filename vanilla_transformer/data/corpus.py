@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from datasets import Dataset
 
 from ..errors import UserError
-from ..runtime.lines import printable
+from ..runtime.files import printable
 from .cache import digest, scan
 from .holdout import hold_out, leave_out
 from .languages import base_language, looks_backwards

@@ -14,8 +14,7 @@ from typing import Any
 from datasets import Dataset
 
 from ..errors import UserError
-from ..runtime.files import suffix
-from ..runtime.lines import read_lines
+from ..runtime.files import read_lines, suffix
 from .cache import cached, cached_by_text, digest, scan
 from .corpus import Corpus, load_corpus
 from .directions import LEADING_TAG, Direction, tagged, without_tags

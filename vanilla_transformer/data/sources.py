@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 from datasets import Dataset, DatasetDict, load_dataset
 
 from ..errors import UserError
-from ..runtime.files import suffix
-from ..runtime.lines import is_unicode, reading
+from ..runtime.files import is_unicode, reading, suffix
 from .cache import cached, cached_by_text, file_hash
 from .languages import base_language
 from .readers import SUFFIXES, read_files

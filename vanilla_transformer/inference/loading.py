@@ -23,10 +23,8 @@ from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint, u
 from ..runtime.console import no_progress_bars
 from ..saving_variants import OtherCodeError, check_code, saved_class
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, SENTENCEPIECE_FILES, VanillaTransformerTokenizer
-from .model_files import ModelFiles, check_options, is_export, needs_pytorch, vocabulary_digest
-from .provenance import lineage
-from .pytorch.generation import generation_config
-from .search_settings import check_values
+from .model_files import ModelFiles, check_options, is_export, lineage, needs_pytorch, vocabulary_digest
+from .pytorch.generation import check_values, generation_config
 
 logger = logging.getLogger(__name__)
 PADDING_ROWS = 128  # a model may have this many more rows than tokens, to reach a round number

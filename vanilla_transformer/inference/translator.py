@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from tokenizers import Encoding, Tokenizer
 
@@ -38,7 +38,6 @@ from .engine import (
     encode_whole,
     length_penalty,
 )
-from .memory.contrast import faithful, with_attended_facts, with_facts
 from .model_files import check_options, is_export, needs_pytorch
 
 if TYPE_CHECKING:
@@ -74,13 +73,11 @@ class BareTranslator:
             raise UserError(f"`batch_size` must be at least 1, not {batch_size}.")
         if not 0 <= extra_length <= MAX_SEGMENT:
             raise UserError(f"`extra_length` must be from 0 to {MAX_SEGMENT}, not {extra_length}.")
-        self.model: Any = model
-        self.tokenizer: Any = tokenizer
         self.is_export = getattr(model, "is_export", False)
+        self.model: Any = model if self.is_export else cast(Any, model).eval()
+        self.tokenizer: Any = tokenizer
         self.batch_size = batch_size or (EXPORT_BATCH_SIZE if self.is_export else default_batch_size(model))
         self.extra_length = extra_length
-        if not self.is_export:
-            self.model.eval()
 
     @classmethod
     def from_pretrained(
@@ -215,12 +212,12 @@ class Search:
         return self.engine.vocabulary()
 
     def without_own_tag(self, source: str) -> str:
-        return (
-            without_own_tag(self.config, self._tokens, source, self.direction) if ">>" in source else source
-        )
+        if ">>" not in source:  # listing the vocabulary is slow
+            return source
+        return without_own_tag(self.config, self._tokens, source, self.direction)
 
     def whole_sources(self, sources: list[str]) -> list[str]:
-        """For the bare model. One whose config lists no tags gets any that it was given by Trainer."""
+        """Without their own tags. If the config lists no tags, they stay: Trainer may have taught them."""
         return [*map(self.without_own_tag, sources)] if tagged_targets(self.config) else sources
 
     def n_best(
@@ -239,7 +236,7 @@ class Search:
         return results
 
     def encode(self, sources: list[str]) -> list[Encoding]:
-        """With the tag of the target language, if the model needs one."""
+        """The sources' tokens, after the tag of the target language if the model needs one."""
         return encode_whole(self.engine, self._inputs(sources))
 
     def search(
@@ -260,10 +257,10 @@ class Search:
         results = list(unguided)
         if not (wanted := [i for i, own in enumerate(examples) if own]):
             return results
-        ids, phrases = (
-            [sources[i].ids for i in wanted],
-            [required[i] for i in wanted] if any(required) else (),
-        )
+        from .memory.contrast import faithful, with_attended_facts, with_facts
+
+        ids = [sources[i].ids for i in wanted]
+        phrases = [required[i] for i in wanted] if any(required) else ()
         plain = [unguided[i][0] for i in wanted]
         is_unsure = [math.exp(self._log_probability(x) / len(x.tokens)) < DOUBTFUL for x in plain]
         guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
@@ -279,25 +276,22 @@ class Search:
     ) -> list[dict[str, Hypothesis]]:
         """The `n` best texts for each source. Where several sequences spell one text, the search widens."""
         results: list[dict[str, Hypothesis]] = [{} for _ in sources]
-        short = list(range(len(sources)))
+        lacking = list(range(len(sources)))
         for wanted in (n, 2 * n, 4 * n, 8 * n):
-            model = replace(self, beams=max(self.beams, wanted))
-            these, guides = [sources[i] for i in short], [examples[i] for i in short] if examples else ()
-            unguided = model.search(these, wanted)
-            for i, found in zip(short, model.guided(these, unguided, guides, wanted), strict=True):
+            wider, these = replace(self, beams=max(self.beams, wanted)), [sources[i] for i in lacking]
+            unguided = wider.search(these, wanted)
+            guided = wider.guided(these, unguided, examples and [examples[i] for i in lacking], wanted)
+            for i, found in zip(lacking, guided, strict=True):
                 for each in found:
                     if len(results[i]) < n:
                         results[i].setdefault(self.engine.decode(each.tokens), each)
-            short = [
-                i
-                for i, plain in zip(short, unguided, strict=True)
-                if len(results[i]) < n and len(plain) == wanted
-            ]
+            may_have_more = [i for i, found in zip(lacking, unguided, strict=True) if len(found) == wanted]
+            lacking = [i for i in may_have_more if len(results[i]) < n]
         end = self.config.eos_token_id
         return [dict(sorted(texts.items(), key=lambda item: item[1].rank(end))) for texts in results]
 
     def _log_probability(self, hypothesis: Hypothesis) -> float:
-        """Its score, without the length penalty."""
+        """The hypothesis's score, without the length penalty."""
         return hypothesis.score * length_penalty(len(hypothesis.tokens), self.alpha)
 
     def _inputs(self, texts: list[str]) -> list[str]:

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from .files import check_not_a_models_file, write_atomically, write_failure
-from .lines import READ_ERRORS, open_file
+from .files import READ_ERRORS, check_not_a_models_file, open_file, write_atomically, write_failure
 
 logger = logging.getLogger(__name__)
 

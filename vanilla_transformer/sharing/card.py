@@ -1,7 +1,13 @@
-"""The card of a trained model, with its training curve, from the record of its run; and an export's card."""
+"""The card of a trained model, from the record of its run, and the card of an export.
+
+A card is published, so `LocalPaths` keeps this machine's paths out of it: they name its users and hosts.
+"""
 
 import json
+import os
 import re
+import shlex
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,9 +19,8 @@ from matplotlib.figure import Figure
 from ..ancestors import Lineage, short_name
 from ..data.directions import Direction, directions_of, tag, tagged, tagged_targets
 from ..data.languages import base_language
-from ..inference.provenance import is_on_hub, lineage_if_found
+from ..inference.model_files import is_on_hub, lineage_if_found
 from ..lineage import Card, code, code_block, inherited, summarised, with_lineage, with_tags
-from .local_paths import LocalPaths
 
 CURVE = "training_curve.png"
 # The Hub's name for each metric, ours, and the record's keys for its value and its signature
@@ -30,6 +35,19 @@ PANELS = {
     "loss per token": {"loss": "training", "validation_loss": "validation"},
     "score on a validation sample": {"validation_bleu": "BLEU", "validation_chrf": "chrF"},
 }
+
+ABSOLUTE = re.compile(
+    r"""
+    (?: (?<=file://) | (?<![\w/\\.<>~*})\]@-]) (?<!\]\() )   # not inside a word, a URL or a link's target
+    (?: [A-Za-z]:[/\\]+ | (?:[\w.@-]+:)? (?:~\w*)? / | \\{2,} )  # a drive, [host:][~user]/, or a share
+    [\w.] [^\s"'`<>|,;()]*
+    (?: [ ] [\w-]+ [/\\] [^\s"'`<>|,;()]* )*                  # a folder's name may hold a space
+    """,
+    re.VERBOSE,
+)
+HOMES = ("home", "Users")
+NOT_PRIVATE = ("api", "bin", "dev", "etc", "proc", "sys", "usr")
+QUOTED = re.compile(r"'((?:\\.|[^'\\])*)'" + r'|"((?:\\.|[^"\\])*)"')
 
 
 def write_card(folder: Path, record: dict[str, Any]) -> None:
@@ -193,3 +211,59 @@ def _name(folder: Path) -> str:
 def _literal(text: str) -> str:
     """The text as a Python string literal."""
     return json.dumps(text, ensure_ascii=False)
+
+
+class LocalPaths:
+    """The paths that a run was given, any `others`, and whatever else is plainly an absolute path."""
+
+    def __init__(self, record: dict[str, Any], others: Iterable[str] = ()) -> None:
+        data = record.get("data") or {}
+        corpora = [*(data.get("corpora") or [data]), *data.get("monolingual", [])]
+        public = {each.get("hub_id") for each in [*corpora, *record.get("lineage", [])]}
+        given = [*others, record.get("from"), *(each.get("name") for each in corpora)]
+        self.short: dict[str, str] = {}
+        for word in filter(None, [*given, *_arguments(record.get("command", ""))]):
+            flag, path = word.split("=", 1) if re.match(r"--[\w-]+=", word) else ("", word)
+            if path not in public and re.search(r"[/\\]", path) and not re.match("https?://", path):
+                short = f"{flag}={short_name(path)}" if flag else short_name(path)
+                self.short |= dict(zip(_spellings(word), _spellings(short), strict=True)) | {word: short}
+        known = "|".join(map(re.escape, sorted(self.short, key=len, reverse=True))) or "(?!)"
+        self.known = re.compile(rf"(?<![\w/\\.-])(?:{known})(?![\w-])")
+
+    def shorten(self, value: Any) -> Any:
+        """Text, or a JSON value, with each path cut down to its last part."""
+        if isinstance(value, dict):
+            return {self.shorten(key): self.shorten(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.shorten(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        text = self.known.sub(lambda path: self.short[path[0]], value)
+        return ABSOLUTE.sub(lambda path: short_name(path[0]) if _is_local(path[0]) else path[0], text)
+
+
+def first_absolute_path(text: str) -> str | None:
+    return next(filter(_is_local, ABSOLUTE.findall(text)), None)
+
+
+def _is_local(path: str) -> bool:
+    """Whether a path names a place on someone's machine, unlike a route such as /translate, or /dev/null."""
+    if not (from_root := re.match(r"(?:[\w.@-]{2,}:)?/(.*)", path)):
+        return bool(re.search(r"\w[/\\]+[\w.]|^~", path.split(":")[-1]))
+    top, *rest = from_root[1].split("/")
+    if top.strip(".") in ("", *NOT_PRIVATE):
+        return False
+    return len(rest) >= 2 or top in HOMES or os.path.isdir(f"/{top}")
+
+
+def _arguments(command: str) -> list[str]:
+    """The words of a shell command, or the strings in a call of `train`."""
+    if not command.startswith("train("):
+        with suppress(ValueError):
+            return shlex.split(re.sub(r"--push-to-hub[ =]\S+", "", command))
+    return [single or double for single, double in QUOTED.findall(command)]
+
+
+def _spellings(text: str) -> list[str]:
+    """As a shell, Python and JSON quote it."""
+    return [shlex.quote(text), repr(text), json.dumps(text, ensure_ascii=False)]

@@ -15,7 +15,7 @@ from ..inference.engine import EXTRA_LENGTH, default_search
 from ..inference.exported_model import INSTALL, ExportConfig, spelt_for_lexicon
 from ..inference.model_files import SECTION
 from ..inference.pytorch.engine import TorchEngine
-from ..inference.search_settings import banned_tokens
+from ..inference.pytorch.generation import banned_tokens
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .equivalence import check_same_network, require

@@ -30,13 +30,11 @@ from ..errors import UserError
 from ..inference import exported_model
 from ..inference.exported_model import ExportConfig
 from ..inference.loading import check_generation_config, check_weights, load_model, load_tokenizer
-from ..inference.model_files import SECTION, ModelFiles
-from ..inference.provenance import HUB_ID, lineage, read_card
+from ..inference.model_files import HUB_ID, SECTION, ModelFiles, lineage, read_card
 from ..lineage import Card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..saving_variants import OUR_SOURCE, why_not_loadable
-from .card import CURVE, completed_card
-from .local_paths import LocalPaths, first_absolute_path
+from .card import CURVE, LocalPaths, completed_card, first_absolute_path
 
 logger = logging.getLogger(__name__)
 OURS = VanillaTransformerConfig.model_type

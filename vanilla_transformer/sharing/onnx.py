@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from ..data.directions import directions_of, tag, tagged_targets
 from ..errors import UserError
-from ..inference.search_settings import banned_tokens
+from ..inference.pytorch.generation import banned_tokens
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from .equivalence import check_same_network, token_log_probabilities
 

@@ -36,8 +36,8 @@ from ..errors import UserError
 from ..inference.engine import decode, default_search
 from ..inference.evaluation.comparison import MAX_COMPARED, compare
 from ..inference.metrics import make_bleu
+from ..inference.pytorch.decoders import forward_pairs
 from ..inference.pytorch.generation import inheritance
-from ..inference.pytorch.likelihood import forward_pairs
 from ..inference.translator import BareTranslator
 from ..lineage import code
 from ..modeling_vanilla_transformer import IGNORED

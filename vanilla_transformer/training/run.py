@@ -26,7 +26,7 @@ from ..data.mixture import Mixture, with_tag
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
 from ..inference.engine import segment_limit
-from ..inference.provenance import lineage
+from ..inference.model_files import lineage
 from ..inference.translator import BareTranslator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import unique_state

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stub_translation import dog, texts, translated, written
 
-from vanilla_transformer.app.documents.formats import read_document
+from vanilla_transformer.app.documents import read_document
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.data.readers.app_string_formats import PARSERS
 from vanilla_transformer.data.readers.app_strings import find_app_strings, read_app_strings

@@ -5,7 +5,7 @@ import pytest
 from lxml import etree
 from stub_translation import dog, texts, translated
 
-from vanilla_transformer.app.documents.formats import read_document
+from vanilla_transformer.app.documents import read_document
 from vanilla_transformer.app.text.spans import Span
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.errors import UserError

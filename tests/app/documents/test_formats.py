@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from stub_translation import translated, written
 from translate.storage.pypo import pofile
 
-from vanilla_transformer.app.documents.formats import check_format, read_document
+from vanilla_transformer.app.documents import check_format, read_document
 from vanilla_transformer.app.text.spans import as_text
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.errors import UserError
@@ -256,8 +256,10 @@ def test_a_missing_library_gets_the_pip_command(monkeypatch, name, library):
 
 
 def test_no_corpus_format_is_translated_as_if_it_were_plain_text():
-    from vanilla_transformer.app.documents.formats import is_document, obstacle
+    from vanilla_transformer.app.documents import is_document, why_not_translatable
     from vanilla_transformer.data.readers import SUFFIXES
 
     paths = [Path(f"a{suffix}") for suffix in SUFFIXES]
-    assert [path.suffix for path in paths if not (is_document(path) or obstacle(path))] == [".txt"]
+    assert [path.suffix for path in paths if not (is_document(path) or why_not_translatable(path))] == [
+        ".txt"
+    ]

@@ -17,14 +17,14 @@ from lxml import etree
 from stub_translation import dog, translated, translated_pieces, written
 from translate.storage.pypo import pofile
 
-from vanilla_transformer.app.documents.formats import document_output
+from vanilla_transformer.app.documents import document_output
 from vanilla_transformer.app.files import translate_file
 from vanilla_transformer.app.pipeline.sentence import TranslatedText
 from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.data.readers.columns import Columns
-from vanilla_transformer.data.readers.xliff import read_xliff
+from vanilla_transformer.data.readers.markup import read_xliff
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.runtime.lines import read_lines
+from vanilla_transformer.runtime.files import read_lines
 from vanilla_transformer.runtime.output import Output
 
 SAMPLES = Path(__file__).parent / "samples"

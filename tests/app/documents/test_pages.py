@@ -5,7 +5,7 @@ from lxml import etree
 from markdown_it import MarkdownIt
 from stub_translation import dog, texts, translated, written
 
-from vanilla_transformer.app.documents.formats import read_document
+from vanilla_transformer.app.documents import read_document
 from vanilla_transformer.data.directions import Direction
 
 render = MarkdownIt().render

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 from stub_translation import dog, texts, translated, written
 
-from vanilla_transformer.app.documents.formats import read_document
+from vanilla_transformer.app.documents import read_document
 from vanilla_transformer.app.documents.plain import has_wrapped_paragraphs
 from vanilla_transformer.app.text.spans import Span, as_text
 from vanilla_transformer.data.directions import Direction

@@ -24,7 +24,7 @@ from lxml.etree import _Element as Element
 from ...data.directions import Direction
 from ...data.languages import base_language, language_tag
 from ...errors import UserError
-from ...runtime.lines import open_file, reading
+from ...runtime.files import open_file, reading
 from ..text.segments import merged
 from ..text.spans import Kind, Pieces, Span, as_text, has_text
 from .document import NOT_XML, Document, Unit, Untranslated, escaped, local_name, parse_xml

@@ -22,8 +22,7 @@ import regex
 
 from ...data.directions import Direction
 from ...errors import UserError
-from ...runtime.files import read_text, suffix
-from ...runtime.lines import read_lines
+from ...runtime.files import read_lines, read_text, suffix
 from ..text.spans import Pieces, as_text
 from .document import ENDS_SENTENCE, Document, Slot, assemble, line_ending
 

@@ -23,7 +23,7 @@ from ...data.directions import Direction
 from ...data.languages import base_language, language_tag
 from ...data.readers.po import has_rare_escape, read_catalogue
 from ...errors import UserError
-from ...runtime.lines import open_file
+from ...runtime.files import open_file
 from ..text.prose import PRINTF
 from ..text.segments import merged
 from ..text.spans import Kind, Pieces, Span, as_text, protect, with_codes_enclosed

@@ -18,7 +18,7 @@ from ...data.directions import Direction
 from ...data.languages import language_tag
 from ...data.readers.markup import BREAK_CODE, BREAK_TYPE
 from ...errors import UserError
-from ...runtime.lines import open_file, reading
+from ...runtime.files import open_file, reading
 from ..text.segments import merged
 from ..text.spans import Kind, Pieces, Span, as_text, with_codes_enclosed
 from .document import NOT_XML, Document, Origin, Unit, check_declared, escaped, local_name, parse_xml

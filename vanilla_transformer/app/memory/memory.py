@@ -23,7 +23,7 @@ from ...data.languages import matching
 from ...data.readers.columns import Columns, NoPairs
 from ...errors import UserError
 from ...inference.memory.match import Match
-from ...runtime.lines import MAX_LINE, is_unicode
+from ...runtime.files import MAX_LINE, is_unicode
 from ..text import prose, segments, spans
 from ..text.segments import merged
 from ..text.spans import Pieces, as_items, as_text, protect

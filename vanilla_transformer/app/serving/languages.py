@@ -13,7 +13,7 @@ from langcodes import standardize_tag, tag_is_valid
 
 from ...data.directions import Direction
 from ...data.languages import base_language, language_name
-from ..pipeline.pipeline import Pipeline
+from ..pipeline import Pipeline
 from ..pipeline.text_model import TextModel
 from ..pipeline.words import split_words
 

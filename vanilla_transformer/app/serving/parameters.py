@@ -18,8 +18,8 @@ from urllib.parse import parse_qsl
 from python_multipart.multipart import Field, FormParser, parse_options_header
 
 from ...errors import UserError
-from ...runtime.lines import is_unicode
-from ..documents.formats import obstacle, suffixes_handled
+from ...runtime.files import is_unicode
+from ..documents import suffixes_handled, why_not_translatable
 
 MOST_CHARACTERS = 50_000  # the limit for all of a request's texts together
 MOST_TEXTS = 1000
@@ -203,7 +203,7 @@ def _suffix(name: str, languages: Collection[str]) -> str:
     if suffix == ".gz":  # a small archive can unpack to any size
         raise UserError(f"{name} is compressed. Send the file that it holds.")
     unknown = f"{name} is not a kind of file that can be translated. {_formats()}"
-    raise UserError(obstacle(Path(name)) or unknown)
+    raise UserError(why_not_translatable(Path(name)) or unknown)
 
 
 def _formats() -> str:

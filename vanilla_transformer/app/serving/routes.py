@@ -20,7 +20,7 @@ from starlette.routing import Route
 from ...data.directions import Direction
 from ...errors import UserError
 from ...runtime.files import render_page
-from ..documents.formats import suffixes_handled
+from ..documents import suffixes_handled
 from .corrections import Corrections
 from .parameters import MOST_BYTES, MOST_CHARACTERS, Parameters
 from .scheduling import MOST_REQUESTS, Failure, Workers, in_thread

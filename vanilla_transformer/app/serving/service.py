@@ -10,13 +10,12 @@ from typing import Any, TypeGuard
 from ...data.directions import Direction, choose_direction, choose_directions
 from ...errors import UserError
 from ...inference.confidence import is_doubtful
-from ..documents import html, plain
+from ..documents import html, plain, read_document
 from ..documents.document import Document, Unit
-from ..documents.formats import read_document
 from ..files import UNITS_AT_ONCE
 from ..memory.exact import pattern
 from ..memory.memory import Memory, open_memories
-from ..pipeline.pipeline import Pipeline
+from ..pipeline import Pipeline
 from ..pipeline.sentence import Sentence, TranslatedText
 from ..text.spans import Kind, Pieces, Span, as_text, protect
 from ..translator import Translator

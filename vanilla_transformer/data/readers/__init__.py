@@ -11,8 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from ...errors import UserError
-from ...runtime.files import suffix
-from ...runtime.lines import open_file, read_lines, reading
+from ...runtime.files import open_file, read_lines, reading, suffix
 from .columns import Columns, Pairs
 
 # The module and the function, by suffix. A reader takes the path, the columns, the encoding, and a counter
@@ -23,7 +22,7 @@ READERS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "records:read_jsonl"),
     ".parquet": "records:read_parquet",
     ".tmx": "markup:read_tmx",
-    **dict.fromkeys([".xlf", ".xliff"], "xliff:read_xliff"),
+    **dict.fromkeys([".xlf", ".xliff"], "markup:read_xliff"),
     ".po": "po:read_po",
 }
 SUFFIXES = tuple(READERS)

@@ -16,7 +16,7 @@ from xml.sax.saxutils import escape
 from lxml import etree
 
 from ...errors import UserError
-from ...runtime.lines import is_unicode
+from ...runtime.files import is_unicode
 
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")  # CLDR's names for the forms of a plural
 QUOTED = r'"(?:[^"\\]++|\\.)*+"'

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import UserError
-from ...runtime.files import read_text, suffix
-from ...runtime.lines import open_file, reading
+from ...runtime.files import open_file, read_text, reading, suffix
 from ..languages import base_language, matching
 from .app_string_formats import PARSERS
 

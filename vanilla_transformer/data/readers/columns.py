@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from ...errors import UserError
-from ...runtime.lines import is_unicode
+from ...runtime.files import is_unicode
 from ..languages import matching, read_heading
 
 Pairs = Iterator[tuple[str, str]]

@@ -12,8 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import UserError
-from ...runtime.files import suffix
-from ...runtime.lines import printable
+from ...runtime.files import printable, suffix
 from ..languages import base_language, matching, read_heading
 from . import APP_STRINGS, OTHER_SPREADSHEETS, SUFFIXES, opening_element
 from .columns import NoPairs

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError
-from ...runtime.lines import open_file, read_lines, reading
+from ...runtime.files import open_file, read_lines, reading
 from ..languages import matching
 from .columns import Columns, Pairs
 

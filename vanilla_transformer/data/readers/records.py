@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...errors import UserError
-from ...runtime.lines import open_file, read_lines, reading
+from ...runtime.files import open_file, read_lines, reading
 from .columns import HEAD, Columns, Pairs, Record, pairs_of_records
 
 if TYPE_CHECKING:  # `datasets` takes a second to import, and a glossary does not need it

@@ -23,8 +23,7 @@ from typing import NamedTuple, TypeVar
 import regex
 
 from ...errors import UserError
-from ...runtime.files import suffix
-from ...runtime.lines import MAX_LINE, read_lines
+from ...runtime.files import MAX_LINE, read_lines, suffix
 from ..languages import base_language, is_label, looks_backwards, read_heading, resembled_languages
 from .columns import HEAD, Columns, NoPairs, Pairs, are_ids
 

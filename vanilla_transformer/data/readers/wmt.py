@@ -11,7 +11,7 @@ from html.entities import html5
 from pathlib import Path
 
 from ...errors import UserError
-from ...runtime.lines import read_lines
+from ...runtime.files import read_lines
 from ..languages import base_language, matching
 from .columns import Columns, NoPairs, Pairs
 

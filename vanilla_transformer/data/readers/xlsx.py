@@ -13,7 +13,7 @@ from zipfile import BadZipFile, ZipFile
 import regex
 
 from ...errors import UserError
-from ...runtime.lines import MAX_LINE, open_file, reading
+from ...runtime.files import MAX_LINE, open_file, reading
 from .columns import HEAD, Columns, NoPairs, Pairs
 from .paths import usual_name
 from .tables import Layout, find_header, find_phrased_header, without_header

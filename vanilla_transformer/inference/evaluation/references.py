@@ -11,8 +11,7 @@ from ...data.readers import OTHER_SPREADSHEETS, SUFFIXES, opening_element
 from ...data.readers.paths import find_files
 from ...data.readers.wmt import Version, in_language, in_order_of, read_versions
 from ...errors import UserError
-from ...runtime.files import DOCUMENTS, suffix
-from ...runtime.lines import read_lines
+from ...runtime.files import DOCUMENTS, read_lines, suffix
 
 LINE_SUFFIXES = (".txt", ".tsv", ".tab", ".json", ".jsonl", ".ndjson")  # their content says what they hold
 JSON_START = re.compile(r'\s*+[\[{][\[{\s]*+"')

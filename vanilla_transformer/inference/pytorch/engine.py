@@ -13,8 +13,8 @@ from ...changes import changes
 from ...runtime.devices import side_by_side
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches, search_width
-from ..search_settings import most_tokens
-from .likelihood import cross_attention, log_probabilities
+from .decoders import cross_attention, log_probabilities
+from .generation import most_tokens
 from .search import beam_search
 
 R = TypeVar("R")

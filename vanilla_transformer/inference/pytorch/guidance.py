@@ -22,7 +22,7 @@ from ...modeling_vanilla_transformer import IGNORED
 from ...runtime.devices import attention_kernels
 from ..engine import Example, length_batches
 from ..memory.match import MOST_SIMILAR
-from .likelihood import padded
+from .decoders import padded
 
 NEIGHBOURS = 16
 EXAMPLES_AT_ONCE = 64

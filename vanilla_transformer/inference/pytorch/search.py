@@ -30,9 +30,8 @@ from ..engine import (
     length_penalty,
     search_width,
 )
-from .decoders import CachedDecoder, Decoder, PlainDecoder
+from .decoders import CachedDecoder, Decoder, PlainDecoder, log_probabilities, padded
 from .generation import TokenRules
-from .likelihood import log_probabilities, padded
 from .tree_decoder import TreeDecoder
 
 TREE_BEAMS = 32  # the most for `TreeDecoder`, whose cost grows with their square
