@@ -26,6 +26,7 @@ from ..text import icu
 from ..text.segments import Segment, join, merged, segment
 from ..text.spans import Kind, Pieces, Span, as_text, has_text, protect, unpacked
 from .capitals import (
+    NAME,
     has_unusual_case,
     in_usual_case,
     with_capitals,
@@ -150,12 +151,12 @@ class Pipeline:
     def _protect(self, sentences: list[Sentence]) -> None:
         """Make the model's input: words in their usual case, with stand-ins for spans, and no markup."""
         model = self.model
-        prose = "".join(x for sentence in sentences for x in sentence.source if isinstance(x, str))
-        unknown = model.unknown_characters(prose + prose.lower())
+        prose = " ".join(x for sentence in sentences for x in sentence.source if isinstance(x, str))
+        unreadable = model.unreadable(NAME.findall(prose))
         for sentence in sentences:
             pieces = self._with_words_and_units_resolved(sentence.source)
             pieces = self.glossary.mark(pieces) if self.glossary else pieces
-            sentence.protected = pieces = with_names_protected(with_digits(pieces, model), model, unknown)
+            sentence.protected = pieces = with_names_protected(with_digits(pieces, model), model, unreadable)
             self.sentences_seen += 1
             self.terms_seen += sum(isinstance(piece, Span) and piece.kind is Kind.TERM for piece in pieces)
             match pieces:
@@ -166,7 +167,6 @@ class Pipeline:
                     words, sentence.in_capitals = in_usual_case(without_title_case(words, model), model)
                     sentence.words = choose_stand_ins(words, model)
                     require_stand_ins(sentence, model)
-            sentence.unknown = "".join(dict.fromkeys(x for x in sentence.input if x in unknown))
 
     def _with_words_and_units_resolved(self, source: Pieces) -> Pieces:
         """Use the vocabulary to recognise units, and mixed-case words that are not code."""

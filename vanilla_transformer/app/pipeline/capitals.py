@@ -196,8 +196,8 @@ def _usual_case(word: str, model: TextModel, in_title: bool = False) -> tuple[st
     return spellings[best], sizes[best]
 
 
-def with_names_protected(pieces: Pieces, model: TextModel, unknown: set[str]) -> Pieces:
-    """With a span for each name that follows a title, or has one of the model's `unknown` characters.
+def with_names_protected(pieces: Pieces, model: TextModel, unreadable: set[str]) -> Pieces:
+    """With a span for each name that follows a title, or is among those that the model finds `unreadable`.
 
     A word in brackets, such as `[name]`, becomes one too if the model would lose the brackets.
     """
@@ -206,7 +206,7 @@ def with_names_protected(pieces: Pieces, model: TextModel, unknown: set[str]) ->
         text = found[0]
         if not text[0].isalpha():
             return None if model.knows(text[0]) else Span(text, Kind.NAME, MAY_BE_A_WORD)
-        is_readable, is_surname = unknown.isdisjoint(text), follows_name and not _capitalises_nouns(model)
+        is_readable, is_surname = text not in unreadable, follows_name and not _capitalises_nouns(model)
         if is_readable and not (is_surname or AFTER_TITLE.match(found.string, found.start())):
             return None
         if len({*map(usual_script, model.direction)} - {""}) > 1:  # the model must transliterate the name

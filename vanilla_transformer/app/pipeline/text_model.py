@@ -1,6 +1,7 @@
 """The model as the pipeline sees it: it translates, scores and aligns words, and says which it knows."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -47,6 +48,7 @@ class TextModel(Search):
         for sentence in sentences:
             source, (best,) = results[sentence.input, *sentence.required]
             self._set_output(sentence, source, best)
+            sentence.unknown = _unknown(self._inputs([sentence.input])[0], source)
 
     def guide(self, sentences: list[Sentence]) -> None:
         """Search with each sentence's examples. Its `hypothesis` stays if they would change the meaning."""
@@ -122,12 +124,12 @@ class TextModel(Search):
         )
         return tuple(spaced if after_space or joined[: len(bracket)] != bracket else joined[len(bracket) :])
 
-    def unknown_characters(self, text: str) -> set[str]:
-        """The characters of the text that have no token, or only tokens for their bytes."""
-        spaced = " ".join(set(text))
-        (encoding,) = self.engine.encode([spaced])
-        tokens = zip(encoding.tokens, encoding.offsets, strict=True)
-        return {spaced[start:end].strip() for token, (start, end) in tokens if UNKNOWN_TOKEN.match(token)}
+    def unreadable(self, words: Iterable[str]) -> set[str]:
+        """Those of the words that have a part with no token, or with only tokens for its bytes."""
+        distinct = list(set(words))
+        return {
+            x for x, tokens in zip(distinct, self.engine.encode(distinct), strict=True) if _unknown(x, tokens)
+        }
 
     @cached_property
     def continuations(self) -> Continuations:
@@ -145,6 +147,13 @@ class TextModel(Search):
     def _ids(self, encodings: list[Encoding]) -> list[list[int]]:
         """A translation that fills a table of learned positions may be judged without its last tokens."""
         return [encoding.ids[: segment_limit(self.config)] for encoding in encodings]
+
+
+def _unknown(text: str, encoding: Encoding) -> str:
+    """The parts of a text that have no token: characters, or whole words in a vocabulary of words."""
+    tokens = zip(encoding.tokens, encoding.offsets, strict=True)
+    parts = (text[start:end] for token, (start, end) in tokens if UNKNOWN_TOKEN.match(token))
+    return "".join(dict.fromkeys(parts)).strip()
 
 
 def _tokens_of_words(words: list[Word], text: str, encoding: Encoding) -> np.ndarray:

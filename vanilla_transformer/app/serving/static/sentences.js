@@ -1,6 +1,6 @@
 // One sentence of a text or a document, with its translation and what is known about it.
 const REASONS = {
-  span: "a number, link, tag or bracket may be out of place",
+  span: "a name, number, link, tag or bracket may be lost or out of place",
   number: "it has a number that the original does not",
   omission: "something may have been left out",
   repetition: "it repeats itself",
