@@ -71,10 +71,12 @@ def through(translate, text, directions=None, terms=None):
     return result.text, result.checked().warnings
 
 
-def by_everyday_tokens(translate, text):
+def by_everyday_tokens(translate, text, direction=None):
     """That model's vocabulary has whole tokens for more words."""
     tokenizer = Tokenizer.from_file(str(ROOT / "model_cards/everyday-en-de/tokenizer.json"))
-    model = TextModel(ScriptedEngine(translate, tokenizer=tokenizer), Direction("en", "de"), 4, 0.6)
+    model = TextModel(
+        ScriptedEngine(translate, tokenizer=tokenizer), direction or Direction("en", "de"), 4, 0.6
+    )
     return Pipeline(model).translate([[text]])[0]
 
 
@@ -296,6 +298,21 @@ def test_an_abbreviation_that_the_model_knows_is_reported_if_it_becomes_a_word()
 def test_a_word_after_a_title_is_copied_with_a_warning_if_it_may_be_an_office(name, warnings):
     result = by_everyday_tokens(lambda x: re.sub("President|Okonkwo|Green|Go", "Ja", x), f"Go on, {name}.")
     assert (result.text, len(result.warnings)) == (f"Ja on, {name}.", warnings)
+
+
+@pytest.mark.parametrize(
+    "text, lost, warns",
+    [
+        ("Ein Herr Jones ist da.", "Jones", True),
+        ("Kennst du Tom Hansen?", "Hansen", True),
+        ("Das hat Mwangi gesagt.", "Mwangi", True),
+        ("Er gibt der Frau Blumen.", "Blumen", False),
+        ("Das hat die Lehrerin gesagt.", "Lehrerin", False),
+    ],
+)
+def test_a_lost_name_is_told_from_a_translated_german_noun(text, lost, warns):
+    result = by_everyday_tokens(lambda x: x.replace(lost, "it"), text, Direction("de", "en"))
+    assert any(f"'{lost}' may be a name" in str(each) for each in result.warnings) == warns
 
 
 def test_a_word_after_brackets_is_no_surname():

@@ -49,8 +49,9 @@ AFTER_TITLE = regex.compile(rf"(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{T
 AFTER_ADDRESS = regex.compile(rf"(?<=(?:{ADDRESS}) )")
 NAME_OR_BRACKETS = regex.compile(rf"{NAME.pattern}|\[[\p{{L}}-]++\]|«[\p{{L}}-]++»")
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
-# Both limits were chosen on validation sentences.
+# These limits were chosen on validation sentences.
 SURE = 0.6  # the confidence with which a model may turn a rare capitalised word into another word
+FOREIGN = 2  # a word with fewer letters for each token is spelt unlike the language's own words
 SAME_NAME = 0.6  # the least similarity of a first name and its translation, such as Peter and Pětr
 
 
@@ -241,6 +242,10 @@ def lost_names(sentence: Sentence, model: TextModel) -> Iterator[str]:
             is_name = False
         elif _is_first_name(as_text([before.piece]), translation, model):
             is_name = not model.is_common(word.text)  # as German's `Sie` is
+        elif regex.fullmatch(TITLE, before.text) or _is_kept_name(before.text, translation):
+            is_name = not model.knows(word.text)  # `ein Herr Jones`, but not `der Frau Blumen`
+        elif len(word.text) < FOREIGN * model.sizes([word.text])[0][0]:
+            is_name = True
         else:
             is_name = sentence.confidence < SURE and not (_capitalises_nouns(model) or model.knows(word.text))
         if is_name:
@@ -255,6 +260,10 @@ def _is_first_name(word: str, translation: str, model: TextModel) -> bool:
     if model.knows(word.lower()) or word[:-1] in written:  # `Toms Haus` is `Tom's house`
         return False
     return any(Indel.normalized_similarity(word.lower(), x.lower()) >= SAME_NAME for x in written)
+
+
+def _is_kept_name(word: str, translation: str) -> bool:
+    return bool(NAME.match(word)) and word in regex.findall(r"\w+", translation)
 
 
 def _capitalises_nouns(model: TextModel) -> bool:
