@@ -301,18 +301,18 @@ def test_a_word_after_a_title_is_copied_with_a_warning_if_it_may_be_an_office(na
 
 
 @pytest.mark.parametrize(
-    "text, lost, warns",
+    "text, translation, lost",
     [
-        ("Ein Herr Jones ist da.", "Jones", True),
-        ("Kennst du Tom Hansen?", "Hansen", True),
-        ("Das hat Mwangi gesagt.", "Mwangi", True),
-        ("Er gibt der Frau Blumen.", "Blumen", False),
-        ("Das hat die Lehrerin gesagt.", "Lehrerin", False),
+        ("Ein Herr Jones ist da.", "A gentleman is here.", ["Jones"]),
+        ("Kennst du Tom Hansen?", "Do you know Tom Jackson?", ["Hansen"]),
+        ("Das hat Mwangi gesagt.", "That is what Mary said.", ["Mwangi"]),
+        ("Er gibt der Frau Geld.", "He gives the woman money.", []),
+        ("Das hat die Lehrerin gesagt.", "That is what the teacher said.", []),
     ],
 )
-def test_a_lost_name_is_told_from_a_translated_german_noun(text, lost, warns):
-    result = by_everyday_tokens(lambda x: x.replace(lost, "it"), text, Direction("de", "en"))
-    assert any(f"'{lost}' may be a name" in str(each) for each in result.warnings) == warns
+def test_a_lost_name_is_told_from_a_translated_german_noun(text, translation, lost):
+    result = by_everyday_tokens(lambda _: translation, text, Direction("de", "en"))
+    assert re.findall(r"'(\w+)' may be a name", str([*map(str, result.warnings)])) == lost
 
 
 def test_a_word_after_brackets_is_no_surname():

@@ -51,7 +51,7 @@ NAME_OR_BRACKETS = regex.compile(rf"{NAME.pattern}|\[[\p{{L}}-]++\]|«[\p{{L}}-]
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
 # These limits were chosen on validation sentences.
 SURE = 0.6  # the confidence with which a model may turn a rare capitalised word into another word
-FOREIGN = 2  # a word with fewer letters for each token is spelt unlike the language's own words
+ODD = 2.2  # how many times more tokens for its length a foreign name takes than the rest of its sentence
 SAME_NAME = 0.6  # the least similarity of a first name and its translation, such as Peter and Pětr
 
 
@@ -243,8 +243,8 @@ def lost_names(sentence: Sentence, model: TextModel) -> Iterator[str]:
         elif _is_first_name(as_text([before.piece]), translation, model):
             is_name = not model.is_common(word.text)  # as German's `Sie` is
         elif regex.fullmatch(TITLE, before.text) or _is_kept_name(before.text, translation):
-            is_name = not model.knows(word.text)  # `ein Herr Jones`, but not `der Frau Blumen`
-        elif len(word.text) < FOREIGN * model.sizes([word.text])[0][0]:
+            is_name = not model.knows(word.text)  # `ein Herr Jones`, but not `dem Herrn Geld`
+        elif _is_spelt_oddly(word.text, sentence.input, model):
             is_name = True
         else:
             is_name = sentence.confidence < SURE and not (_capitalises_nouns(model) or model.knows(word.text))
@@ -260,6 +260,12 @@ def _is_first_name(word: str, translation: str, model: TextModel) -> bool:
     if model.knows(word.lower()) or word[:-1] in written:  # `Toms Haus` is `Tom's house`
         return False
     return any(Indel.normalized_similarity(word.lower(), x.lower()) >= SAME_NAME for x in written)
+
+
+def _is_spelt_oddly(word: str, sentence: str, model: TextModel) -> bool:
+    rest = sentence.replace(word, "")
+    (own, _), (others, _) = model.sizes([word, rest])
+    return own > 2 and own / len(word) > ODD * others / len(rest)
 
 
 def _is_kept_name(word: str, translation: str) -> bool:
