@@ -185,9 +185,7 @@ class Translator(BareTranslator):
             overwrite: Let `output` replace a file that holds something else.
             reading: `source_column`, `target_column`, `encoding` and `quotes`.
         """
-        from ..inference.evaluation import (
-            evaluate_models,  # it imports `datasets`, which translating does not need
-        )
+        from ..inference.evaluation import evaluate_models  # translating does not need its libraries
 
         if isinstance(baseline, str | Path):
             device = None if is_export(baseline) else self.model.device

@@ -93,16 +93,14 @@ def run(args: Namespace) -> None:
 
 
 def _first_line(args: Namespace) -> list[str]:
-    """That of a plain file, whose tag may choose the direction."""
+    """A plain file's first line, whose tag may choose the direction."""
     from ..app.documents import is_document, why_not_translatable
     from ..runtime.files import read_lines
 
-    is_plain = (
-        args.input
-        and (path := args.input[0]).is_file()
-        and not (is_document(path) or why_not_translatable(path))
-    )
-    return [*islice(read_lines(path, args.encoding), 1)] if is_plain else []
+    path = args.input and args.input[0]
+    if not path or not path.is_file() or is_document(path) or why_not_translatable(path):
+        return []
+    return [*islice(read_lines(path, args.encoding), 1)]
 
 
 def _check_arguments(args: Namespace) -> "Output | None":

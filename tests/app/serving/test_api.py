@@ -255,7 +255,8 @@ def test_a_key_guards_the_model_and_a_glossary_applies(serving, exported, tmp_pa
 
 
 @posix_only
-def test_the_command_binds_to_loopback_and_finishes_open_requests_after_sigterm(exported):
+@pytest.mark.parametrize("is_impatient", [False, True])
+def test_the_command_binds_to_loopback_and_finishes_open_requests_after_sigterm(exported, is_impatient):
     command = [sys.executable, "-m", "vanilla_transformer", "serve", "--model", str(exported), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -270,13 +271,16 @@ def test_the_command_binds_to_loopback_and_finishes_open_requests_after_sigterm(
             }
             connection.request("POST", "/translate", headers=headers)
             assert b"100 Continue" in connection.sock.recv(100)
-            server.send_signal(signal.SIGTERM)
+            server.send_signal(signal.SIGINT if is_impatient else signal.SIGTERM)
             with pytest.raises(httpx.TransportError):
                 while server.poll() is None:  # until it takes no new requests
                     client.get(f"{address.geturl()}health")
-            connection.send(body)
-            assert json.load(connection.getresponse()) == {"translatedText": DE}
-            assert server.wait(30) == 0 and "Traceback" not in server.stderr.read()
+            if is_impatient:  # a second signal stops it at once
+                server.send_signal(signal.SIGINT)
+            else:
+                connection.send(body)
+                assert json.load(connection.getresponse()) == {"translatedText": DE}
+            assert server.wait(30) == (130 if is_impatient else 0) and "Traceback" not in server.stderr.read()
         finally:
             server.kill()
 

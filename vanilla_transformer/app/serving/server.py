@@ -4,6 +4,7 @@ A browser lets any page send requests to 127.0.0.1, and names that page in the `
 also point its own domain at 127.0.0.1 (DNS rebinding), which only `Host` shows. So `Access` checks both.
 """
 
+import asyncio
 import ipaddress
 import json
 import logging
@@ -58,6 +59,7 @@ class Server(uvicorn.Server):
         quiet: dict[str, Any] = {"log_level": "warning", "access_log": False}
         super().__init__(uvicorn.Config(app, http=protocol, ws="none", lifespan="off", **quiet))
         self._workers = routes.workers
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
 
     def run_until_stopped(self, listener: socket.socket) -> None:
         """Print the address, and serve. After a signal, the open requests are still answered."""
@@ -70,6 +72,11 @@ class Server(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         """Whether to stop. Uvicorn itself does not listen for SIGHUP."""
         return await super().on_tick(counter) or self._stop.is_set()
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A second Ctrl-C cancels the open requests, and Uvicorn would print a traceback for each."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 class Connection(HttpToolsProtocol):
