@@ -83,7 +83,7 @@ def _attention(files: ModelFiles, options: dict[str, Any]) -> str | None:
 def target_language(
     name: str | Path, source: str | None = None, revision: str | None = None, target: str | None = None
 ) -> str | None:
-    """The language that a model writes, of those given, without opening its weights if it is finished."""
+    """The model's target language that fits `source` and `target`. A finished model's weights stay unread."""
     from .exported_model import ExportConfig, export_folder, read_export_config
 
     if is_export(name, revision=revision):

@@ -88,24 +88,24 @@ def side_by_side(most: int, one_thread_each: bool = False) -> Iterator[Callable[
     """
     global _has_computed
     _has_computed = True
-    with ExitStack() as leaving:
+    with ExitStack() as cleanup:
         if most > 1:
-            leaving.enter_context(_changing_threads)
+            cleanup.enter_context(_changing_threads)
         # A lone item does not wait for the lock. If another task holds it, the thread count stays as it is.
         elif one_thread_each := one_thread_each and _changing_threads.acquire(blocking=False):
-            leaving.callback(_changing_threads.release)
+            cleanup.callback(_changing_threads.release)
         threads = torch.get_num_threads()
         workers = min(threads, most)
         share = 1 if one_thread_each else threads // max(workers, 1)
         if share == threads:
-            leaving.close()
+            cleanup.close()
         else:
-            leaving.callback(torch.set_num_threads, threads)
+            cleanup.callback(torch.set_num_threads, threads)
             torch.set_num_threads(share)
         if workers < 2:
             yield map
             return
         # Calling `get_num_threads` makes a new thread take on PyTorch's current thread count.
         pool = ThreadPoolExecutor(workers, initializer=torch.get_num_threads)
-        leaving.callback(pool.shutdown, cancel_futures=True)
+        cleanup.callback(pool.shutdown, cancel_futures=True)
         yield pool.map

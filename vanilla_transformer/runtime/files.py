@@ -1,4 +1,4 @@
-"""Reading text from a file or standard input, and writing a file whole or not at all."""
+"""Reading text from a file or standard input, and writing files: whole or not at all, and never a model's."""
 
 import codecs
 import gzip
@@ -157,10 +157,8 @@ def read_text(path: Path, encoding: str) -> str:
 
 def check_utf8(text: str, what: str) -> None:
     """Refuse a name that is not UTF-8: the libraries that write weights and tokenizers fail on it."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise UserError(f"{what} holds a name that is not UTF-8: {ascii(text)}.") from None
+    if not is_unicode(text):
+        raise UserError(f"{what} holds a name that is not UTF-8: {ascii(text)}.")
 
 
 def check_not_a_models_file(output: Path) -> None:
@@ -205,9 +203,7 @@ def write_failure(error: OSError, folder: Path) -> str:
     """Why a write failed, with the room that is left: not every library says that a disk is full."""
     cause = str(error.strerror or error)
     with suppress(OSError):
-        return (
-            f"{cause}. The disk that holds {folder} has {shutil.disk_usage(folder).free / 1e6:,.0f} MB free"
-        )
+        cause += f". The disk that holds {folder} has {shutil.disk_usage(folder).free / 1e6:,.0f} MB free"
     return cause
 
 

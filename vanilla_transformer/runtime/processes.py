@@ -55,7 +55,7 @@ class ProcessGroup:
     precision: str = "no"
     rank: int = 0
     size: int = 1
-    hosts: Any = None  # the gloo group
+    hosts: Any = None  # the gloo group, for all but the gradients
     compile: bool = False
     accelerator: Accelerator | None = None  # the user's own
 
@@ -134,6 +134,7 @@ class ProcessGroup:
         return box[0]
 
     def _do_and_tell(self, work: Callable[[], R], tell: Callable[[Any], object]) -> R:
+        """Send the other processes the result or the error, since they would otherwise wait for it."""
         try:
             result = work()
         except Exception as error:

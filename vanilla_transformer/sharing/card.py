@@ -113,9 +113,8 @@ def write_export_card(
 def completed_card(card: Card, folder: Path, config: Any, lineage: Lineage) -> Card:
     """For a model that `train` did not save: its folder's card, if any, with what its config knows."""
     directions, text = directions_of(config), card.text or f"\n# {code(_name(folder))}\n\n{ABOUT}\n"
-    facts = _metadata(
-        directions, lineage, card.metadata.get("license"), library_name="transformers"
-    ).to_dict()
+    license = card.metadata.get("license")
+    facts = _metadata(directions, lineage, license, library_name="transformers").to_dict()
     if not config.is_encoder_decoder:
         del facts["pipeline_tag"]
     else:

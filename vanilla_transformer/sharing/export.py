@@ -60,14 +60,13 @@ def export(
     check_utf8(str(output), "`output`")
     network, tokenizer = load_model(model, revision=revision)
     network.requires_grad_(False)
-    if to != "marian":  # which keeps the whole generation config
+    if to != "marian":  # refuse the search settings that would be lost. Marian keeps them all.
         further_settings(network, (), f"The {to} export")
-    learnt = corpora = None
+    learnt = None
     if lexicon is not None:
-        from .lexicon import check_lexicon, learn_lexicon, load_corpora  # it imports `datasets`
+        from .lexicon import check_lexicon, learn_lexicon  # it imports `datasets`
 
-        corpora = load_corpora(lexicon, network.config, **reading)
-        learnt = learn_lexicon(corpora.train, tokenizer.backend_tokenizer, network.config)
+        learnt = learn_lexicon(lexicon, tokenizer.backend_tokenizer, network.config, **reading)
     with _reporting(network, output), no_progress_bars(), new_folder(output) as draft:
         if to == "marian":
             save_marian(network, draft)
@@ -84,8 +83,8 @@ def export(
         else:
             _save_tokenizer(tokenizer, draft)
         write_export_card(draft, output, network.config, lineage(model, revision), to, quantization)
-        if corpora:
-            check_lexicon(draft, corpora.validation)
+        if learnt:
+            check_lexicon(draft, learnt.validation)
 
 
 @contextmanager
@@ -168,13 +167,11 @@ def to_marian(model: Model) -> MarianMTModel:
         )
     ).requires_grad_(False)  # the biases that our model may lack start at zero
     marian.config.lineage = model.lineage
-    marian.generation_config = copy.deepcopy(model.generation_config)
+    search = marian.generation_config = copy.deepcopy(model.generation_config)
     if config.impossible_token_id is not None:  # Marian bans it only after the softmax
-        marian.generation_config.renormalize_logits = True
-    if marian.generation_config.max_length:
-        marian.generation_config.max_length = min(
-            marian.generation_config.max_length, config.max_position_embeddings
-        )
+        search.renormalize_logits = True
+    if search.max_length:
+        search.max_length = min(search.max_length, config.max_position_embeddings)
 
     theirs, order = marian.state_dict(), sines_first(config.d_model)
     for name, parameter in model.named_parameters():

@@ -71,9 +71,8 @@ def push(folder: Path, repo: str, private: bool) -> str:
     if kind not in FILES:
         raise UserError(f"{folder} is a model of type {kind}, not vanilla_transformer or one of its exports.")
     with TemporaryDirectory() as staging:
-        found = {
-            name: folder / name for name in names if name in (CURVE, *LICENCE_FILES) or _belongs(name, kind)
-        }
+        wanted = [name for name in names if name in (CURVE, *LICENCE_FILES) or _belongs(name, kind)]
+        found = {name: folder / name for name in wanted}
         if kind == OURS:
             _stage_code_and_settings(files, Path(staging))
             found |= {path.name: path for path in Path(staging).iterdir() if path.is_file()}
@@ -179,9 +178,8 @@ def _without_paths(file: Path, paths: LocalPaths) -> Path | bytes:
 def _card(files: ModelFiles, kind: str) -> Card:
     """The folder's card. One that is missing, or that Trainer wrote, gains the languages and the lineage."""
     card, (_, *ancestors) = read_card(files), lineage(files.name)
-    if card.text and (
-        kind != OURS or files.find("run.json") or card.metadata.get("lineage") or not ancestors
-    ):
+    lacks_lineage = kind == OURS and ancestors and not card.metadata.get("lineage")
+    if card.text and (files.find("run.json") or not lacks_lineage):
         return card
     settings = files.json("config.json") or {}
     known = vars(ExportConfig()) | {"is_encoder_decoder": True} | settings | settings.get(SECTION, {})

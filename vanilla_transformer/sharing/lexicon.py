@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from datasets import Dataset
@@ -52,6 +52,7 @@ Pair = tuple[list[int], list[int]]
 class Lexicon:
     allowed: dict[int | None, set[int]]  # by source token; those under None are for every sentence
     beyond: list[int]  # a sentence with one of these tokens is searched with the whole vocabulary
+    validation: dict[Direction, Dataset]  # the corpus's own, for `check_lexicon`
 
     def as_vmap(self, tokens: list[str]) -> str:
         """CTranslate2's `vmap.txt`."""
@@ -61,13 +62,8 @@ class Lexicon:
         )
 
 
-class Corpora(NamedTuple):
-    train: dict[Direction, Dataset]
-    validation: dict[Direction, Dataset]
-
-
-def load_corpora(data: Data, config: Any, /, **reading: Any) -> Corpora:
-    """The corpus in each of the model's directions, as `train` would read them."""
+def learn_lexicon(data: Data, tokenizer: Tokenizer, config: Any, /, **reading: Any) -> Lexicon:
+    """From a corpus in each of the model's directions, read as `train` would read it."""
     known = directions_of(config)
     if not all(known[0]):
         raise UserError(
@@ -76,13 +72,8 @@ def load_corpora(data: Data, config: Any, /, **reading: Any) -> Corpora:
     source, target, both = as_trained(known)
     # A lexicon is not scored on unseen text, so it learns from all of a corpus's own training pairs.
     mixture = load_mixture(data, source, target, both_directions=both, overlap_limit=1, **reading)
-    validation = mixture.scored("validation")
-    return Corpora({each: mixture.train[each] for each in known}, {each: validation[each] for each in known})
-
-
-def learn_lexicon(corpora: dict[Direction, Dataset], tokenizer: Tokenizer, config: Any) -> Lexicon:
-    size = tokenizer.get_vocab_size()
-    encoded = {way: _encode(corpus, tokenizer, config, way) for way, corpus in corpora.items()}
+    size, validation = tokenizer.get_vocab_size(), mixture.scored("validation")
+    encoded = {way: _encode(mixture.train[way], tokenizer, config, way) for way in known}
     counts = {way: _counts(pairs, 1, size) for way, pairs in encoded.items()}
     step = config.decoder_layers * (6 * config.d_model + 2 * config.d_ff)  # weights, in rows of d_model
     is_shared = max(map(np.count_nonzero, counts.values())) <= SHARED_UP_TO * step
@@ -94,12 +85,13 @@ def learn_lexicon(corpora: dict[Direction, Dataset], tokenizer: Tokenizer, confi
         is_tagged = direction.target in tagged_targets(config)
         its_tag = tokenizer.token_to_id(tag(direction.target)) if is_tagged else None
         allowed[its_tag].update(commonest[: None if is_shared else COMMON].tolist())
-        for source, likely in () if is_shared else _likely_translations(pairs, size):
-            allowed[source].update(likely)
+        for token, likely in () if is_shared else _likely_translations(pairs, size):
+            allowed[token].update(likely)
     seen = sum(_counts(pairs, 0, size) for pairs in encoded.values())
     placeholders = {tokenizer.encode(text).ids[0] for text in config.placeholders or []}  # no corpus has them
     allowed[None] |= placeholders
-    return Lexicon(dict(allowed), sorted({*np.flatnonzero(seen < LEAST_SEEN).tolist()} - placeholders))
+    beyond = sorted({*np.flatnonzero(seen < LEAST_SEEN).tolist()} - placeholders)
+    return Lexicon(dict(allowed), beyond, {way: validation[way] for way in known})
 
 
 def _counts(pairs: list[Pair], side: int, size: int) -> np.ndarray:

@@ -274,10 +274,8 @@ def _feed_forward(g: Graph, module: Any, x: str) -> str:
 
 
 def _add_and_norm(g: Graph, module: Any, x: str, sublayer_output: str) -> str:
-    norm = module.norm
-    return g.op(
-        "LayerNormalization", g.op("Add", x, sublayer_output), norm.weight, norm.bias, epsilon=norm.eps
-    )
+    total = g.op("Add", x, sublayer_output)
+    return g.op("LayerNormalization", total, module.norm.weight, module.norm.bias, epsilon=module.norm.eps)
 
 
 def _linear(g: Graph, linear: nn.Linear, x: str) -> str:

@@ -31,8 +31,8 @@ REVERSE, TRANSLATING, MIXED, REAL = 0.5, 0.25, 0.75, 0.25
 # Bounds on the lines to back-translate. Within them, as many are taken as the mixed stage can train on.
 FEWEST_LINES, MOST_LINES = 1_000, 1_000_000
 CHUNK = 1_000  # lines for each process, between looks at the clock
-# The stages fine-tune, but take these settings from the ordinary run, not fine-tuning's defaults.
-AS_THE_RUN = (
+# The stages fine-tune, but copy these settings from the ordinary run in place of fine-tuning's defaults.
+COPIED_SETTINGS = (
     "learning_rate",
     "batch_tokens",
     "bias_rate",
@@ -97,7 +97,7 @@ def _stage(
     """A plain run that fine-tunes `start`'s model on `mixture`, for `length` times as long as `run` took."""
     minutes = run.settings.minutes and length * run.settings.minutes
     requested = {key: value for key, value in run.request.requested.items() if key not in FOR_NEW_MODELS}
-    requested |= {key: getattr(run.settings, key) for key in AS_THE_RUN} | overrides
+    requested |= {key: getattr(run.settings, key) for key in COPIED_SETTINGS} | overrides
     requested |= {"minutes": minutes, "steps": None if minutes else math.ceil(length * run.state.step)}
     request = replace(run.request, output=run.folder.stages / name, requested=requested | {"epochs": None})
     request = replace(request, from_model=None, revision=None, test=False, on_validation=None, tracker=[])
@@ -113,9 +113,9 @@ def _needs_reverse(mixture: Mixture) -> bool:
 
 def _reverse_stage(run: ActiveRun) -> ActiveRun:
     logger.info("Training a model in the reverse direction, to back-translate with.")
-    mixture, forgetting = run.mixture, {"replay": 0.0, "anchor": 0.0}
+    mixture, free_to_forget = run.mixture, {"replay": 0.0, "anchor": 0.0}
     train = run.group.on_each(lambda: {way: mixture.reversed(way.reverse) for way, _ in mixture.monolingual})
-    stage = _stage(run, "reverse", run, replace(mixture, train=train), REVERSE, forgetting)
+    stage = _stage(run, "reverse", run, replace(mixture, train=train), REVERSE, free_to_forget)
     logger.info(f"Its validation BLEU is {choose_weights(stage).scores['bleu']:.2f}.")
     return stage
 
@@ -128,9 +128,7 @@ def _translate(run: ActiveRun, reverse: ActiveRun) -> dict[str, Any]:
     data, settings, group = run.data, run.settings, run.group
     texts, translator = run.mixture.monolingual, reverse.translator()
     # The file and the row of each line
-    rows = np.concatenate(
-        [np.c_[np.full(len(x.usable), i), x.usable] for i, x in enumerate(data.monolingual)]
-    )
+    rows = np.vstack([np.c_[np.full(len(x.usable), i), x.usable] for i, x in enumerate(data.monolingual)])
     pairs_seen = int(data.pairs_seen(MIXED * run.state.step))
     chosen = np.random.default_rng(settings.seed).permutation(rows)
     chosen = chosen[: np.clip(pairs_seen // 2, FEWEST_LINES, MOST_LINES)]  # the other half are real

@@ -57,14 +57,14 @@ from .vocabulary import extend_tokenizer, new_languages, with_new_embeddings
 logger = logging.getLogger(__name__)
 # Fine-tuning takes this share of the preset's learning rate, and in proportion less above this `d_model`.
 RATE_SHARE, NARROW = 0.4, 128
-# The settings for a new subject, at each of these sizes of corpus. Between two sizes they are interpolated.
-PAIRS = (20, 2_000, 20_000)
+# For a new subject: `anchor`, and the share of the fine-tuning rate, at each of three sizes of corpus.
+PAIRS = (20, 2_000, 20_000)  # between two sizes, the values are interpolated
 ANCHOR = (10, 10, 2)
-RATE = (0.106, 0.334, 1)  # as a share. In a run of few updates, the anchor has no time to undo a large step.
+RATE = (0.106, 0.334, 1)  # in a run of few updates, the anchor has no time to undo a large step
 EPOCHS, MOST_EPOCHS, SMALL_BATCH = 5, 20, 1024
 REPLAY, MOST_REPLAYED = 0.1, 20_000  # pairs for each real pair, and pairs in all
 INITIAL_SCALES = ("embedding_factor", "logit_factor")
-SIGNIFICANT = 0.05
+SIGNIFICANT = 0.05  # a p-value
 
 
 def start_from_parent(run: ActiveRun, parent: BareTranslator) -> None:
@@ -93,9 +93,8 @@ def start_from_parent(run: ActiveRun, parent: BareTranslator) -> None:
     if run.asked.anchor and not run.may_keep_parent:
         raise UserError("`anchor` needs a parent of the same class that has every direction that is trained.")
 
-    new_ids = range(
-        len(old), len(run.tokenizer)
-    )  # they may have been spare rows, which the parent suppressed
+    # A new token may take a spare row of the embeddings, which the parent never wrote.
+    new_ids = range(len(old), len(run.tokenizer))
     search = run.inherited_search = inheritance(model, min(old.model_max_length, longest))
     search["suppress_tokens"] = [token for token in search["suppress_tokens"] if token not in new_ids]
     run.config, run.first_weights = config_of(model) | directions, unique_state(model)
@@ -169,7 +168,7 @@ def _defaults_for_adapting(
 
 
 def _shared_directions(model: Model, mixture: Mixture) -> list[Direction]:
-    """The mixture's directions that the model has. If it names no languages, it has the first."""
+    """The mixture's directions that the model has. A model that names no languages has the first."""
     if not directions_of(model.config)[0].target:
         return mixture.directions[:1]
     shared = []
@@ -338,9 +337,8 @@ def compare_with_parent(run: ActiveRun, judged: dict[str, Choice]) -> None:
                 _add_p_values(Scorer(run, split), choice, run.state.parent_weights)
             before = by_direction(record.parent_scores.get(split, {}))
             after = by_direction(choice.scores)
-            record.gains += [
-                _gain(split, name, before[name], after[name]) for name in after if name in before
-            ]
+            shared = [name for name in after if name in before]
+            record.gains += [_gain(split, name, before[name], after[name]) for name in shared]
     run.group.on_main(lambda: _warn_of_losses(record))
 
 

@@ -21,10 +21,8 @@ from .selection import LEAST_BLEU, Choice, Scorer, Scores, fit_length_penalty
 from .settings import ResolvedSettings
 
 logger = logging.getLogger(__name__)
-PLACEHOLDER_TRIALS, LEAST_COPIED = (
-    50,
-    0.9,
-)  # sentences, and the share of them that must keep their placeholders
+PLACEHOLDER_TRIALS = 50  # sentences
+LEAST_COPIED = 0.9  # the share of them that must keep their placeholders
 LEAST_CHRF = 35  # translations of short labels can be good with a BLEU near 0
 # A model has learnt nothing if the right source makes a reference's tokens no likelier than a wrong one does.
 LEAST_GAIN = 0.05  # in a token's log-probability

@@ -40,7 +40,7 @@ S = TypeVar("S", bound=Settings)
 TIMED_BATCHES = 9
 TIMING_SHARE = 0.01  # of the run's minutes, after which no more batches are timed
 OVERHEAD = 1.2  # an update's time, with the optimiser, validation and saving, divided by its gradient's
-NARROWEST = 128  # the least `d_model` at which bfloat16 has been measured to save a CPU's time
+BFLOAT16_WIDTH = 128  # the least `d_model` at which bfloat16 has been measured to save a CPU's time
 
 
 def fit(run: ActiveRun) -> None:
@@ -64,7 +64,7 @@ def fit(run: ActiveRun) -> None:
     if not checkpoint:
         planned = _plan(run)
         run.model = _build_model(run, planned)
-        run.settings = _without_methods_that_skip_changes(run, planned, run.model)
+        run.settings = _without_incompatible_methods(run, planned, run.model)
         if not run.first_weights:
             initialise(run.model, run.settings)
 
@@ -114,9 +114,8 @@ def _start_from_scratch(run: ActiveRun) -> None:
         size = settings.vocab_size or default_vocab_size(len(texts), spelling=settings.spelling_rate > 0)
         if settings.augment:
             texts = with_title_case(texts, both_sides=mixture.both_directions)
-        tokenizer = learn_vocabulary(
-            texts, settings.tokenizer, size, PLACEHOLDERS if settings.augment else ()
-        )
+        placeholders = PLACEHOLDERS if settings.augment else ()
+        tokenizer = learn_vocabulary(texts, settings.tokenizer, size, placeholders)
         if tags := needed_tags(languages):
             tokenizer.add_tokens(tags)
         return tokenizer
@@ -156,7 +155,7 @@ def _start_from_checkpoint(run: ActiveRun, checkpoint: Checkpoint) -> None:
 def _bfloat16_pays(run: ActiveRun) -> bool:
     """Whether a timed run on one CPU is faster in bfloat16. Other runs keep float32, to be repeatable."""
     alone_on_cpu = run.group.size == 1 and run.group.device.type == "cpu"
-    if not (alone_on_cpu and run.asked.minutes and run.asked.d_model >= NARROWEST):
+    if not (alone_on_cpu and run.asked.minutes and run.asked.d_model >= BFLOAT16_WIDTH):
         return False
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
@@ -164,12 +163,12 @@ def _bfloat16_pays(run: ActiveRun) -> bool:
 def _plan(run: ActiveRun) -> ResolvedSettings:
     """Fill in the open settings. Most follow from the number of updates, which a timed run must measure."""
     asked, sampler = run.asked, run.data.sampler
-    if asked.shortlist is None and run.group.compile:  # its size varies, and a packed batch takes none
+    if asked.shortlist is None and run.group.compile:  # a compiled update is packed, and has no shortlist
         asked = replace(asked, shortlist=0.0)
     if minutes := asked.minutes:
         # A model's dropout is fixed when it is built, and depends on this timing. So a trial model is timed.
         trial = _build_model(run, trial_settings(asked))
-        asked = _without_methods_that_skip_changes(run, asked, trial)
+        asked = _without_incompatible_methods(run, asked, trial)
         updater = Updater(trial, trial_settings(asked), run.group, run.request.micro_batch_tokens)
         passes, seconds = 2 if asked.anchor else 1, 0.0  # an anchor costs about as much as the batch does
 
@@ -248,7 +247,7 @@ def _check_can_be_saved(model: Any) -> None:
         )
 
 
-def _without_methods_that_skip_changes(run: ActiveRun, settings: S, model: Model) -> S:
+def _without_incompatible_methods(run: ActiveRun, settings: S, model: Model) -> S:
     """Switch off the default methods that would bypass or overwrite what a user has changed in the model."""
     requested = run.request.requested
     if settings.initializer == "structured" and not run.first_weights:

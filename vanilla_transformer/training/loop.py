@@ -68,11 +68,12 @@ class Updater:
             self.loss, optimizer, group, may_skip_weights=not self.loss.stock_model
         )
         self.scaler = self.accelerator.scaler or torch.amp.GradScaler(enabled=False)
-        self.least_parts = self.accelerator.gradient_accumulation_steps  # `backward` divides by it
+        # The user's accelerator may ask for this many parts. `accelerator.backward` divides each loss by it.
+        self.least_parts = self.accelerator.gradient_accumulation_steps
         self.start_token = model.config.decoder_start_token_id or 0
-        self.passes = 2 if settings.consistency else 1
+        self.passes = 2 if settings.consistency else 1  # of each pair through the model
 
-        self.packs = self.loss.can_pack and group.compile
+        self.packs = self.loss.can_pack and group.compile  # batches have no padding: see packing.py
         self.micro_batch_tokens = micro_batch_tokens or self._default_micro_batch_tokens()
         self.graphs, has_own_graphs = None, options and options["mode"]  # as "reduce-overhead" has
         # The first iterations of DistributedDataParallel cannot be recorded, so it gets no graphs.
@@ -100,8 +101,8 @@ class Updater:
                 self._leave_positions_alone()
             if self.spelling:
                 self.spelling.take_gradient()
-            for group in self.optimizer.param_groups:
-                group["lr"] = group["rate"] * rate
+            for param_group in self.optimizer.param_groups:
+                param_group["lr"] = param_group["rate"] * rate
             self.optimizer.step()  # in fp16, it skips an update whose gradient overflowed
             if self.spelling:
                 self.spelling.move_embeddings()
@@ -110,8 +111,12 @@ class Updater:
 
     def backward(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> Tensor:
         """Leave in every process the gradient of the mean loss. Returns this process's part of the sum."""
-        if (loss := self._fast_backward(pairs, shortlist)) is not None:
-            return loss
+        # A lone process has two faster ways to the same gradient. On a CPU, the first is the usual one.
+        if self.uses_threads and self.passes * target_tokens(pairs) >= WORTH_SHARING:
+            return self._on_two_threads(pairs, shortlist)
+        if self.graphs and not shortlist and _packed_tokens(pairs) <= GRAPH_SHARE * self._most_tokens(pairs):
+            return self.graphs(self._pack(pairs))
+
         mine, is_packed = pairs[self.group.rank :: self.group.size], self.packs and not shortlist
         # A process with no pair must still join in averaging the gradients, so it runs one with weight 0.
         parts = self._split(mine, self._most_tokens(pairs), is_packed) if mine else [pairs[:1]]
@@ -127,7 +132,7 @@ class Updater:
         return total if mine else 0 * total
 
     def rehearse(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> None:
-        """Work out a gradient, and throw it away."""
+        """Compute a gradient and discard it, to warm the device up or to time it."""
         with self._updating():
             self.backward(pairs, shortlist).item()
             self.optimizer.zero_grad()
@@ -163,7 +168,7 @@ class Updater:
         return limit
 
     def _split(self, pairs: Sequence[Pair], limit: int, is_packed: bool = False) -> list[Sequence[Pair]]:
-        """Parts of at most `limit` tokens. Only on a CPU does grouping them by length pay for more passes."""
+        """Parts of at most `limit` tokens. Grouping by length makes more parts, which pays only on a CPU."""
         if is_packed:
             count = min(len(pairs), -(-_packed_tokens(pairs) // limit))
             return [pairs[part::count] for part in range(count)]
@@ -187,22 +192,14 @@ class Updater:
             token_bytes += 16 * config.vocab_size  # the logits, their softmax, and the gradient of each
         return max(1024, memory_bytes(self.group.device) // 3 // token_bytes)
 
-    def _fast_backward(self, pairs: Sequence[Pair], shortlist: Shortlist | None) -> Tensor | None:
-        """`backward` for a lone process, on two threads or as a CUDA graph. None if neither applies."""
-        if self.uses_threads and self.passes * target_tokens(pairs) >= WORTH_SHARING:
-            return self._on_two_threads(pairs, shortlist)
-        if self.graphs and not shortlist and _packed_tokens(pairs) <= GRAPH_SHARE * self._most_tokens(pairs):
-            return self.graphs(self._pack(pairs))
-        return None
-
     def _in_a_graph(self, batch: PackedBatch) -> Tensor:
-        """The tokens are counted on the device, because a CUDA graph would keep a number from the host."""
+        """What a CUDA graph records. It counts tokens on the device, or every replay would use one count."""
         loss, tokens = self.network(batch), (batch.unpack()[2] != IGNORED).sum() / self.passes
         self.accelerator.backward(loss * self.least_parts / tokens)
         return loss.detach()
 
     def _on_two_threads(self, pairs: Sequence[Pair], shortlist: Shortlist | None) -> Tensor:
-        """Two parts at a time. Each has its own dropout and is added in turn, so timing changes nothing."""
+        """Two parts at a time. Each has its own seed and is added in order, so the sum is repeatable."""
         limit, weight = self._most_tokens(pairs) // 2, 1 / target_tokens(pairs)
         parts = [part for half in halves(pairs) for part in self._split(half, limit)]
         parts.sort(key=padded_tokens, reverse=True)  # so that the threads end together
@@ -252,8 +249,8 @@ class Loop:
         state, settings, group = run.state, run.settings, run.group
         shortlists = Shortlists(data.sampler.pairs, run.model, settings)
         validator = Validator(run, updater.loss, updater.micro_batch_tokens)
-        with ExitStack() as leaving:
-            monitor, signalled = Monitor(run, leaving), leaving.enter_context(stop_requests())
+        with ExitStack() as cleanup:
+            monitor, signalled = Monitor(run, cleanup), cleanup.enter_context(stop_requests())
             started, self.saved_at = time.monotonic() - state.seconds, state.seconds
             while not state.is_over(settings):
                 before = state.progress(settings)

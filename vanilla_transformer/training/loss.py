@@ -33,8 +33,8 @@ class Loss(nn.Module):
     mean, and its gradient, though not its value, also draws each towards the other's prediction.
     `dtype` is that of mixed precision. `compile_options` are the keywords of `torch.compile`, if any.
 
-    There are three ways to compute it. `plain` runs any model. `projected` saves memory where the output
-    projection is the stock one. `packed` skips all padding, for a model that is stock throughout.
+    There are three ways to compute it. `plain` runs any model. `projected`, the usual one, saves memory where
+    the output projection is the stock one. `packed` skips all padding, for a stock model that is compiled.
     """
 
     def __init__(
@@ -82,8 +82,8 @@ class Loss(nn.Module):
         log_p = _real_tokens(output.logits, batch, passes).float().log_softmax(-1)
         if not self.training:
             return F.nll_loss(log_p[0], batch.labels, reduction="sum")
-        pull = consistency * _disagreement(log_p).sum() / passes
-        return output.loss * len(batch.labels) + pull - pull.detach()
+        penalty = consistency * _disagreement(log_p).sum() / passes
+        return output.loss * len(batch.labels) + penalty - penalty.detach()
 
     def projected(self, batch: Batch, consistency: float, shortlist: "Shortlist | None") -> Tensor:
         """Call the encoder and the decoder, and leave the output projection to `ProjectedLoss`."""
@@ -108,10 +108,8 @@ class Loss(nn.Module):
             importance = (torch.arange(len(weight), device=x.device) != impossible).float()
         if shortlist:
             possible = 1 if importance is None else importance[shortlist.tokens]
-            weight, importance = (
-                weight.index_select(0, shortlist.tokens),
-                shortlist.importance_weights * possible,
-            )
+            importance = shortlist.importance_weights * possible
+            weight = weight.index_select(0, shortlist.tokens)
             labels = torch.searchsorted(shortlist.tokens, labels)
             if x.is_cpu and self.dtype == torch.bfloat16:  # pad to a round size with unused rows
                 extra = -len(weight) % ROWS
@@ -192,8 +190,8 @@ def _packed_loss(
     log_p = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
     losses = smoothed_cross_entropy(log_p, labels, smoothing, impossible)
     if consistency:
-        pull = consistency * _disagreement(log_p.unflatten(0, (passes, -1))).flatten()
-        losses = losses + (pull - pull.detach())
+        penalty = consistency * _disagreement(log_p.unflatten(0, (passes, -1))).flatten()
+        losses = losses + (penalty - penalty.detach())
     return losses.masked_fill(labels == IGNORED, 0).sum() / passes
 
 
@@ -295,11 +293,11 @@ class ProjectedLoss(torch.autograd.Function):
         size = min(tokens, most_rows // passes)
         buffer = x.new_empty(passes * size, vocabulary, dtype=weight.dtype)
         x, matrix = x.to(weight.dtype), weight.to(dtype)
-        copies = weight.new_ones(vocabulary) if importance is None else importance.to(weight.dtype)
-        shares = copies / copies.sum()
-        log_copies = copies.log()
+        counts = weight.new_ones(vocabulary) if importance is None else importance.to(weight.dtype)
+        shares = counts / counts.sum()  # of the smoothing that each token gets
+        log_importance = counts.log()
         columns = matrix.T.contiguous() if x.is_cpu and tokens > size else matrix.T  # a faster product
-        # The smoothed target's even share, ε / vocabulary on every logit, needs no logits at all.
+        # Label smoothing needs only the mean logit, which is the product with the mean row of `weight`.
         mean_row = shares @ weight
         loss = -smoothing * (x * mean_row).sum()
         grad_x = (-smoothing * mean_row).expand_as(x).clone()
@@ -307,19 +305,19 @@ class ProjectedLoss(torch.autograd.Function):
 
         for start in range(0, tokens, size):
             chunk = slice(start, start + size)
-            rows, right = x[:, chunk].reshape(-1, width), labels[chunk].repeat(passes)[:, None]
+            rows, targets = x[:, chunk].reshape(-1, width), labels[chunk].repeat(passes)[:, None]
             count = len(rows)
             if dtype == buffer.dtype:
                 logits = torch.mm(rows, columns, out=buffer[:count])
             else:
                 rows = padded_rows(rows, dtype)
-                narrow = rows @ columns  # [padded rows, vocabulary]; it will hold the gradient too
-                logits = buffer[:count].copy_(narrow[:count])
+                half = rows @ columns  # [padded rows, vocabulary] in half precision; reused for the gradient
+                logits = buffer[:count].copy_(half[:count])
             if importance is not None:
-                logits += log_copies
-            loss += smoothing * logits.gather(1, right).sum()
+                logits += log_importance
+            loss += smoothing * logits.gather(1, targets).sum()
             p = torch.softmax(logits, 1, out=logits)
-            loss -= p.gather(1, right).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            loss -= p.gather(1, targets).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             if not needs_gradient:
                 continue
             if consistency:  # own + c · (own - other), for both, in place
@@ -327,11 +325,12 @@ class ProjectedLoss(torch.autograd.Function):
                 first.lerp_(second, -consistency)
                 second.mul_((1 + 2 * consistency) / (1 + consistency))
                 second.sub_(first, alpha=consistency / (1 + consistency))
-            gradient = p.scatter_add_(1, right, p.new_full(right.shape, smoothing - 1))
+            gradient = p.scatter_add_(1, targets, p.new_full(targets.shape, smoothing - 1))
             if dtype == buffer.dtype:
                 grad_weight.addmm_(gradient.T, rows)
             else:
-                narrow[:count], gradient = gradient, narrow
+                half[:count] = gradient
+                gradient = half
                 grad_weight += gradient.T @ rows
             grad_x[:, chunk] += (gradient @ matrix)[:count].view(passes, -1, width)
         ctx.save_for_backward(grad_x, grad_weight)

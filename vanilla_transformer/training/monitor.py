@@ -44,14 +44,14 @@ class ProgressLine(tqdm):
 
 
 class Monitor:
-    """Reports a run's metrics, and ends the run if they stop being finite. `leaving` closes what it opens."""
+    """Reports a run's metrics, and ends the run if they stop being finite. `cleanup` closes the trackers."""
 
-    def __init__(self, run: ActiveRun, leaving: ExitStack) -> None:
+    def __init__(self, run: ActiveRun, cleanup: ExitStack) -> None:
         self.run, self.latest, self.trackers = run, dict[str, float](), list[Any]()
         # The summed loss and the target tokens since the last row of metrics
         self.loss, self.tokens = torch.zeros((), device=run.group.device), 0
         self.logged_at, stream = run.state.seconds, StandardError()
-        run.state.metrics_size = run.group.on_main(lambda: self._open(leaving))
+        run.state.metrics_size = run.group.on_main(lambda: self._open(cleanup))
         self.line = ProgressLine(
             total=1.0,
             initial=min(run.state.progress(run.settings), 1.0),
@@ -63,7 +63,7 @@ class Monitor:
             miniters=0,
             smoothing=0,
         )
-        leaving.callback(self.line.close)
+        cleanup.callback(self.line.close)
 
     def count(self, loss: Tensor, tokens: int) -> None:
         self.loss += loss
@@ -109,7 +109,7 @@ class Monitor:
         self.line.set_postfix_str(", ".join([f"update {state.step:,}", *parts]), refresh=False)
         return row
 
-    def _open(self, leaving: ExitStack) -> int:
+    def _open(self, cleanup: ExitStack) -> int:
         """Start the trackers, and return the size of metrics.jsonl once it is cut back to the checkpoint."""
         run, path = self.run, self.run.folder.path
         self.trackers += [run.group.accelerator] if run.group.accelerator else []  # it has its own trackers
@@ -120,7 +120,7 @@ class Monitor:
             place = ("logs", str(path)) if kind.requires_logging_directory else (path.resolve().name,)
             self.trackers.append(tracker := kind(*place))
             tracker.start()
-            leaving.callback(tracker.finish)
+            cleanup.callback(tracker.finish)
             tracker.store_init_configuration({k: v for k, v in run.record.settings.items() if v is not None})
         # Later rows are of updates that will be made again, and a power cut can leave half a row.
         with run.folder.writing(), run.folder.metrics.open("ab+") as file:
@@ -171,7 +171,7 @@ class Validator:
 
         def wants_to_stop() -> bool:
             answer = callback(row) if callback else None
-            return isinstance(answer, bool | np.bool_) and bool(answer)  # `file.write`'s count is no request
+            return isinstance(answer, bool | np.bool_) and bool(answer)  # not a count, as `write` returns
 
         state.stopped = run.group.on_main(wants_to_stop) and state.progress(run.settings) < 1
 

@@ -73,12 +73,7 @@ PRESETS = {
 }
 
 EXPOSURE = (*LENGTHS, "batch_tokens")  # what decides how often each pair is seen
-BATCHES = (
-    "batch_tokens",
-    "tokenizer",
-    "vocab_size",
-    "max_length",
-)  # what decides how many updates an epoch has
+BATCHES = ("batch_tokens", "tokenizer", "vocab_size", "max_length")  # what decides the updates in an epoch
 # The settings that a run can derive, and from what. Each is listed after those that it depends on.
 DERIVED_FROM = {
     "steps": BATCHES,
@@ -187,7 +182,7 @@ def resolve_for_minutes(
 
 
 def derived_again(requested: dict[str, Any], repeated: dict[str, Any], unchosen: dict[str, Any]) -> list[str]:
-    """Those of the `unchosen` settings that depend on one in which `requested` differs from `repeated`."""
+    """The settings that a `repeated` run derived (`unchosen`), and whose inputs `requested` has changed."""
     changed = {name for name, value in repeated.items() if requested.get(name) != value}
     again = []
     for name in filter(unchosen.__contains__, DERIVED_FROM):

@@ -64,9 +64,9 @@ class Request:
     push_to_hub: str | None
     private: bool
     command: str | None
-    # What `read_settings` makes of `settings` and `overrides`. `RunRecord` explains them.
-    requested: dict[str, Any] = field(default_factory=dict)
-    left_open: dict[str, Any] = field(default_factory=dict)
+    # What `read_settings` makes of `settings` and `overrides`
+    requested: dict[str, Any] = field(default_factory=dict)  # the user's changes to the preset
+    left_open: dict[str, Any] = field(default_factory=dict)  # what the run of a repeated run.json derived
 
     def __post_init__(self) -> None:
         self.monolingual, self.settings = _listed(self.monolingual), _listed(self.settings)

@@ -61,7 +61,8 @@ class ActiveRun:
 
     def __init__(self, request: Request, group: ProcessGroup) -> None:
         self.request, self.group, self.folder = request, group, RunFolder(request.output)
-        self.asked = choose_settings(request.preset, request.requested)  # None where the plan decides
+        # The preset with the user's changes. The plan fills in those that are None, which gives `settings`.
+        self.asked = choose_settings(request.preset, request.requested)
         self.model_class: Any = request.model_class or Model
         self.state = TrainingState()
         # What fine-tuning takes from the parent

@@ -39,17 +39,17 @@ class Choice:
 
 
 class Scorer:
-    """Scores weights on one split. They are put in the translator's model; `{}` scores those that it has."""
+    """Scores weights on one split, by putting them in the model. `{}` scores the model as it is."""
 
     def __init__(
         self, run: ActiveRun, split: str = "validation", translator: BareTranslator | None = None
     ) -> None:
         self.translator, self.group = translator or run.translator(), run.group
         self.pairs = {direction: list(scan(pairs)) for direction, pairs in run.data.scored[split].items()}
-        self.has_several = len(self.pairs) > 1
+        self.has_several = len(self.pairs) > 1  # directions. Scoring a parent may drop some afterwards.
 
     def judge(self, weights: Weights, step: int, **search: Any) -> Choice:
-        """The scores are those of the one direction, or the mean of several with each under "directions"."""
+        """Translate and score. Several directions get mean scores, with their own under "directions"."""
         translations = self.translate(weights, **search)
         return Choice(weights, self.group.on_main(lambda: self._score(translations)), step, 1.0, translations)
 
@@ -65,7 +65,7 @@ class Scorer:
         return [target for _, target in self.pairs[direction]]
 
     def log_probability(self, weights: Weights, with_wrong_sources: bool = False) -> float:
-        """The mean for a token of the references, leaving out any that are too long for the model."""
+        """The mean log-probability of a reference's token. References that are too long are left out."""
         model, tokenizer = self.translator.model, self.translator.tokenizer
         set_weights(model, weights)
         longest = min(tokenizer.model_max_length, model.config.max_position_embeddings)
