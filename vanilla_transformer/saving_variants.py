@@ -24,6 +24,7 @@ from transformers.dynamic_module_utils import (
 from .ancestors import HUB_OPTIONS
 from .changes import STOCK, changed_code, differing_code, has_digest, is_ours, library_code
 from .configuration_vanilla_transformer import ENCODER_CLASSES, MODELING, TRANSLATION_CLASSES, copy_code
+from .errors import UserError
 from .lineage import Card, describe, summarised, with_lineage, with_tags
 from .saving import EDITED_FILES, SavesItsCode
 
@@ -32,7 +33,7 @@ OUR_SOURCE = {*STOCK, EDITED_FILES}  # the names in `changed_code` that mean an 
 logger = logging.getLogger("vanilla_transformer")
 
 
-class OtherCodeError(ValueError):
+class OtherCodeError(UserError):
     """The weights belong to code that is not the code at hand."""
 
 

@@ -17,12 +17,13 @@ class VanillaTransformerTokenizer(Base):
     _kinds = (SENTENCEPIECE,)
 
     def __init__(self, kind: str = SENTENCEPIECE, **kwargs: Any) -> None:
-        if kwargs.get("tokenizer_object") is None:
-            files = [kwargs.pop(name, None) for name in ("tokenizer_file", *SENTENCEPIECE_FILES)]
-            if None in files:
+        backend, file = kwargs.get("tokenizer_object"), kwargs.pop("tokenizer_file", None)
+        if not isinstance(backend, SentencePieceBackend):  # Transformers gives tokenizer.json, read or not
+            files = [kwargs.pop(name, None) for name in SENTENCEPIECE_FILES]
+            if None in files or not (backend or file):
                 raise OSError(f"A SentencePiece tokenizer needs tokenizer.json, {' and '.join(FILES)}.")
-            sides = [Path(file).read_bytes() for file in files[1:]]
-            kwargs["tokenizer_object"] = SentencePieceBackend(Tokenizer.from_file(files[0]), sides)
+            sides = [Path(each).read_bytes() for each in files]
+            kwargs["tokenizer_object"] = SentencePieceBackend(backend or Tokenizer.from_file(file), sides)
         super().__init__(kind, **{"bos_token": None, "split_special_tokens": False} | kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

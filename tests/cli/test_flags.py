@@ -318,7 +318,7 @@ def run(trained, hub, tmp_path, monkeypatch, capsys):  # noqa: F811
     spy(TorchEngine, "search", lambda _, __, beams, alpha, *rest: now.run.searches.append((beams, alpha)))
     spy(corpus, "read_source", lambda _, columns: now.run.columns.append(columns))
     spy(Loop, "save", count("saves"))
-    spy(Loop, "run", lambda loop: vars(now.run).update(replayed=sum(len(x[2]) for x in loop.data.replay)))
+    spy(Loop, "run", lambda loop: vars(now.run).update(replayed=sum(len(x[2]) for x in loop.active.replay)))
     spy(loss.Loss, "forward", count("passes"))
     spy(Anchor, "add_gradient", count("anchored"))
     monkeypatch.setattr(loss, "compiled", compiled)

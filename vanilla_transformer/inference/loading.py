@@ -5,8 +5,7 @@ Its files are checked against each other first, so that a damaged one is named b
 
 import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -21,7 +20,7 @@ from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint, unique_state
 from ..runtime.console import no_progress_bars
-from ..saving_variants import OtherCodeError, check_code, saved_class
+from ..saving_variants import check_code, saved_class
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, SENTENCEPIECE_FILES, VanillaTransformerTokenizer
 from .model_files import ModelFiles, check_options, is_export, lineage, needs_pytorch, vocabulary_digest
 from .pytorch.generation import check_values, generation_config
@@ -67,7 +66,7 @@ def load_model(
     check_weights(files, model_class, config)
     check_generation_config(files, config)
     tokenizer = load_tokenizer(files, config, settings.get("vocabulary_digest"))
-    with files.reading("model.safetensors"), _refusing_other_code(), no_progress_bars():
+    with files.reading("model.safetensors"), no_progress_bars():
         model = model_class.from_pretrained(
             name, dtype=dtype, use_safetensors=True, **options | files.options
         )
@@ -114,8 +113,7 @@ def from_checkpoint(
     model_class, config = class_and_config(ModelFiles(run, {}), facts["config"], model_class)
     config._attn_implementation = attention
     model = model_class(config)
-    with _refusing_other_code():
-        check_code(model)
+    check_code(model)
     saved, wanted = checkpoint.of_kind("weight"), unique_state(model)
     for name in sorted(saved.keys() | wanted.keys()):
         if name not in saved or name not in wanted or saved[name].shape != wanted[name].shape:
@@ -166,7 +164,7 @@ def class_and_config(
         )
     if not settings.get("is_encoder_decoder", True):
         raise UserError(f"{name} is an encoder alone, so it cannot translate.")
-    with files.reading("config.json"), _refusing_other_code():
+    with files.reading("config.json"):
         chosen: Any = model_class or saved_class(settings, Model, name, preferred)
         return chosen, chosen.config_class.from_dict(settings | {"name_or_path": name})
 
@@ -239,11 +237,3 @@ def load_tokenizer(
     if (config.decoder_start_token_id or 0) not in range(config.vocab_size):
         raise UserError(f"config.json in {files.name} has a decoder_start_token_id that is no token's.")
     return tokenizer
-
-
-@contextmanager
-def _refusing_other_code() -> Iterator[None]:
-    try:
-        yield
-    except OtherCodeError as error:
-        raise UserError(str(error)) from None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor, nn, uint8
 
 from ..errors import UserError
 from .files import write_atomically
@@ -93,5 +93,5 @@ def _checksum(tensors: dict[str, Tensor], facts: str) -> str:
     checksum = xxhash.xxh3_64(facts.encode())
     for name in sorted(tensors):
         checksum.update(name.encode())
-        checksum.update(tensors[name].reshape(-1).numpy().data)
+        checksum.update(tensors[name].reshape(-1).view(uint8).numpy().data)  # NumPy has no bfloat16
     return checksum.hexdigest()

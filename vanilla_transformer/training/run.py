@@ -148,7 +148,7 @@ class TrainingData:
         # The splits to translate at the end, as text
         self.scored = {split: mixture.scored(split) for split in run.request.scored_splits}
         self.training = TokenPairs.join([usable(*item, "training pair") for item in mixture.train.items()])
-        self.replay, parts = run.replay, [self.training]
+        parts = [self.training]
         for source, target, replayed in run.replay:
             texts = mixture.extended([], cached_by_text(replayed, "The replayed text"))
             parts.append(tokens(Direction(source, target), texts, settings.max_length))

@@ -173,7 +173,7 @@ class Finished:
     """One sentence's finished translations, best first. One cut off at the limit ranks last."""
 
     def __init__(self, allocation: Any, end: int, limit: int, beams: int, alpha: float, n_best: int) -> None:
-        self.allocation = allocation  # an `Allocation`, if there are required phrases
+        self.allocation = allocation  # which required phrases each beam has written: see constraints.py
         self.end, self.limit, self.beams, self.alpha, self.n_best = end, limit, beams, alpha, n_best
         self.hypotheses: list[Hypothesis] = []
 
