@@ -174,11 +174,11 @@ def test_names_numbers_and_capitals_take_one_search(translator, text):
         ({"dog": "Hund"}, False, ["Hund"], 1),  # the model's own choice
         ({"dog": "Köter"}, False, ["Köter"], 2),
         (None, True, ["Herr führt", "Vierbeiner"], 2),
-        ({"dog": "Hund"}, True, ["Herr führt", "Hund"], 2),
-        ({"snow": "Matsch"}, True, ["Herr führt", "Matsch"], 2),
+        ({"dog": "Hund"}, True, ["Hund"], 3),
+        ({"snow": "Matsch"}, True, ["Herr führt", "Matsch"], 3),
     ],
 )
-def test_terms_and_a_memory_take_at_most_one_more_search(translator, terms, has_memory, words, wanted):
+def test_terms_and_a_memory_each_take_at_most_one_more_search(translator, terms, has_memory, words, wanted):
     entry = "A man is walking his dog in the park.", "Ein Herr führt seinen Vierbeiner im Park aus."
     pipeline = translator.pipeline(glossary=terms, memory=[entry] if has_memory else None)
     result, searches = counted(pipeline, "A man is walking his dog in the snow.")
@@ -235,6 +235,49 @@ def test_a_number_that_the_model_has_a_token_for_stays_a_word_and_is_compared(wr
 def test_a_changed_number_that_digits_cannot_replace_is_reported(text):
     found, warnings = through(lambda x: re.sub("million|fifty|forty", "sixty", x), f"It is {text} now.")
     assert "sixty" in found and [warning.split(":")[0] for warning in warnings] == ["number"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "two or three thousand",
+        "between five and six thousand",
+        "4 to five hundred",
+        "a hundred and twenty",
+        "twenty-five past three",
+        "three billion",
+    ],
+)
+def test_a_number_stays_in_words_where_digits_would_change_what_it_says(words):
+    assert (
+        through(lambda text: text.replace("now", "jetzt"), f"It is {words} now.")[0]
+        == f"It is {words} jetzt."
+    )
+
+
+def test_a_title_keeps_the_possessive_of_its_name_and_a_lost_one_is_reported():
+    assert (
+        by_everyday_tokens(lambda x: x.replace("'s", "s"), "It is Dr. Green's.").text == "It is Dr. Greens."
+    )
+    assert "'Green' may be a name" in str(
+        by_everyday_tokens(lambda _: "Grüns.", "It is Dr. Green's.").warnings[0]
+    )
+
+
+def test_a_term_beside_a_memorys_near_match_keeps_its_own_article():
+    translator = Translator.from_pretrained(ROOT / "model_cards/everyday-en-de")
+    options = {"glossary": {"cat": "Mieze"}, "memory": [("The bird runs.", "Der Vogel rennt.")]}
+    assert translator.translate(["The cat runs."], source="en", target="de", **options)[0].startswith(
+        "Die Mieze"
+    )
+
+
+def test_a_vocabulary_of_words_reads_title_case():
+    tokenizer = VanillaTransformerTokenizer("word").train_new_from_iterator(["The girl buys the lamp."], 50)
+    seen = []
+    engine = ScriptedEngine(lambda text: seen.append(text) or text, tokenizer=tokenizer.backend_tokenizer)
+    Pipeline(TextModel(engine, Direction("en", "de"), 4, 0.6)).translate([["The Girl Buys The Lamp."]])
+    assert seen == ["The girl buys the lamp."]
 
 
 def test_a_number_in_words_gives_way_to_a_term_and_may_stand_alone():
@@ -294,9 +337,13 @@ def test_an_abbreviation_that_the_model_knows_is_reported_if_it_becomes_a_word()
     )
 
 
-@pytest.mark.parametrize("name, warnings", [("Mr. President", 1), ("Mr. Okonkwo", 0), ("Dr. Green", 0)])
+@pytest.mark.parametrize(
+    "name, warnings", [("Mr. President", 1), ("Herr Bürgermeister", 1), ("Dr. Green", 0)]
+)
 def test_a_word_after_a_title_is_copied_with_a_warning_if_it_may_be_an_office(name, warnings):
-    result = by_everyday_tokens(lambda x: re.sub("President|Okonkwo|Green|Go", "Ja", x), f"Go on, {name}.")
+    result = by_everyday_tokens(
+        lambda x: re.sub("President|Bürgermeister|Green|Go", "Ja", x), f"Go on, {name}."
+    )
     assert (result.text, len(result.warnings)) == (f"Ja on, {name}.", warnings)
 
 

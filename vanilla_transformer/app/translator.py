@@ -67,12 +67,16 @@ class Translator(BareTranslator):
         if not split_sentences:
             if glossary:
                 raise UserError("A `glossary` needs split_sentences=True.")
-            return self.translate_whole(texts, **options)
+            return super().translate_whole(texts, **options)
         results = self.pipeline(glossary=glossary, texts=texts, **options).translate([text] for text in texts)
         for result in results:
             for warning in result.warnings:
                 warning.log()
         return [result.text for result in results]
+
+    def translate_whole(self, texts: Iterable[str], **options: Any) -> list[str]:
+        """Scoring calls this, and so runs a subclass's own `translate`."""
+        return self.translate(texts, split_sentences=False, **options)
 
     def translate_with_confidence(
         self,

@@ -4,8 +4,8 @@ A sentence flows forward once, in `Pipeline._translate_texts`:
 
 1. Split: a text becomes sentences, with spans for all that is not language. A memory's exact match ends here.
 2. Protect: terms, sure names and spelt numbers become spans too, and the model's input gets their stand-ins.
-3. Translate: one search, and a second if the model did not choose a glossary's term, or a memory has a near
-   match.
+3. Translate: one search. A memory's near match takes another, and so does a term that the model did not
+   choose.
 4. Restore: spans, tags and capitals go back, around the words that translate their neighbours.
 5. Check: the translation is compared with its source, which gives its confidence and its warnings.
 """
@@ -183,7 +183,7 @@ class Pipeline:
         return with_units_joined(pieces, self.direction.source, is_known)
 
     def _translate(self, sentences: list[Sentence]) -> None:
-        """Search each sentence once, and at most once more: for its terms, or else for its near matches."""
+        """Search each sentence once. Near matches take one more search, and so do terms that it lacks."""
         searched = []
         for sentence in sentences:
             if not sentence.words or any(not x.span and x.text[0].isalpha() for x in sentence.words):
@@ -194,9 +194,8 @@ class Pipeline:
         place_spans(searched, self.model)
         if self.memory:
             self._find_examples(searched, self.memory)
-        lacking_terms = place_terms(searched, self.model)
-        search_with_terms(lacking_terms, self.model)
-        self._guide([x for x in searched if x.examples and x not in lacking_terms])
+            self._guide([sentence for sentence in searched if sentence.examples])
+        search_with_terms(place_terms(searched, self.model), self.model)
 
     def _find_examples(self, sentences: list[Sentence], memory: "Memory") -> None:
         found = memory.similar([as_text(x.source) for x in sentences], self.direction)
@@ -207,14 +206,13 @@ class Pipeline:
             limit_confidence(sentence)  # now, so that the examples cannot raise it
 
     def _guide(self, sentences: list[Sentence]) -> None:
-        """Let near matches reword the translations, unless that loses a number, a span or a term."""
+        """Let near matches reword the translations, unless that loses a number or a span."""
         guided = [replace(x, guessed=[], warnings=[]) for x in sentences]
         self.model.guide(guided)
         place_spans(guided, self.model)
-        is_whole = place_terms(guided, self.model)
         for old, new in zip(sentences, guided, strict=True):
             lost_before, lost_now = ({*x.guessed, *changed_numbers(x, self.model)[0]} for x in (old, new))
-            if lost_now <= lost_before and is_whole.get(new, True) and new.ended:
+            if lost_now <= lost_before and new.ended:
                 vars(old).update(vars(new))
 
     def _restore(self, sentences: list[Sentence]) -> None:

@@ -42,11 +42,13 @@ ADDRESS = (  # These titles may also come before an office, as in `Mr. President
     r"(?:Mr|Mme|Sra?|Sig|Hr|Fr)\.?|Herrn?|Frau|Monsieur|Madame|Señora?|Signora?|Senhora?|[Kk]njez\w{0,2}"
     r"|[Kk]njeni|[Mm]eneer|[Mm]evrouw"
 )
-TITLE = rf"(?:Mrs|Ms|Mx|Dr|Prof|Mlle|Srta)\.?|Professor|Sir|{ADDRESS}"
+TITLE = rf"(?:Mrs|Ms|Mx|Dr|Prof|Mlle|Srta)\.?|Professor|Miss|Sir|{ADDRESS}"
 # "Frau" is a title, but after an article it is "woman".
 ARTICLE = r"(?i:d(?:e[mnrs]|ie)|(?:[dkms]?ein|ihr|dies|jed)(?:e[mnrs]?)?)(?: \p{Ll}+)?"
 AFTER_TITLE = regex.compile(rf"(?<=(?<!\w)(?<!\b{ARTICLE} )(?:{TITLE}) )(?!(?:{TITLE}) )")
 AFTER_ADDRESS = regex.compile(rf"(?<=(?:{ADDRESS}) )")
+POSSESSIVE = regex.compile(r"['’]s\b")
+TITLED_OWNER = regex.compile(rf"{AFTER_TITLE.pattern}{NAME.pattern}(?={POSSESSIVE.pattern})")
 NAME_OR_BRACKETS = regex.compile(rf"{NAME.pattern}|\[[\p{{L}}-]++\]|«[\p{{L}}-]++»")
 ABBREVIATION = regex.compile(rf"(?<!\p{{L}}){CAPITAL}{{2,}}+(?!\p{{Ll}}{{2}})", regex.V1)
 # These limits were chosen on validation sentences.
@@ -207,14 +209,19 @@ def with_names_protected(pieces: Pieces, model: TextModel, unreadable: set[str])
         text = found[0]
         if not text[0].isalpha():
             return None if model.knows(text[0]) else Span(text, Kind.NAME, MAY_BE_A_WORD)
-        is_readable, is_surname = text not in unreadable, follows_name and not _capitalises_nouns(model)
+        is_readable = text not in unreadable or model.knows(text.lower())
+        is_surname = follows_name and not _capitalises_nouns(model)
         if is_readable and not (is_surname or AFTER_TITLE.match(found.string, found.start())):
+            return None
+        if is_readable and POSSESSIVE.match(found.string, found.end()):  # a stand-in's would be read as "is"
             return None
         if len({*map(usual_script, model.direction)} - {""}) > 1:  # the model must transliterate the name
             return None
-        may_be_office = is_surname or bool(AFTER_ADDRESS.match(found.string, found.start()))
-        is_word = may_be_office and model.knows(text if _capitalises_nouns(model) else text.lower())
-        return Span(text, Kind.NAME, MAY_BE_A_WORD * (is_word or not is_readable))
+        if AFTER_ADDRESS.match(found.string, found.start()):
+            may_be_word = not _is_spelt_oddly(text, found.string, model)
+        else:
+            may_be_word = is_surname and model.knows(text.lower())
+        return Span(text, Kind.NAME, MAY_BE_A_WORD * (may_be_word or not is_readable))
 
     def protected(text: str) -> Iterator[str | Span]:
         end = 0  # of the last span
@@ -233,6 +240,7 @@ def lost_names(sentence: Sentence, model: TextModel) -> Iterator[str]:
     if not any(map(str.isupper, sentence.input[1:])):
         return
     translation = as_text(sentence.translation)
+    yield from (name for name in TITLED_OWNER.findall(sentence.input) if _is_lost(name, translation))
     for before, word in pairwise([Word("", ""), *(sentence.words or split_words(sentence.input))]):
         if word.span or not word.text[:1].isupper() or not _is_lost(word.text, translation):
             continue

@@ -153,7 +153,7 @@ def place_terms(sentences: list[Sentence], model: TextModel) -> dict[Sentence, b
 
 
 def search_with_terms(is_whole: dict[Sentence, bool], model: TextModel) -> None:
-    """The second search, for the sentences that `place_terms` returns. A memory guides this same search."""
+    """Search again for the sentences that `place_terms` returns, with the terms' translations as input."""
     copies = {x: replace(x, words=[*map(as_translated, x.words)]) for x in is_whole}
     guided = [copy for copy in copies.values() if copy.examples and copy.ended]
     for copy in copies.values():
@@ -172,8 +172,7 @@ def search_with_terms(is_whole: dict[Sentence, bool], model: TextModel) -> None:
     ]
     scores = np.reshape(model.score(pairs), (-1, 2, 2)).sum(axis=2)
     for (sentence, copy), (first_score, copy_score) in zip(copies.items(), scores, strict=True):
-        is_better = copy_score > first_score or copy in guided  # the scores know nothing of the memory
-        if not is_whole[sentence] or (is_better and not copy.guessed):
+        if not is_whole[sentence] or (copy_score > first_score and not copy.guessed):
             sentence.target, sentence.guessed, sentence.ended = copy.target, copy.guessed, copy.ended
 
 

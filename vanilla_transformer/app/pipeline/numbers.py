@@ -33,6 +33,8 @@ NEXT_SYMBOL = regex.compile(r"[ \xa0]((?i:[b-df-hj-np-tv-xz]{2,4})|[ghlLmst])(?!
 S_IS_A_WORD = {"bs", "cs", "dsb", "hr", "hsb", "hu", "sk", "sl", "sr"}
 
 SMALL = 12  # Numbers up to this are common words, and several have other meanings.
+LARGE = 1_000_000  # From here on, words are easier to read than digits.
+NEARBY = 6  # words and the spaces between them
 HYPHENATED_WORD = regex.compile(r"(\p{L}+(?:-\p{L}+)*)")
 # The fewest and the most letters of a number that starts a compound, such as "forty-seven-year-old"
 SHORTEST_START, LONGEST_START = 5, 30
@@ -47,7 +49,7 @@ class SpeltNumber(NamedTuple):
     end: int
     words: str
     value: float
-    is_plain: bool  # it is whole, and no part of a longer number or word, so digits can take its place
+    is_plain: bool  # it is whole, and no part of a range or a longer word, so digits can take its place
     is_vague: bool  # such as "hundreds", but not the word in "2 million"
 
 
@@ -159,14 +161,20 @@ def _spelt_numbers(text: str, language: str) -> list[SpeltNumber] | None:
     tokens = [part for token in HYPHENATED_WORD.split(text) for part in _with_number_apart(token, language)]
     starts = [0, *accumulate(map(len, tokens))]
     found = find_numbers([*map(_Token, tokens)], language, 0)
-    # Two numbers with only a space between them may be a time or a year, as "seven fifteen" is.
-    gaps = {x.end for x in found if tokens[x.end : x.end + 1] == [" "]} & {x.start - 1 for x in found}
     numbers = []
     for each in (x for x in found if x.value > SMALL):
         start, end = starts[each.start], starts[each.end]
         is_beside_span = BESIDE_SPAN.match(text, start) or BESIDE_SPAN.match(text, end)
-        is_part = is_beside_span or {each.start - 1, each.end} & gaps or GOES_ON.match(text, end)
-        is_plain = each.text.isdecimal() and not is_part
+        # Near another number, it may share a word with that one, as in "two or three thousand", or be a time.
+        near = range(each.start - NEARBY, each.end + NEARBY)
+        others = [x for x in found if x is not each and (x.end - 1 in near or x.start in near)]
+        has_neighbour = bool(others) or SPAN in "".join(tokens[max(near.start, 0) : near.stop])
+        first = find_numbers([_Token(tokens[each.start])], language, 0)
+        follows_article = each.end - each.start > 1 and any(
+            x.value >= 100 for x in first
+        )  # a hundred and ten
+        is_part = has_neighbour or follows_article or GOES_ON.match(text, end)
+        is_plain = each.text.isdecimal() and each.value < LARGE and not is_part
         is_vague = each.end - each.start == 1 and _is_power_of_ten(each.value) and not is_beside_span
         numbers.append(SpeltNumber(start, end, text[start:end], each.value, is_plain, is_vague))
     return numbers
