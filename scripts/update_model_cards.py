@@ -40,7 +40,7 @@ def with_new_digests() -> dict[Path, str]:
     listed = "".join(f'    "{name}": "{digest}",\n' for name, digest in digests().items())
     in_changes = re.sub(r"(?ms)^STOCK = \{.*?\}", f"STOCK = {{\n{listed}}}", inspect.getsource(changes))
     in_saving, equation = inspect.getsource(saving), inspect.getsource(layers.scaled_dot_product_attention)
-    for name, source in {"STOCK_FILES": saving.model_source(), "STOCK_EQUATION": equation}.items():
+    for name, source in {"STOCK_FILES": saving.SOURCE, "STOCK_EQUATION": equation}.items():
         in_saving = re.sub(rf'(?m)^{name} = "\w*"', f'{name} = "{saving.text_digest(source)}"', in_saving)
     return {Path(changes.__file__): in_changes, Path(saving.__file__): in_saving}
 

@@ -10,20 +10,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from .ancestors import INTRODUCTION, UNKNOWN_TERMS, Lineage, read_text
+from .ancestors import (
+    INTRODUCTION,
+    OWN_LICENCE,
+    TERMS,
+    TERMS_HEADING,
+    UNKNOWN_TERMS,
+    Lineage,
+    inherited,
+)
 
-OWN_LICENCE = ("license_name", "license_link")  # a card's fields beside `license: other`
 ABOUT_TAGS = (
     "Outside the `vanilla-transformer` package, start a source with the tag of the language to write:"
 )
 HEADING = "Lineage"  # the section in which our cards quote their ancestors' terms
-TERMS_HEADING = re.compile(
-    r"(?i)\b(terms|licen[cs]|credit|cit(e|ation|ing)|acknowledg|attribution|copyright)"
-)
-TERMS = re.compile(
-    r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research"
-    r"|\bCC[- ]?(BY|0)|\bcredit\b|attribution|developed by|redistribut"
-)
 NOT_TERMS = re.compile(  # what we write on a card ourselves
     r"Its licence is `[^`]*`\.|Its author has not stated a licence\.|It takes its licence from [^.]*\."
     r"|<!-- push \w+ -->"
@@ -39,7 +39,7 @@ class Card(NamedTuple):
 
     @classmethod
     def read(cls, path: str | Path | None) -> Self:
-        return cls.parse(read_text(path))
+        return cls.parse(Path(path).read_text("utf-8-sig", errors="replace") if path else "")
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -63,6 +63,11 @@ class Card(NamedTuple):
         return f"---\n{header}---\n{self.text}" if self.metadata else self.text
 
 
+def whole_files(card: str, licence: str) -> dict[str, str]:
+    """A parent's record for `summarised`, which follows a card's Markdown more closely than `terms_in`."""
+    return {"README.md": card, "LICENSE": licence}
+
+
 def summarised(lineage: Any) -> Lineage:
     """A lineage from any file, with only the known fields. Whole cards are cut down to their terms."""
     records = [x for x in lineage if isinstance(x, dict)] if isinstance(lineage, list) else []
@@ -75,9 +80,9 @@ def summarised(lineage: Any) -> Lineage:
     if facts.get("license") in (None, "other"):  # no identifier stands for the licence's text
         terms += words(records[0].get("LICENSE"))
     parent = ancestor(facts | {"terms": "\n".join(terms).strip()})
-    # Without the package, saving records whole cards, and does not update the list on the model's own card.
-    if not any("README.md" in each for each in earlier):
-        earlier = card.metadata.get("lineage") or earlier
+    listed = card.metadata.get("lineage")
+    if isinstance(listed, list) and len(listed) >= len(earlier):  # a shorter list is of an earlier save
+        earlier = listed
     return [parent, *(each for each in summarised(earlier) if each != parent)]
 
 
@@ -91,16 +96,6 @@ def ancestor(facts: dict[str, Any]) -> dict[str, Any]:
 def words(value: object) -> list[str]:
     """A field of a card's metadata, which may be one string or a list."""
     return [x for x in (value if isinstance(value, list) else [value]) if x and isinstance(x, str)]
-
-
-def inherited(lineage: Lineage, license: str | None) -> dict[str, str]:
-    """The metadata that a card takes from its ancestors. `license` is the card's own licence."""
-    found = {"base_model": next((model["hub_id"] for model in lineage if model["hub_id"]), None)}
-    nearest = next((model for model in lineage if model["license"]), {})
-    found |= {} if license else {key: nearest.get(key) for key in ("license", *OWN_LICENCE)}
-    if found.get("license_name") and "://" not in (found.get("license_link") or ""):
-        found["license_link"] = "README.md"  # which quotes the ancestor's file
-    return {key: value for key, value in found.items() if value}
 
 
 def with_tags(text: str, targets: Sequence[str]) -> str:

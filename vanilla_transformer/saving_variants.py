@@ -25,7 +25,7 @@ from .ancestors import HUB_OPTIONS
 from .changes import STOCK, changed_code, differing_code, has_digest, is_ours, library_code
 from .configuration_vanilla_transformer import ENCODER_CLASSES, MODELING, TRANSLATION_CLASSES, copy_code
 from .errors import UserError
-from .lineage import Card, describe, summarised, with_lineage, with_tags
+from .lineage import Card, describe, summarised, whole_files, with_lineage, with_tags
 from .saving import EDITED_FILES, SavesItsCode
 
 REMOTE = "transformers_modules."  # the package into which Transformers imports a repository's code
@@ -40,7 +40,7 @@ class OtherCodeError(UserError):
 class SavesVariants(SavesItsCode):
     """The base of the package's models. A copy of the code beside the weights has only `SavesItsCode`."""
 
-    _describe = staticmethod(describe)
+    _describe, _read_parent = staticmethod(describe), staticmethod(whole_files)
 
     def _changed_code(self) -> dict[str, str]:
         return changed_code(self)

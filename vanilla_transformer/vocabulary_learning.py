@@ -27,22 +27,28 @@ def empty_backend(kind: str) -> Tokenizer:
 
 def new_tokenizer(
     old: Any,
-    batches: Iterable[str | Sequence[str]],
-    size: int,
-    new_special_tokens: Sequence[str],
-    placeholders: Sequence[str],
-    options: dict[str, Any],
+    text_iterator: Iterable[str | Sequence[str]],
+    vocab_size: int,
+    length: int | None = None,
+    new_special_tokens: Sequence[str] | None = None,
+    placeholders: Sequence[str] = (),
+    **options: Any,
 ) -> Any:
-    """`old.train_new_from_iterator`. The result has the kind, special tokens and settings of `old`."""
+    """`old.train_new_from_iterator`: at most `vocab_size` tokens, learnt from texts or from batches of texts.
+
+    The result has the kind, special tokens and settings of `old`. Each of `placeholders`, such as "⟦0⟧", is
+    one token. It is found wherever it stands, and is decoded as a word is, with a space before it. The
+    `options`, such as `min_frequency`, go to the `tokenizers` trainer.
+    """
     if old.kind not in KINDS:
         raise ValueError(f"Only a tokenizer of the kinds {', '.join(KINDS)} can be trained.")
     if options.pop("special_tokens_map", None):
         raise ValueError("special_tokens_map is not supported: ids 0 to 3 are always the same tokens.")
-    texts = [text for item in batches for text in ([item] if isinstance(item, str) else item)]
-    extra = [*map(str, old.extra_special_tokens), *map(str, new_special_tokens)]
+    texts = [text for item in text_iterator for text in ([item] if isinstance(item, str) else item)]
+    extra = [*map(str, old.extra_special_tokens), *map(str, new_special_tokens or [])]
     named = {name: x for name, x in old.special_tokens_map.items() if x != SPECIAL_TOKENS.get(name)}
     special = [*dict.fromkeys([*SPECIAL_TOKENS.values(), *extra, *named.values()])]
-    backend = _learn(old.kind, texts, size, special, placeholders, **options)
+    backend = _learn(old.kind, texts, vocab_size, special, placeholders, **options)
     settings = {name: getattr(old, name) for name in ("model_max_length", "padding_side", "truncation_side")}
     learnt = type(old)(old.kind, tokenizer_object=backend, **settings)
     learnt.add_special_tokens(named | {"extra_special_tokens": extra})

@@ -20,13 +20,15 @@ from huggingface_hub import ModelCard
 from transformers import PreTrainedModel
 from transformers.utils import cached_file
 
-from .ancestors import HUB_OPTIONS, INTRODUCTION, Lineage, quote_records, with_parent
+from .ancestors import HUB_OPTIONS, INTRODUCTION, Lineage, inherited, quote_records, terms_in, with_parent
 from .configuration_vanilla_transformer import MODELING, copy_code
 
 # Digests of the released source. Leave them alone when you experiment: they are how an edit is noticed.
-STOCK_FILES = "0b3c522693972e4c"
-STOCK_EQUATION = "ab102d3ae022733c"
+STOCK_FILES = "94c2ebaf18d784a8"
+STOCK_EQUATION = "66604c84e253756c"
 MODULES = (MODELING, "layers", "attention", "dropout")
+SOURCE = "".join(Path(__file__).with_name(f"{name}.py").read_text("utf-8") for name in MODULES)
+DEFINED = re.findall(r"(?m)^ *(?:class|def) (\w+)", SOURCE)
 EDITED_FILES = "edited model files"  # in a config's `changed_code`
 
 
@@ -34,7 +36,7 @@ class SavesItsCode(PreTrainedModel):
     """`save_pretrained` and `from_pretrained`, for a model that users subclass and edit."""
 
     _lineage: Lineage | None = None
-    _describe = staticmethod(quote_records)
+    _describe, _read_parent = staticmethod(quote_records), staticmethod(terms_in)
 
     @property
     def lineage(self) -> Lineage | None:
@@ -70,8 +72,7 @@ class SavesItsCode(PreTrainedModel):
         """The last step of `push_to_hub`. The new card gains the ancestors' terms and licence."""
         card, lineage = ModelCard.load(file := Path(working_dir, "README.md")), self.lineage
         if lineage and (terms := self._describe(lineage)) not in card.text:
-            licences = [card.data.get("license"), *(model.get("license") for model in lineage)]
-            card.data["license"] = next(filter(None, licences), None)
+            vars(card.data).update(inherited(lineage, card.data.get("license")) | card.data.to_dict())
             file.write_text(f"---\n{card.data}\n---\n{card.text}\n{terms}", "utf-8")
         return super()._upload_modified_files(working_dir, *args, **kwargs)
 
@@ -83,7 +84,7 @@ class SavesItsCode(PreTrainedModel):
         _rebuild_unsaved_tensors(model)
         model._check_code()
         if name is not None:
-            model.lineage = _read_lineage(str(name), hub, model.config.lineage)
+            model.lineage = _read_lineage(str(name), hub, cls._read_parent, model.config.lineage)
         return loaded
 
     def _note_code(self) -> None:
@@ -98,15 +99,15 @@ class SavesItsCode(PreTrainedModel):
         ours = [kind for kind in classes if kind.__module__.startswith(f"{__package__}.")]
         for owner in [*ours, *(sys.modules[f"{__package__}.{name}"] for name in MODULES)]:  # find patches
             for name, value in vars(owner).items():
-                if inspect.isfunction(value) and _is_users(value.__globals__.get("__name__", "")):
+                is_replaced = name in DEFINED and __package__ not in str(getattr(value, "__module__", ""))
+                if is_replaced or (inspect.isfunction(value) and _is_users(value.__globals__["__name__"])):
                     found.append(owner.__name__ if owner in ours else name)
-        digest = text_digest(model_source())
+        digest = text_digest(SOURCE)
         return dict.fromkeys(sorted(found), "") | ({} if digest == STOCK_FILES else {EDITED_FILES: digest})
 
     def _check_code(self) -> None:
-        now = self._changed_code()
-        edited = re.findall(r"(?m)^(?:class|def) (\w+)", model_source()) if EDITED_FILES in now else []
-        if absent := [name for name in self.config.changed_code or {} if name not in (*now, *edited)]:
+        here = [*(now := self._changed_code()), *(DEFINED if EDITED_FILES in now else [])]
+        if absent := [name for name in self.config.changed_code or {} if name not in here]:
             problem = f"The model was saved with changed code that is not here: {', '.join(absent)}."
             if self.config.is_encoder_decoder and not _is_users(type(self).__module__):
                 raise ValueError(problem)
@@ -118,12 +119,9 @@ def _is_users(module: str) -> bool:
     return not is_library and module not in [f"{__package__}.{name}" for name in (*MODULES, "saving")]
 
 
-def model_source() -> str:
-    return "".join(Path(__file__).with_name(f"{name}.py").read_text("utf-8") for name in MODULES)
-
-
 def text_digest(source: str) -> str:
-    return hashlib.sha256(re.sub(r"\s*#.*", "", source).encode()).hexdigest()[:16]  # comments do not count
+    code = re.sub(r'(?s)\s*(#[^\n]*|""".*?"""|(?=\n))', "", source)  # no comments, docstrings or blank lines
+    return hashlib.sha256(code.encode()).hexdigest()[:16]
 
 
 @torch.compiler.assume_constant_result
@@ -138,7 +136,7 @@ def _code_digest(code: Any) -> str | None:
     return None
 
 
-def _read_lineage(name: str, hub: dict[str, Any], ancestors: Any = None) -> Lineage:
+def _read_lineage(name: str, hub: dict[str, Any], read: Any, ancestors: Any = None) -> Lineage:
     """From the files beside the weights, as the config that was given may be another model's."""
 
     def find(file: str) -> str | None:
@@ -151,22 +149,17 @@ def _read_lineage(name: str, hub: dict[str, Any], ancestors: Any = None) -> Line
     elif file := find("adapter_config.json"):
         base = json.loads(Path(file).read_bytes()).get("base_model_name_or_path")
         options = {key: value for key, value in hub.items() if key not in ("revision", "subfolder")}
-        ancestors = _read_lineage(base, options) if base and base != name else None
-    return with_parent(name, find, ancestors)
+        ancestors = _read_lineage(base, options, read) if base and base != name else None
+    return with_parent(name, find, ancestors, read)
 
 
 def _rebuild_unsaved_tensors(model: Any) -> None:
     """Recompute the tensors that a variant does not save. Transformers leaves them uninitialised."""
-    unsaved = [
-        (path, name)
-        for path, module in model.named_modules()
-        for name, value in (vars(module) | module._buffers).items()
-        if isinstance(value, torch.Tensor) and (value.is_meta or name in module._non_persistent_buffers_set)
-    ]
-    if unsaved:
-        with torch.random.fork_rng([]):
-            built = type(model)(copy.deepcopy(model.config))
-        for path, name in unsaved:
-            value = getattr(built.get_submodule(path), name)
-            dtype = model.dtype if value.is_floating_point() else value.dtype
-            setattr(model.get_submodule(path), name, value.to(model.device, dtype))
+    built = None
+    for path, module in model.named_modules():
+        for name, old in (vars(module) | module._buffers).items():
+            if isinstance(old, torch.Tensor) and (old.is_meta or name in module._non_persistent_buffers_set):
+                with torch.random.fork_rng([]):
+                    built = built or type(model)(copy.deepcopy(model.config))
+                new = getattr(built.get_submodule(path), name)
+                setattr(module, name, new.to(model.device, model.dtype if new.is_floating_point() else None))

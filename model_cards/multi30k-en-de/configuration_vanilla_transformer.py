@@ -154,8 +154,7 @@ class VanillaTransformerConfig(PreTrainedConfig):
         """Raise a `ValueError` that names the field, if no model can have this shape."""
         sizes = ("vocab_size", "d_model", "d_ff", "num_heads", "encoder_layers", "decoder_layers")
         for name in (*sizes, "d_k", "d_v", "max_position_embeddings", "layer_norm_eps"):
-            value = getattr(self, name)
-            if value is None:
+            if (value := getattr(self, name)) is None:
                 raise ValueError(
                     f"d_model ({self.d_model}) is not a multiple of num_heads ({self.num_heads}): "
                     "change one of them, or give d_k and d_v."

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, Self
 
@@ -67,23 +66,8 @@ class VanillaTransformerTokenizer(TokenizersBackend):
             raise OSError(f"{kwargs.get('name_or_path')} has no tokenizer.json.")
         return TokenizersBackend.convert_to_native_format(trust_remote_code, **kwargs)
 
-    def train_new_from_iterator(  # type: ignore[override]
-        self,
-        text_iterator: Iterable[str | Sequence[str]],
-        vocab_size: int,
-        length: int | None = None,
-        new_special_tokens: Sequence[str] | None = None,
-        placeholders: Sequence[str] = (),
-        **kwargs: Any,
-    ) -> Self:
-        """Learn at most `vocab_size` tokens of the same kind from texts, or from batches of texts.
-
-        Each of `placeholders`, such as "⟦0⟧", is one of those tokens. It is found wherever it stands, and is
-        decoded as a word is, with a space before it. Other keywords, such as `min_frequency`, go to the
-        `tokenizers` trainer.
-        """
-        learn = import_module(LEARNING).new_tokenizer
-        return learn(self, text_iterator, vocab_size, new_special_tokens or [], placeholders, kwargs)
+    def train_new_from_iterator(self, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        return import_module(LEARNING).new_tokenizer(self, *args, **kwargs)
 
     def _add_tokens(self, new_tokens: list[Any], special_tokens: bool = False) -> int:
         """An added token is found wherever it stands, and the spaces around it are kept.

@@ -7,6 +7,7 @@ import pytest
 from transformers import AutoConfig
 
 from vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
+from vanilla_transformer.ancestors import terms_in
 from vanilla_transformer.data.directions import tagged_targets
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.lineage import ABOUT_TAGS, Card
@@ -70,11 +71,27 @@ def test_the_lineage_is_that_of_the_weights_and_of_each_part(parent, tmp_path):
 
 def test_a_parent_that_was_recorded_without_the_package_outranks_an_older_card(parent):
     (parent / "README.md").write_text("---\nlineage:\n- name: earlier\n---\n")
-    record = {"name": "later", "README.md": "---\nlicense: mit\n---\nFast.\n\nFor research only.\n"}
-    config = json.loads((parent / "config.json").read_text()) | {"lineage": [record]}
+    records = [{"name": "later", "license": "mit"}, {"name": "earlier"}]
+    config = json.loads((parent / "config.json").read_text()) | {"lineage": records}
     (parent / "config.json").write_text(json.dumps(config))
-    _, found = Model.from_pretrained(parent).lineage
-    assert (found["name"], found["license"], found["terms"]) == ("later", "mit", "For research only.")
+    assert [model["name"] for model in Model.from_pretrained(parent).lineage[1:]] == ["later", "earlier"]
+
+
+@pytest.mark.parametrize(
+    "header, licence",
+    [
+        ('license: "mit"', {"license": "mit"}),
+        ("license: other\nlicense_name: acme", {"license": "other", "license_name": "acme"}),
+        ("license: [", {}),
+    ],
+)
+def test_without_the_package_only_a_cards_terms_are_recorded(header, licence):
+    text = "# M\n\nIt is in /home/ann.\n\nFor research only.\n\n"
+    text += "## Use\n\n### Credit\n\nName Ann.\n\n## Terms\n\n### Fees\n\nNone."
+    found = terms_in(f"---\n{header}\n---\n{text}\n\n## Lineage\n\nLicence: older.\n", "")
+    assert {key: value for key, value in found.items() if value and key != "terms"} == licence
+    assert found["terms"].split()[-6:] == ["For", "research", "only.", "Name", "Ann.", "None."]
+    assert "/home/ann" not in found["terms"]
 
 
 def test_an_adapter_is_pushed_and_opens_with_its_bases_licence(hub, parent, tmp_path, caplog):

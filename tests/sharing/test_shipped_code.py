@@ -28,7 +28,7 @@ def test_someone_without_the_package_translates_fine_tunes_and_shares_again(
     folder = save_model()
     write_card(folder, record | {"license": "mit"})
     with (folder / "README.md").open("a") as card:
-        card.write("\n## Terms\n\nAsk Ann first.\n")
+        card.write("\n## Notes\n\nBob is away.\n\n## Terms\n\nAsk Ann first.\n")
     push(folder, "user/first", private=False)
     opus = load_model(save_opus(tmp_path / "marian"))
     for part in opus:
@@ -53,6 +53,8 @@ def test_someone_without_the_package_translates_fine_tunes_and_shares_again(
     assert b"Ask Ann first." in hub.repos["user/second"].files["NOTICE.md"]
     card = ModelCard(hub.repos["user/second"].files["README.md"].decode())
     assert card.data.license == "mit" and card.text.count("Ask Ann first.") == 1
+    assert card.data.base_model == "user/first"
+    assert not any(b"Bob is away." in content for content in hub.repos["user/second"].files.values())
     for name, cause in {
         "edited-again": "edited model files",
         "swapped": "Mine",

@@ -65,6 +65,12 @@ model = load("tuned")
 assert not model.config.changed_code
 assert not torch.allclose(load("edited-again")(**batch).logits, model(**batch).logits, atol=1e-3)
 
+# Comments, docstrings and blank lines are no edit.
+file = shutil.copytree("tuned", Path("noted")) / "layers.py"
+file.write_text(file.read_text("utf-8").replace("Equation 2:", "See\n\n") + "\n# A note\n", "utf-8")
+(noted := load("noted")).save_pretrained("noted-again")
+assert not noted.config.changed_code
+
 # A layer of the user's own, and a patched class, are not saved, so the weights are refused.
 layer = model.model.encoder.layers[0].feed_forward
 layer.__class__ = type("Mine", (stock := type(layer),), {})
@@ -72,7 +78,10 @@ model.save_pretrained("swapped")
 layer.__class__, forward, stock.forward = stock, stock.forward, lambda self, x: x
 model.save_pretrained("patched")
 stock.forward = forward
-for folder, cause in {"swapped": "Mine", "patched": "FeedForward"}.items():
+activation, stock.activation = stock.activation, staticmethod(torch.nn.functional.gelu)
+model.save_pretrained("gelu")
+stock.activation = activation
+for folder, cause in {"swapped": "Mine", "patched": "FeedForward", "gelu": "FeedForward"}.items():
     with pytest.raises(ValueError, match=f"changed code .*{cause}"):
         load(folder)
 

@@ -22,7 +22,7 @@ from ..data.directions import TAG
 from ..data.languages import base_language
 from ..errors import UserError
 from ..layers import Sinusoids
-from ..lineage import summarised
+from ..lineage import summarised, whole_files
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..sentencepiece_backend import FILES, SentencePieceBackend
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
@@ -101,7 +101,7 @@ def load_marian(
     if attention:
         model.set_attn_implementation(attention)
     model.generation_config = _read_search(files, config, tokenizer)
-    model.lineage = summarised(with_parent(files.name, files.find, settings.get("lineage")))
+    model.lineage = summarised(with_parent(files.name, files.find, settings.get("lineage"), whole_files))
     return model, tokenizer
 
 

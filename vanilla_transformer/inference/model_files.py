@@ -15,7 +15,7 @@ import xxhash
 
 from ..ancestors import HUB_OPTIONS, Lineage, short_name, with_parent
 from ..errors import UserError
-from ..lineage import Card, ancestor, summarised, words
+from ..lineage import Card, ancestor, summarised, whole_files, words
 from ..runtime.files import check_utf8
 
 SECTION = "vanilla_transformer"  # the part that we add to a CTranslate2 export's config.json
@@ -159,7 +159,9 @@ def lineage(name: str | Path, revision: str | None = None, _depth: int = 0) -> L
     with suppress(UserError):
         config = files.json("config.json") or {}
         run = (files.is_local and files.json("run.json")) or {}
-    own, *ancestors = with_parent(files.name, files.find, run.get("lineage") or config.get("lineage"))
+    own, *ancestors = with_parent(
+        files.name, files.find, run.get("lineage") or config.get("lineage"), whole_files
+    )
     found = summarised([own | {"license": run.get("license")}, *ancestors])
     # Other people's cards, and those of release 0.2, name only the parent.
     on_hub = list(filter(is_on_hub, words(card.metadata.get("base_model"))))

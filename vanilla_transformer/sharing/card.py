@@ -16,11 +16,11 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 from matplotlib.figure import Figure
 
-from ..ancestors import Lineage, short_name
+from ..ancestors import Lineage, inherited, short_name
 from ..data.directions import Direction, directions_of, tag, tagged, tagged_targets
 from ..data.languages import base_language
 from ..inference.model_files import is_on_hub, lineage_if_found
-from ..lineage import Card, code, code_block, inherited, summarised, with_lineage, with_tags
+from ..lineage import Card, code, code_block, summarised, with_lineage, with_tags
 
 CURVE = "training_curve.png"
 # The Hub's name for each metric, ours, and the record's keys for its value and its signature
