@@ -56,8 +56,8 @@ def with_parent(name: str, find: Callable, its_lineage: Any, read: Callable) -> 
     texts = [Path(file).read_text("utf-8-sig", errors="replace") if file else "" for file in files]
     is_local = os.path.exists(name)
     parent = {"name": short_name(os.path.abspath(name))} if is_local else {"name": name, "hub_id": name}
-    parent |= {} if is_local or any(texts) else {"terms": UNKNOWN_TERMS}
-    return [read(*texts) | parent, *(its_lineage if isinstance(its_lineage, list) else [])]
+    parent |= read(*texts) if any(texts) else {} if is_local else {"terms": UNKNOWN_TERMS}
+    return [parent, *(its_lineage if isinstance(its_lineage, list) else [])]
 
 
 def inherited(lineage: Lineage, license: str | None) -> dict[str, str]:
