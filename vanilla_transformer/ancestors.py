@@ -16,7 +16,7 @@ HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "s
 LICENCE_FILES = ("LICENSE", "LICENSE.md", "LICENSE.txt")
 UNKNOWN_TERMS = "Its card was not at hand, so its terms are unknown. See its page on the Hub."
 OWN_LICENCE = ("license_name", "license_link")  # a card's fields beside `license: other`
-TERMS_HEADING = re.compile(r"(?i)\b(terms|licen[cs]|credit|cit(e|ation|ing)|acknowledg|attribut|copyright)")
+TERMS_TITLE = re.compile(r"(?i)\b(terms|licen[cs]|credit|cit(e|ation|ing)|acknowledg|attribution|copyright)")
 TERMS = re.compile(
     r"(?i)licen[cs]e|terms of|copyright|©|commercial|research (use|purposes|only)|for research"
     r"|\bCC[- ]?(BY|0)|\bcredit\b|attribution|developed by|redistribut"
@@ -38,7 +38,7 @@ def terms_in(card: str, licence: str) -> dict[str, Any]:
     terms = [licence] if metadata.get("license") in (None, "other") else []
     for section in re.split(r"(?m)^(?=## )", OUR_WORDS.sub("", card)):
         for heading, text in re.findall(r"(?ms)(^##+ [^\n]*|\A)(.*?)(?=^##+ |\Z)", section):
-            is_on_terms = TERMS_HEADING.search(heading) or TERMS_HEADING.search(section.partition("\n")[0])
+            is_on_terms = TERMS_TITLE.search(heading) or TERMS_TITLE.search(section.partition("\n")[0])
             terms += [x.strip() for x in re.split(r"\n(?=\n|[-*+] )", text) if is_on_terms or TERMS.search(x)]
     facts = {key: metadata.get(key) for key in ("license", *OWN_LICENCE, "datasets")}
     return facts | {"terms": "\n".join(terms).strip()}

@@ -14,7 +14,7 @@ from .ancestors import (
     INTRODUCTION,
     OWN_LICENCE,
     TERMS,
-    TERMS_HEADING,
+    TERMS_TITLE,
     UNKNOWN_TERMS,
     Lineage,
     inherited,
@@ -156,7 +156,7 @@ def _terms(text: str) -> str:
     for headings, block in _blocks(NOT_TERMS.sub("", text)):
         if HEADING in headings:
             continue
-        if any(map(TERMS_HEADING.search, headings)) or (TERMS.search(block) and not block.startswith("```")):
+        if any(map(TERMS_TITLE.search, headings)) or (TERMS.search(block) and not block.startswith("```")):
             kept.append(block.strip())
     return "\n".join(kept)
 

@@ -87,6 +87,7 @@ def test_a_parent_that_was_recorded_without_the_package_outranks_an_older_card(p
 )
 def test_without_the_package_only_a_cards_terms_are_recorded(header, licence):
     text = "# M\n\nIt is in /home/ann.\n\nFor research only.\n\n"
+    text += "## Attributes\n\nSee /home/ann.\n\n"
     text += "## Use\n\n### Credit\n\nName Ann.\n\n## Terms\n\n### Fees\n\nNone."
     found = terms_in(f"---\n{header}\n---\n{text}\n\n## Lineage\n\nLicence: older.\n", "")
     assert {key: value for key, value in found.items() if value and key != "terms"} == licence

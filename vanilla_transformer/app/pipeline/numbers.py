@@ -169,15 +169,17 @@ def _spelt_numbers(text: str, language: str) -> list[SpeltNumber] | None:
         near = range(each.start - NEARBY, each.end + NEARBY)
         others = [x for x in found if x is not each and (x.end - 1 in near or x.start in near)]
         has_neighbour = bool(others) or SPAN in "".join(tokens[max(near.start, 0) : near.stop])
-        first = find_numbers([_Token(tokens[each.start])], language, 0)
-        follows_article = each.end - each.start > 1 and any(
-            x.value >= 100 for x in first
-        )  # a hundred and ten
+        follows_article = _starts_with_hundred(tokens[each.start : each.end], language)
         is_part = has_neighbour or follows_article or GOES_ON.match(text, end)
         is_plain = each.text.isdecimal() and each.value < LARGE and not is_part
         is_vague = each.end - each.start == 1 and _is_power_of_ten(each.value) and not is_beside_span
         numbers.append(SpeltNumber(start, end, text[start:end], each.value, is_plain, is_vague))
     return numbers
+
+
+def _starts_with_hundred(tokens: list[str], language: str) -> bool:
+    """Whether the first of several words is 100 or more by itself, as in "a hundred and ten"."""
+    return len(tokens) > 1 and any(x.value >= 100 for x in find_numbers([_Token(tokens[0])], language, 0))
 
 
 def _with_number_apart(token: str, language: str) -> list[str]:

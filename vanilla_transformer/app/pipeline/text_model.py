@@ -151,6 +151,8 @@ class TextModel(Search):
 
 def _unknown(text: str, encoding: Encoding) -> str:
     """The parts of a text that have no token: characters, or whole words in a vocabulary of words."""
+    if not UNKNOWN_TOKEN.search("".join(encoding.tokens)):  # the usual case needs no look at each token
+        return ""
     tokens = zip(encoding.tokens, encoding.offsets, strict=True)
     parts = (text[start:end] for token, (start, end) in tokens if UNKNOWN_TOKEN.match(token))
     return "".join(dict.fromkeys(parts)).strip()
