@@ -12,7 +12,9 @@ aten = torch.ops.aten
 NAME = "pretend"
 # Operations that a GPU lets a CPU tensor into: copies, and the indices of indexing
 CROSSING = {aten.copy_, aten._to_copy, aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
-_libraries = []
+# Operations after which the host would wait for a GPU, besides a copy to the host
+WAITING = {aten._local_scalar_dense, aten.nonzero, aten.equal, aten.masked_select}
+_libraries, waits = [], []
 
 
 class Pretend(torch.Tensor):
@@ -36,6 +38,7 @@ class Pretend(torch.Tensor):
         return f"Pretend({self.inner!r})"
 
     def tolist(self):
+        waits.append("tolist")
         return self.inner.tolist()
 
     def untyped_storage(self):
@@ -53,7 +56,13 @@ class Pretend(torch.Tensor):
         if "device" in kwargs:
             inner_kwargs["device"] = torch.device("cpu")
         result = function(*inner_args, **inner_kwargs)
-        if leaves or result is None or (function.overloadpacket == aten.copy_ and args[0].is_cpu):
+        leaves = leaves or (function.overloadpacket == aten.copy_ and args[0].is_cpu)
+        by_mask = "index" in function.name() and any(
+            x.dtype == torch.bool for x in tree.tree_leaves(args[1]) if isinstance(x, torch.Tensor)
+        )
+        if leaves or by_mask or function.overloadpacket in WAITING:
+            waits.append(function.name())
+        if leaves or result is None:
             return result
         return return_and_correct_aliasing(
             function, args, kwargs, tree.tree_map_only(torch.Tensor, cls, result)

@@ -1,6 +1,8 @@
 """What `test_pretend_device.py` does in a process of its own, which must be able to import it."""
 
 import signal
+from itertools import pairwise
+from unittest import mock
 
 import pretend_device
 import pytest
@@ -9,6 +11,7 @@ from runs import metric, quick_train, same_bytes
 
 from vanilla_transformer import Memory, Translator
 from vanilla_transformer.explain import explain
+from vanilla_transformer.inference.pytorch.fast_decoder import FastDecoder
 from vanilla_transformer.layers import Sinusoids
 
 SOURCES = ["The man sees the <b>ball</b>.", "The tired men buy the 25 shoes."]
@@ -25,10 +28,26 @@ def use_everything(trained, corpus, folder):
     approved = [("The man sees the red ball.", "Der Mann sieht den roten Ball.")]
     memory, near = Memory(approved, source="en", target="de"), ["The man sees the new ball."]
     assert translator.translate(near, memory=memory) == on_cpu.translate(near, memory=memory)
+    for options in ({}, {"beams": 1}, {"glossary": {"man": "Kerl"}}):
+        count_waits(translator, options)
+    count_waits(Translator.from_pretrained(trained, device=device, dtype="bfloat16"), {})
 
     Sinusoids.forward = lambda self, positions: torch.zeros(len(positions), self.d_model)
     with pytest.raises(RuntimeError, match="two devices"):
         translator.translate(SOURCES)
+
+
+def count_waits(translator, options):
+    """The search waits for the device once in each step."""
+    step, counts = FastDecoder.step, {}
+
+    def counted(self, *args):
+        counts.setdefault(self, []).append(len(pretend_device.waits))
+        step(self, *args)
+
+    with mock.patch.object(FastDecoder, "step", counted):
+        translator.translate(SOURCES, **options)
+    assert {after - before for each in counts.values() for before, after in pairwise(each)} == {1}
 
 
 def train_and_resume(corpus, folder, device):

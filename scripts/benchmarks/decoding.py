@@ -1,37 +1,39 @@
 """Decoding speed, text to text at beam 4, beside Marian's generate() and CTranslate2 with the same weights.
 
-On a GPU, CTranslate2 is left out. For example:
-    python scripts/benchmarks/decoding.py --model runs/multi30k --data bentrevett/multi30k
+On a GPU, CTranslate2 and int8 are left out. For example:
+    python scripts/benchmarks/decoding.py --model runs/multi30k --data bentrevett/multi30k --widen
 """
 
 import logging
+import math
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from operator import eq
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import stock_ctranslate2
 import torch
+from opus_shape import OPUS_MT, save, save_untrained, widened
 from timing import Result, argument_parser, compare, report
 from torch.nn.attention import sdpa_kernel
 
-from vanilla_transformer import (
-    Translator,
-    VanillaTransformerConfig,
-    VanillaTransformerForConditionalGeneration,
-)
+from vanilla_transformer import Memory, Translator, VanillaTransformerConfig
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.directions import choose_direction, model_input
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.inference.metrics import score
+from vanilla_transformer.inference.pytorch import search
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.sharing.export import export, to_marian
 
-Translate = Callable[[list[str], int], list[str]]  # sentences and a batch size
-OURS, MARIAN, BY_DEFAULT = "Translator", "Marian `generate()`", "`translate`"
-OPUS_MT = {"vocab_size": 58_101, "activation": "swish", "attention_bias": True, "output_bias": True}
+Translate = Callable[[list[str], int], list[str]]  # sentences, and a batch size that only a peer obeys
+OURS, MARIAN, PEER = "Translator", "Marian `generate()`", "CTranslate2"
+PARTS = ["corpus", "latency", "agreement", "interfaces", "random", "start"]
 # A child's peak memory counts its parent's, so a small process stands between.
 PEAK_MEMORY = """
 import resource, subprocess, sys
@@ -40,68 +42,122 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
 """
 
 
+def opened(folder: str, device: str, **options: Any) -> Translator:
+    """With its weights in memory, so that reading them does not count towards its peak."""
+    translator = Translator.from_pretrained(folder, device=device, **options)
+    for weight in translator.model.parameters():
+        weight.sum()
+    return translator
+
+
+def whole_lines(translator: Translator, target: str | None) -> Translate:
+    return lambda texts, _: translator.translate(texts, target=target, beams=4, split_sentences=False)
+
+
+def with_generate(
+    model: Any, tokenizer: Any, texts: list[str], size: int, extra_length: int = 50
+) -> list[str]:
+    lengths = [len(ids) for ids in tokenizer(texts).input_ids]
+    order, found = sorted(range(len(texts)), key=lengths.__getitem__), {}
+    for start in range(0, len(order), size):
+        batch = order[start : start + size]
+        inputs = tokenizer([texts[i] for i in batch], padding=True, return_tensors="pt").to(model.device)
+        longest = inputs.input_ids.shape[1] + extra_length
+        with sdpa_kernel(ATTENTION_KERNELS):
+            output = model.generate(**inputs, num_beams=4, max_new_tokens=longest, max_length=None)
+        found |= dict(zip(batch, tokenizer.batch_decode(output, skip_special_tokens=True), strict=True))
+    return [found[i] for i in range(len(texts))]
+
+
+def tagged(config: Any, target: str | None, texts: list[str]) -> list[str]:
+    direction = choose_direction(config, None, target)
+    return [model_input(config, text, direction) for text in texts]
+
+
 def contenders(
     folder: str,
     device: str,
-    scratch: Path | None = None,
-    latency: bool = False,
+    exported: str | None = None,
+    lone: bool = False,
     extra_length: int = 50,
     target: str | None = None,
 ) -> dict[str, Translate]:
-    """On a CPU, CTranslate2 takes part if there is a `scratch` folder to export to."""
-    model, tokenizer = load_model(folder)
-    dtype = torch.bfloat16 if device == "cuda" else torch.float32
-    marian = to_marian(model).to(device, dtype).eval()
-    model.to(device, dtype)
-
-    translator = Translator(model, tokenizer, extra_length=extra_length)
-    direction = choose_direction(model.config, None, target)
-
-    def tagged(texts: list[str]) -> list[str]:
-        return [model_input(model.config, text, direction) for text in texts]
-
-    def ours(texts: list[str], size: int) -> list[str]:
-        translator.batch_size = size
-        return translator.translate(texts, target=target, beams=4, split_sentences=False)
-
-    def generate(texts: list[str], size: int) -> list[str]:
-        texts = tagged(texts)
-        lengths = [len(ids) for ids in tokenizer(texts).input_ids]
-        order, found = sorted(range(len(texts)), key=lengths.__getitem__), {}
-        for start in range(0, len(order), size):
-            batch = order[start : start + size]
-            inputs = tokenizer([texts[i] for i in batch], padding=True, return_tensors="pt").to(device)
-            longest = inputs.input_ids.shape[1] + extra_length
-            with sdpa_kernel(ATTENTION_KERNELS):
-                output = marian.generate(**inputs, num_beams=4, max_new_tokens=longest, max_length=None)
-            found |= dict(zip(batch, tokenizer.batch_decode(output, skip_special_tokens=True), strict=True))
-        return [found[i] for i in range(len(texts))]
-
-    def with_ctranslate2(engine: Any, texts: list[str], size: int) -> list[str]:
-        tokens = [encoding.tokens for encoding in tokenizer(tagged(texts)).encodings]
-        search = {"beam_size": 4, "length_penalty": model.generation_config.length_penalty or 0.6}
-        longest = max(map(len, tokens)) + extra_length
-        results = engine.translate_batch(tokens, max_batch_size=size, max_decoding_length=longest, **search)
-        return [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
-
-    found = {OURS: ours, MARIAN: generate}
-    if device == "cpu" and scratch:
-        import ctranslate2
-
-        cores, path = torch.get_num_threads(), Path(tempfile.mkdtemp(dir=scratch))
-        export(folder, "ctranslate2", path)
-        threads = {"inter_threads": 1 if latency else cores, "intra_threads": cores if latency else 1}
+    """Each gets whole lines. On a CPU, our other types and CTranslate2 take part if it is `exported`."""
+    ours = opened(folder, device, dtype="bfloat16" if device == "cuda" else None, extra_length=extra_length)
+    found, tag = {OURS: whole_lines(ours, target)}, partial(tagged, ours.model.config, target)
+    if exported:
+        for dtype in ("int8", "bfloat16"):
+            other = opened(folder, device, dtype=dtype, extra_length=extra_length)
+            found[f"{OURS}, {dtype}"] = whole_lines(other, target)
+        cores, alpha = torch.get_num_threads(), ours.model.generation_config.length_penalty or 0.6
+        options = {"beam_size": 4, "length_penalty": alpha, "extra_length": extra_length}
         for kind in ("float32", "int8"):
-            engine = ctranslate2.Translator(str(path), compute_type=kind, **threads)
-            found[f"CTranslate2, {kind}"] = partial(with_ctranslate2, engine)
-        torch.set_num_threads(cores)  # CTranslate2 changes the process's setting
+            for inter, intra in [(1, 1), (1, cores)] if lone else [(cores, 1)]:
+                peer = stock_ctranslate2.start(
+                    exported, compute_type=kind, inter_threads=inter, intra_threads=intra
+                )
+                name = f"{PEER}, {kind}, {inter} × {intra} threads"
+                found[name] = lambda texts, size, peer=peer: peer(tag(texts), max_batch_size=size, **options)
+    if ours.model.config.position_encoding == "sinusoidal":
+        marian = to_marian(load_model(folder)[0]).to(device, ours.model.dtype).eval()
+        found[MARIAN] = lambda texts, size: with_generate(
+            marian, ours.tokenizer, tag(texts), size, extra_length
+        )
     return found
 
 
-def by_default(folder: str, device: str, target: str) -> Translate:
-    """`translate` as users call it: it splits sentences, protects spans and has its own batch size."""
-    translator = Translator.from_pretrained(folder, device=device)
-    return lambda texts, _: translator.translate(texts, target=target)
+def race(
+    racers: dict[str, Translate], sentences: list[str], sizes: list[int], device: str, rounds: int
+) -> dict[str, Result]:
+    """A peer runs at each of the batch `sizes`, and ours at its default, which is shown as 0."""
+    turns = {
+        name: {
+            size: lambda f=translate, size=size: len(f(sentences, size))
+            for size in (sizes if name.startswith((PEER, MARIAN)) else [0])
+        }
+        for name, translate in racers.items()
+    }
+    return compare(turns, device, rounds)
+
+
+def print_agreement(folder: str, device: str, target: str, texts: list[str], references: list[str]) -> None:
+    """Against plain float32: the model's own `forward`, with no beam dropped."""
+    with mock.patch.object(search, "MARGIN", math.inf):
+        plain = whole_lines(opened(folder, device, attn_implementation="eager"), target)(texts, 0)
+    print("\n| | BLEU | Lines as in plain float32 | Lines the same alone |\n|---|---|---|---|")
+    print(f"| Plain | {score(plain, references, target)['bleu']:.2f} | | |")
+    for dtype in ("float32", "bfloat16", "int8" if device == "cpu" else "float16"):
+        translate = whole_lines(opened(folder, device, dtype=dtype), target)
+        found, alone = translate(texts, 0), [translate([text], 0)[0] for text in texts[:100]]
+        same = f"{sum(map(eq, found, plain)) / len(texts):.1%} | {sum(map(eq, found, alone))} of {len(alone)}"
+        print(f"| {dtype} | {score(found, references, target)['bleu']:.2f} | {same} |", flush=True)
+
+
+def time_interfaces(folder: str, args: Any, texts: list[str], references: list[str], scratch: Path) -> None:
+    """Each way to use a model, on one sentence and on all. The memory has a near match for every sentence."""
+    ours, way = opened(folder, args.device), {"source": args.source, "target": args.target}
+    memory = Memory([(f"{x} Yes.", f"{y} Ja.") for x, y in zip(texts, references, strict=True)], **way)
+
+    def document(count: int) -> None:
+        (scratch / "in.md").write_text("\n\n".join(texts[:count]), encoding="utf-8")
+        ours.translate_file(scratch / "in.md", scratch / "out.md", overwrite=True, **way)
+
+    uses: dict[str, Callable[[int], Any]] = {
+        "`translate`": lambda n: ours.translate(texts[:n], **way),
+        "`evaluate`": lambda n: ours.evaluate([*zip(texts[:n], references, strict=False)], **way),
+        "`n_best`, 4": lambda n: ours.n_best(texts[:n], 4, **way),
+        "`score`": lambda n: ours.score(texts[:n], references[:n], **way),
+        "A Markdown document": document,
+        "`translate` with a memory": lambda n: ours.translate(texts[:n], memory=memory, **way),
+        "`generate()`": lambda n: with_generate(
+            ours.model, ours.tokenizer, tagged(ours.model.config, args.target, texts[:n]), 32
+        ),
+    }
+    print(f"\n| | One sentence, ms | {len(texts):,} sentences, a second |\n|---|---|---|")
+    for name, use in uses.items():
+        turns = {str(n): {0: lambda n=n, use=use: (use(n), n)[1]} for n in (1, len(texts))}
+        one, many = compare(turns, args.device, args.rounds).values()
+        print(f"| {name} | {1000 / one.speed:,.0f} | {many.speed:,.0f} |", flush=True)
 
 
 def time_starts(models: dict[str, str], target: str, text: str, rounds: int) -> None:
@@ -125,33 +181,6 @@ def time_starts(models: dict[str, str], target: str, text: str, rounds: int) -> 
         print(f"| {name} | {1 / result.speed:.2f} | {float(memory):.0f} |")
 
 
-def race(
-    racers: dict[str, Translate], sentences: list[str], sizes: list[int], device: str, rounds: int
-) -> dict[str, Result]:
-    turns = {
-        name: {
-            size: lambda f=translate, size=size: len(f(sentences, size))
-            for size in sizes[: 1 if name.startswith(BY_DEFAULT) else None]
-        }
-        for name, translate in racers.items()
-    }
-    return compare(turns, device, rounds)
-
-
-def save_untrained(config: VanillaTransformerConfig, like: str, folder: str) -> None:
-    """With the search settings of the model `like`, and its vocabulary, filled up to the config's size.
-
-    Untrained weights never end a sentence, so on sources of one length all contenders do the same work.
-    """
-    trained, tokenizer = load_model(like)
-    tokenizer.add_tokens([f"<{i}>" for i in range(len(tokenizer), config.vocab_size)])
-    config.vocab_size = len(tokenizer)
-    model = VanillaTransformerForConditionalGeneration(config)
-    model.generation_config = trained.generation_config
-    for part in (model, tokenizer):
-        part.save_pretrained(folder)
-
-
 def forty_tokens_each(model: str, texts: list[str], count: int) -> list[str]:
     """Sources of one length, made by joining texts."""
     tokenizer = load_model(model)[1]
@@ -161,59 +190,58 @@ def forty_tokens_each(model: str, texts: list[str], count: int) -> list[str]:
 def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--model", required=True)
-    parser.add_argument("--export", help="its int8 export with a lexicon (default: one is made from --data)")
+    parser.add_argument("--widen", action="store_true", help="give it OPUS-MT's shape, and the same function")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="save the models that are made here")
     parser.add_argument("--sentences", type=int, help="how many of the split's (default: all)")
     parser.add_argument("--split", help="default: test, or else validation")
-    parts = ["corpus", "latency", "base", "opus", "growth", "start"]
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args(argv)
-    gpu = args.device == "cuda"
+    gpu, temporary = args.device == "cuda", tempfile.TemporaryDirectory()
+    scratch, folder = args.keep or Path(temporary.name), args.model
     pairs = load_corpus(args.data, args.source, args.target).evaluation_split(args.split)[1]
     texts, references = (list(pairs[side])[: args.sentences] for side in ("source", "target"))
-    scratch = tempfile.TemporaryDirectory()
+    logging.disable(logging.WARNING)
+    if args.widen:
+        save(widened(load_model(args.model)[0]), args.model, folder := str(scratch / "wide"))
+
+    def exported(model: str, name: str, *quantization: str, **options: Any) -> str | None:
+        if not gpu and not (scratch / name).exists():
+            export(model, "ctranslate2", scratch / name, *quantization, **options)
+        return None if gpu else str(scratch / name)
+
+    def with_lexicon() -> dict[str, Translate]:
+        path = exported(folder, "lexicon", "int8", lexicon=args.data)
+        return (
+            {"An int8 export with a lexicon": whole_lines(Translator.from_pretrained(path), args.target)}
+            if path
+            else {}
+        )
 
     def show(title: str, racers: dict[str, Translate], sentences: list[str], sizes: list[int]) -> None:
         report(title, "Sentences/s", race(racers, sentences, sizes, args.device, args.rounds))
 
-    for_exports = Path(scratch.name) if "corpus" in args.parts else None
-    racers = contenders(args.model, args.device, for_exports, target=args.target)
-    defaults = {f"{BY_DEFAULT}, PyTorch": by_default(args.model, args.device, args.target)}
-    exported = args.export or f"{scratch.name}/with-lexicon"
-    if not gpu and {"corpus", "latency", "start"} & {*args.parts}:
-        if not args.export:
-            export(args.model, "ctranslate2", exported, "int8", lexicon=args.data)
-        defaults[f"{BY_DEFAULT}, int8 export with a lexicon"] = by_default(exported, "cpu", args.target)
-    logging.disable(logging.WARNING)
     if "corpus" in args.parts:
-        racers |= defaults
-        show(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [32, 128])
-        for name, translate in racers.items():
-            bleu = score(translate(texts, 256 if gpu else 64), references, args.target)["bleu"]
-            print(f"BLEU, {name}: {bleu:.2f}")
+        racers = (
+            contenders(folder, args.device, exported(folder, "stock"), target=args.target) | with_lexicon()
+        )
+        show(f"{len(texts):,} sentences", racers, texts, [256, 1024] if gpu else [16, 32, 64])
     if "latency" in args.parts:
-        alone = contenders(args.model, args.device, Path(scratch.name), latency=True, target=args.target)
-        alone |= defaults
-        one_by_one = {name: lambda ts, _, f=f: [f([t], 1) for t in ts] for name, f in alone.items()}
-        show("One sentence at a time", one_by_one, texts[:30], [1])
-    if "base" in args.parts:
-        save_untrained(VanillaTransformerConfig(), args.model, folder := f"{scratch.name}/base")
-        long = forty_tokens_each(args.model, texts, 128 if gpu else 16)
-        racing = contenders(folder, args.device, Path(scratch.name))
-        show("base, 40 tokens in and 90 out", racing, long, [128 if gpu else 8])
-    if "opus" in args.parts:  # the shape of opus-mt-en-de
-        save_untrained(VanillaTransformerConfig(**OPUS_MT), args.model, folder := f"{scratch.name}/opus")
-        racing = contenders(folder, args.device, extra_length=0)
-        if not gpu:
-            export(folder, "ctranslate2", f"{folder}-int8", "int8")
-            translate = Translator.from_pretrained(f"{folder}-int8", extra_length=0).translate
-            racing["Translator, int8 export"] = lambda texts, _: translate(texts, split_sentences=False)
-        sentences = forty_tokens_each(args.model, texts, 256 if gpu else 32)
-        show("OPUS-MT's shape, 40 tokens in and 40 out", racing, sentences, [len(sentences)])
-    if "growth" in args.parts:
-        turns = {f"{n * len(texts):,}": {128: lambda n=n: len(racers[OURS](texts * n, 128))} for n in (1, 4)}
-        report("Translator, by the number of sentences", "Sentences/s", compare(turns, args.device, 1))
+        racers = contenders(folder, args.device, exported(folder, "stock"), lone=True, target=args.target)
+        alone = {
+            name: lambda ts, _, f=f: [f([t], 1) for t in ts] for name, f in (racers | with_lexicon()).items()
+        }
+        show("One sentence at a time", alone, texts[:20], [1])
+    if "agreement" in args.parts:
+        print_agreement(folder, args.device, args.target, texts, references)
+    if "interfaces" in args.parts:
+        time_interfaces(folder, args, texts, references, Path(temporary.name))
+    if "random" in args.parts:
+        save_untrained(VanillaTransformerConfig(**OPUS_MT), args.model, random := str(scratch / "random"))
+        racers = contenders(random, args.device, exported(random, "random-stock"), extra_length=0)
+        sentences = forty_tokens_each(args.model, texts, 256 if gpu else 64)
+        show("Random weights, 40 tokens in and 40 out", racers, sentences, [256] if gpu else [16, 32])
     if "start" in args.parts:
-        models = {"PyTorch": args.model} | ({} if gpu else {"export": exported})
+        models = {"PyTorch": folder} | ({} if gpu else {"export": exported(folder, "int8", "int8")})
         time_starts(models, args.target, texts[0], args.rounds)
 
 

@@ -95,6 +95,7 @@ SEARCH_FLAGS = [
     ("", "--beams 3", lambda run: run.searches[-1][0] == 3),
     ("", "--length-penalty 0.25", lambda run: run.searches[-1][1] == 0.25),
     ("", "--extra-length 7", opened(lambda x: x._engine.extra_length == 7)),
+    ("", "--dtype int8", opened(lambda x: x._engine.int8)),
     ("", "--batch-size 5", opened(lambda x: x._engine.batch_size == 5)),
     DEVICE,
     ATTENTION,

@@ -4,6 +4,7 @@ import math
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from benchmarks import memory as benchmark_memory
@@ -180,8 +181,8 @@ def test_guided_probabilities_sum_to_one(translator):
     ]
     guidance = Guidance(translator.model, examples)
     generator = torch.Generator().manual_seed(0)
-    states = torch.randn(2, 4, translator.model.config.d_model, generator=generator)
+    states = torch.randn(7, translator.model.config.d_model, generator=generator)
     plain = translator.model.lm_head(states).log_softmax(-1)
-    guided = guidance.adjust(plain.clone(), states, torch.full((2, 4, 1), 7))
-    torch.testing.assert_close(guided.exp().sum(-1), torch.ones(2, 4))
-    assert set((guided > plain)[1].nonzero()[:, 1].tolist()) == {9, 3}  # its own example's, and no padding
+    guided = guidance.adjust(plain.clone(), states, np.full((7, 2), 7), np.array([0, 0, 0, 1, 1, 1, 1]))
+    torch.testing.assert_close(guided.exp().sum(-1), torch.ones(7))
+    assert set((guided > plain)[3:].nonzero()[:, 1].tolist()) == {9, 3}  # its own example's, and no padding

@@ -6,12 +6,29 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
+from vanilla_transformer.changes import changes
 from vanilla_transformer.inference.engine import Phrase
+from vanilla_transformer.inference.pytorch import fast_decoder, search
 from vanilla_transformer.inference.pytorch.decoders import CachedDecoder, PlainDecoder, forward_pairs
-from vanilla_transformer.inference.pytorch.search import beam_search, fill_gaps, search_with, top_k
-from vanilla_transformer.inference.pytorch.tree_decoder import TreeDecoder, row_mover
+from vanilla_transformer.inference.pytorch.fast_decoder import FastDecoder, Network
+from vanilla_transformer.inference.pytorch.search import search_with
+from vanilla_transformer.inference.pytorch.top_k import top_k
 
 END = 3
+
+
+def fast(model, sources):
+    return FastDecoder(Network(model), model, sources)
+
+
+def as_on_a_gpu(model, sources):
+    decoder = fast(model, sources)
+    decoder.look = fast_decoder._gathered
+    return decoder
+
+
+def beam_search(model, *args, **options):
+    return search.beam_search(model, *args, **options, network=None if changes(model) else Network(model))
 
 
 def random_model(seed, vocab_size=6, **fields):
@@ -31,7 +48,7 @@ def scores(model, source, outputs, alpha):
 
 @pytest.mark.parametrize("alpha", [0.0, 0.6, 3.0])
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("decoder", [TreeDecoder, CachedDecoder, PlainDecoder])
+@pytest.mark.parametrize("decoder", [fast, CachedDecoder, PlainDecoder])
 def test_a_wide_beam_finds_what_exhaustive_search_finds(seed, alpha, decoder):
     model, source, words = random_model(seed), [4, 5, END], [1, 4, 5]
     model.generation_config.suppress_tokens = [0, 2]
@@ -69,23 +86,23 @@ def test_a_sentence_gets_the_same_results_alone_and_in_a_batch(fields):
 def test_the_fast_decoders_find_what_the_plain_one_finds(seed, beams):
     model = random_model(seed, vocab_size=9)
     sources = [[*torch.randint(4, 9, (length,)).tolist(), END] for length in (1, 12, 3, 7, 2, 2, 4, 1)]
-    plain, *fast = (
+    plain, *others = (
         [h for found in search_with(decoder, model, sources, beams, 0.6, beams, 4) for h in found]
-        for decoder in (PlainDecoder, CachedDecoder, TreeDecoder)
+        for decoder in (PlainDecoder, CachedDecoder, fast, as_on_a_gpu)
     )
-    for found in fast:
+    for found in others:
         assert [h.tokens for h in found] == [h.tokens for h in plain]
         assert [h.score for h in found] == pytest.approx([h.score for h in plain])
 
 
-def test_the_tree_decoder_keeps_its_past_when_its_buffers_grow():
+def test_the_fast_decoder_keeps_its_past_when_its_buffers_grow():
     model, source = random_model(2, vocab_size=9, d_v=4), [4, 7, END]
     model.generation_config.suppress_tokens = [END]
     ((best,),) = beam_search(model, [source], beams=4, alpha=0, extra_length=60)
     assert len(best.tokens) == 63 and [best.score] == pytest.approx(scores(model, source, [best.tokens], 0))
 
 
-def test_the_tree_decoder_obeys_a_projection_that_was_given_a_bias():
+def test_the_fast_decoder_obeys_a_projection_that_was_given_a_bias():
     model, source = random_model(0, vocab_size=9), [4, 7, END]
     layer = model.model.decoder.layers[0]
     for attention, name in itertools.product([layer.self_attention, layer.cross_attention], ["w_q", "w_o"]):
@@ -181,17 +198,14 @@ class Dictation:
     """A guide that makes each sentence say its own target, and keeps the states that it is shown."""
 
     def __init__(self, targets):
-        self.active, self.targets, self.states = [*range(len(targets))], targets, [[] for _ in targets]
+        self.targets, self.states = targets, [[] for _ in targets]
 
-    def adjust(self, log_probs, states, tokens):
+    def adjust(self, log_probs, states, tokens, sentences):
         forced = torch.full_like(log_probs, -torch.inf)
-        for row, i in enumerate(self.active):
-            forced[row, :, self.targets[i][tokens.shape[-1]]] = 0
-            self.states[i].append(states[row, 0].clone())
+        for row, i in enumerate(sentences):
+            forced[row, self.targets[i][tokens.shape[-1] - 1]] = 0
+            self.states[i].append(states[row].clone())
         return forced
-
-    def keep(self, order):
-        self.active = [self.active[row] for row in order]
 
 
 @pytest.mark.parametrize(("beams", "changed"), [(2, False), (40, False), (2, True)])
@@ -208,15 +222,32 @@ def test_a_guide_sees_the_last_layer_and_sets_the_distribution(beams, changed):
 
 @pytest.mark.parametrize("size", [10, 1024, 1087, 6000])
 def test_the_fast_top_k_is_pytorchs(size):
-    x = torch.randn(5, 3, size, generator=torch.Generator().manual_seed(size))
-    x[0, 0, -3:] += 9  # in the part that fills no block
-    x[1, 0, :4] += 9  # all in one block
+    x = torch.randn(40, size, generator=torch.Generator().manual_seed(size))
+    x[0, -3:] += 9  # in the part that fills no block
+    x[1, :4] += 9  # all in one block
     assert all(map(torch.equal, top_k(x, 4), x.topk(4)))
 
 
-def test_rows_that_stay_are_all_kept_and_move_only_into_gaps():
-    for size in range(1, 6):
-        for rows in itertools.combinations(range(5), size):
-            order = fill_gaps(list(rows))
-            assert sorted(order) == list(rows) and all(order[row] == row for row in rows if row < size)
-            assert row_mover(order, torch.device("cpu"))(torch.arange(5)).tolist() == order
+class Scripted:
+    """A guide under which token 5 starts `behind` nats behind token 4, and then wins by far."""
+
+    def __init__(self, behind):
+        self.behind = behind
+
+    def adjust(self, log_probs, states, tokens, sentences):
+        forced = torch.full_like(log_probs, -torch.inf)
+        for row, written in enumerate(tokens.tolist()):
+            if len(written) == 1:
+                forced[row, 4], forced[row, 5] = 0, -self.behind
+            else:
+                forced[row, END] = 0 if written[1] == 5 else -50
+        return forced
+
+
+@pytest.mark.parametrize(
+    ("behind", "options", "first"),
+    [(2.9, {}, 5), (3.1, {}, 4), (3.1, {"beams": 5}, 5), (30, {"n_best": 2}, 5), (30, {"beams": 41}, 5)],
+)
+def test_a_beam_far_behind_is_dropped_but_not_from_a_wide_search_or_an_n_best_list(behind, options, first):
+    ((best, *_),) = beam_search(random_model(0), [[4, END]], guide=Scripted(behind), **options)
+    assert best.tokens == [first, END]

@@ -14,7 +14,7 @@ def test_on_cuda_search_leaves_out_cudnns_attention(monkeypatch):
     monkeypatch.setattr(search, "attention_kernels", lambda _: attention_kernels(torch.device("cuda")))
     model, enabled = small_model()[0].eval(), []
     model.lm_head.register_forward_hook(lambda *_: enabled.append(torch.backends.cuda.cudnn_sdp_enabled()))
-    search.search_with(search.TreeDecoder, model, [[5, 3]], 2, 0.6, extra_length=1)
+    search.search_with(search.CachedDecoder, model, [[5, 3]], 2, 0.6, extra_length=1)
     assert enabled and not any(enabled) and torch.backends.cuda.cudnn_sdp_enabled()
 
 

@@ -20,7 +20,7 @@ from .options import (
 
 FOR_MODELS = (
     *("split", "data_config", "source_column", "target_column", "quotes", "overwrite"),
-    *("beams", "length_penalty", "extra_length", "batch_size", "device", "attn_implementation"),
+    *("beams", "length_penalty", "extra_length", "batch_size", "dtype", "device", "attn_implementation"),
 )
 
 
@@ -116,7 +116,7 @@ def _score_models(args: Namespace) -> dict[str, Any] | None:
     names = ("references", "tokenize", "report", "memory", "output", "overwrite")
     options = {name: getattr(args, name) for name in names} | reading_options(args) | search_options(args)
     options["data_config"] = options.pop("config")
-    unpinned = Namespace(**vars(args) | {"revision": None})  # the revision is the model's, not the baseline's
+    unpinned = Namespace(**vars(args) | {"revision": None, "dtype": None})  # these are the model's alone
     with join_process_group("no", args.device) as group:
         models = group.on_each(lambda: [load_translator(kind, args, x, group.device) for x in args.model])
         baselines = group.on_each(

@@ -90,6 +90,8 @@ def add_search(parser: ArgumentParser) -> None:
     about = "how many tokens more than its source a translation may have (default: 50)"
     add("--extra-length", type=int, default=50, metavar="N", help=about)
     add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
+    about = "the type to compute in; int8 is the fastest on a CPU, and rewords some lines (default: float32)"
+    add("--dtype", choices=["float32", "bfloat16", "float16", "int8"], help=about)
     add_device(parser)
     add_attention(parser)
 
@@ -118,10 +120,10 @@ def refuse_unused(
 def load_translator(kind: type[T], args: Namespace, model: str, device: Any) -> T:
     from ..inference.model_files import is_export
 
-    if is_export(model, revision=args.revision):
+    if args.dtype == "int8" or is_export(model, revision=args.revision):
         device = args.device  # it takes a GPU only if told to
     options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
-    options |= {"revision": args.revision, "extra_length": args.extra_length}
+    options |= {"revision": args.revision, "extra_length": args.extra_length, "dtype": args.dtype}
     return kind.from_pretrained(model, device=device, **options)
 
 

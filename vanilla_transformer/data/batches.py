@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..runtime.devices import to_device
 from .tokens import Pair, TokenPairs
 
 GROUP_COST = 250  # the tokens of padding that one more pass through the model must save
@@ -121,14 +122,6 @@ def collate(pairs: Sequence[Pair], start_token: int, device: torch.device) -> Ba
     shifted = np.concatenate([np.full((len(pairs), 1), start_token), target[:, :-1]], axis=1)
     arrays = source, source_mask, shifted, np.flatnonzero(target_mask), target[target_mask]
     return Batch(*to_device(arrays, device))
-
-
-def to_device(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
-    """Copy arrays to a device, without waiting for a GPU to receive them."""
-    tensors = map(torch.from_numpy, arrays)
-    if device.type == "cuda":
-        return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
-    return [tensor.to(device) for tensor in tensors]
 
 
 def _pad(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

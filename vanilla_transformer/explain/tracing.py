@@ -5,6 +5,8 @@ import math
 from copy import copy
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from ..changes import changes
@@ -13,10 +15,9 @@ from ..errors import UserError
 from ..inference.engine import decode, default_search, length_penalty, segment_limit
 from ..inference.exported_model import ExportedModel
 from ..inference.model_files import needs_pytorch
-from ..inference.pytorch.decoders import PlainDecoder
+from ..inference.pytorch.decoders import CachedDecoder, PlainDecoder
 from ..inference.pytorch.engine import TorchEngine
-from ..inference.pytorch.search import best_continuations, search_with
-from ..inference.pytorch.tree_decoder import TreeDecoder
+from ..inference.pytorch.search import search_with
 from ..inference.translator import listed
 from .recording import compare_residuals, copy_sharing_weights, record
 from .trace import Candidate, Trace
@@ -51,10 +52,12 @@ def explain(
     ids = _encode(translator, model_input(config, text, direction))
     steps: list[list[Candidate]] = []
 
-    def observe(tokens: Tensor, totals: Tensor, log_probs: Tensor) -> None:
+    def observe(tokens: np.ndarray, totals: np.ndarray, log_probs: Tensor) -> None:
         def likeliest(k: int) -> dict[tuple[int, ...], float]:
-            found = zip(*(part[0].tolist() for part in best_continuations(totals, log_probs, k)), strict=True)
-            return {(*tokens[0, beam].tolist(), new): p for p, beam, new in found if math.isfinite(p)}
+            sums = (torch.from_numpy(totals)[:, None] + log_probs.cpu()).flatten()
+            values, places = (x.tolist() for x in sums.topk(min(k, len(sums))))
+            found = zip(values, (divmod(x, log_probs.shape[1]) for x in places), strict=True)
+            return {(*tokens[row].tolist(), new): p for p, (row, new) in found if math.isfinite(p)}
 
         kept, penalty = likeliest(beams), length_penalty(len(steps) + 1, alpha)
         weighed = kept | likeliest(beams + DROPPED)
@@ -67,7 +70,7 @@ def explain(
 
     changed = changes(model)
     ((best,),) = search_with(
-        PlainDecoder if changed else TreeDecoder,
+        PlainDecoder if changed else CachedDecoder,
         model,
         [ids],
         beams,

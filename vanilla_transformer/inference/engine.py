@@ -109,10 +109,6 @@ def default_search(model: Any) -> tuple[int, float]:
     return config.num_beams or BEAMS, ALPHA if config.length_penalty is None else config.length_penalty
 
 
-def default_batch_size(model: Any) -> int:
-    return 128 if model.device.type == "cpu" else 1024
-
-
 def search_width(phrases: Sequence[Phrase], beams: int) -> int:
     """The beams that a sentence needs: three for one phrase, and one more for each further phrase."""
     return max(beams, min(WIDEST, max(beams, 3) + len(phrases) - 1)) if phrases else beams

@@ -20,9 +20,11 @@ from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint, unique_state
 from ..runtime.console import no_progress_bars
+from ..runtime.devices import choose_device
 from ..saving_variants import check_code, saved_class
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, SENTENCEPIECE_FILES, VanillaTransformerTokenizer
 from .model_files import ModelFiles, check_options, is_export, lineage, needs_pytorch, vocabulary_digest
+from .pytorch.engine import TorchEngine
 from .pytorch.generation import check_values, generation_config
 
 logger = logging.getLogger(__name__)
@@ -71,6 +73,22 @@ def load_model(
             name, dtype=dtype, use_safetensors=True, **options | files.options
         )
     return model, tokenizer
+
+
+def load_in_dtype(
+    name: str | Path, device: Any, dtype: str | torch.dtype | None, **options: Any
+) -> tuple[Model, VanillaTransformerTokenizer, bool]:
+    """The model on its device, its tokenizer, and whether to search in int8."""
+    kind = str(dtype or "float32").removeprefix("torch.")
+    if kind not in ("float32", "bfloat16", "float16", "int8", "float64"):
+        raise UserError(f"`dtype` must be float32, bfloat16, float16 or int8, not {dtype!r}.")
+    device = choose_device(device or ("cpu" if kind == "int8" else None))
+    if (int8 := kind == "int8") and device.type != "cpu":
+        raise UserError("int8 is for a CPU. On a GPU, set `dtype` to float16 or bfloat16.")
+    model, tokenizer = load_model(name, torch.float32 if int8 else getattr(torch, kind), **options)
+    if int8 and not getattr(TorchEngine(model, tokenizer, 1, int8=True).network, "is_int8", False):
+        logger.warning("%s runs in float32: int8 needs the stock model, sdpa, and an x86 processor.", name)
+    return model.to(device), tokenizer, int8
 
 
 def _attention(files: ModelFiles, options: dict[str, Any]) -> str | None:

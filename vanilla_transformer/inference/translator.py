@@ -33,7 +33,6 @@ from .engine import (
     Example,
     Hypothesis,
     Phrase,
-    default_batch_size,
     default_search,
     encode_whole,
     length_penalty,
@@ -61,6 +60,8 @@ class Translation(NamedTuple):
 class BareTranslator:
     """A model and its tokenizer. Each text goes to the model as it is, as one segment."""
 
+    _int8 = False
+
     def __init__(
         self,
         model: VanillaTransformerForConditionalGeneration | ExportedModel,
@@ -76,8 +77,11 @@ class BareTranslator:
         self.is_export = getattr(model, "is_export", False)
         self.model: Any = model if self.is_export else cast(Any, model).eval()
         self.tokenizer: Any = tokenizer
-        self.batch_size = batch_size or (EXPORT_BATCH_SIZE if self.is_export else default_batch_size(model))
-        self.extra_length = extra_length
+        if batch_size is None and not self.is_export:
+            from .pytorch.engine import default_batch_size
+
+            batch_size = default_batch_size(model)
+        self.batch_size, self.extra_length = batch_size or EXPORT_BATCH_SIZE, extra_length
 
     @classmethod
     def from_pretrained(
@@ -85,7 +89,7 @@ class BareTranslator:
         name: str | Path,
         *,
         device: str | torch.device | None = None,
-        dtype: torch.dtype | None = None,
+        dtype: str | torch.dtype | None = None,
         batch_size: int | None = None,
         extra_length: int = EXTRA_LENGTH,
         model_class: type[VanillaTransformerForConditionalGeneration] | None = None,
@@ -94,7 +98,9 @@ class BareTranslator:
         """Load a folder or a Hub id, onto the GPU if there is one and `device` says nothing else.
 
         A subclass's folder opens as that class, if it is imported or is given as `model_class`. An unfinished
-        run opens at its latest checkpoint. `dtype` is float32 by default. `hub_options` may hold `revision`.
+        run opens at its latest checkpoint. `hub_options` may hold `revision`.
+
+        `dtype` is "float32" by default. "bfloat16", "float16" and, on a CPU, "int8" trade wording for speed.
 
         A Marian model opens too. So does a CTranslate2 export, on the CPU unless `device` says otherwise.
         """
@@ -109,14 +115,12 @@ class BareTranslator:
             exported = ExportedModel(export_folder(name, **hub_options), str(device or "cpu"))
             return cls(exported, exported.tokenizer, batch_size=batch_size, extra_length=extra_length)
 
-        import torch
+        from .loading import load_in_dtype
 
-        from ..runtime.devices import choose_device
-        from .loading import load_model
-
-        device = choose_device(device)
-        model, tokenizer = load_model(name, dtype or torch.float32, model_class=model_class, **hub_options)
-        return cls(model.to(device), tokenizer, batch_size=batch_size, extra_length=extra_length)
+        model, tokenizer, int8 = load_in_dtype(name, device, dtype, model_class=model_class, **hub_options)
+        translator = cls(model, tokenizer, batch_size=batch_size, extra_length=extra_length)
+        translator._int8 = int8
+        return translator
 
     @property
     def directions(self) -> list[Direction]:
@@ -168,7 +172,7 @@ class BareTranslator:
             return CTranslate2Engine(self.model, self.batch_size, self.extra_length)
         from .pytorch.engine import TorchEngine
 
-        return TorchEngine(self.model, self.tokenizer, self.batch_size, self.extra_length)
+        return TorchEngine(self.model, self.tokenizer, self.batch_size, self.extra_length, self._int8)
 
     def _search(
         self,

@@ -2,13 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import UserError
@@ -47,6 +49,14 @@ def current_device(device: torch.device) -> AbstractContextManager:
 def attention_kernels(device: torch.device) -> AbstractContextManager:
     """Choose a GPU's attention kernels. A CPU is left alone: the choice would affect every thread."""
     return sdpa_kernel(ATTENTION_KERNELS) if device.type == "cuda" else nullcontext()
+
+
+def to_device(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
+    """Copy arrays to a device, without waiting for a GPU to receive them."""
+    tensors = map(torch.from_numpy, arrays)
+    if device.type == "cuda":
+        return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
+    return [tensor.to(device) for tensor in tensors]
 
 
 def memory_bytes(device: torch.device) -> int:

@@ -13,12 +13,12 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from ..changes import changes, is_intercepted, is_stock
-from ..data.batches import Batch, to_device
+from ..data.batches import Batch
 from ..data.tokens import Pair, TokenPairs
 from ..errors import UserError
 from ..modeling_vanilla_transformer import IGNORED, IMPOSSIBLE, smoothed_cross_entropy
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..runtime.devices import attention_kernels
+from ..runtime.devices import attention_kernels, to_device
 from .packing import Boundaries, PackedBatch, packed_attention
 from .settings import ResolvedSettings
 

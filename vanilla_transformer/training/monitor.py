@@ -17,9 +17,9 @@ from tqdm import tqdm
 
 from ..data.batches import BatchSampler, collate, micro_batches
 from ..errors import UserError
-from ..inference.engine import ALPHA, decode, default_batch_size
+from ..inference.engine import ALPHA, decode
 from ..inference.metrics import score_as_written
-from ..inference.pytorch.engine import TorchEngine
+from ..inference.pytorch.engine import TorchEngine, default_batch_size
 from ..runtime.console import StandardError
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .run import ActiveRun

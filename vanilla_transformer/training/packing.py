@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from torch.nn.attention.varlen import varlen_attn
 from transformers import AttentionInterface
 
-from ..data.batches import to_device
 from ..data.tokens import Pair
 from ..modeling_vanilla_transformer import IGNORED
+from ..runtime.devices import to_device
 
 ATTENTION = "vanilla_transformer_packed"  # its name among Transformers' attention functions
 

@@ -11,8 +11,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from ..engine import Phrase, search_width
 
@@ -106,47 +105,37 @@ class Allocation:
         return chosen
 
 
+def offered_tokens(beams: list[tuple[Allocation, int]]) -> np.ndarray:
+    """For each open beam, given as its sentence and its place, the tokens of its offers, padded with 0."""
+    offers = [[token for token, _ in sentence.offers(sentence.progress[place])] for sentence, place in beams]
+    width = max(map(len, offers))
+    return np.array([tokens + [0] * (width - len(tokens)) for tokens in offers], int)
+
+
 def constrained_continuations(
-    sentences: list[Allocation], totals: Tensor, log_probs: Tensor, likeliest: tuple[Tensor, Tensor]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The (total, beam, token) that each sentence goes on with, each [batch, width]. Spare places get -inf.
+    beams: list[tuple[Allocation, int]], totals: np.ndarray, tokens: np.ndarray, offered: int
+) -> tuple[np.ndarray, ...]:
+    """The totals, rows, tokens and places of the beams that go on.
 
-    `likeliest` is the log-probabilities and ids of each beam's few best next tokens, each [batch, beams, k].
+    A row of `totals` and `tokens` has a beam's likeliest few candidates, and then the `offered` ones.
     """
-    (_, beams, vocabulary), sums, best_tokens = log_probs.shape, totals.tolist(), likeliest[1].tolist()
-    best_totals = (totals[..., None] + likeliest[0]).tolist()
-    candidates: list[list[Continuation]] = [[] for _ in sentences]
-    offered, places = [], []
-    for row, sentence in enumerate(sentences):
-        for beam, progress in enumerate(sentence.progress):
-            if sums[row][beam] == -math.inf:
-                continue
-            tokens = best_tokens[row][beam]
-            # A beam that wants to end is dropped if another has got further: made to go on, it would ramble.
-            if tokens[0] == sentence.end and not progress.rest and progress.bank < sentence.furthest:
-                sentence.given_up += 1
-                continue
-            for token, after in sentence.offers(progress):
-                offered.append((row, beam, token, after))
-                places.append((row * beams + beam) * vocabulary + token)
-            if not progress.rest:
-                choices = zip(
-                    best_totals[row][beam], tokens, sentence.free_choices(progress, tokens), strict=True
-                )
-                candidates[row] += [
-                    Continuation(total, beam, token, after)
-                    for total, token, after in choices
-                    if after and total > -math.inf
-                ]
-    costs = log_probs.take(torch.tensor(places, dtype=torch.long, device=totals.device)).tolist()
-    for (row, beam, token, after), cost in zip(offered, costs, strict=True):
-        if cost > -math.inf:
-            candidates[row].append(Continuation(sums[row][beam] + cost, beam, token, after))
-
-    width, spare = max(sentence.width for sentence in sentences), Continuation(-math.inf, 0, 0, Progress())
-    chosen = [sentence.choose(each) for sentence, each in zip(sentences, candidates, strict=True)]
-    new_totals, parents, next_tokens, _ = zip(
-        *(candidate for each in chosen for candidate in each + [spare] * (width - len(each))), strict=True
-    )
-    ids = torch.tensor([parents, next_tokens], device=totals.device).view(2, -1, width)
-    return log_probs.new_tensor(new_totals).view(-1, width), ids[0], ids[1]
+    free = totals.shape[1] - offered
+    candidates: dict[Allocation, list[Continuation]] = {}
+    for row, ((sentence, place), sums, ids) in enumerate(
+        zip(beams, totals.tolist(), tokens.tolist(), strict=True)
+    ):
+        progress, found = sentence.progress[place], candidates.setdefault(sentence, [])
+        # A beam that wants to end is dropped if another has got further: made to go on, it would ramble.
+        if ids[0] == sentence.end and not progress.rest and progress.bank < sentence.furthest:
+            sentence.given_up += 1
+            continue
+        afters = [None] * free if progress.rest else sentence.free_choices(progress, ids[:free])
+        choices = zip(sums, ids, [*afters, *(after for _, after in sentence.offers(progress))], strict=False)
+        found += [
+            Continuation(x, row, token, after) for x, token, after in choices if after and x > -math.inf
+        ]
+    chosen = [
+        (*each[:3], place) for x, found in candidates.items() for place, each in enumerate(x.choose(found))
+    ]
+    new_totals, *others = np.array(chosen).reshape(-1, 4).T
+    return new_totals, *(x.astype(int) for x in others)

@@ -2,18 +2,33 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from tokenizers import Encoding
 
 from ...changes import changes
-from ...runtime.devices import side_by_side
+from ...runtime.devices import memory_bytes, side_by_side
+from ...runtime.products import FastLinear
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches, search_width
+from ..engine import (
+    BEAMS,
+    EXTRA_LENGTH,
+    USUAL_LENGTH,
+    Example,
+    Hypothesis,
+    Ids,
+    Phrase,
+    decode,
+    length_batches,
+    search_width,
+)
 from .decoders import cross_attention, log_probabilities
+from .fast_decoder import Network
 from .generation import most_tokens
 from .search import beam_search
 
@@ -22,7 +37,9 @@ WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter'
 # Up to this d_model, an operation is too short to gain from several threads. So each thread gets a batch of
 # its own, and fewer than `FEW` sentences get one thread.
 SMALL_WIDTH, FEW = 128, 8
-WHOLE_PASS = 4  # a batch is so many times smaller if `forward` holds the logits of every position
+WHOLE_PASS = 4  # a batch is so many times smaller for whole translations, and for a changed model
+CPU_BATCH_BYTES = 110 * 2**20  # a larger batch is no faster
+GPU_BATCH_SHARE = 1 / 8  # of its memory
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,7 @@ class TorchEngine:
     tokenizer: VanillaTransformerTokenizer
     batch_size: int
     extra_length: int = EXTRA_LENGTH
+    int8: bool = False
 
     @property
     def config(self) -> Any:
@@ -58,6 +76,17 @@ class TorchEngine:
     def most_tokens(self) -> int | None:
         return most_tokens(self.model, self.trained_length)
 
+    @cached_property
+    def is_stock(self) -> bool:
+        return not changes(self.model)
+
+    @cached_property
+    def network(self) -> Network | None:
+        """For the fast path, which has no dropout, and does not run the attention equation of layers.py."""
+        is_usual = self.config._attn_implementation == "sdpa" and not torch.is_autocast_enabled("cpu")
+        is_fit = self.is_stock and is_usual and not self.model.training
+        return Network(self.model, self.int8) if is_fit else None
+
     def search(
         self,
         sources: Ids,
@@ -68,18 +97,21 @@ class TorchEngine:
         examples: Sequence[Sequence[Example]] = (),
     ) -> list[list[Hypothesis]]:
         required, examples = required or [()] * len(sources), examples or [()] * len(sources)
+        network = self.network
         if any(examples):
             from .guidance import Guidance
 
         def search_batch(batch: list[int]) -> list[list[Hypothesis]]:
             these, phrases = [sources[i] for i in batch], [required[i] for i in batch]
-            guide = Guidance(self.model, [examples[i] for i in batch]) if examples[batch[0]] else None
-            settings = (beams, alpha, n_best, self.extra_length)
-            return beam_search(self.model, these, *settings, phrases, guide, self.most_tokens)
+            with self._products(len(batch)):
+                guide = Guidance(self.model, [examples[i] for i in batch]) if examples[batch[0]] else None
+            settings = (beams, alpha, n_best, self.extra_length, phrases, guide, self.most_tokens)
+            with nullcontext() if network else self._products(len(batch)):
+                return beam_search(self.model, these, *settings, network)
 
         widths = [search_width(phrases, beams) for phrases in required]
         groups = [(bool(phrases), bool(like)) for phrases, like in zip(required, examples, strict=True)]
-        return in_batches(self.model, search_batch, [*map(len, sources)], self.batch_size, widths, groups)
+        return self._in_batches(search_batch, [*map(len, sources)], self.batch_size, widths, groups)
 
     def log_probabilities(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         return self._for_pairs(log_probabilities, sources, targets)
@@ -87,37 +119,59 @@ class TorchEngine:
     def attention(self, sources: Ids, targets: Ids) -> list[np.ndarray]:
         return self._for_pairs(cross_attention, sources, targets)
 
-    def _for_pairs(self, work: Callable[[Any, Ids, Ids], list[R]], sources: Ids, targets: Ids) -> list[R]:
-        return in_batches(
-            self.model,
-            lambda batch: work(self.model, [sources[i] for i in batch], [targets[i] for i in batch]),
-            [max(map(len, pair)) for pair in zip(sources, targets, strict=True)],
-            self.batch_size // WHOLE_PASS,
-        )
+    def _for_pairs(self, work: Callable[..., list[R]], sources: Ids, targets: Ids) -> list[R]:
+        def on_batch(batch: list[int]) -> list[R]:
+            pairs = [sources[i] for i in batch], [targets[i] for i in batch]
+            with self._products(len(batch)):
+                return work(self.model, *pairs, self.is_stock)
+
+        lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
+        return self._in_batches(on_batch, lengths, self.batch_size // WHOLE_PASS)
+
+    def _products(self, sentences: int) -> Any:
+        """For the model's own `forward`. Faster products pay for a wide model, or for many sentences."""
+        pays = self.model.device.type == "cpu" and (self.config.d_model > SMALL_WIDTH or sentences >= FEW)
+        return FastLinear() if pays else nullcontext()
+
+    def _in_batches(
+        self,
+        work: Callable[[list[int]], Sequence[R]],
+        lengths: Sequence[int],
+        size: int,
+        beams: Sequence[int] = (),
+        groups: Sequence[Hashable] = (),
+    ) -> list[R]:
+        """One result for each length. `work` gets the batches of indices that `length_batches` makes."""
+        if not lengths:
+            return []
+        size = max(size if self.is_stock else size // WHOLE_PASS, 1)
+        # A changed model may keep state in its modules, which threads would share.
+        in_parallel = self.is_stock and self.model.device.type == "cpu"
+        is_small = in_parallel and self.config.d_model <= SMALL_WIDTH
+        if in_parallel and len(lengths) >= (2 * FEW if is_small else size):  # as many batches for each worker
+            workers = min(max(torch.get_num_threads(), 2), WORKERS)
+            size = math.ceil(len(lengths) / workers / math.ceil(len(lengths) / workers / size))
+        batches = length_batches(lengths, size, beams, groups)
+        workers = min(len(batches), WORKERS) if in_parallel else 1
+        with side_by_side(workers, one_thread_each=is_small and len(lengths) < FEW) as each:
+            done = zip(batches, each(partial(_halving, work), batches), strict=True)
+            results = {i: result for batch, found in done for i, result in zip(batch, found, strict=True)}
+        return [results[i] for i in range(len(lengths))]
 
 
-def in_batches(
-    model: Any,
-    work: Callable[[list[int]], Sequence[R]],
-    lengths: Sequence[int],
-    size: int,
-    beams: Sequence[int] = (),
-    groups: Sequence[Hashable] = (),
-) -> list[R]:
-    """One result for each length. `work` gets the batches of indices that `length_batches` makes."""
-    if not lengths:
-        return []
-    stock = len(lengths) == 1 or not changes(model)  # a lone sentence is one batch either way
-    if not stock:
-        size //= WHOLE_PASS
-    # A changed model may keep state in its modules, which threads would share.
-    in_parallel = stock and model.device.type == "cpu"
-    is_small = in_parallel and model.config.d_model <= SMALL_WIDTH
-    if is_small and len(lengths) >= 2 * FEW:
-        size = min(size, math.ceil(len(lengths) / 2))
-    batches = length_batches(lengths, size, beams, groups)
-    order = [i for batch in batches for i in batch]
-    workers = min(len(batches), WORKERS) if in_parallel else 1
-    with side_by_side(workers, one_thread_each=is_small and len(lengths) < FEW) as each:
-        results = dict(zip(order, (result for done in each(work, batches) for result in done), strict=True))
-    return [results[i] for i in range(len(lengths))]
+def _halving(work: Callable[[list[int]], Sequence[R]], batch: list[int]) -> Sequence[R]:
+    """A batch that is too large for a GPU's memory is done in halves, once the failed attempt is freed."""
+    with suppress(torch.OutOfMemoryError) if len(batch) > 1 else nullcontext():
+        return work(batch)
+    return [*_halving(work, batch[: len(batch) // 2]), *_halving(work, batch[len(batch) // 2 :])]
+
+
+def default_batch_size(model: Any) -> int:
+    """The sentences of usual length whose keys, values and logits fit in a batch's share of memory."""
+    config, device = model.config, model.device
+    for_token = config.decoder_layers * config.num_heads * (config.d_k + config.d_v) * 4
+    for_sentence = 3 * USUAL_LENGTH * for_token  # its source, and twice as many tokens in its beams
+    if device.type == "cpu":
+        return min(max(CPU_BATCH_BYTES // for_sentence, 32), 256)
+    for_sentence += 2 * BEAMS * config.vocab_size * 4
+    return min(max(int(memory_bytes(device) * GPU_BATCH_SHARE / for_sentence), 1), 2048)

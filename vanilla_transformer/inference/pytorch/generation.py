@@ -10,6 +10,7 @@ from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor
@@ -17,6 +18,7 @@ from transformers import GenerationConfig, PreTrainedConfig
 
 from ...data.directions import TAG
 from ...errors import UserError
+from ...runtime.devices import to_device
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from ..model_files import reading
 
@@ -185,8 +187,10 @@ class TokenRules:
 
     def __init__(self, model: Any, is_greedy: bool) -> None:
         settings, end = further_settings(model, IN_PYTORCH, "Translator"), model.config.eos_token_id
-        self.end, self.impossible, device = end, model.config.impossible_token_id, model.device
-        self.banned = torch.tensor(banned_tokens(model), dtype=torch.long, device=device)
+        device, impossible = model.device, {model.config.impossible_token_id} - {None}
+        # The end token is banned only at the first step: saying nothing is no translation.
+        listed = [np.array(ids, int) for ids in ([*banned_tokens(model), end], [*impossible])]
+        self.banned, self.impossible = to_device(listed, device)
         self.renormalises = bool(model.generation_config.renormalize_logits)
         self.reads_logits = is_greedy  # a repetition penalty is a factor, so it matters what it multiplies
         first = 2 if "forced_bos_token_id" in settings else 1  # the first place that is free
@@ -209,19 +213,25 @@ class TokenRules:
             with reading("the model's generation config", name):
                 self.processors.append(makers[name](settings[name]))
 
-    def log_probabilities(self, logits: Tensor, tokens: Tensor) -> Tensor:
-        """From the logits [batch, beams, vocabulary], which may be overwritten, and the tokens so far."""
-        if self.impossible is not None:
-            logits[..., self.impossible] = -math.inf
+    def log_probabilities(self, logits: Tensor, tokens: np.ndarray) -> Tensor:
+        """From the logits [rows, vocabulary], which may be overwritten, and the tokens so far."""
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        logits.index_fill_(-1, self.impossible, -math.inf)
         if not self.processors:
             return torch.log_softmax(logits, -1, out=logits)
-        scores = (logits if self.reads_logits else logits.log_softmax(-1)).flatten(0, 1)
+        scores, (written,) = (
+            logits if self.reads_logits else logits.log_softmax(-1),
+            to_device([tokens], logits.device),
+        )
         for processor in self.processors:
-            scores = processor(tokens.flatten(0, 1), scores)
-        return scores.view_as(logits).log_softmax(-1) if self.reads_logits else scores.view_as(logits)
+            scores = processor(written, scores)
+        return scores.log_softmax(-1) if self.reads_logits else scores
+
+    def ruled_out(self, is_first: bool) -> tuple[Tensor, Tensor]:
+        """The tokens that are banned, and those of them that the softmax leaves out of its sum."""
+        banned = self.banned if is_first else self.banned[:-1]
+        return banned, banned if self.renormalises else self.impossible
 
     def without_banned(self, log_probs: Tensor, is_first: bool) -> Tensor:
-        log_probs.index_fill_(-1, self.banned, -math.inf)
-        if is_first:
-            log_probs[..., self.end] = -math.inf  # saying nothing is no translation
+        log_probs.index_fill_(-1, self.ruled_out(is_first)[0], -math.inf)
         return torch.log_softmax(log_probs, -1, out=log_probs) if self.renormalises else log_probs

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 
 from ...changes import changes
 from ...modeling_vanilla_transformer import IGNORED
-from ...runtime.devices import attention_kernels
+from ...runtime.devices import attention_kernels, to_device
 from ..engine import Example, length_batches
 from ..memory.match import MOST_SIMILAR
 from .decoders import padded
@@ -58,26 +58,32 @@ class Guidance:
     @torch.inference_mode()
     def __init__(self, model: Any, examples: Sequence[Sequence[Example]]) -> None:
         self.projection = model.get_output_embeddings().weight
-        self.start = model.config.decoder_start_token_id or 0
         store = _build_datastore(model, examples)
         # States share a large common part, which would hide their differences.
         self.centres = store.keys.sum(dim=1, keepdim=True) / store.is_real.sum(dim=1)[:, None, None]
         self.store = store._replace(keys=F.normalize(store.keys - self.centres, dim=-1))
 
-    def adjust(self, log_probs: Tensor, states: Tensor, tokens: Tensor) -> Tensor:
-        store, states = self.store, states.float()
-        closeness = F.normalize(states - self.centres, dim=-1) @ store.keys.transpose(1, 2)
-        closeness.masked_fill_(~store.is_real[:, None], -2.0)
-        count = min(NEIGHBOURS, closeness.shape[-1])
-        closeness, nearest = closeness.topk(count)  # [batch, beams, neighbours]
+    def adjust(self, log_probs: Tensor, states: Tensor, tokens: np.ndarray, sentences: np.ndarray) -> Tensor:
+        # Put each sentence's beams side by side, so that one product compares them with all its keys.
+        places, these = (
+            np.arange(len(tokens)) - sentences.searchsorted(sentences),
+            slice(sentences[0], sentences[-1] + 1),
+        )
+        owners, columns, previous = to_device(
+            [sentences - these.start, places, tokens[:, -1:]], states.device
+        )
+        store, states = Datastore(*(field[these] for field in self.store)), states.float()
+        queries = states.new_zeros(len(store.keys), places.max() + 1, states.shape[1])
+        queries[owners, columns] = F.normalize(states - self.centres[these][owners, 0], dim=-1)
+        closeness = (queries @ store.keys.mT).masked_fill_(~store.is_real[:, None], -2.0)[owners, columns]
+        closeness, nearest = closeness.topk(min(NEIGHBOURS, closeness.shape[-1]))  # [rows, neighbours]
 
         def of_neighbours(field: Tensor) -> Tensor:
-            return field.gather(1, nearest.flatten(1)).view_as(nearest)
+            return field[owners[:, None], nearest]
 
         offered = of_neighbours(store.tokens)
         own = log_probs.gather(-1, offered)
         logits = (F.embedding(offered, self.projection).float() @ states[..., None])[..., 0]
-        previous = tokens[..., -1:] if tokens.shape[-1] else self.start
         follows, similarity = of_neighbours(store.previous) == previous, of_neighbours(store.similarities)
         votes = of_neighbours(store.may_vote) * torch.exp(
             BASE
@@ -92,10 +98,6 @@ class Guidance:
         for_token = ((offered[..., None] == offered[..., None, :]) * votes[..., None, :]).sum(dim=-1)
         log_probs.scatter_(-1, offered, torch.logaddexp(own, for_token.log()))
         return log_probs.sub_(votes.sum(dim=-1, keepdim=True).log1p())
-
-    def keep(self, order: list[int]) -> None:
-        rows = torch.tensor(order, device=self.centres.device)
-        self.store, self.centres = Datastore(*(field[rows] for field in self.store)), self.centres[rows]
 
 
 def _build_datastore(model: Any, examples: Sequence[Sequence[Example]]) -> Datastore:
