@@ -55,7 +55,7 @@ def assert_as_plain(model, error=0.02, **options):
 
 @x86
 @pytest.mark.parametrize(
-    "case", ["plain", "banned", "renormalised", "impossible", "phrases", "a common part"]
+    "case", ["plain", "banned", "renormalised", "impossible", "phrases", "a common part", "a huge value"]
 )
 def test_the_int8_pass_over_the_vocabulary_finds_what_float32_finds(model, case, monkeypatch):
     search, head = model.generation_config, model.lm_head
@@ -66,6 +66,9 @@ def test_the_int8_pass_over_the_vocabulary_finds_what_float32_finds(model, case,
         model.config.decoder_start_token_id = search.decoder_start_token_id = 0
     if case == "a common part":
         head.weight.data += 50 * torch.randn(64)
+    if case == "a huge value":
+        model.model.decoder.layers[-1].feed_forward_norm.norm.bias.data[0] = 1000
+        head.weight.data[:, 0] /= 1000
     exact = NextTokens._exact
     monkeypatch.setattr(
         NextTokens, "_exact", lambda self, *x: pytest.fail() if self.screen else exact(self, *x)
@@ -78,7 +81,7 @@ def test_the_int8_pass_over_the_vocabulary_finds_what_float32_finds(model, case,
 def test_where_int8_cannot_tell_the_likeliest_tokens_every_logit_is_exact(model, case):
     norm, head = model.model.decoder.layers[-1].feed_forward_norm.norm, model.lm_head
     if case == "an outlier":
-        norm.bias.data[0], head.weight.data[:, 0] = 1000, 0
+        norm.bias.data[0], norm.bias.data[1], head.weight.data[:, 0] = 300, -300, head.weight[:, 1].data
     elif case == "huge logits":
         head.bias.data += 200
     elif case == "a processor":

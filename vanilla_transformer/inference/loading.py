@@ -20,7 +20,7 @@ from ..errors import UserError
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, has_checkpoint, load_checkpoint, unique_state
 from ..runtime.console import no_progress_bars
-from ..runtime.devices import choose_device
+from ..runtime.devices import choose_device, side_by_side
 from ..saving_variants import check_code, saved_class
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, SENTENCEPIECE_FILES, VanillaTransformerTokenizer
 from .model_files import ModelFiles, check_options, is_export, lineage, needs_pytorch, vocabulary_digest
@@ -85,9 +85,11 @@ def load_in_dtype(
     device = choose_device(device or ("cpu" if kind == "int8" else None))
     if (int8 := kind == "int8") and device.type != "cpu":
         raise UserError("int8 is for a CPU. On a GPU, set `dtype` to float16 or bfloat16.")
-    model, tokenizer = load_model(name, torch.float32 if int8 else getattr(torch, kind), **options)
-    if int8 and not getattr(TorchEngine(model, tokenizer, 1, int8=True).network, "is_int8", False):
-        logger.warning("%s runs in float32: int8 needs the stock model, sdpa, and an x86 processor.", name)
+    # OpenMP gives each calling thread helpers of its own. Idle ones here would slow down a server's thread.
+    with side_by_side(1, one_thread_each=True):
+        model, tokenizer = load_model(name, torch.float32 if int8 else getattr(torch, kind), **options)
+        if int8 and not getattr(TorchEngine(model, tokenizer, 1, int8=True).network, "is_int8", False):
+            logger.warning("%s runs in float32: int8 needs the stock model, sdpa and an x86 processor.", name)
     return model.to(device), tokenizer, int8
 
 

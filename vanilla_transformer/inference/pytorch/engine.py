@@ -34,9 +34,8 @@ from .search import beam_search
 
 R = TypeVar("R")
 WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter's lock
-# Up to this d_model, an operation is too short to gain from several threads. So each thread gets a batch of
-# its own, and fewer than `FEW` sentences get one thread.
-SMALL_WIDTH, FEW = 128, 8
+# Up to this d_model and below this many sentences, operations are too short to gain from threads or oneDNN.
+SMALL_WIDTH, FEW = 128, 4
 WHOLE_PASS = 4  # a batch is so many times smaller for whole translations, and for a changed model
 CPU_BATCH_BYTES = 110 * 2**20  # a larger batch is no faster
 GPU_BATCH_SHARE = 1 / 8  # of its memory
@@ -128,10 +127,14 @@ class TorchEngine:
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
         return self._in_batches(on_batch, lengths, self.batch_size // WHOLE_PASS)
 
-    def _products(self, sentences: int) -> Any:
-        """For the model's own `forward`. Faster products pay for a wide model, or for many sentences."""
-        pays = self.model.device.type == "cpu" and (self.config.d_model > SMALL_WIDTH or sentences >= FEW)
-        return FastLinear() if pays else nullcontext()
+    def _is_little(self, sentences: int) -> bool:
+        return self.config.d_model <= SMALL_WIDTH and sentences < FEW
+
+    def _products(self, count: int) -> Any:
+        """For the model's own `forward`."""
+        return (
+            FastLinear() if self.model.device.type == "cpu" and not self._is_little(count) else nullcontext()
+        )
 
     def _in_batches(
         self,
@@ -147,13 +150,12 @@ class TorchEngine:
         size = max(size if self.is_stock else size // WHOLE_PASS, 1)
         # A changed model may keep state in its modules, which threads would share.
         in_parallel = self.is_stock and self.model.device.type == "cpu"
-        is_small = in_parallel and self.config.d_model <= SMALL_WIDTH
-        if in_parallel and len(lengths) >= (2 * FEW if is_small else size):  # as many batches for each worker
-            workers = min(max(torch.get_num_threads(), 2), WORKERS)
+        if in_parallel and len(lengths) > size:  # as many batches for each worker
+            workers = min(torch.get_num_threads(), WORKERS)
             size = math.ceil(len(lengths) / workers / math.ceil(len(lengths) / workers / size))
         batches = length_batches(lengths, size, beams, groups)
         workers = min(len(batches), WORKERS) if in_parallel else 1
-        with side_by_side(workers, one_thread_each=is_small and len(lengths) < FEW) as each:
+        with side_by_side(workers, one_thread_each=in_parallel and self._is_little(len(lengths))) as each:
             done = zip(batches, each(partial(_halving, work), batches), strict=True)
             results = {i: result for batch, found in done for i, result in zip(batch, found, strict=True)}
         return [results[i] for i in range(len(lengths))]

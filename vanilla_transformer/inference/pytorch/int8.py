@@ -7,26 +7,28 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ...runtime.products import MOST_ROWS, has_onednn, in_few_shapes, passes
+from ...runtime.products import MOST_ROWS, Product, has_onednn, in_few_shapes, passes
 from .top_k import top_k
 
 ROWS_AT_ONCE = 2048  # of the weights, while they are rounded
 RESCORED = 8  # for each token that the search wants, so many are scored exactly
-BITS = 1 / math.log(2)  # in a nat
+BITS = 1 / math.log(2)  # in a nat; the estimates are in bits, as exp2 is faster than exp
 MOST_ERROR = 0.25  # of a logit in int8; a beam with more is scored wholly in float32
 
 
 class Int8Product:
     """x Wᵀ + b. Each row of W and of x is rounded with its own scale, so no row of x affects another.
 
-    `centre` is subtracted from every row of W, and the integers of W reach ±`largest`.
+    W is what `adjust` makes of the rows of `weight`, and its integers reach ±`largest`.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, largest: int, centre: Tensor | int = 0) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, largest: int, adjust: Product = torch.clone
+    ) -> None:
         integers = torch.empty_like(weight, dtype=torch.int8)
         self.scales, self.sums = torch.empty(2, len(weight), dtype=torch.float32)
         for start in range(0, len(weight), ROWS_AT_ONCE):
-            part = weight[(rows := slice(start, start + ROWS_AT_ONCE))].float() - centre
+            part = adjust(weight[(rows := slice(start, start + ROWS_AT_ONCE))].float())
             self.scales[rows] = scales = part.abs().amax(-1).clamp(min=1e-20) / largest
             integers[rows] = part.div_(scales[:, None]).round_()
             self.sums[rows] = part.sum(-1) * scales
@@ -72,17 +74,19 @@ class Screen:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, largest: int) -> None:
-        # What all the rows have in common would waste bits, and does not affect the softmax.
-        self.weight, self.centre = weight, weight.mean(0, dtype=torch.float32)
+        # Bits are wasted on what all the rows share, which does not affect the softmax, and on a state's huge
+        # values, which meet small weights. So each column is standardised, by a sample of the rows.
+        spread, centre = torch.std_mean(weight[::16].float(), 0)
+        self.weight, self.centre, self.spread = weight, centre, (spread := spread.clamp(min=1e-12))
         self.bias = torch.zeros(len(weight), dtype=torch.float32) if bias is None else bias.float()
-        self.estimate = Int8Product(weight, self.bias * BITS, largest, self.centre)
+        self.estimate = Int8Product(weight, self.bias * BITS, largest, lambda x: (x - centre) / spread)
 
     def __call__(self, states: Tensor, count: int, wanted: Tensor, excluded: Tensor) -> tuple[Tensor, ...]:
         """Each row's likeliest tokens, well over `count`, then its `wanted` ones. `excluded` are impossible.
 
         Returns their log-probabilities, the tokens, and whether each row's estimates were close enough.
         """
-        rough = self.estimate(states * BITS).index_fill_(1, excluded, -math.inf)  # exp2 is faster than exp
+        rough = self.estimate(states * self.spread * BITS).index_fill_(1, excluded, -math.inf)
         highest, tokens = top_k(rough, RESCORED * max(count, 4))
         tokens, found = torch.cat([tokens, wanted], 1), tokens.shape[1]
         logits = F.embedding(tokens, self.weight).float().mul_(states[:, None]).sum(-1)
