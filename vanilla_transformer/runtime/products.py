@@ -20,16 +20,14 @@ MOST_ROWS = 512  # in one call of oneDNN
 
 
 def product(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Product:
-    """For weights that stay as they are. Inputs and results are of `dtype`, which may be wider than they."""
-    is_half = weight.dtype == torch.bfloat16 and has_onednn(weight.device, torch.bfloat16)
-    if not is_half:
-        weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
-    if not has_onednn(weight.device, weight.dtype):
+    """A product in `dtype`, for weights that stay as they are. The result has the input's type."""
+    weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
+    if not has_onednn(weight.device, dtype):
         return partial(F.linear, weight=weight, bias=bias)
-    packed, inner = torch.ops.mkldnn._reorder_linear_weight(weight, MOST_ROWS), weight.dtype
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, MOST_ROWS)
     fast = in_few_shapes(lambda x: _onednn(x, packed, bias))
-    if is_half:
-        return lambda x: fast(x.to(inner)).to(dtype)
+    if dtype == torch.bfloat16:
+        return lambda x: fast(x.to(dtype)).to(x.dtype)
     if weight.numel() > SMALL:
         return fast
     return lambda x: F.linear(x, weight, bias) if x.shape[0] * weight.numel() <= SMALL else fast(x)
@@ -41,10 +39,9 @@ class FastLinear(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is F.linear and len(args) == 3 and not (types or torch.is_autocast_enabled("cpu")):
             x, weight, bias = args
-            is_plain = (
-                x.dtype == weight.dtype == torch.float32 and weight.ndim == 2 and not torch.is_grad_enabled()
-            )
-            if is_plain and x.numel() * weight.shape[0] > 8 * SMALL and has_onednn(x.device, x.dtype):
+            is_plain = x.dtype == weight.dtype == torch.float32 and weight.ndim == 2
+            is_large = x.numel() * weight.shape[0] > 8 * SMALL
+            if is_plain and is_large and not torch.is_grad_enabled() and has_onednn(x.device, x.dtype):
                 y = in_few_shapes(lambda rows: _onednn(rows, weight, bias))(x.reshape(-1, x.shape[-1]))
                 return y.view(*x.shape[:-1], -1)
         return function(*args, **kwargs or {})

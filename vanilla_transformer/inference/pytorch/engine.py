@@ -15,18 +15,7 @@ from ...changes import changes
 from ...runtime.devices import memory_bytes, side_by_side
 from ...runtime.products import FastLinear
 from ...tokenization_vanilla_transformer import VanillaTransformerTokenizer
-from ..engine import (
-    BEAMS,
-    EXTRA_LENGTH,
-    USUAL_LENGTH,
-    Example,
-    Hypothesis,
-    Ids,
-    Phrase,
-    decode,
-    length_batches,
-    search_width,
-)
+from ..engine import EXTRA_LENGTH, Example, Hypothesis, Ids, Phrase, decode, length_batches, search_width
 from .decoders import cross_attention, log_probabilities
 from .fast_decoder import Network
 from .generation import most_tokens
@@ -37,6 +26,7 @@ WORKERS = 4  # batches in flight on a CPU; more would queue for the interpreter'
 # Up to this d_model and below this many sentences, operations are too short to gain from threads or oneDNN.
 SMALL_WIDTH, FEW = 128, 4
 WHOLE_PASS = 4  # a batch is so many times smaller for whole translations, and for a changed model
+CACHED_TOKENS = 72  # of a usual sentence: its source, and twice as many in its beams
 CPU_BATCH_BYTES = 110 * 2**20  # a larger batch is no faster
 GPU_BATCH_SHARE = 1 / 8  # of its memory
 
@@ -171,9 +161,8 @@ def _halving(work: Callable[[list[int]], Sequence[R]], batch: list[int]) -> Sequ
 def default_batch_size(model: Any) -> int:
     """The sentences of usual length whose keys, values and logits fit in a batch's share of memory."""
     config, device = model.config, model.device
-    for_token = config.decoder_layers * config.num_heads * (config.d_k + config.d_v) * 4
-    for_sentence = 3 * USUAL_LENGTH * for_token  # its source, and twice as many tokens in its beams
+    for_sentence = CACHED_TOKENS * config.decoder_layers * config.num_heads * (config.d_k + config.d_v) * 4
     if device.type == "cpu":
         return min(max(CPU_BATCH_BYTES // for_sentence, 32), 256)
-    for_sentence += 2 * BEAMS * config.vocab_size * 4
+    for_sentence += 2 * 4 * config.vocab_size * 4  # the logits of four beams, and their softmax
     return min(max(int(memory_bytes(device) * GPU_BATCH_SHARE / for_sentence), 1), 2048)

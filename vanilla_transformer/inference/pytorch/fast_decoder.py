@@ -38,7 +38,7 @@ class Network:
     @torch.inference_mode()
     def __init__(self, model: Any, int8: bool = False) -> None:
         self.device, self.head, self.dtype, largest = model.device, model.lm_head, model.dtype, None
-        if self.device.type == "cpu":  # only its products are ever in half precision
+        if self.device.type == "cpu":  # only its layers' products are ever in half precision
             self.dtype = torch.promote_types(self.dtype, torch.float32)
         is_large = self.head.weight.numel() >= SCREENED
         if self.dtype == torch.float32 and (int8 or is_large):
@@ -47,7 +47,8 @@ class Network:
             largest = largest_integer(self.device)
         self.is_int8 = bool(largest and int8)
         self.screen = self.prepare(Screen, largest, self.head) if largest and is_large else None
-        kind = (Int8Product, largest) if self.is_int8 else (product, self.dtype)
+        dtype = model.dtype if has_onednn(self.device, model.dtype) else self.dtype
+        kind = (Int8Product, largest) if self.is_int8 else (product, dtype)
         self.encoder, self.decoder = (
             [Layer(layer, partial(self.prepare, *kind), self.dtype) for layer in stack.layers]
             for stack in (model.model.encoder, model.model.decoder)
