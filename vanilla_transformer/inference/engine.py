@@ -1,5 +1,6 @@
 """What translating needs from whatever runs the network. Nothing here imports PyTorch."""
 
+import math
 import sys
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -115,13 +116,16 @@ def search_width(phrases: Sequence[Phrase], beams: int) -> int:
 
 
 def length_batches(
-    lengths: Sequence[int], size: int, beams: Sequence[int] = (), groups: Sequence[Hashable] = ()
+    lengths: Sequence[int], size: int, beams: Sequence[int] = (), groups: Sequence[Any] = (), cores: int = 1
 ) -> list[list[int]]:
     """The indices, in batches of like length, the longest first.
 
     A batch has `size` sentences, or fewer if they are long or have more `beams` than usual. Sentences share
     a batch only if their `beams` and their `groups` are equal.
     """
+    usual = sum(max(length / USUAL_LENGTH, 1) for length in lengths)  # a long sentence counts for more
+    if cores > 1 and usual > size:  # as many batches for each core
+        size = math.ceil(usual / cores / math.ceil(usual / cores / size))
     alike: dict[tuple[int, Hashable], list[int]] = {}
     for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
         alike.setdefault((beams[i] if beams else BEAMS, groups[i] if groups else None), []).append(i)

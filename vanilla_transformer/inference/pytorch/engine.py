@@ -1,6 +1,5 @@
 """The engine that runs a model in PyTorch."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
@@ -140,10 +139,8 @@ class TorchEngine:
         size = max(size if self.is_stock else size // WHOLE_PASS, 1)
         # A changed model may keep state in its modules, which threads would share.
         in_parallel = self.is_stock and self.model.device.type == "cpu"
-        if in_parallel and len(lengths) > size:  # as many batches for each worker
-            workers = min(torch.get_num_threads(), WORKERS)
-            size = math.ceil(len(lengths) / workers / math.ceil(len(lengths) / workers / size))
-        batches = length_batches(lengths, size, beams, groups)
+        cores = min(torch.get_num_threads(), WORKERS) if in_parallel else 1
+        batches = length_batches(lengths, size, beams, groups, cores)
         workers = min(len(batches), WORKERS) if in_parallel else 1
         with side_by_side(workers, one_thread_each=in_parallel and self._is_little(len(lengths))) as each:
             done = zip(batches, each(partial(_halving, work), batches), strict=True)

@@ -26,7 +26,7 @@ from ..engine import Ids
 from .decoders import Rows
 
 LANES = 16  # keys are padded to at least this many; a CPU's softmax adds fewer in another order, and slowly
-SCREENED = 5_000_000  # weights; a smaller output layer gains nothing from a pass in int8
+SCREENED = 5_000_000  # weights; a smaller output layer gains little from a pass in int8
 
 Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]  # of q, k, v [rows, width] and the scaling
 _prepared = WeakKeyDictionary[nn.Module, dict[Any, tuple[Tensor, Any]]]()
