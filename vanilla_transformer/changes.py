@@ -111,14 +111,14 @@ def changes(model: nn.Module) -> list[str]:
 
 
 def is_intercepted(module: nn.Module) -> bool:
-    """Whether this module has a hook, other than Transformers' recorders, or a patched method."""
-    hooks = [
-        *module._forward_pre_hooks.values(),
-        *module._forward_hooks.values(),
-        *module._backward_pre_hooks.values(),
-        *module._backward_hooks.values(),
-    ]
+    """Whether a hook, other than Transformers' recorders, or a patched method applies to this module."""
+    kinds = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+    hooks = [hook for kind in kinds for hook in getattr(module, kind).values()]
+    hooks += [hook for kind in kinds for hook in getattr(nn.modules.module, f"_global{kind}").values()]
     if any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks):
+        return True
+    home = getattr(type(module).forward, "__globals__", {}).get("__name__", "")  # the module that defines it
+    if type(module) in STOCK_TORCH_MODULES and not home.startswith("torch."):
         return True
     attributes = vars(module)
     return any(

@@ -152,6 +152,7 @@ def test_any_edit_of_the_weights_is_noticed_and_nothing_else_copies_them_again(m
         lambda: keys[5, 7].add_(30),
         lambda: keys.copy_(keys.flip(0)),
         lambda: keys.copy_(keys.flip(1)),
+        lambda: keys[1:].copy_(keys[1:].roll(9, 1)),
         lambda: model.lm_head.bias.data[77].add_(20),
         lambda: setattr(layer.feed_forward, "is_swish", False),
         lambda: setattr(layer.cross_attention, "w_v", torch.nn.Linear(64, 64)),
@@ -159,6 +160,50 @@ def test_any_edit_of_the_weights_is_noticed_and_nothing_else_copies_them_again(m
     for edit in edits:
         edit()
         assert_as_plain(model)
+
+
+def test_weights_that_the_model_has_given_up_are_not_read(model):
+    assert_as_plain(model)
+    old = list(model.parameters())
+    model.load_state_dict({name: x.clone() for name, x in model.state_dict().items()}, assign=True)
+    for weight in old:
+        weight.data.neg_()
+    assert_as_plain(model)
+
+
+def halve_the_heads(attention):
+    attention.heads //= 2
+    for linear in (attention.w_q, attention.w_k, attention.w_v):
+        linear.weight, linear.out_features = torch.nn.Parameter(linear.weight[:64]), 64
+    attention.w_o.weight = torch.nn.Parameter(attention.w_o.weight[:, :64])
+
+
+def hook_every_module(_model, patch):
+    def halve(module, _inputs, output):
+        return output / 2 if type(module).__name__ == "FeedForward" else None
+
+    patch.setitem(torch.nn.modules.module._global_forward_hooks, -1, halve)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, _: halve_the_heads(model.model.encoder.layers[0].self_attention),
+        lambda model, _: halve_the_heads(model.model.decoder.layers[1].cross_attention),
+        lambda model, _: setattr(model.model.encoder.layers[0].self_attention, "is_causal", True),
+        lambda model, _: setattr(model.model.decoder.layers[0].feed_forward_norm.norm, "bias", None),
+        lambda model, _: setattr(model.model.decoder.layers[0].feed_forward_norm.dropout.train(), "p", 1.0),
+        lambda _, patch: patch.setattr(torch.nn.LayerNorm, "forward", lambda self, x: x.tanh()),
+        hook_every_module,
+    ],
+)
+def test_a_change_to_one_layer_or_to_pytorch_is_obeyed(change, monkeypatch):
+    fast, plain = (Translator.from_pretrained(MULTI30K, attn_implementation=x) for x in ("sdpa", "eager"))
+    before = fast.n_best(SENTENCES[:1], 1)[0][0].score
+    for translator in (fast, plain):
+        change(translator.model, monkeypatch)
+    found, expected = (each.n_best(SENTENCES[:1], 1)[0][0].score for each in (fast, plain))
+    assert found == pytest.approx(expected, abs=1e-4) != before
 
 
 def test_the_copies_of_the_weights_go_with_the_model():

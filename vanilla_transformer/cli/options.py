@@ -90,7 +90,7 @@ def add_search(parser: ArgumentParser) -> None:
     about = "how many tokens more than its source a translation may have (default: 50)"
     add("--extra-length", type=int, default=50, metavar="N", help=about)
     add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
-    about = "the type to compute in; int8 is the fastest on a CPU, and rewords some lines (default: float32)"
+    about = "the type to compute in; int8 speeds a large model up, and rewords some lines (default: float32)"
     add("--dtype", choices=["float32", "bfloat16", "float16", "int8"], help=about)
     add_device(parser)
     add_attention(parser)

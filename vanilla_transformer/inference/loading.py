@@ -79,7 +79,7 @@ def load_in_dtype(
     name: str | Path, device: Any, dtype: str | torch.dtype | None, **options: Any
 ) -> tuple[Model, VanillaTransformerTokenizer, bool]:
     """The model on its device, its tokenizer, and whether to search in int8."""
-    kind = str(dtype or "float32").removeprefix("torch.")
+    kind = str(dtype or options.pop("torch_dtype", None) or "float32").removeprefix("torch.")
     if kind not in ("float32", "bfloat16", "float16", "int8", "float64"):
         raise UserError(f"`dtype` must be float32, bfloat16, float16 or int8, not {dtype!r}.")
     device = choose_device(device or ("cpu" if kind == "int8" else None))

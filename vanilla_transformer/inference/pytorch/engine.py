@@ -70,10 +70,14 @@ class TorchEngine:
 
     @cached_property
     def network(self) -> Network | None:
-        """For the fast path, which has no dropout, and does not run the attention equation of layers.py."""
+        """For the fast path, which has no dropout, skips layers.py's equation, and needs like attentions."""
         is_usual = self.config._attn_implementation == "sdpa" and not torch.is_autocast_enabled("cpu")
-        is_fit = self.is_stock and is_usual and not self.model.training
-        return Network(self.model, self.int8) if is_fit else None
+        if not (self.is_stock and is_usual) or any(x.training for x in self.model.modules()):
+            return None
+        attentions = [(name, x) for name, x in self.model.named_modules() if hasattr(x, "w_q")]
+        shapes = {(x.heads, len(x.w_k.weight), len(x.w_v.weight)) for _, x in attentions}
+        is_masked = all(x.is_causal == ("decoder" in name and "self" in name) for name, x in attentions)
+        return Network(self.model, self.int8) if len(shapes) == 1 and is_masked else None
 
     def search(
         self,
@@ -121,9 +125,8 @@ class TorchEngine:
 
     def _products(self, count: int) -> Any:
         """For the model's own `forward`."""
-        return (
-            FastLinear() if self.model.device.type == "cpu" and not self._is_little(count) else nullcontext()
-        )
+        is_faster = self.model.device.type == "cpu" and not self._is_little(count)
+        return FastLinear() if is_faster else nullcontext()
 
     def _in_batches(
         self,

@@ -26,10 +26,11 @@ from ..engine import Ids
 from .decoders import Rows
 
 LANES = 16  # keys are padded to at least this many; a CPU's softmax adds fewer in another order, and slowly
+PRIME = 1021  # a stride that no row or head shares, so that reordering them changes a fingerprint
 SCREENED = 5_000_000  # weights; a smaller output layer gains little from a pass in int8
 
 Attention = Callable[[Tensor, Tensor, Tensor, float], Tensor]  # of q, k, v [rows, width] and the scaling
-_prepared = WeakKeyDictionary[nn.Module, dict[Any, tuple[Tensor, Any]]]()
+_prepared = WeakKeyDictionary[nn.Module, dict[Any, tuple[Any, Any]]]()
 
 
 class Network:
@@ -38,7 +39,7 @@ class Network:
     @torch.inference_mode()
     def __init__(self, model: Any, int8: bool = False) -> None:
         self.device, self.head, self.dtype, largest = model.device, model.lm_head, model.dtype, None
-        if self.device.type == "cpu":  # only its layers' products are ever in half precision
+        if self.device.type == "cpu":  # there, half precision is only for the layers' products
             self.dtype = torch.promote_types(self.dtype, torch.float32)
         is_large = self.head.weight.numel() >= SCREENED
         if self.dtype == torch.float32 and (int8 or is_large):
@@ -58,27 +59,29 @@ class Network:
     def project(self) -> Product:
         return self.prepare(product, self.dtype, self.head)
 
-    def prepare(self, make: Callable, option: Any, *linears: Any) -> Any:
-        """`make(weight, bias, option)`, for one product that does the work of all the `linears`."""
+    def prepare(self, build: Callable, precision: Any, *linears: Any) -> Any:
+        """`build(weight, bias, precision)`, for one product that does the work of all the `linears`."""
         weights, biases = [x.weight for x in linears], [x.bias for x in linears]
-        known, key = _prepared.setdefault(linears[0], {}), (make, option)
-        marks = _fingerprint(weights + biases) if has_onednn(self.device, torch.float32) else None
-        if marks is not None and key in known and torch.equal(known[key][0], marks):
+        known, key = _prepared.setdefault(linears[0], {}), (build, precision)
+        fingerprint = _fingerprint(weights + biases) if has_onednn(self.device, torch.float32) else None
+        if fingerprint and key in known and known[key][0] == fingerprint:
             return known[key][1]
         weight, bias = weights[0] if len(weights) == 1 else torch.cat(weights), None
         if any(each is not None for each in biases):  # the paper's attention has none
             bias = torch.cat([weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in linears])
-        made = make(weight, bias, option)
-        if marks is not None:
-            known[key] = marks, made
-        return made
+        known[key] = fingerprint, build(weight, bias, precision)
+        return known[key][1]
 
 
-def _fingerprint(tensors: list[Tensor | None]) -> Tensor:
-    """Each matrix's first row and the sums of its rows. PyTorch's count of edits misses those to `.data`."""
-    matrices = [torch.atleast_2d(x) for x in tensors if x is not None]
-    dtype = torch.promote_types(matrices[0].dtype, torch.float32)
-    return torch.cat([part for x in matrices for part in (x[0], x.sum(-1, dtype=dtype))])
+def _fingerprint(tensors: list[Tensor | None]) -> list[tuple[int, bytes]]:
+    """Addresses, and sums of every PRIME-th weight. PyTorch's own count of edits misses those to `.data`."""
+    found = []
+    for x in (x for x in tensors if x is not None):
+        for part in x.flatten().split(1024 * PRIME):
+            part, cut = part.to(torch.promote_types(x.dtype, torch.float32)), len(part) // PRIME * PRIME
+            sums = torch.cat([part[:cut].view(-1, PRIME).sum(0), part[cut:]])
+            found.append((x.data_ptr(), sums.numpy().tobytes()))
+    return found
 
 
 class Layer:
@@ -87,16 +90,16 @@ class Layer:
     def __init__(self, layer: Any, multiply: Callable[..., Product], dtype: torch.dtype) -> None:
         def norm(add_and_norm: Any) -> tuple:
             x = add_and_norm.norm
-            return x.normalized_shape, x.weight.to(dtype), x.bias.to(dtype), x.eps
+            return x.normalized_shape, *(w if w is None else w.to(dtype) for w in (x.weight, x.bias)), x.eps
 
         own, feed_forward = layer.self_attention, layer.feed_forward
         self.w_qkv, self.w_o = multiply(own.w_q, own.w_k, own.w_v), multiply(own.w_o)
         self.widths = [own.w_q.out_features, own.w_k.out_features, own.w_v.out_features]
         self.w_1, self.w_2 = multiply(feed_forward.w_1), multiply(feed_forward.w_2)
-        self.scaling, self.activation = own.scaling, feed_forward.activation
+        self.heads, self.scaling, self.activation = own.heads, own.scaling, feed_forward.activation
         self.norm, self.last_norm = norm(layer.self_attention_norm), norm(layer.feed_forward_norm)
         if cross := getattr(layer, "cross_attention", None):
-            self.cross: list[Product] = [*map(multiply, (cross.w_q, cross.w_k, cross.w_v, cross.w_o))]
+            self.cross = {name: multiply(getattr(cross, name)) for name in ("w_q", "w_k", "w_v", "w_o")}
             self.cross_scaling, self.cross_norm = cross.scaling, norm(layer.cross_attention_norm)
 
     def self_attention(self, x: Tensor, attend: Attention) -> Tensor:
@@ -104,7 +107,7 @@ class Layer:
         return torch.layer_norm(self.w_o(attend(q, k, v, self.scaling)).add_(x), *self.norm)
 
     def cross_attention(self, x: Tensor, k: Tensor, v: Tensor, attend: Attention) -> Tensor:
-        w_q, _, _, w_o = self.cross
+        w_q, w_o = self.cross["w_q"], self.cross["w_o"]
         return torch.layer_norm(w_o(attend(w_q(x), k, v, self.cross_scaling)).add_(x), *self.cross_norm)
 
     def feed_forward(self, x: Tensor) -> Tensor:
@@ -115,7 +118,7 @@ class FastDecoder:
     """The search's `Decoder`."""
 
     def __init__(self, network: Network, model: Any, sources: Ids) -> None:
-        self.network, self.heads, self.device = network, model.config.num_heads, network.device
+        self.network, self.heads, self.device = network, network.decoder[0].heads, network.device
         self.look = _in_place if self.device.type == "cpu" and _sparse_works() else _gathered
         lengths = np.array([len(source) for source in sources])
         starts = lengths.cumsum() - lengths
@@ -126,7 +129,7 @@ class FastDecoder:
         for layer in network.encoder:
             x = layer.feed_forward(layer.self_attention(x, partial(_within_sentences, runs, self.heads)))
         x = F.pad(x, (0, 0, 0, max(LANES - len(x), 0)))  # a sparse mask can list no more keys than there are
-        self.source = [(layer.cross[1](x), layer.cross[2](x)) for layer in network.decoder]
+        self.source = [(layer.cross["w_k"](x), layer.cross["w_v"](x)) for layer in network.decoder]
         self.own = [[k[:0], v[:0]] for k, v in self.source]  # the target's keys and values, [slots, width]
         # For each beam: the first and the last slot of its source, and the slots of its own tokens
         self.spans, self.slots = np.stack([starts, starts + lengths - 1], 1), np.zeros((len(sources), 0), int)

@@ -219,10 +219,8 @@ class TokenRules:
         logits.index_fill_(-1, self.impossible, -math.inf)
         if not self.processors:
             return torch.log_softmax(logits, -1, out=logits)
-        scores, (written,) = (
-            logits if self.reads_logits else logits.log_softmax(-1),
-            to_device([tokens], logits.device),
-        )
+        scores = logits if self.reads_logits else logits.log_softmax(-1)
+        (written,) = to_device([tokens], logits.device)
         for processor in self.processors:
             scores = processor(written, scores)
         return scores.log_softmax(-1) if self.reads_logits else scores

@@ -19,7 +19,7 @@ MOST_ERROR = 0.25  # of a logit in int8; a beam with more is scored wholly in fl
 class Int8Product:
     """x Wᵀ + b. Each row of W and of x is rounded with its own scale, so no row of x affects another.
 
-    W is what `adjust` makes of the rows of `weight`, and its integers reach ±`largest`.
+    W is a copy that `adjust` makes of the rows of `weight`, and its integers reach ±`largest`.
     """
 
     def __init__(
@@ -34,10 +34,8 @@ class Int8Product:
             self.sums[rows] = part.sum(-1) * scales
         self.bias = torch.zeros_like(self.sums) if bias is None else bias.float()
         packed = torch.ops.onednn.qlinear_prepack(integers, [MOST_ROWS, weight.shape[1]])
-        zeros, multiply = (
-            torch.zeros(len(weight), dtype=torch.long),
-            torch.ops.onednn.qlinear_pointwise.default,
-        )
+        zeros = torch.zeros(len(weight), dtype=torch.long)
+        multiply = torch.ops.onednn.qlinear_pointwise.default
         settings: tuple = (1.0, 0, packed, self.scales, zeros, None, 1.0, 0, torch.float32, "none", [], "")
         self.multiply = in_few_shapes(lambda x: multiply(x, *settings))
 

@@ -37,8 +37,8 @@ from .fast_decoder import FastDecoder, Network
 from .generation import TokenRules
 from .top_k import top_k
 
-# A beam is dropped when it is this many nats behind its sentence's best, in a search with up to four beams. A
-# wider search has a margin that is as much wider. In int8, some of the wording is traded for speed anyway.
+# A beam is dropped when it is this many nats behind its sentence's best, with up to four beams and an α of up
+# to 1.5. Beyond either, the margin grows in step. In int8, some of the wording is traded for speed anyway.
 MARGIN, INT8_MARGIN = 3.0, 2.0
 
 Observer = Callable[[np.ndarray, np.ndarray, Tensor], None]
@@ -83,7 +83,7 @@ def beam_search(
     to a model can work from a cache, so its results are checked against a whole pass, and if they differ the
     search is done again without one.
     """
-    margin = (INT8_MARGIN if network and network.is_int8 else MARGIN) * max(beams / BEAMS, 1)
+    margin = (INT8_MARGIN if network and network.is_int8 else MARGIN) * max(beams / BEAMS, alpha / 1.5, 1)
     if n_best > 1 or any(required):  # these need the beams that are far behind
         margin = math.inf
 
