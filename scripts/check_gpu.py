@@ -1,15 +1,17 @@
-"""Check training and decoding on this machine's GPUs, and print one table. docs/gpu.md explains its rows.
+"""Check training and decoding on this machine's GPUs. docs/gpu.md explains the rows.
 
-    python scripts/check_gpu.py [--profile]
-    python scripts/check_gpu.py --cpu        # the same code on tiny shapes
+    python scripts/check_gpu.py                    # every row, speeds first
+    python scripts/check_gpu.py speed profile      # only these
+    python scripts/check_gpu.py --cpu              # the same code on tiny shapes
 
-The exit status is 1 if a check failed.
+Each row is printed as it ends. The exit status is 1 if one failed.
 """
 
 import argparse
 import logging
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,12 +22,13 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from unittest import SkipTest
 from xml.etree import ElementTree
 
-import pytest
 import torch
 from datasets import Dataset
 from tqdm import tqdm
@@ -51,7 +54,7 @@ import training  # noqa: E402
 
 RELEASED_MODEL = str(ROOT / "model_cards" / "multi30k-en-de")
 PASSED, MEASURED, SKIPPED, FAILED = "passed", "measured", "skipped", "FAILED"
-TESTS_SECONDS = 300
+ROW_SECONDS = 235  # after which a row is stopped, and fails
 WEIGHT_TOLERANCE = 1e-4  # between one process and several, in float32
 LEAST_AGREEMENT = 70  # chrF. With another length penalty Marian reaches about 90; unrelated text gets 16.
 
@@ -63,7 +66,6 @@ class Scale:
     device: str
     run_flags: str  # of the runs that are killed
     run_steps: int
-    timed_name: str
     timed: Settings
     timed_pairs: int  # in the corpus that the timed updates come from
     timed_updates: int  # in each turn
@@ -76,7 +78,6 @@ GPU = Scale(
     device="cuda",
     run_flags="--d-model 128 --d-ff 256 --encoder-layers 2 --decoder-layers 2 --batch-tokens 512",
     run_steps=120,
-    timed_name="`base`",
     timed=PRESETS["base"],
     timed_pairs=100_000,
     timed_updates=24,
@@ -88,7 +89,6 @@ CPU = Scale(
     device="cpu",
     run_flags="--learning-rate 0.03",
     run_steps=6,
-    timed_name="a tiny model",
     timed=Settings(
         d_model=16,
         d_ff=32,
@@ -116,12 +116,12 @@ Check = Callable[[], Outcome]
 
 
 def run_tests(tests: Path, device: str, folder: Path) -> Outcome:
+    if not find_spec("pytest"):
+        return Outcome(SKIPPED, "needs pytest")
     report = folder / "report.xml"
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", f"--junitxml={report}", str(tests)]
     environment = os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
-    done = subprocess.run(
-        command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=TESTS_SECONDS
-    )
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
     if done.returncode:
         causes = [
@@ -138,19 +138,33 @@ def run_tests(tests: Path, device: str, folder: Path) -> Outcome:
     return Outcome(PASSED if passes else SKIPPED, ", ".join(counts))
 
 
-def train(output: Path, flags: str, processes: int = 1, killed_after: int | None = None) -> str:
+def train(
+    output: Path, flags: str, processes: int = 1, killed_after: int | None = None, backend: str = ""
+) -> str:
     """Run the `train` command in new processes, and return what they printed."""
     corpus = runs.write_corpus(output.with_name("corpus"), train=500, val=4)
     fault = (0, "update", killed_after, runs.SIGKILL) if killed_after else None
     argv = runs.command(corpus, output, flags, length="")
-    codes, log = runs.launch(argv, output.with_suffix(".log"), processes, fault, prepare_process)
+    codes, log = runs.launch(
+        argv, output.with_suffix(".log"), processes, fault, partial(prepare_process, backend)
+    )
     if codes != [-runs.SIGKILL if killed_after else 0] * processes:
         last_line = log.strip().rpartition("\n")[2]
         raise RuntimeError(f"The run '{output.name}' ended with status {codes}: {last_line}\n{log}")
     return log
 
 
-def prepare_process(_rank: int) -> None:
+def prepare_process(backend: str, _rank: int) -> None:
+    """With a `backend`, every process takes the first GPU, and even a lone one forms a group."""
+    if backend:
+        alone = {
+            "RANK": "0",
+            "WORLD_SIZE": "1",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(runs.free_port()),
+        }
+        os.environ.update(alone | runs.LOOPBACK | dict(os.environ) | {"LOCAL_RANK": "0"})
+        torch.distributed.init_process_group(backend)
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a kill would leak
     # Some of a GPU's usual kernels add in no fixed order, so two runs would drift apart by themselves.
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
@@ -184,18 +198,23 @@ def kill_and_resume(scale: Scale, precision: str, folder: Path) -> Outcome:
     return Outcome(PASSED, f"Killed at update {killed} of {scale.run_steps}; the same weights; {losses}")
 
 
-def many_make_the_updates_of_one(device: str, processes: int, folder: Path) -> Outcome:
-    if processes < 2:
+def many_make_the_updates_of_one(
+    device: str, processes: int, folder: Path, backend: str = "", more_flags: str = ""
+) -> Outcome:
+    """Without a `backend`, each process has a GPU of its own."""
+    if processes < 2 and not backend:
         return Outcome(SKIPPED, "needs two GPUs")
+    if device == "cpu" and (backend == "nccl" or more_flags):
+        return Outcome(SKIPPED, "needs a GPU")
     # With so large an ε, Adam neither hides a gradient of the wrong size nor magnifies rounding.
     flags = f"--device {device} --precision no --dropout 0 --optimizer adam --adam-epsilon 1e-3 --clip-norm 0"
     flags += f" --steps 5 --batch-tokens {64 * processes} --average 2"
     train(folder / "one", flags)
-    train(folder / "many", flags, processes)
+    train(folder / "many", f"{flags} {more_flags}", processes, backend=backend)
     if (joined := runs.record(folder / "many")["processes"]) != processes:
         return Outcome(FAILED, f"Only {joined} of {processes} processes trained together")
     gap = weight_gap(folder / "one", folder / "many")
-    summary = f"With {processes} processes, weights differ by up to {gap:.1e} (limit {WEIGHT_TOLERANCE:.0e})"
+    summary = f"In a group of {processes}, weights differ by up to {gap:.1e} (limit {WEIGHT_TOLERANCE:.0e})"
     return Outcome(PASSED if gap <= WEIGHT_TOLERANCE else FAILED, summary)
 
 
@@ -242,13 +261,13 @@ def profile_an_update(scale: Scale, args: argparse.Namespace) -> Outcome:
     batches, gpu = timed_batches(scale, args), scale.device == "cuda"
     batch = sorted(batches, key=len)[len(batches) // 2]  # of the median length
     with join_process_group("bf16" if gpu else "no", scale.device) as group:
-        update = training.over([batch], training.contenders(scale.timed, group)[0])
+        update = training.over([batch], training.our_loop(scale.timed, group))
         for _ in range(3):
             update()
         with torch.profiler.profile() as profiler:
             update()  # it ends by reading the loss, so the GPU has finished
     order = "self_device_time_total" if gpu else "self_cpu_time_total"
-    return Outcome(MEASURED, "See below", profiler.key_averages().table(sort_by=order, row_limit=30))
+    return Outcome(MEASURED, "On standard error", profiler.key_averages().table(sort_by=order, row_limit=30))
 
 
 def race_decoders(scale: Scale, racers: dict[str, decoding.Translate], sentences: list[str]) -> str:
@@ -284,7 +303,12 @@ def be_quiet() -> None:
 def in_own_process(check: Callable[..., Outcome], *arguments: object) -> Outcome:
     """A CUDA error spoils its process for good, and memory that one check holds would be lost to the next."""
     with ProcessPoolExecutor(1, runs.FORK, be_quiet) as pool:
-        return pool.submit(check, *arguments).result()
+        worker = pool.submit(os.getpid).result()
+        try:
+            return pool.submit(check, *arguments).result()
+        except OutOfTime:
+            os.kill(worker, signal.SIGKILL)
+            raise
 
 
 def list_checks(args: argparse.Namespace, scratch: Path) -> dict[str, Check]:
@@ -292,53 +316,63 @@ def list_checks(args: argparse.Namespace, scratch: Path) -> dict[str, Check]:
         return Path(tempfile.mkdtemp(dir=scratch))
 
     scale, processes = (CPU, 2) if args.cpu else (GPU, torch.cuda.device_count())
-    model = scale.timed_name
-    checks: dict[str, Check] = {
-        "GPU tests": partial(run_tests, ROOT / "tests" / "test_gpu.py", scale.device, folder()),
-        "bf16, killed and resumed": partial(kill_and_resume, scale, "bf16", folder()),
-        "fp16, killed and resumed": partial(kill_and_resume, scale, "fp16", folder()),
-        "Several devices against one": partial(
-            many_make_the_updates_of_one, scale.device, processes, folder()
-        ),
-        f"Training {model}": partial(in_own_process, training_speed, scale, args, False),
-        f"Training {model}, compiled": partial(in_own_process, training_speed, scale, args, True),
-        "Decoding, the Multi30k model": partial(in_own_process, trained_decoding, scale),
-        f"Decoding, {model} untrained": partial(in_own_process, untrained_decoding, scale, folder()),
+    against_one = partial(many_make_the_updates_of_one, scale.device)
+    return {
+        "speed": partial(in_own_process, training_speed, scale, args, False),
+        "compiled": partial(in_own_process, training_speed, scale, args, True),
+        "decoding": partial(in_own_process, trained_decoding, scale),
+        "base-decoding": partial(in_own_process, untrained_decoding, scale, folder()),
+        "profile": partial(in_own_process, profile_an_update, scale, args),
+        "tests": partial(run_tests, ROOT / "tests" / "test_gpu.py", scale.device, folder()),
+        "bf16-resume": partial(kill_and_resume, scale, "bf16", folder()),
+        "fp16-resume": partial(kill_and_resume, scale, "fp16", folder()),
+        "nccl": partial(against_one, 1, folder(), "nccl"),
+        "gloo": partial(against_one, 2, folder(), "gloo"),
+        "gloo-graphs": partial(against_one, 2, folder(), "gloo", "--compile"),
+        "devices": partial(against_one, processes, folder()),
     }
-    if args.profile:
-        checks["Profile of an update"] = partial(in_own_process, profile_an_update, scale, args)
-    return checks
+
+
+class OutOfTime(Exception):
+    pass
 
 
 def attempt(check: Check) -> Outcome:
+    def stop(*_: object) -> None:
+        raise OutOfTime(f"It was stopped after {ROW_SECONDS} seconds.")
+
+    before = signal.signal(signal.SIGALRM, stop)
+    signal.alarm(ROW_SECONDS)
     try:
         return check()
-    except pytest.skip.Exception as skip:  # from `runs.launch`, on a platform that lacks what it needs
+    except SkipTest as skip:  # from `runs.launch`, on a platform that lacks what it needs
         return Outcome(SKIPPED, str(skip))
     except Exception as error:
         return Outcome(FAILED, f"{type(error).__name__}: {error}".splitlines()[0], traceback.format_exc())
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def run_checks(checks: dict[str, Check]) -> int:
-    """Print the table, and return the exit status."""
-    outcomes, lines = {}, ["| Check | Status | Result | Seconds |", "|---|---|---|---:|"]
+    """Print the table, a row at a time, and return the exit status. Details go to standard error."""
+    print("| Row | Status | Result | Seconds |\n|---|---|---|---:|", flush=True)
+    statuses = []
     for name, check in checks.items():
         started = time.monotonic()
-        outcomes[name] = status, summary, _ = attempt(check)
+        status, summary, details = attempt(check)
+        statuses.append(status)
         cell = summary.replace("|", r"\|")
-        lines.append(f"| {name} | {status} | {cell} | {time.monotonic() - started:.0f} |")
-        print(f"{name}: {status}. {summary}", file=sys.stderr, flush=True)
-    print("\n".join(lines))
-    for name, outcome in outcomes.items():
-        if outcome.details:
-            print(f"\n{name}:\n{outcome.details}")
-    return int(any(outcome.status == FAILED for outcome in outcomes.values()))
+        print(f"| {name} | {status} | {cell} | {time.monotonic() - started:.0f} |", flush=True)
+        if details:
+            print(f"\n{name}:\n{details}\n", file=sys.stderr, flush=True)
+    return int(FAILED in statuses)
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cpu", action="store_true", help="try this script without a GPU")
-    parser.add_argument("--profile", action="store_true", help="also profile one update")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="the rows to run (default: all)")
     parser.add_argument("--data", help="time training on this corpus, in place of the lengthened sample")
     parser.add_argument("--source", default="en")
     parser.add_argument("--target", default="de")
@@ -348,7 +382,10 @@ def main(argv: list[str] | None = None) -> int:
     hardware = "CPU" if args.cpu else f"{torch.cuda.device_count()} × {torch.cuda.get_device_name()}"
     print(", ".join([hardware, *(f"{name} {number}" for name, number in versions().items())]), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
-        return run_checks(list_checks(args, Path(scratch)))
+        checks = list_checks(args, Path(scratch))
+        if unknown := [name for name in args.rows if name not in checks]:
+            parser.error(f"There is no row {unknown[0]}. The rows are: {', '.join(checks)}.")
+        return run_checks({name: checks[name] for name in args.rows or checks})
 
 
 if __name__ == "__main__":

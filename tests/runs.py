@@ -1,4 +1,4 @@
-"""Small real training runs, in this process or in others."""
+"""Small real training runs, in this process or in others. scripts/check_gpu.py uses it without pytest."""
 
 import json
 import multiprocessing
@@ -6,9 +6,9 @@ import os
 import signal
 import socket
 import sys
+import unittest
 from pathlib import Path
 
-import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -48,7 +48,7 @@ SIGKILL, SIGHUP = getattr(signal, "SIGKILL", 9), getattr(signal, "SIGHUP", 1)
 LOOPBACK = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}.get(
     sys.platform, {}
 )
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, permissions or limits")
+posix_only = unittest.skipIf(os.name != "posix", "needs POSIX signals, permissions or limits")
 
 
 def write_corpus(folder, train=60, val=7):
@@ -100,18 +100,19 @@ def launch(argv, log, size=1, fault=None, prepare=None):
     `prepare(rank)` runs first in each.
     """
     if os.name != "posix" and (fault or size > 1):
-        pytest.skip("needs POSIX signals and gloo on loopback")
+        raise unittest.SkipTest("needs POSIX signals and gloo on loopback")
     port = free_port()
     ranks = [FORK.Process(target=_rank, args=(argv, log, r, size, port, fault, prepare)) for r in range(size)]
     log.write_text("")
     for rank in ranks:
         rank.start()
-    for rank in ranks:
-        rank.join(120)
-    codes = [rank.exitcode for rank in ranks]
-    for rank in ranks:
-        rank.kill()
-    return codes, log.read_text()
+    try:
+        for rank in ranks:
+            rank.join(120)
+        return [rank.exitcode for rank in ranks], log.read_text()
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 def _rank(argv, log, rank, size, port, fault, prepare):

@@ -2,6 +2,9 @@
 
 import importlib
 import shutil
+import subprocess
+import sys
+import time
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -25,21 +28,43 @@ def table(printed):
 
 @posix_only
 def test_the_cpu_mode_passes_and_says_what_it_skipped(script, capsys):
-    status = script.main(["--cpu", "--profile"])
-    printed = capsys.readouterr().out
+    status = script.main(["--cpu"])
+    printed = capsys.readouterr()
     assert status == 0, printed
-    assert {name: status for name, (status, _) in table(printed).items()} == {
-        "GPU tests": "skipped",
-        "bf16, killed and resumed": "passed",
-        "fp16, killed and resumed": "skipped",
-        "Several devices against one": "passed",
-        "Training a tiny model": "measured",
-        "Training a tiny model, compiled": "skipped",
-        "Decoding, the Multi30k model": "passed",
-        "Decoding, a tiny model untrained": "measured",
-        "Profile of an update": "measured",
-    }
-    assert "aten::mm" in printed
+    assert [(name, status) for name, (status, _) in table(printed.out).items()] == [
+        ("speed", "measured"),
+        ("compiled", "skipped"),
+        ("decoding", "passed"),
+        ("base-decoding", "measured"),
+        ("profile", "measured"),
+        ("tests", "skipped"),
+        ("bf16-resume", "passed"),
+        ("fp16-resume", "skipped"),
+        ("nccl", "skipped"),
+        ("gloo", "passed"),
+        ("gloo-graphs", "skipped"),
+        ("devices", "passed"),
+    ]
+    assert "aten::" in printed.err
+
+
+@posix_only
+def test_rows_are_chosen_by_name_and_need_only_the_cores_libraries(script):
+    absent = ["pytest", "evaluate", "ctranslate2", "sentencex", "tantivy", "vanilla_transformer.app"]
+    code = f"import sys; sys.modules |= dict.fromkeys({absent}); import check_gpu as c"
+    code += "; c.trained_decoding(c.CPU)"
+    command = [sys.executable, "-c", f"{code}; c.main(['--cpu', 'nccl', 'tests']); c.main(['--cpu', 'sped'])"]
+    done = subprocess.run(command, cwd=Path(script.__file__).parent, capture_output=True, text=True)
+    assert table(done.stdout) == {"nccl": ("skipped", "needs a GPU"), "tests": ("skipped", "needs pytest")}
+    assert "There is no row sped" in done.stderr
+
+
+@posix_only
+def test_a_row_that_takes_too_long_is_stopped(script, monkeypatch):
+    monkeypatch.setattr(script, "ROW_SECONDS", 1)
+    script.in_own_process(abs, 1)  # the first process takes seconds to start
+    status, summary, _ = script.attempt(lambda: script.in_own_process(time.sleep, 600))
+    assert status == "FAILED" and "stopped after 1 seconds" in summary
 
 
 def test_without_a_gpu_it_refuses_to_start(script, monkeypatch, capsys):
@@ -49,6 +74,7 @@ def test_without_a_gpu_it_refuses_to_start(script, monkeypatch, capsys):
     assert "--cpu" in capsys.readouterr().err
 
 
+@posix_only
 def test_a_failure_shows_its_cause_and_the_other_checks_still_run(script, capsys):
     checks = {"first": lambda: 1 / 0, "second": lambda: script.Outcome("passed", "fine")}
     assert script.run_checks(checks) == 1
@@ -97,7 +123,7 @@ def test_a_run_that_learns_nothing_fails(script, tmp_path):
 def test_processes_whose_gradient_is_twice_too_large_fail(script, tmp_path, monkeypatch):
     real = script.train
 
-    def train(output, flags, processes=1):  # to Adam, half the ε is twice the gradient
+    def train(output, flags, processes=1, **_):  # to Adam, half the ε is twice the gradient
         return real(output, flags + (" --adam-epsilon 5e-4" if processes > 1 else ""), processes)
 
     monkeypatch.setattr(script, "train", train)
@@ -112,5 +138,5 @@ def test_a_loss_that_is_not_finite_gets_no_speed(script, monkeypatch):
 
 
 def test_translations_unlike_marians_fail(script, monkeypatch):
-    monkeypatch.setattr(script.decoding.Translator, "translate", lambda _, texts, **__: texts)
+    monkeypatch.setattr(script.decoding.BareTranslator, "translate_whole", lambda _, texts, **__: texts)
     assert script.trained_decoding(replace(script.CPU, sentences=2)).status == "FAILED"

@@ -20,7 +20,8 @@ TIERS = [
     ["sharing", "explain"],
     ["inference"],
     ["data"],
-    ["model", "runtime"],
+    ["model"],
+    ["runtime"],
     ["errors"],
 ]
 TIER = {part: number for number, parts in enumerate(TIERS) for part in parts}

@@ -9,7 +9,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -26,6 +26,7 @@ from .changes import STOCK, changed_code, differing_code, has_digest, is_ours, l
 from .configuration_vanilla_transformer import ENCODER_CLASSES, MODELING, TRANSLATION_CLASSES, copy_code
 from .errors import UserError
 from .lineage import Card, describe, summarised, whole_files, with_lineage, with_tags
+from .runtime.products import FastLinear, is_eager
 from .saving import EDITED_FILES, SavesItsCode
 
 REMOTE = "transformers_modules."  # the package into which Transformers imports a repository's code
@@ -41,6 +42,12 @@ class SavesVariants(SavesItsCode):
     """The base of the package's models. A copy of the code beside the weights has only `SavesItsCode`."""
 
     _describe, _read_parent = staticmethod(describe), staticmethod(whole_files)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Under `Trainer` too, a CPU trains with its fastest products."""
+        is_faster = self.training and kwargs.get("labels") is not None and self.device.type == "cpu"
+        with FastLinear() if is_faster and is_eager() else nullcontext():
+            return super().__call__(*args, **kwargs)
 
     def _changed_code(self) -> dict[str, str]:
         return changed_code(self)

@@ -22,12 +22,13 @@ from opus_shape import OPUS_MT, save, save_untrained, widened
 from timing import Result, argument_parser, compare, report
 from torch.nn.attention import sdpa_kernel
 
-from vanilla_transformer import Memory, Translator, VanillaTransformerConfig
+from vanilla_transformer import VanillaTransformerConfig
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.data.directions import choose_direction, model_input
 from vanilla_transformer.inference.loading import load_model
 from vanilla_transformer.inference.metrics import score
 from vanilla_transformer.inference.pytorch import search
+from vanilla_transformer.inference.translator import BareTranslator
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.sharing.export import export, to_marian
 
@@ -42,16 +43,16 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
 """
 
 
-def opened(folder: str, device: str, **options: Any) -> Translator:
+def opened(folder: str, device: str, **options: Any) -> BareTranslator:
     """With its weights in memory, so that reading them does not count towards its peak."""
-    translator = Translator.from_pretrained(folder, device=device, **options)
+    translator = BareTranslator.from_pretrained(folder, device=device, **options)
     for weight in translator.model.parameters():
         weight.sum()
     return translator
 
 
-def whole_lines(translator: Translator, target: str | None) -> Translate:
-    return lambda texts, _: translator.translate(texts, target=target, beams=4, split_sentences=False)
+def whole_lines(translator: BareTranslator, target: str | None) -> Translate:
+    return lambda texts, _: translator.translate_whole(texts, target=target, beams=4)
 
 
 def with_generate(
@@ -135,7 +136,10 @@ def print_agreement(folder: str, device: str, target: str, texts: list[str], ref
 
 def time_interfaces(folder: str, args: Any, texts: list[str], references: list[str], scratch: Path) -> None:
     """Each way to use a model, on one sentence and on all. The memory has a near match for every sentence."""
-    ours, way = opened(folder, args.device), {"source": args.source, "target": args.target}
+    from vanilla_transformer import Memory, Translator  # check_gpu.py runs without their libraries
+
+    ours = Translator.from_pretrained(folder, device=args.device)
+    way = {"source": args.source, "target": args.target}
     memory = Memory([(f"{x} Yes.", f"{y} Ja.") for x, y in zip(texts, references, strict=True)], **way)
 
     def document(count: int) -> None:
@@ -212,7 +216,7 @@ def main(argv: list[str] | None = None) -> None:
     def with_lexicon() -> dict[str, Translate]:
         path = exported(folder, "lexicon", "int8", lexicon=args.data)
         return (
-            {"An int8 export with a lexicon": whole_lines(Translator.from_pretrained(path), args.target)}
+            {"An int8 export with a lexicon": whole_lines(BareTranslator.from_pretrained(path), args.target)}
             if path
             else {}
         )

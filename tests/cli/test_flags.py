@@ -22,7 +22,7 @@ from vanilla_transformer.cli import COMMANDS, flags_by_keyword, main
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
 from vanilla_transformer.inference.translator import BareTranslator
-from vanilla_transformer.training import loss
+from vanilla_transformer.training import compiling, loss
 from vanilla_transformer.training.fine_tuning import Anchor
 from vanilla_transformer.training.loop import Loop
 
@@ -322,7 +322,7 @@ def run(trained, hub, tmp_path, monkeypatch, capsys):  # noqa: F811
     spy(Loop, "run", lambda loop: vars(now.run).update(replayed=sum(len(x[2]) for x in loop.active.replay)))
     spy(loss.Loss, "forward", count("passes"))
     spy(Anchor, "add_gradient", count("anchored"))
-    monkeypatch.setattr(loss, "compiled", compiled)
+    monkeypatch.setattr(compiling, "compiled", compiled)
     monkeypatch.setattr("vanilla_transformer.data.sources.load_dataset", load_dataset)
     monkeypatch.setattr("vanilla_transformer.sharing.card.draw_curve", lambda *_: False)  # it is slow
     monkeypatch.setattr("uvicorn.Server.run", ask_server)

@@ -1,5 +1,6 @@
 """Every command can be stopped at any moment, and outlives its terminal."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -7,14 +8,14 @@ from functools import partial
 
 import pytest
 from mishaps import lose_standard_error, stall_in_native_code
-from runs import SIGHUP, command, launch, posix_only, record, write_corpus
+from runs import SIGHUP, command, launch, record, write_corpus
 
 from vanilla_transformer.cli import main
 from vanilla_transformer.runtime.signals import stop_requests
 from vanilla_transformer.training import fit, selection
 from vanilla_transformer.training.loop import Updater
 
-pytestmark = posix_only
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
 @pytest.fixture

@@ -27,6 +27,10 @@ def prepare(pairs, tag="", max_length=256, placeholders=PLACEHOLDERS):
     return Augmentation(corpus, tokenizer, 0.5, max_length, seed=0), batch, tokenizer
 
 
+def vary(augmentation, batch, step, mine=slice(None)):
+    return augmentation.vary(batch.__getitem__, len(batch), step, range(len(batch))[mine])
+
+
 def as_text(pairs, tokenizer):
     return [tuple(tokenizer.decode(side[:-1]) for side in pair) for pair in pairs]
 
@@ -34,7 +38,7 @@ def as_text(pairs, tokenizer):
 @pytest.mark.parametrize("tag", ["", ">>de<<"])
 def test_every_kind_of_change_is_made_and_what_is_new_stands_on_both_sides(tag):
     augmentation, batch, tokenizer = prepare(PAIRS, tag)
-    varied = augmentation.vary(batch, 1)
+    varied = vary(augmentation, batch, 1)
     assert all(side[-1] == 3 and 3 not in side[:-1] for pair in varied for side in pair)
     texts = as_text(varied, tokenizer)
     assert all(source.startswith(tag) and source.count(">>") == bool(tag) for source, _ in texts)
@@ -54,10 +58,19 @@ def test_the_changes_follow_from_the_seed_and_the_step_and_respect_the_limits():
     (augmentation, batch, tokenizer), (again, *_) = (
         prepare(PAIRS, max_length=14, placeholders=()) for _ in "12"
     )
-    first, second = (as_text(augmentation.vary(batch, step), tokenizer) for step in (1, 2))
-    assert as_text(again.vary(batch, 2), tokenizer) == second != first
-    assert max(len(side) for pair in augmentation.vary(batch, 3) for side in pair) <= 14
+    first, second = (as_text(vary(augmentation, batch, step), tokenizer) for step in (1, 2))
+    assert as_text(vary(again, batch, 2), tokenizer) == second != first
+    assert max(len(side) for pair in vary(augmentation, batch, 3) for side in pair) <= 14
     assert not augmentation.placeholders and "⟦" not in str(first)
+
+
+@pytest.mark.parametrize("processes", [2, 7])
+def test_the_processes_shares_together_are_a_lone_ones_pairs(processes):
+    augmentation, batch, tokenizer = prepare(PAIRS)
+    shares = [vary(augmentation, batch, 1, slice(rank, None, processes)) for rank in range(processes)]
+    whole = vary(augmentation, batch, 1)
+    assert len(whole) < len(batch)  # some were joined, across two shares
+    assert sorted(as_text(sum(shares, []), tokenizer)) == sorted(as_text(whole, tokenizer))
 
 
 def test_words_are_aligned_only_if_they_translate_each_other():

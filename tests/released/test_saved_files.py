@@ -11,6 +11,7 @@ import importlib
 import json
 import shutil
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
@@ -37,6 +38,20 @@ PAIR = ["The man sees the ball."], ["Der Mann sieht den Ball."]
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent, tmp_path / "released"))
+
+
+@pytest.fixture(autouse=True)
+def varied_as_then(monkeypatch):
+    """These releases drew all of an update's changes from one generator. Now each pair has its own."""
+    generators = {}
+
+    def generator(seed):
+        update = " ".join(str(seed).split()[:2])
+        if update == str(seed):
+            generators[update] = Random(seed)
+        return generators[update]
+
+    monkeypatch.setattr("vanilla_transformer.data.augmentation.Random", generator)
 
 
 def test_the_model_and_tokenizer_give_what_they_gave_then(caplog):

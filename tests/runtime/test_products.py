@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import torch
+from runs import small_model
 
 from vanilla_transformer.runtime import products
 from vanilla_transformer.runtime.products import FastLinear, in_few_shapes, product
@@ -62,9 +63,46 @@ def test_a_model_gets_the_fast_product_only_where_it_computes_the_same(monkeypat
     linear, x = torch.nn.Linear(256, 256), torch.randn(7, 11, 256)
     expected = linear(x)
     with FastLinear():
-        assert linear(x).requires_grad and not calls
+        with torch.autocast("cpu"):
+            assert linear(x).dtype == torch.bfloat16 and not calls
+        torch.testing.assert_close(torch.func.vmap(linear)(x[None])[0], expected)
+        assert not calls
+        torch.testing.assert_close(linear(x), expected)
         with torch.no_grad():
-            with torch.autocast("cpu"):
-                assert linear(x).dtype == torch.bfloat16 and not calls
             torch.testing.assert_close(linear(x), expected)
-    assert calls
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("outputs", [256, 1500])  # a wide layer's gradient is multiplied the other way round
+def test_the_fast_product_has_pytorchs_first_and_second_derivatives(outputs):
+    torch.manual_seed(0)
+    linear, x = torch.nn.Linear(256, outputs), torch.randn(7, 11, 256, requires_grad=True)
+
+    def derivatives():
+        inputs = [x, *linear.parameters()]
+        first = torch.autograd.grad(linear(x).sin().mean(), inputs, create_graph=True)
+        return first, torch.autograd.grad(sum(each.square().sum() for each in first), inputs)
+
+    with FastLinear():
+        fast = derivatives()
+    torch.testing.assert_close(fast, derivatives(), rtol=1e-3, atol=1e-8)
+
+
+@x86
+@pytest.mark.parametrize("checkpointing", [None, {"use_reentrant": False}, {"use_reentrant": True}])
+def test_a_model_in_training_takes_the_fast_product_and_has_the_same_gradients(monkeypatch, checkpointing):
+    model, _ = small_model(d_model=128, d_ff=256, vocab_size=500, dropout=0.1)
+    if checkpointing:
+        model.gradient_checkpointing_enable(checkpointing)
+    calls, real, ids = [], products._onednn, torch.randint(4, 500, (20, 15))
+    monkeypatch.setattr(products, "_onednn", lambda *args: calls.append(1) or real(*args))
+
+    def gradients(call):
+        torch.manual_seed(0)
+        model.train().zero_grad()
+        call(ids, labels=ids).loss.backward()
+        return torch.cat([weight.grad.flatten() for weight in model.parameters()])
+
+    plain = gradients(model.forward)
+    assert not calls
+    assert (gradients(model) - plain).norm() < 1e-4 * plain.norm() and len(calls) > 2

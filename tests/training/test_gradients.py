@@ -55,11 +55,18 @@ def test_dropout_follows_the_seed_and_not_the_threads(make_updater, two_threads)
     assert Dropout.generator.get() is None
 
 
-def test_no_two_parts_have_the_same_dropout(make_updater, two_threads):
-    updater, masks = make_updater(dropout=0.5), []
-    dropout = updater.model.model.encoder.positional_encoding.dropout
-    dropout.register_forward_hook(
-        lambda _, __, output: masks.append(tuple((output[0] == 0).flatten().tolist()))
-    )
+def test_no_two_parts_have_the_same_dropout(make_updater, two_threads, monkeypatch):
+    seeds, bits = [], np.random.SFC64
+    updater = make_updater(dropout=0.5)
+    monkeypatch.setattr(np.random, "SFC64", lambda seed: seeds.append(seed) or bits(seed))
     updater.backward(PAIRS[:1] * 300)
-    assert len(set(masks)) == len(masks) > 2
+    in_one_pass = sum(isinstance(module, Dropout) for module in updater.model.modules())
+    assert len(set(seeds)) == len(seeds) > 2 * in_one_pass
+
+
+def test_a_hook_on_a_gradient_runs_in_the_threads(make_updater, two_threads):
+    updater = make_updater()
+    embeddings = updater.model.get_input_embeddings().weight
+    embeddings.register_hook(lambda gradient: gradient.index_fill(0, torch.arange(10), 0))
+    updater.backward(PAIRS)
+    assert not embeddings.grad[:10].any() and embeddings.grad[10:50].any(1).all()

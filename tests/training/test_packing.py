@@ -9,8 +9,9 @@ from torch._dynamo.testing import CompileCounter, CompileCounterWithBackend
 from vanilla_transformer.data.batches import collate
 from vanilla_transformer.runtime.processes import ProcessGroup
 from vanilla_transformer.training import packing
+from vanilla_transformer.training.compiling import compiled
 from vanilla_transformer.training.loop import Updater
-from vanilla_transformer.training.loss import Loss, compiled
+from vanilla_transformer.training.loss import Loss
 from vanilla_transformer.training.packing import pack
 
 CPU = torch.device("cpu")
@@ -94,3 +95,14 @@ def test_compiling_makes_few_graphs_whatever_the_shapes_and_the_same_updates(mon
         )
         graphs.append(counter.frame_count)
     assert graphs == [4] * 5  # positions, an encoder layer, a decoder layer, and the loss
+
+
+def test_with_a_shortlist_the_model_is_compiled_whole(monkeypatch):
+    called = []
+    monkeypatch.setattr(
+        "vanilla_transformer.training.compiling.compiled",
+        lambda call, _: lambda module, **inputs: called.append(module) or call(module, **inputs),
+    )
+    model, settings = small_model(shortlist=0.5, **SHAPE)
+    Updater(model, settings, ProcessGroup(CPU, compile=True)).backward(random_pairs(5, 8))
+    assert called == [model.model]

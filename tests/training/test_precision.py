@@ -11,6 +11,7 @@ from accelerate import Accelerator
 from runs import metric, quick_train, same_bytes, small_model
 
 from vanilla_transformer.data.batches import collate
+from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.runtime import processes
 from vanilla_transformer.training.loop import Updater
 from vanilla_transformer.training.loss import Loss, Shortlist
@@ -158,10 +159,10 @@ def test_bf16_on_a_cpu_gives_the_gradients_of_float32_to_its_rounding(pairs, sho
         (True, "no", {}, "no"),
         (True, None, {"precision": "no"}, "no"),
         (True, None, {"d_model": 16}, "no"),
-        (True, None, {"minutes": None, "steps": 1}, "no"),
+        (True, None, {"minutes": None, "steps": 1}, "bf16"),
     ],
 )
-def test_only_a_timed_run_takes_a_cpus_bf16(
+def test_a_run_takes_a_cpus_bf16_where_that_is_faster(
     corpus, tmp_path, monkeypatch, has_bf16, launcher, keywords, chosen
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
@@ -169,3 +170,28 @@ def test_only_a_timed_run_takes_a_cpus_bf16(
         monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", launcher)
     timed = {"steps": None, "minutes": 1e-4, "d_model": 128}
     assert quick_train(corpus, tmp_path, **timed | keywords).record["precision"] == chosen
+
+
+@pytest.mark.parametrize("began", ["no", "bf16"])
+def test_a_run_resumes_exactly_and_in_its_own_precision_on_another_processor(
+    corpus, tmp_path, monkeypatch, two_threads, began
+):
+    def run(name, has_bf16):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+        large = {"d_model": 128, "batch_tokens": 2000, "augment": 0.5, "dropout": 0.1}  # for two threads
+        return quick_train(sample_splits()["train"][:400], tmp_path / name, steps=4, **large)
+
+    real = Updater.update
+
+    def stopping(self, pairs, step, *rest):
+        assert pairs.for_threads
+        if step == 2:
+            signal.raise_signal(signal.SIGINT)
+        return real(self, pairs, step, *rest)
+
+    run("whole", began == "bf16")
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Updater, "update", stopping)
+        run("resumed", began == "bf16")
+    assert run("resumed", began != "bf16").record["precision"] == began
+    assert same_bytes(tmp_path / "resumed", tmp_path / "whole")

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from signal import SIGTERM
 import pytest
 import torch
 from mishaps import run_out_of_memory, use_a_missing_interface, work_on_own_machine
+from probes import print_reads_and_waits, replay_graphs_on_the_cpu
 from runs import (
     LOOPBACK,
     command,
@@ -17,6 +19,7 @@ from runs import (
     metric,
     posix_only,
     record,
+    same_bytes,
     weights,
 )
 
@@ -83,9 +86,39 @@ def test_a_signal_to_one_process_stops_all_and_another_number_resumes(corpus, al
     argv = command(corpus, tmp_path / "run", EXACT)
     assert launch(argv, tmp_path / "log", 2, fault=(1, "update", 7, SIGTERM))[0] == [130, 130]
     codes, printed = launch(argv, tmp_path / "log", 3)
-    assert codes == [0, 0, 0] and "Resuming after update 7" in printed
+    assert codes == [0, 0, 0] and "Resuming after update 8" in printed  # the other hears an update later
     assert record(tmp_path / "run")["processes"] == 3
     assert_same_run(tmp_path / "run", alone)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_graphs_make_the_updates_of_one_plain_process(corpus, alone, tmp_path, size):
+    argv = command(corpus, tmp_path / "run", f"{EXACT} --compile")
+    codes, printed = launch(argv, tmp_path / "log", size, prepare=replay_graphs_on_the_cpu)
+    assert codes == [0] * size and size <= printed.count("Recorded a graph") <= 3 * size
+    assert_same_run(tmp_path / "run", alone)
+
+
+def test_graphs_in_bf16_resume_exactly(corpus, tmp_path):
+    def run(name, fault=None):
+        argv = command(corpus, tmp_path / name, "--compile --precision bf16 --augment 0.5")
+        return launch(argv, tmp_path / "log", 2, fault, replay_graphs_on_the_cpu)[0]
+
+    assert run("resumed", (0, "update", 5, SIGTERM)) == [130, 130] and run("resumed") == run("whole") == [
+        0,
+        0,
+    ]
+    assert same_bytes(tmp_path / "resumed", tmp_path / "whole")
+
+
+def test_a_process_reads_only_its_own_pairs_in_a_thread_and_seldom_waits(corpus, tmp_path):
+    argv = command(corpus, tmp_path / "run", "--save-every 1000", "--steps 100")
+    codes, printed = launch(argv, tmp_path / "log", 2, prepare=print_reads_and_waits)
+    updates = [[*map(int, found)] for found in re.findall(r"update 1 (\d+) (\d+) (\d+)\n", printed)]
+    assert codes == [0, 0] and len(updates) == 100
+    assert printed.count("read 1 False") == pytest.approx(sum(pairs for _, pairs, _ in updates), rel=0.05)
+    after = [step - 1 for step, _, waits in updates if waits]
+    assert after and all(step % 5 == 0 for step in after)  # only to log or validate
 
 
 def test_with_minutes_all_processes_stop_together(corpus, tmp_path):

@@ -9,14 +9,13 @@ import torch
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration, train
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.runtime.processes import ProcessGroup
-from vanilla_transformer.training import fit
+from vanilla_transformer.training import timing
 from vanilla_transformer.training.optimizers import learning_rate
 from vanilla_transformer.training.presets import (
     PRESETS,
     choose_settings,
     planned_steps,
     resolve,
-    resolve_for_minutes,
     trial_settings,
 )
 
@@ -101,7 +100,7 @@ def test_a_larger_corpus_gets_less_dropout():
 def test_a_budget_decides_shortlist_consistency_and_dropout(preset, settings, epochs, chosen):
     asked = choose_settings(preset, settings)
     if asked.minutes:
-        resolved, _ = resolve_for_minutes(
+        resolved, _ = timing.resolve_for_minutes(
             asked, 100, lambda trial: epochs * (125 if trial.shortlist else 100)
         )
     else:
@@ -117,11 +116,12 @@ def test_minutes_times_each_batch_only_once_it_is_warm(monkeypatch, device, comp
         clock[0] += 0.01 if batch in seen else 30
         seen.add(batch)
 
-    monkeypatch.setattr(fit, "time", Mock(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(timing, "time", Mock(monotonic=lambda: clock[0]))
     updater = Mock(rehearse=rehearse, group=ProcessGroup(torch.device(device), compile=compile))
     sampler = Mock(at=lambda step: step)
     settings = trial_settings(choose_settings("small", {"minutes": 1}))
-    assert fit._time_gradient(updater, settings, sampler) == pytest.approx(0.01) and len(seen) == 9
+    assert timing.updates_in_time(updater, sampler, settings) == pytest.approx(6000 / timing.OVERHEAD, abs=1)
+    assert len(seen) == 9
 
 
 def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(corpus, tmp_path):

@@ -76,28 +76,34 @@ class Augmentation:
             self.word_alone: 4,
         }
 
-    def vary(self, pairs: Sequence[Pair], step: int) -> list[Pair]:
-        """The pairs of an update, with `share` of them changed."""
-        random, varied = Random(f"{self.seed} {step}"), dict(enumerate(pairs))
-        rows = [row for row in varied if random.random() < self.share]
-        changes = dict(
-            zip(rows, random.choices([*self.changes], [*self.changes.values()], k=len(rows)), strict=True)
-        )
-        for row in rows:
-            if changes[row] is None and row + 1 not in changes and row + 1 in varied:
-                joined = self._join(pairs[row], pairs[row + 1])
-                if joined:
-                    varied[row] = joined
-                    del varied[row + 1]
-        chosen = {row: change for row, change in changes.items() if change}
-        changed = self.apply([pairs[row] for row in chosen], list(chosen.values()), random)
+    def vary(self, read: Callable[[int], Pair], count: int, step: int, mine: Sequence[int]) -> list[Pair]:
+        """Those of an update's `count` pairs that are `mine`, with `share` of them changed.
+
+        A pair's change is the same whichever others are asked for, so any number of processes train alike.
+        """
+        random = Random(f"{self.seed} {step}")
+        rows = [row for row in range(count) if random.random() < self.share]
+        kinds = random.choices([*self.changes], [*self.changes.values()], k=len(rows))
+        changes = dict(zip(rows, kinds, strict=True))
+
+        def joined(row: int) -> Pair | None:
+            is_first = row in changes and not changes[row] and row + 1 not in changes and row + 1 < count
+            return self._join(read(row), read(row + 1)) if is_first else None
+
+        varied = {row: joined(row) or read(row) for row in mine if not joined(row - 1)}
+        chosen = {row: change for row in varied if (change := changes.get(row))}
+        randoms = [Random(f"{self.seed} {step} {row}") for row in chosen]
+        changed = self.apply([varied[row] for row in chosen], list(chosen.values()), randoms)
         return list((varied | dict(zip(chosen, changed, strict=True))).values())
 
     def apply(
-        self, pairs: Sequence[Pair], changes: Sequence[Callable[[Texts, Random], Texts]], random: Random
+        self,
+        pairs: Sequence[Pair],
+        changes: Sequence[Callable[[Texts, Random], Texts]],
+        randoms: list[Random],
     ) -> list[Pair]:
         """Each pair with its change, unless that makes it too long or the vocabulary cannot spell it."""
-        texts = [change(each, random) for change, each in zip(changes, self._decode(pairs), strict=True)]
+        texts = [f(x, random) for f, x, random in zip(changes, self._decode(pairs), randoms, strict=True)]
         sides = [
             backend.encode_batch_fast([x[side] for x in texts]) for side, backend in enumerate(self.backends)
         ]

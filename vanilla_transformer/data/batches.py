@@ -46,7 +46,7 @@ class BatchSampler:
         while (start := self._cuts[-1]) < len(order):
             ends = [np.searchsorted(total, total[start] + group_tokens, "right") - 1 for total in totals]
             self._cuts.append(max(start + 1, int(min(ends))))
-        self._epoch, self._rows = -1, [order]
+        self._shuffled = -1, [order]  # an epoch and its groups, in one value, as threads may share it
 
     def __len__(self) -> int:
         """Updates in an epoch."""
@@ -59,13 +59,14 @@ class BatchSampler:
     def rows(self, step: int) -> np.ndarray:
         """The row numbers of an update's pairs."""
         epoch, index = divmod(step, len(self))
-        if epoch != self._epoch:
+        known, groups = self._shuffled
+        if epoch != known:
             random = np.random.default_rng([self.seed, epoch])
             shuffled = random.permutation(len(self._rank))
             order = shuffled[np.argsort(self._rank[shuffled], kind="stable")]
             groups = np.split(self.pairs.usable[order], self._cuts[1:-1])
-            self._epoch, self._rows = epoch, [groups[i] for i in random.permutation(len(groups))]
-        return np.concatenate(self._rows[index * self.groups : (index + 1) * self.groups])
+            self._shuffled = epoch, (groups := [groups[i] for i in random.permutation(len(groups))])
+        return np.concatenate(groups[index * self.groups : (index + 1) * self.groups])
 
 
 def micro_batches(pairs: Sequence[Pair], max_tokens: int) -> Iterator[Sequence[Pair]]:

@@ -19,6 +19,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.utils import (
+    DDPCommunicationHookType,
     DistributedDataParallelKwargs,
     TorchDynamoPlugin,
     get_cpu_distributed_information,
@@ -120,6 +121,14 @@ class ProcessGroup:
 
     def any(self, value: bool) -> bool:
         return bool(self.max(value))
+
+    def start_max(self, *values: float) -> Callable[[], list[float]]:
+        """Begin to find each value's maximum over the processes. Calling the result waits for them."""
+        total = torch.tensor(values, dtype=torch.float64)
+        if self.size == 1:
+            return total.tolist
+        work = distributed.all_reduce(total, distributed.ReduceOp.MAX, self.hosts, async_op=True)
+        return lambda: work.wait() and total.tolist()
 
     def _reduce(self, value: float, operation: Any) -> float:
         if self.size == 1:
@@ -337,11 +346,18 @@ def accelerate(
         stack.enter_context(_replaced(accelerator.state, "dynamo_plugin", TorchDynamoPlugin("no")))
         for kept in ("_models", "_optimizers"):  # or the user's accelerator would hold ours after the run
             stack.enter_context(_replaced(accelerator, kept, []))
-        if may_skip_weights:
-            options = accelerator.ddp_handler or DistributedDataParallelKwargs()
-            options = replace(options, find_unused_parameters=True)
-            stack.enter_context(_replaced(accelerator, "ddp_handler", options))
+        options = accelerator.ddp_handler or DistributedDataParallelKwargs(gradient_as_bucket_view=True)
+        options = replace(options, comm_hook=DDPCommunicationHookType(exchange_hook(accelerator, group)))
+        options.find_unused_parameters |= may_skip_weights
+        stack.enter_context(_replaced(accelerator, "ddp_handler", options))
         return accelerator, *accelerator.prepare(network, optimizer, device_placement=[False, False])
+
+
+def exchange_hook(accelerator: Accelerator, group: ProcessGroup) -> str:
+    """How gradients are compressed between processes: as the user asked, or else in bf16 if GPUs use that."""
+    if accelerator.ddp_handler:
+        return accelerator.ddp_handler.comm_hook.value
+    return "bf16" if (group.device.type, group.precision) == ("cuda", "bf16") else "no"
 
 
 @contextmanager

@@ -101,7 +101,7 @@ def _stage(
     requested |= {"minutes": minutes, "steps": None if minutes else math.ceil(length * run.state.step)}
     request = replace(run.request, output=run.folder.stages / name, requested=requested | {"epochs": None})
     request = replace(request, from_model=None, revision=None, test=False, on_validation=None, tracker=[])
-    stage = ActiveRun(request, run.group)
+    stage = ActiveRun(replace(request, precision=run.group.precision), run.group)
     stage.parent, stage.mixture = start.translator(), replace(mixture, monolingual=[])
     fit(stage)
     return stage

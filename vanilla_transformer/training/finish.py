@@ -60,7 +60,7 @@ def _learnt_placeholders(run: ActiveRun) -> list[str]:
         return []
     rows = np.resize(np.random.default_rng(0).permutation(validation.usable), PLACEHOLDER_TRIALS).tolist()
     changes = [augmentation.with_placeholder] * len(rows)
-    pairs = augmentation.apply([validation[row] for row in rows], changes, Random(0))
+    pairs = augmentation.apply([validation[row] for row in rows], changes, [Random(0)] * len(rows))
     sources = [source.tolist() for source, _ in pairs]
     tokens = {run.tokenizer.encode(text)[0] for text in augmentation.placeholders}
     found = greedy_search(run.model.eval(), run.tokenizer, sources)

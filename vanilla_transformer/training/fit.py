@@ -2,9 +2,8 @@
 
 import copy
 import logging
-import statistics
-import time
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -12,7 +11,6 @@ import torch
 
 from ..changes import changes
 from ..data.augmentation import PLACEHOLDERS, with_title_case
-from ..data.batches import BatchSampler
 from ..data.cache import cached, scan
 from ..data.directions import config_fields
 from ..data.tokens import default_vocab_size, learn_vocabulary
@@ -20,26 +18,17 @@ from ..errors import UserError
 from ..inference.pytorch.generation import generation_config, inheritance
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, load_checkpoint
+from ..runtime.products import has_fast_bfloat16
 from ..tokenization_vanilla_transformer import KINDS, VanillaTransformerTokenizer
 from .initialisation import initialise, scale_logits, why_not_structured
 from .loop import Loop, Updater
-from .loss import Shortlists, has_stock_loss
-from .presets import (
-    LIGHT_DROPOUT,
-    planned_steps,
-    rate_for_length,
-    resolve,
-    resolve_for_minutes,
-    trial_settings,
-)
+from .loss import has_stock_loss
+from .presets import LIGHT_DROPOUT, planned_steps, rate_for_length, resolve, trial_settings
 from .run import ActiveRun, TrainingData, config_of, copy_weights, needed_tags, set_weights
 from .settings import ResolvedSettings, Settings
 
 logger = logging.getLogger(__name__)
 S = TypeVar("S", bound=Settings)
-TIMED_BATCHES = 9
-TIMING_SHARE = 0.01  # of the run's minutes, after which no more batches are timed
-OVERHEAD = 1.2  # an update's time, with the optimiser, validation and saving, divided by its gradient's
 BFLOAT16_WIDTH = 128  # the least `d_model` at which bfloat16 has been measured to save a CPU's time
 
 
@@ -59,8 +48,8 @@ def fit(run: ActiveRun) -> None:
     run.data = run.group.on_each(lambda: TrainingData(run))
 
     # The plan and the model, unless the checkpoint held them
-    if request.precision is None and _bfloat16_pays(run):
-        run.group = replace(run.group, precision="bf16")
+    if request.precision is None:
+        run.group = replace(run.group, precision=_default_precision(run, is_resumed=bool(checkpoint)))
     if not checkpoint:
         planned = _plan(run)
         run.model = _build_model(run, planned)
@@ -152,12 +141,17 @@ def _start_from_checkpoint(run: ActiveRun, checkpoint: Checkpoint) -> None:
     run.parent, run.replay = None, checkpoint.facts.get("replay", ())
 
 
-def _bfloat16_pays(run: ActiveRun) -> bool:
-    """Whether a timed run on one CPU is faster in bfloat16. Other runs keep float32, to be repeatable."""
-    alone_on_cpu = run.group.size == 1 and run.group.device.type == "cpu"
-    if not (alone_on_cpu and run.asked.minutes and run.asked.d_model >= BFLOAT16_WIDTH):
-        return False
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+def _default_precision(run: ActiveRun, is_resumed: bool) -> str:
+    """That in which a resumed run began, if the device has it. Otherwise the device's fastest."""
+    group, began = run.group, run.earlier.precision if run.earlier and is_resumed else None
+    if group.device.type != "cpu":  # the group's own is bf16 on a GPU that has it
+        return began if began in ("no", "fp16") else group.precision
+    is_fast = not group.any(not has_fast_bfloat16())
+    if began == "bf16" and not is_fast:
+        logger.warning("The run goes on in bf16, which is slow on this CPU. `precision` no is faster here.")
+    if began in ("no", "bf16"):
+        return began
+    return "bf16" if is_fast and run.asked.d_model >= BFLOAT16_WIDTH else "no"
 
 
 def _plan(run: ActiveRun) -> ResolvedSettings:
@@ -165,20 +159,15 @@ def _plan(run: ActiveRun) -> ResolvedSettings:
     asked, sampler = run.asked, run.data.sampler
     if asked.shortlist is None and run.group.compile:  # a compiled update is packed, and has no shortlist
         asked = replace(asked, shortlist=0.0)
-    if minutes := asked.minutes:
+    if asked.minutes:
+        from .timing import resolve_for_minutes, updates_in_time
+
         # A model's dropout is fixed when it is built, and depends on this timing. So a trial model is timed.
         trial = _build_model(run, trial_settings(asked))
         asked = _without_incompatible_methods(run, asked, trial)
         updater = Updater(trial, trial_settings(asked), run.group, run.request.micro_batch_tokens)
-        passes, seconds = 2 if asked.anchor else 1, 0.0  # an anchor costs about as much as the batch does
-
-        def updates_that_fit(candidate: ResolvedSettings) -> int:
-            nonlocal seconds
-            seconds = OVERHEAD * passes * _time_gradient(updater, candidate, sampler)
-            return max(1, int(60 * minutes / seconds))
-
-        settings, steps = resolve_for_minutes(asked, len(sampler), updates_that_fit)
-        logger.info(f"An update takes about {seconds:.2g} seconds.")
+        settings, steps = resolve_for_minutes(asked, len(sampler), partial(updates_in_time, updater, sampler))
+        logger.info(f"About {steps:,} updates should fit in the time.")
     else:
         steps = planned_steps(asked, len(sampler.pairs.usable), len(sampler))
         settings = resolve(asked, steps, len(sampler))
@@ -188,26 +177,6 @@ def _plan(run: ActiveRun) -> ResolvedSettings:
     if not run.first_weights and asked.learning_rate and "learning_rate" not in run.request.requested:
         return replace(settings, learning_rate=rate_for_length(asked.learning_rate, steps))
     return settings
-
-
-def _time_gradient(updater: Updater, settings: ResolvedSettings, sampler: BatchSampler) -> float:
-    """The median seconds that a batch's gradient takes, once the device is warm.
-
-    A GPU or a compiled model is slow on the first batch of each shape, while it compiles, chooses kernels and
-    allocates memory. There each batch is run once before it is timed; elsewhere only the first is.
-    """
-    shortlists, group = Shortlists(sampler.pairs, updater.model, settings), updater.group
-    warms_up_slowly = group.device.type != "cpu" or group.compile
-    seconds: list[float] = []
-    while len(seconds) < TIMED_BATCHES and sum(seconds) < TIMING_SHARE * 60 * (settings.minutes or 0):
-        pairs = sampler.at(len(seconds))
-        shortlist = shortlists.draw(pairs, len(seconds), 0)
-        if warms_up_slowly or not seconds:
-            updater.rehearse(pairs, shortlist)
-        started = time.monotonic()
-        updater.rehearse(pairs, shortlist)
-        seconds.append(group.max(time.monotonic() - started))
-    return statistics.median(seconds)
 
 
 def _build_model(run: ActiveRun, settings: ResolvedSettings, model_class: Any = None) -> Model:

@@ -1,8 +1,9 @@
 """The training loop. Read `Updater.update` and `Updater.backward` first: they are one update.
 
-An update's pairs are dealt out to the processes. Each cuts its share into parts that fit in memory, and for
-each part makes a batch, computes the loss, and runs the backward pass. The gradients add up to that of the
-mean loss of a target token, and the optimiser takes one step. `Loop` repeats that, validates and saves.
+An update's pairs are dealt out to the processes. Each reads its share ahead of time, and makes it into
+batches that fit in memory. For each batch it computes the loss, and runs the backward pass. The gradients add
+up to that of the mean loss of a target token, and the optimiser takes one step. `Loop` repeats that,
+validates and saves.
 """
 
 import copy
@@ -10,35 +11,33 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
-from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from ..data.batches import collate, halves, like_lengths, micro_batches, padded_tokens, target_tokens
+from ..data.batches import Batch, collate, halves, like_lengths, micro_batches, target_tokens
 from ..data.tokens import Pair
 from ..dropout import Dropout
 from ..errors import Interrupted
 from ..inference.pytorch.generation import inheritance
-from ..modeling_vanilla_transformer import IGNORED
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import Checkpoint, save_checkpoint, unique_state
 from ..runtime.devices import PRECISIONS, current_device, memory_bytes, side_by_side
 from ..runtime.processes import ProcessGroup, accelerate, only_optimizer
+from ..runtime.products import keep_freed_memory
 from ..runtime.signals import stop_requests
 from .initialisation import position_dims
-from .loss import Loss, Shortlist, Shortlists
+from .loss import Loss, Shortlist, Shortlists, call
 from .monitor import Monitor, Validator
 from .optimizers import Spelling, learning_rate, make_optimizer
-from .packing import CudaGraphs, PackedBatch, pack
 from .run import ActiveRun, TrainingState, set_weights
 from .settings import ResolvedSettings
+from .shares import Share, shares_ahead
 
 WORTH_SHARING = 900  # With fewer target tokens, two threads mostly wait for the interpreter's lock.
-# The largest update that is a CUDA graph, as a share of `micro_batch_tokens`. Graphs keep their memory.
-GRAPH_SHARE = 0.25
 LOG_EVERY = 20  # updates; reading the loss is the only time that the host waits for a GPU
 SAVE_SECONDS = 300
 
@@ -60,8 +59,12 @@ class Updater:
         self.spelling = None
         if tokenizer and settings.spelling_rate:
             self.spelling = Spelling(tokenizer, self.embeddings.get_parameter("weight"))
-        options = group.compile_options() if group.compile else None
-        self.loss = Loss(model, settings.consistency, PRECISIONS[group.precision], options).train()
+        self.loss = Loss(model, settings.consistency, PRECISIONS[group.precision]).train()
+        if group.compile:
+            from .compiling import compiled
+
+            self.loss.compiled = compiled(call, group.compile_options())
+            self.loss.is_fused &= not settings.shortlist  # with one, the model is compiled whole
         optimizer = make_optimizer(model, settings, group.precision, self.spelling)
         # `network` is `loss` under autocast. Its backward pass averages the gradients over the processes.
         self.accelerator, self.network, self.optimizer = accelerate(
@@ -73,23 +76,26 @@ class Updater:
         self.start_token = model.config.decoder_start_token_id or 0
         self.passes = 2 if settings.consistency else 1  # of each pair through the model
 
-        self.packs = self.loss.can_pack and group.compile  # batches have no padding: see packing.py
+        # Packed batches have no padding: see packing.py.
+        self.packs = self.loss.is_fused and group.compile
         self.micro_batch_tokens = micro_batch_tokens or self._default_micro_batch_tokens()
-        self.graphs, has_own_graphs = None, options and options["mode"]  # as "reduce-overhead" has
-        # The first iterations of DistributedDataParallel cannot be recorded, so it gets no graphs.
-        if self.packs and group.device.type == "cuda" and self.network is self.loss and not has_own_graphs:
-            self.graphs = CudaGraphs(self._in_a_graph, self.weights)
+        self.graphs: Any = None
+        if self.packs and group.device.type == "cuda":
+            from .compiling import CudaGraphs, fits_in_a_graph
+
+            self.graphs = CudaGraphs(self) if fits_in_a_graph(self) else None
         # A changed or compiled model may keep state or draw random numbers, which threads would share.
         alone_on_cpu = group.size == 1 and group.device.type == "cpu" and group.precision != "fp16"
         self.uses_threads = alone_on_cpu and self.loss.stock_model and not group.compile
-        self._copies: SimpleQueue[tuple[Loss, list[nn.Parameter]]] = SimpleQueue()  # one for each thread
+        self._twins: list[tuple[Loss, list[Any]]] = []  # one for each thread
         # Setting the thread count stops MKL from varying it, which could make a resumed run round otherwise.
         torch.set_num_threads(torch.get_num_threads())
+        keep_freed_memory()
 
     def update(
         self, pairs: Sequence[Pair], step: int, rate: float, shortlist: Shortlist | None = None
     ) -> Tensor:
-        """Learn from the pairs of a whole update. Returns this process's part of their summed loss."""
+        """Learn from a whole update's pairs, or a `Share`. Returns this process's part of the summed loss."""
         with self._updating():
             self._seed(step)
             loss = self.backward(pairs, shortlist)
@@ -111,25 +117,45 @@ class Updater:
 
     def backward(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> Tensor:
         """Leave in every process the gradient of the mean loss. Returns this process's part of the sum."""
-        # A lone process has two faster ways to the same gradient. On a CPU, the first is the usual one.
-        if self.uses_threads and self.passes * target_tokens(pairs) >= WORTH_SHARING:
-            return self._on_two_threads(pairs, shortlist)
-        if self.graphs and not shortlist and _packed_tokens(pairs) <= GRAPH_SHARE * self._most_tokens(pairs):
-            return self.graphs(self._pack(pairs))
+        if not isinstance(share := pairs, Share):
+            lengths = np.array([[len(side) for side in pair] for pair in pairs])
+            share = self.share(pairs[self.group.rank :: self.group.size], lengths)
+        # There are two faster ways to the same gradient. For a lone process on a CPU, the first is usual.
+        if share.for_threads:
+            return self._on_two_threads(share, shortlist)
+        if self.graphs:
+            return self.graphs(share.batches[0], share.weight) * bool(share)
 
-        mine, is_packed = pairs[self.group.rank :: self.group.size], self.packs and not shortlist
-        # A process with no pair must still join in averaging the gradients, so it runs one with weight 0.
-        parts = self._split(mine, self._most_tokens(pairs), is_packed) if mine else [pairs[:1]]
-        weight = self.group.size / target_tokens(pairs) if mine else 0.0
         total = torch.zeros((), device=self.group.device)
-        for number, part in enumerate(parts, 1):
-            batch = self._pack(part) if is_packed else collate(part, self.start_token, self.group.device)
-            # The processes exchange gradients only during the last part's backward pass.
-            with self.accelerator.no_sync(self.network) if number < len(parts) else nullcontext():
+        for number, batch in enumerate(share.batches, 1):
+            # The processes average their gradients only during the last batch's backward pass.
+            with self.accelerator.no_sync(self.network) if number < len(share.batches) else nullcontext():
                 loss = self.network(batch, shortlist)
-                self.accelerator.backward(loss * (weight * self.least_parts))
+                self.accelerator.backward(loss * (share.weight * self.group.size * self.least_parts))
             total += loss.detach()
-        return total if mine else 0 * total
+        return total * bool(share)
+
+    def share(self, pairs: Sequence[Pair], lengths: np.ndarray) -> Share:
+        """This process's `pairs` as batches. `lengths` are those of the whole update's pairs: [pairs, 2]."""
+        share, tokens, device = Share(pairs), int(lengths[:, 1].sum()), self.group.device
+        share.for_threads = self.uses_threads and self.passes * tokens >= WORTH_SHARING
+        share.weight = 1 / tokens if pairs else 0.0
+        # A process with no pair must still join in averaging the gradients, so it runs one with weight 0.
+        pairs = pairs or [(np.array([self.model.config.eos_token_id]),) * 2]
+        limit = self.micro_batch_tokens // self.passes
+        if self.least_parts > 1:
+            limit = min(limit, -(-tokens // self.group.size // self.least_parts))
+        with current_device(device):
+            if self.packs:
+                from .packing import pack_in_parts
+
+                most = None if self.graphs else limit
+                share.batches = pack_in_parts(pairs, most, self.start_token, self.passes, device)
+            elif share.for_threads:
+                share.batches = [self._padded(half, limit // 2) for half in halves(pairs) if half]
+            else:
+                share.batches = self._padded(pairs, limit)
+        return share
 
     def rehearse(self, pairs: Sequence[Pair], shortlist: Shortlist | None = None) -> None:
         """Compute a gradient and discard it, to warm the device up or to time it."""
@@ -160,30 +186,27 @@ class Updater:
         if gradient is not None:
             gradient[:, : position_dims(self.model.config.d_model)] = 0
 
-    def _most_tokens(self, pairs: Sequence[Pair]) -> int:
-        """The limit on one part of this update, by the memory and by the accelerator's accumulation steps."""
-        limit = self.micro_batch_tokens // self.passes
-        if self.least_parts > 1:
-            return min(limit, -(-target_tokens(pairs) // self.group.size // self.least_parts))
-        return limit
+    def _padded(self, pairs: Sequence[Pair], limit: int) -> list[Any]:
+        """Parts of at most `limit` tokens: each a batch or, for fused layers, a list of them.
 
-    def _split(self, pairs: Sequence[Pair], limit: int, is_packed: bool = False) -> list[Sequence[Pair]]:
-        """Parts of at most `limit` tokens. Grouping by length makes more parts, which pays only on a CPU."""
-        if is_packed:
-            count = min(len(pairs), -(-_packed_tokens(pairs) // limit))
-            return [pairs[part::count] for part in range(count)]
-        groups = like_lengths(pairs) if self.group.device.type == "cpu" else [pairs]
-        return [part for group in groups for part in micro_batches(group, limit)]
-
-    def _pack(self, pairs: Sequence[Pair]) -> PackedBatch:
-        device = self.group.device
-        return pack(pairs, self.start_token, self.passes, device, few_shapes=device.type == "cuda")
+        Grouping by length pays only on a CPU.
+        """
+        is_fused, device = self.loss.is_fused, self.group.device
+        groups = like_lengths(pairs) if device.type == "cpu" else [pairs]
+        together, room = list[list[Batch]](), 0
+        for part in (part for group in groups for part in micro_batches(group, limit)):
+            batch = collate(part, self.start_token, device)
+            if (size := max(batch.source.numel(), batch.shifted.numel())) > room or not is_fused:
+                together, room = [*together, []], limit
+            together[-1].append(batch)
+            room -= size
+        return together if is_fused else [batch for (batch,) in together]
 
     def _default_micro_batch_tokens(self) -> int:
         """As many tokens as fit in a third of a GPU's memory, by a generous count of their activations."""
-        if self.group.device.type != "cuda":
-            return 2560  # larger parts fall out of the cache, and are slower
         config = self.model.config
+        if self.group.device.type != "cuda":
+            return max(2560, 10 * config.d_model)  # larger parts fall out of the cache, and are slower
         layers = config.encoder_layers + config.decoder_layers
         token_bytes = 4 * layers * (16 * config.d_model + config.d_ff)
         if self.packs:
@@ -192,50 +215,39 @@ class Updater:
             token_bytes += 16 * config.vocab_size  # the logits, their softmax, and the gradient of each
         return max(1024, memory_bytes(self.group.device) // 3 // token_bytes)
 
-    def _in_a_graph(self, batch: PackedBatch) -> Tensor:
-        """What a CUDA graph records. It counts tokens on the device, or every replay would use one count."""
-        loss, tokens = self.network(batch), (batch.unpack()[2] != IGNORED).sum() / self.passes
-        self.accelerator.backward(loss * self.least_parts / tokens)
-        return loss.detach()
+    def twin(self) -> tuple[Loss, list[nn.Parameter]]:
+        """A `Loss` and its weights, which share the model's memory and hooks, but not its gradients."""
+        shared = {id(x): nn.Parameter(x.detach(), x.requires_grad) for x in self.model.parameters()}
+        for weight in self.weights:
+            shared[id(weight)]._backward_hooks = weight._backward_hooks
+        model, loss = copy.deepcopy(self.model, shared), self.loss
+        return Loss(model, loss.consistency, loss.dtype, loss.compiled).train(), _trained(model)
 
-    def _on_two_threads(self, pairs: Sequence[Pair], shortlist: Shortlist | None) -> Tensor:
-        """Two parts at a time. Each has its own seed and is added in order, so the sum is repeatable."""
-        limit, weight = self._most_tokens(pairs) // 2, 1 / target_tokens(pairs)
-        parts = [part for half in halves(pairs) for part in self._split(half, limit)]
-        parts.sort(key=padded_tokens, reverse=True)  # so that the threads end together
-        while self._copies.qsize() < 2:  # each shares the weights' memory, but has gradients of its own
-            shared = {id(x): nn.Parameter(x.detach(), x.requires_grad) for x in self.model.parameters()}
-            own = Loss(copy.deepcopy(self.model, shared), self.loss.consistency, self.loss.dtype).train()
-            self._copies.put((own, _trained(own)))
+    def _on_two_threads(self, share: Share, shortlist: Shortlist | None) -> Tensor:
+        """Each thread has its own half, seed and gradients, so their sum is repeatable."""
+        self._twins = self._twins or [self.twin() for _ in range(2)]
 
-        def differentiate(part: Sequence[Pair], seed: int) -> tuple[Tensor, list[Tensor | None]]:
-            network, parameters = self._copies.get()
-            token = Dropout.generator.set(torch.Generator().manual_seed(seed))
+        def differentiate(batches: list[Any], twin: tuple[Loss, Any], seed: int) -> Tensor:
+            token, total = Dropout.generator.set(torch.Generator().manual_seed(seed)), torch.zeros(())
             try:
-                loss = network(collate(part, self.start_token, self.group.device), shortlist)
-                self.accelerator.backward(loss * (weight * self.least_parts))
-                return loss.detach(), [parameter.grad for parameter in parameters]
+                for batch in batches:
+                    loss = twin[0](batch, shortlist)
+                    self.accelerator.backward(loss * (share.weight * self.least_parts))
+                    total += loss.detach()
+                return total
             finally:
                 Dropout.generator.reset(token)
-                for parameter in parameters:
-                    parameter.grad = None
-                self._copies.put((network, parameters))
 
-        total = torch.zeros(())
         with side_by_side(2) as each:
-            for loss, gradients in each(differentiate, parts, torch.randint(2**62, [len(parts)]).tolist()):
-                total += loss
-                for parameter, gradient in zip(self.weights, gradients, strict=True):
-                    parameter.grad = gradient if parameter.grad is None else parameter.grad.add_(gradient)
-        return total
+            losses = [*each(differentiate, share.batches, self._twins, torch.randint(2**62, [2]).tolist())]
+        for weight, first, second in zip(self.weights, *(twins for _, twins in self._twins), strict=True):
+            weight.grad = first.grad if second.grad is None else first.grad.add_(second.grad)
+            first.grad = second.grad = None
+        return torch.stack(losses).sum()
 
 
 def _trained(module: nn.Module) -> list[nn.Parameter]:
     return [weight for weight in module.parameters() if weight.requires_grad]
-
-
-def _packed_tokens(pairs: Sequence[Pair]) -> int:
-    return max(target_tokens(pairs), sum(len(source) for source, _ in pairs))
 
 
 class Loop:
@@ -251,20 +263,22 @@ class Loop:
         validator = Validator(run, updater.loss, updater.micro_batch_tokens)
         with ExitStack() as cleanup:
             monitor, signalled = Monitor(run, cleanup), cleanup.enter_context(stop_requests())
-            started, self.saved_at = time.monotonic() - state.seconds, state.seconds
+            shares = cleanup.enter_context(shares_ahead(data, updater, state.step))
+            started, self.saved_at = time.monotonic() - state.seconds, (state.step, state.seconds)
+            agreed = group.start_max(state.seconds, False)
             while not state.is_over(settings):
-                before = state.progress(settings)
-                pairs = data.sampler.at(state.step)
-                if data.augmentation:
-                    pairs = data.augmentation.vary(pairs, state.step)
+                before, pairs = state.progress(settings), next(shares)
                 state.step += 1
                 rate = learning_rate(settings, state.step, before)
-                loss = updater.update(pairs, state.step, rate, shortlists.draw(pairs, state.step, before))
+                shortlist = shortlists.draw(pairs.whole, state.step, before)
+                loss = updater.update(pairs, state.step, rate, shortlist)
 
-                state.seconds = group.max(time.monotonic() - started)  # so that all processes end together
-                interrupted, after = group.any(signalled.is_set()), state.progress(settings)
+                # Processes agree on the clock and on a stop. They read it an update later, so none waits.
+                earlier, agreed = agreed, group.start_max(time.monotonic() - started, signalled.is_set())
+                state.seconds, interrupted = earlier() if group.size > 1 else agreed()
+                after = state.progress(settings)
                 monitor.count(loss, target_tokens(pairs))
-                save = interrupted or self._checkpoint_is_due()
+                save = bool(interrupted) or self._checkpoint_is_due()
                 validate = validator.is_due(before, after)
                 if validate or save or state.step % LOG_EVERY == 0:
                     monitor.log_training(rate, check_weights=validate or save)
@@ -278,17 +292,17 @@ class Loop:
                 if interrupted:
                     break
             if group.any(signalled.is_set()):
-                if self.saved_at != state.seconds:
+                if self.saved_at[0] != state.step:
                     self.save()
                 raise Interrupted(f"Stopped and saved at update {state.step:,}. The same command resumes.")
 
     def save(self) -> None:
-        self.saved_at = self.active.state.seconds
+        self.saved_at = self.active.state.step, self.active.state.seconds
         self.active.group.on_main(self._write_checkpoint)
 
     def _checkpoint_is_due(self) -> bool:
         state, every = self.active.state, self.active.request.save_every
-        return state.step % every == 0 if every else state.seconds > self.saved_at + SAVE_SECONDS
+        return state.step % every == 0 if every else state.seconds > self.saved_at[1] + SAVE_SECONDS
 
     def _write_checkpoint(self) -> None:
         """The tensors are named `kind/parameter`, as in `weight/lm_head.weight`."""

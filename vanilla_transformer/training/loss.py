@@ -1,28 +1,28 @@
 """The loss that training follows: that of the model's `forward`, or a faster way to the same number."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from ..changes import changes, is_intercepted, is_stock
 from ..data.batches import Batch
 from ..data.tokens import Pair, TokenPairs
 from ..errors import UserError
-from ..modeling_vanilla_transformer import IGNORED, IMPOSSIBLE, smoothed_cross_entropy
+from ..modeling_vanilla_transformer import IGNORED
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.devices import attention_kernels, to_device
-from .packing import Boundaries, PackedBatch, packed_attention
+from ..runtime.products import ROWS, FastLinear, linear, padded_rows, weight_gradient
+from .fused import decoder_states
 from .settings import ResolvedSettings
 
-ROWS = 64  # A CPU compiles a bfloat16 kernel for each new shape, so rows are padded to a multiple of this.
+BLOCK = 2048  # rows of the output layer whose gradient is summed at once, so that it stays in the cache
 SAMPLED_UNTIL = 0.85  # A sampled softmax is biased, so from this share of the run on, the full one is used.
 
 
@@ -31,37 +31,32 @@ class Loss(nn.Module):
 
     With `consistency`, each pair goes through twice, under different dropout. The loss is the two passes'
     mean, and its gradient, though not its value, also draws each towards the other's prediction.
-    `dtype` is that of mixed precision. `compile_options` are the keywords of `torch.compile`, if any.
+    `dtype` is that of mixed precision. `compiled` is `call` under `torch.compile`, if that is used.
 
-    There are three ways to compute it. `plain` runs any model. `projected`, the usual one, saves memory where
-    the output projection is the stock one. `packed` skips all padding, for a stock model that is compiled.
+    `plain` runs any model. `projected` saves memory where the output projection is the stock one. The layers
+    of a wholly stock model run as in fused.py, and with no padding at all if it is compiled: see packing.py.
     """
 
     def __init__(
-        self,
-        model: Model,
-        consistency: float,
-        dtype: torch.dtype = torch.float32,
-        compile_options: dict[str, Any] | None = None,
+        self, model: Model, consistency: float, dtype: torch.dtype = torch.float32, compiled: Any = None
     ) -> None:
         super().__init__()
-        self.model, self.consistency, self.dtype = model, consistency, dtype
+        self.model, self.consistency, self.compiled = model, consistency, compiled
+        self.dtype = model.dtype if dtype == torch.float32 else dtype
         self.stock_model, self.stock_loss = not changes(model), has_stock_loss(model)
-        self.can_pack = self.stock_model and model.config._attn_implementation == "sdpa"
-        # Layers of one class share their compiled code. The model itself stays as it is, for the search.
-        self._call: Callable[..., Any] = _call
-        self._packed_loss: Callable[..., Tensor] = _packed_loss
-        if compile_options is not None:
-            self._call, self._packed_loss = (compiled(f, compile_options) for f in (_call, _packed_loss))
+        recomputes = any(getattr(module, "gradient_checkpointing", False) for module in model.modules())
+        is_usual = model.config._attn_implementation == "sdpa" and not recomputes
+        self.is_fused = self.stock_model and self.stock_loss and is_usual
 
-    def forward(self, batch: Batch | PackedBatch, shortlist: "Shortlist | None" = None) -> Tensor:
+    def forward(self, batch: Any, shortlist: "Shortlist | None" = None) -> Tensor:
+        """`batch` is a `Batch`, a `PackedBatch` or, if the model `is_fused`, a list of batches."""
         consistency = self.consistency if self.training else 0.0
-        with self._kernels():
-            if isinstance(batch, PackedBatch):
-                return self.packed(batch, consistency)
+        with attention_kernels(self.model.device):
+            if not isinstance(batch, Batch | list):
+                return batch.loss(self.model, consistency, self.dtype, self.compiled or call)
             if self.stock_loss:
                 return self.projected(batch, consistency, shortlist)
-            assert shortlist is None
+            assert shortlist is None and isinstance(batch, Batch)
             return self.plain(batch, consistency)
 
     def plain(self, batch: Batch, consistency: float) -> Tensor:
@@ -82,26 +77,25 @@ class Loss(nn.Module):
         log_p = _real_tokens(output.logits, batch, passes).float().log_softmax(-1)
         if not self.training:
             return F.nll_loss(log_p[0], batch.labels, reduction="sum")
-        penalty = consistency * _disagreement(log_p).sum() / passes
+        penalty = consistency * disagreement(log_p).sum() / passes
         return output.loss * len(batch.labels) + penalty - penalty.detach()
 
-    def projected(self, batch: Batch, consistency: float, shortlist: "Shortlist | None") -> Tensor:
-        """Call the encoder and the decoder, and leave the output projection to `ProjectedLoss`."""
-        passes = 2 if consistency else 1
-        # The stock model gets a 4-D mask, because Transformers inspects a 2-D one, which waits for the GPU.
-        # A changed model gets the usual 2-D mask.
-        mask = batch.source_mask.repeat(passes, 1)
-        # Targets need no padding mask: their padding comes last, where the look-ahead mask hides it.
-        x = self._run(
-            self.model.model,
-            input_ids=batch.source.repeat(passes, 1),
-            attention_mask=mask[:, None, None, :] if self.stock_model else mask.long(),
-            decoder_input_ids=batch.shifted.repeat(passes, 1),
-            use_cache=False,
-            return_dict=True,
-        ).last_hidden_state
-        x = _real_tokens(x, batch, passes)
-        weight, labels, importance = self.model.lm_head.weight, batch.labels, None
+    def projected(self, batch: Any, consistency: float, shortlist: "Shortlist | None") -> Tensor:
+        """Run the encoder and the decoder, and leave the output projection to `ProjectedLoss`."""
+        passes, batches = 2 if consistency else 1, batch if isinstance(batch, list) else [batch]
+        if self.is_fused:
+            with torch.autocast("cpu", enabled=False):  # see `FastLinear`
+                states = decoder_states(self.model.model, batches, passes, self.dtype)
+        else:  # targets need no padding mask: their padding comes last, where the look-ahead mask hides it
+            source, mask, shifted = (
+                x.repeat(passes, 1) for x in (batch.source, batch.source_mask, batch.shifted)
+            )
+            inputs = {"input_ids": source, "attention_mask": mask.long(), "decoder_input_ids": shifted}
+            states = [
+                self._run(self.model.model, **inputs, use_cache=False, return_dict=True).last_hidden_state
+            ]
+        x = torch.cat([_real_tokens(*each, passes) for each in zip(states, batches, strict=True)], 1)
+        weight, labels, importance = self.model.lm_head.weight, torch.cat([x.labels for x in batches]), None
         if (bias := self.model.lm_head.bias) is not None:  # it becomes one more column, multiplied by 1
             weight, x = torch.cat([weight, bias[:, None]], 1), F.pad(x, (0, 1), value=1.0)
         if (impossible := self.model.config.impossible_token_id) is not None:
@@ -111,49 +105,21 @@ class Loss(nn.Module):
             importance = shortlist.importance_weights * possible
             weight = weight.index_select(0, shortlist.tokens)
             labels = torch.searchsorted(shortlist.tokens, labels)
-            if x.is_cpu and self.dtype == torch.bfloat16:  # pad to a round size with unused rows
+            if x.is_cpu:  # pad to a round size with unused rows
                 extra = -len(weight) % ROWS
                 weight, importance = F.pad(weight, (0, 0, 0, extra)), F.pad(importance, (0, extra))
         smoothing = self.model.config.label_smoothing if self.training else 0.0
-        device, needs_gradient = x.device.type, torch.is_grad_enabled()
-        dtype = x.dtype if self.dtype == torch.float32 else self.dtype
-        with torch.autocast(device, enabled=False):
-            return ProjectedLoss.apply(
-                x, weight, importance, labels, smoothing, consistency, dtype, needs_gradient
-            )
+        options = smoothing, consistency, self.dtype, torch.is_grad_enabled()
+        with torch.autocast(x.device.type, enabled=False):
+            return ProjectedLoss.apply(x, weight, importance, labels, *options)
 
-    def packed(self, batch: PackedBatch, consistency: float) -> Tensor:
-        """Call the layers one by one, on sentences that lie end to end."""
-        (source, target, labels), longest = batch.unpack(), batch.shape.longest
-        encoder, decoder = self.model.model.encoder, self.model.model.decoder
-        memory, x = (
-            self._run(stack.positional_encoding, stack.embed_tokens(side.ids[None]), side.positions.clone())
-            for stack, side in ((encoder, source), (decoder, target))
-        )
-        with packed_attention(self.model.config):
-            for layer in encoder.layers:
-                memory = self._run(layer, memory, Boundaries(source.starts, source.starts, longest))
-            masks = [Boundaries(target.starts, side.starts, longest) for side in (target, source)]
-            for layer in decoder.layers:
-                x = self._run(layer, x, memory, *masks)
-        config = self.model.config
-        return self._packed_loss(
-            self.model.lm_head, x, labels, config.label_smoothing, config.impossible_token_id, consistency
-        )
-
-    @contextmanager
-    def _kernels(self) -> Iterator[None]:
-        device = self.model.device
-        if (device.type, self.dtype) == ("cpu", torch.bfloat16) and self._call is _call:
-            with torch.autocast("cpu", enabled=False), Bfloat16Products():
-                yield
-        else:
-            with attention_kernels(device):
-                yield
-
-    def _run(self, module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    def _run(self, module: nn.Module, **inputs: Any) -> Any:
         """Call a module, compiled if in training. Validation is too short to pay for compiling."""
-        return (self._call if self.training else _call)(module, *args, **kwargs)
+        if self.training and self.compiled:
+            return self.compiled(module, **inputs)
+        products = FastLinear(self.dtype) if self.model.device.type == "cpu" else nullcontext()
+        with torch.autocast("cpu", enabled=False), products:
+            return module(**inputs)
 
 
 def has_stock_loss(model: Model) -> bool:
@@ -170,32 +136,11 @@ def has_stock_loss(model: Model) -> bool:
     )
 
 
-def _call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    return module(*args, **kwargs)
+def call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
-def _packed_loss(
-    lm_head: nn.Module,
-    x: Tensor,
-    labels: Tensor,
-    smoothing: float,
-    impossible: int | None,
-    consistency: float,
-) -> Tensor:
-    """The summed loss of a packed batch. `x` is [1, passes · tokens, d_model]."""
-    passes = 2 if consistency else 1
-    logits = lm_head(x[0])
-    if impossible is not None:
-        logits[:, impossible] = IMPOSSIBLE
-    log_p = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
-    losses = smoothed_cross_entropy(log_p, labels, smoothing, impossible)
-    if consistency:
-        penalty = consistency * _disagreement(log_p.unflatten(0, (passes, -1))).flatten()
-        losses = losses + (penalty - penalty.detach())
-    return losses.masked_fill(labels == IGNORED, 0).sum() / passes
-
-
-def _disagreement(log_p: Tensor) -> Tensor:
+def disagreement(log_p: Tensor) -> Tensor:
     """From [2, tokens, vocabulary] to [2, tokens]. Its gradient is that of KL(other pass ‖ this pass)."""
     return -(log_p.flip(0).detach().exp() * log_p).sum(-1)
 
@@ -203,33 +148,6 @@ def _disagreement(log_p: Tensor) -> Tensor:
 def _real_tokens(x: Tensor, batch: Batch, passes: int) -> Tensor:
     """From [passes · batch, length, width] to [passes, tokens, width], without the padding."""
     return x.reshape(passes, -1, x.shape[-1]).index_select(1, batch.real)
-
-
-def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
-    """`torch.compile` for batches whose shapes vary."""
-    # These take a second to import.
-    from torch._dynamo import config, exc
-    from torch.fx.experimental import _config
-
-    shapes: Any = _config
-    inner = torch.compile(function, **options)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        # Compile floats, such as the dropout rate, as constants. Do not assume that two sizes which are
-        # equal in the first batch stay equal.
-        # Each model that a process trains adds graphs to the same function, hence the higher limit.
-        # A layer is not split again for DistributedDataParallel.
-        settings = {"specialize_float": True, "recompile_limit": 64, "optimize_ddp": False}
-        with config.patch(settings), shapes.patch(use_duck_shape=False):
-            try:
-                return inner(*args, **kwargs)
-            except exc.BackendCompilerFailed as error:
-                cause = str(error.inner_exception).strip().partition("\n")[0]
-                raise UserError(
-                    f"The update cannot be compiled here: {cause}. Give --no-compile, or compile=False."
-                ) from error
-
-    return call
 
 
 class Shortlist(NamedTuple):
@@ -254,7 +172,7 @@ class Shortlists:
             self.chances = np.minimum(1, settings.shortlist * roots / roots.mean())
 
     def draw(self, pairs: Sequence[Pair], step: int, progress: float) -> Shortlist | None:
-        """None means the whole vocabulary. Given a whole update's pairs, every process draws alike."""
+        """None means the whole vocabulary. `pairs` are the whole update's, so all processes draw the same."""
         if self.chances is None or progress >= SAMPLED_UNTIL:
             return None
         chances = self.chances.copy()
@@ -287,16 +205,13 @@ class ProjectedLoss(torch.autograd.Function):
     ) -> Tensor:
         passes, tokens, width = x.shape
         vocabulary = len(weight)
-        most_rows = max(256, (2**21 if x.is_cpu else 2**27) // vocabulary)
-        if dtype != weight.dtype:
-            most_rows -= most_rows % ROWS  # so that only the last chunk is padded
-        size = min(tokens, most_rows // passes)
-        buffer = x.new_empty(passes * size, vocabulary, dtype=weight.dtype)
-        x, matrix = x.to(weight.dtype), weight.to(dtype)
+        # Each chunk adds to all of the weight's gradient, which a wide model must spread over more rows.
+        most_rows = max(256, 2 * width, (2**21 if x.is_cpu else 2**27) // vocabulary) // ROWS * ROWS
+        size, x, matrix = most_rows // passes, x.to(weight.dtype), weight.to(dtype)
         counts = weight.new_ones(vocabulary) if importance is None else importance.to(weight.dtype)
         shares = counts / counts.sum()  # of the smoothing that each token gets
-        log_importance = counts.log()
-        columns = matrix.T.contiguous() if x.is_cpu and tokens > size else matrix.T  # a faster product
+        log_importance = None if importance is None else counts.log().to(dtype)
+        softmax_dtype = dtype if x.is_cpu and dtype == torch.bfloat16 else weight.dtype
         # Label smoothing needs only the mean logit, which is the product with the mean row of `weight`.
         mean_row = shares @ weight
         loss = -smoothing * (x * mean_row).sum()
@@ -305,19 +220,14 @@ class ProjectedLoss(torch.autograd.Function):
 
         for start in range(0, tokens, size):
             chunk = slice(start, start + size)
-            rows, targets = x[:, chunk].reshape(-1, width), labels[chunk].repeat(passes)[:, None]
-            count = len(rows)
-            if dtype == buffer.dtype:
-                logits = torch.mm(rows, columns, out=buffer[:count])
-            else:
-                rows = padded_rows(rows, dtype)
-                half = rows @ columns  # [padded rows, vocabulary] in half precision; reused for the gradient
-                logits = buffer[:count].copy_(half[:count])
-            if importance is not None:
-                logits += log_importance
-            loss += smoothing * logits.gather(1, targets).sum()
+            rows = x[:, chunk].reshape(-1, width)
+            count, rows = len(rows), padded_rows(rows.to(dtype))
+            targets = torch.arange(count, device=x.device), labels[chunk].repeat(passes)
+            padded = linear(rows, matrix, log_importance)  # its memory is used again, for the gradient
+            logits = padded[:count].to(softmax_dtype)
+            loss += smoothing * logits[targets].sum(dtype=loss.dtype)
             p = torch.softmax(logits, 1, out=logits)
-            loss -= p.gather(1, targets).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
+            loss -= p[targets].to(loss.dtype).clamp(min=torch.finfo(p.dtype).tiny).log().sum()
             if not needs_gradient:
                 continue
             if consistency:  # own + c · (own - other), for both, in place
@@ -325,14 +235,13 @@ class ProjectedLoss(torch.autograd.Function):
                 first.lerp_(second, -consistency)
                 second.mul_((1 + 2 * consistency) / (1 + consistency))
                 second.sub_(first, alpha=consistency / (1 + consistency))
-            gradient = p.scatter_add_(1, targets, p.new_full(targets.shape, smoothing - 1))
-            if dtype == buffer.dtype:
-                grad_weight.addmm_(gradient.T, rows)
-            else:
-                half[:count] = gradient
-                gradient = half
-                grad_weight += gradient.T @ rows
-            grad_x[:, chunk] += (gradient @ matrix)[:count].view(passes, -1, width)
+            p[targets] = (p[targets].to(loss.dtype) - (1 - smoothing)).to(p.dtype)
+            if p.dtype != dtype:
+                padded[:count] = p
+            padded[count:] = 0
+            for block, part in zip(grad_weight.split(BLOCK), padded.split(BLOCK, 1), strict=True):
+                block += weight_gradient(part, rows)
+            grad_x[:, chunk] += linear(padded, matrix.T)[:count].view(passes, -1, width)
         ctx.save_for_backward(grad_x, grad_weight)
         return loss / passes
 
@@ -341,46 +250,3 @@ class ProjectedLoss(torch.autograd.Function):
         grad_x, grad_weight = ctx.saved_tensors
         scale = grad / len(grad_x)
         return grad_x * scale, grad_weight * scale, *[None] * 6
-
-
-class Bfloat16Products(TorchFunctionMode):
-    """Mixed precision on a CPU: in this thread, linear layers multiply in bfloat16, and all else is float32.
-
-    `torch.autocast` would also run attention and dropout in bfloat16, where they are ten times slower.
-    """
-
-    def __torch_function__(self, function: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is F.linear and not kwargs:
-            x, weight, *bias = args
-            if x.dtype == weight.dtype == torch.float32 and weight.ndim == 2:
-                product = Product.apply(x, weight)
-                return product + bias[0] if bias and bias[0] is not None else product
-        return function(*args, **(kwargs or {}))
-
-
-class Product(torch.autograd.Function):
-    """x Wᵀ in bfloat16, from and to float32."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        rows, matrix = padded_rows(x), weight.bfloat16()
-        ctx.save_for_backward(rows, matrix)
-        return _unpadded(rows @ matrix.T, like=x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        (rows, matrix), grad_rows = ctx.saved_tensors, padded_rows(grad)
-        return _unpadded(grad_rows @ matrix, like=grad), (grad_rows.T @ rows).float()
-
-
-def padded_rows(x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
-    """From [..., width] to [rows, width], with rows of zeros at the end."""
-    count = x.shape[:-1].numel()
-    rows = x.new_empty(-(-count // ROWS) * ROWS, x.shape[-1], dtype=dtype)
-    rows[:count].view(x.shape).copy_(x)
-    rows[count:].zero_()
-    return rows
-
-
-def _unpadded(rows: Tensor, like: Tensor) -> Tensor:
-    return rows[: like.shape[:-1].numel()].view(*like.shape[:-1], rows.shape[1]).float()

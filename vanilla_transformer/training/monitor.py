@@ -48,7 +48,7 @@ class Monitor:
 
     def __init__(self, run: ActiveRun, cleanup: ExitStack) -> None:
         self.run, self.latest, self.trackers = run, dict[str, float](), list[Any]()
-        # The summed loss and the target tokens since the last row of metrics
+        # This process's summed loss and target tokens since the last row of metrics
         self.loss, self.tokens = torch.zeros((), device=run.group.device), 0
         self.logged_at, stream = run.state.seconds, StandardError()
         run.state.metrics_size = run.group.on_main(lambda: self._open(cleanup))
@@ -74,11 +74,12 @@ class Monitor:
 
     def log_training(self, rate: float, check_weights: bool) -> None:
         run, seconds = self.run, self.run.state.seconds
-        loss = run.group.sum(self.loss.item()) / self.tokens
+        tokens = run.group.sum(self.tokens)
+        loss = run.group.sum(self.loss.item()) / tokens
         self.stop_unless(math.isfinite(loss))
         if check_weights:
             self.stop_unless(bool(torch.stack([x.isfinite().all() for x in run.model.parameters()]).all()))
-        speed = self.tokens / max(seconds - self.logged_at, 1e-9)
+        speed = tokens / max(seconds - self.logged_at, 1e-9)
         self.log({"loss": loss, "learning_rate": rate, "tokens_per_second": speed})
         self.loss, self.tokens, self.logged_at = self.loss.zero_(), 0, seconds
 

@@ -1,12 +1,9 @@
 """A batch without padding, for compiled updates: its sentences end to end, and attention to keep them apart.
 
-The stock layers run as they are. They treat the row as one long sentence, except in attention, which gets
-`Boundaries` in place of a mask. On a GPU, filler sentences round each batch up to one of a few shapes, so
-that a small update can be recorded once as a CUDA graph and replayed.
+On a GPU, filler sentences round each batch up to one of a few shapes, each of which is one CUDA graph.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention.varlen import varlen_attn
-from transformers import AttentionInterface
 
 from ..data.tokens import Pair
-from ..modeling_vanilla_transformer import IGNORED
+from ..modeling_vanilla_transformer import IGNORED, IMPOSSIBLE, smoothed_cross_entropy
 from ..runtime.devices import to_device
-
-ATTENTION = "vanilla_transformer_packed"  # its name among Transformers' attention functions
+from .fused import run_layer
+from .loss import disagreement
 
 
 class Shape(NamedTuple):
@@ -44,6 +40,22 @@ class PackedBatch(NamedTuple):
             parts[6].clone(),
         )
 
+    def loss(self, model: Any, consistency: float, dtype: torch.dtype, call: Callable[..., Any]) -> Tensor:
+        """The summed loss. `call` is compiled, and takes one layer at a time, so they share their code."""
+        (source, target, labels), longest = self.unpack(), self.shape.longest
+        encoder, decoder = model.model.encoder, model.model.decoder
+        memory, x = (
+            call(stack.positional_encoding, stack.embed_tokens(side.ids), side.positions.clone())
+            for stack, side in ((encoder, source), (decoder, target))
+        )
+        for layer in encoder.layers:
+            memory = call(run_layer, layer, dtype, memory, Boundaries(source.starts, source.starts, longest))
+        own, cross = (Boundaries(target.starts, side.starts, longest) for side in (target, source))
+        for layer in decoder.layers:
+            x = call(run_layer, layer, dtype, x, own, memory, cross)
+        smoothing, impossible = model.config.label_smoothing, model.config.impossible_token_id
+        return call(_output_loss, model.lm_head, x, labels, smoothing, impossible, consistency)
+
 
 class PackedSide(NamedTuple):
     ids: Tensor  # [tokens]
@@ -57,6 +69,33 @@ class Boundaries(NamedTuple):
     query_starts: Tensor
     key_starts: Tensor
     longest: int
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, is_causal: bool, scaling: float) -> Tensor:
+        """From [tokens, heads, width] to [tokens, heads · width]."""
+        return (_flash if _can_use_flash(q, v) else _padded)(q, k, v, self, is_causal, scaling).flatten(1)
+
+
+def _output_loss(
+    head: nn.Module, x: Tensor, labels: Tensor, smoothing: float, impossible: int | None, consistency: float
+) -> Tensor:
+    logits, passes = head(x), 2 if consistency else 1  # [passes · tokens, vocabulary]
+    if impossible is not None:
+        logits[:, impossible] = IMPOSSIBLE
+    log_p = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
+    losses = smoothed_cross_entropy(log_p, labels, smoothing, impossible)
+    if consistency:
+        penalty = consistency * disagreement(log_p.unflatten(0, (passes, -1))).flatten()
+        losses = losses + (penalty - penalty.detach())
+    return losses.masked_fill(labels == IGNORED, 0).sum() / passes
+
+
+def pack_in_parts(
+    pairs: Sequence[Pair], limit: int | None, start_token: int, passes: int, device: torch.device
+) -> list[PackedBatch]:
+    """Batches of about `limit` tokens a side at most, or one batch."""
+    tokens = max(sum(map(len, side)) for side in zip(*pairs, strict=True))
+    count = min(len(pairs), -(-tokens // limit)) if limit else 1
+    return [pack(pairs[i::count], start_token, passes, device, device.type == "cuda") for i in range(count)]
 
 
 def pack(
@@ -96,24 +135,6 @@ def _filler_lengths(sentences: int, tokens: np.ndarray, longest: int) -> np.ndar
     return spare // fillers + (np.arange(fillers)[:, None] < spare % fillers)
 
 
-@contextmanager
-def packed_attention(config: Any) -> Iterator[None]:
-    before, config._attn_implementation = config._attn_implementation, ATTENTION
-    try:
-        yield
-    finally:
-        config._attn_implementation = before
-
-
-def _attend(
-    module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, scaling: float
-) -> tuple[Tensor, None]:
-    """From [1, heads, tokens, width] to [1, tokens, heads, width]."""
-    q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
-    kernel = _flash if _can_use_flash(q, v) else _padded
-    return kernel(q, k, v, mask, bool(module.is_causal), scaling)[None], None
-
-
 def _can_use_flash(q: Tensor, v: Tensor) -> bool:
     if not q.is_cuda or q.dtype not in (torch.bfloat16, torch.float16):
         return False
@@ -148,56 +169,3 @@ def _padded(q: Tensor, k: Tensor, v: Tensor, mask: Boundaries, causal: bool, sca
     tokens = torch.arange(len(q), device=q.device, dtype=torch.int32)
     sentence = torch.searchsorted(mask.query_starts, tokens, right=True) - 1
     return heads.transpose(1, 2)[sentence, tokens - mask.query_starts[sentence]]
-
-
-AttentionInterface.register(ATTENTION, _attend)
-
-
-class CudaGraphs:
-    """Replays a small update's forward and backward pass as one CUDA graph.
-
-    Launching its kernels one at a time takes the host several times longer than the GPU takes to run them.
-    `differentiate` must leave the weights' gradients in `.grad`, and return the loss. It is recorded
-    once for each shape of batch. The recordings share their memory.
-    """
-
-    def __init__(self, differentiate: Callable[[PackedBatch], Tensor], weights: list[nn.Parameter]) -> None:
-        self.differentiate, self.weights = differentiate, weights
-        self.recordings: dict[Shape, tuple[torch.cuda.CUDAGraph, Tensor]] = {}  # each with its input
-        self.device = weights[0].device
-        self.stream, self.pool = torch.cuda.Stream(self.device), torch.cuda.graph_pool_handle()
-        # Where every graph writes its results
-        self.gradients = [torch.zeros_like(weight) for weight in weights]
-        self.loss = torch.zeros((), device=self.device)
-
-    def __call__(self, batch: PackedBatch) -> Tensor:
-        if batch.shape not in self.recordings:
-            self.recordings[batch.shape] = self._record(batch)
-        graph, numbers = self.recordings[batch.shape]
-        numbers.copy_(batch.numbers)
-        graph.replay()
-        for weight, gradient in zip(self.weights, self.gradients, strict=True):
-            weight.grad = gradient
-        return self.loss.clone()
-
-    def _record(self, batch: PackedBatch) -> tuple[torch.cuda.CUDAGraph, Tensor]:
-        batch, graph = PackedBatch(batch.numbers.clone(), batch.shape), torch.cuda.CUDAGraph()
-        self.stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self.stream):
-            # Libraries set themselves up in a first run, which cannot be recorded. It must not use up random
-            # numbers: a resumed run meets each shape for the first time at another update.
-            with torch.random.fork_rng([self.device]):
-                self._run(batch)
-            graph.capture_begin(self.pool, capture_error_mode="thread_local")
-            try:
-                self._run(batch)
-            finally:
-                graph.capture_end()
-        torch.cuda.current_stream().wait_stream(self.stream)
-        return graph, batch.numbers
-
-    def _run(self, batch: PackedBatch) -> None:
-        self.loss.copy_(self.differentiate(batch))
-        torch._foreach_copy_(self.gradients, [weight.grad for weight in self.weights])  # type: ignore[misc]
-        for weight in self.weights:
-            weight.grad = None

@@ -2,7 +2,6 @@
 
 import difflib
 import math
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -159,26 +158,6 @@ def trial_settings(settings: Settings) -> ResolvedSettings:
         name: getattr(settings, name) or 0.0 for name in ("consistency", "shortlist", "dropout")
     }
     return resolve(replace(settings, **costly), 1, 1)
-
-
-def resolve_for_minutes(
-    settings: Settings, updates_per_epoch: int, updates_that_fit: Callable[[ResolvedSettings], int]
-) -> tuple[ResolvedSettings, int]:
-    """`resolve` for a timed run, and the updates that fit.
-
-    Consistency and a shortlist change how many updates fit, so they are chosen first.
-    """
-    steps = updates_that_fit(trial_settings(settings))
-    if settings.consistency is None:
-        with_two_passes = resolve(settings, math.ceil(steps / 2), updates_per_epoch)
-        if with_two_passes.consistency:
-            return with_two_passes, math.ceil(steps / 2)
-        settings = replace(settings, consistency=0.0)
-    if settings.shortlist is None:
-        settings = replace(settings, shortlist=resolve(settings, steps, updates_per_epoch).shortlist)
-        if settings.shortlist:
-            steps = updates_that_fit(trial_settings(settings))
-    return resolve(settings, steps, updates_per_epoch), steps
 
 
 def derived_again(requested: dict[str, Any], repeated: dict[str, Any], unchosen: dict[str, Any]) -> list[str]:

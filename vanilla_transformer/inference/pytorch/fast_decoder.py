@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...runtime.devices import to_device
-from ...runtime.products import Product, has_onednn, passes, product
+from ...runtime.products import Product, fused_attention, has_onednn, joined, passes, product
 from ..engine import Ids
 from .decoders import Rows
 
@@ -66,11 +66,9 @@ class Network:
         fingerprint = _fingerprint(weights + biases) if has_onednn(self.device, torch.float32) else None
         if fingerprint and key in known and known[key][0] == fingerprint:
             return known[key][1]
-        weight, bias = weights[0] if len(weights) == 1 else torch.cat(weights), None
-        if any(each is not None for each in biases):  # the paper's attention has none
-            bias = torch.cat([weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in linears])
-        known[key] = fingerprint, build(weight, bias, precision)
-        return known[key][1]
+        built = build(*joined(linears, weights[0].dtype), precision)
+        known[key] = fingerprint, built if fingerprint else None
+        return built
 
 
 def _fingerprint(tensors: list[Tensor | None]) -> list[tuple[int, bytes]]:
@@ -180,15 +178,8 @@ def _within_sentences(
     sizes, results = [length * count for length, count in runs], []
     for (length, count), *parts in zip(runs, *(x.split_with_sizes(sizes) for x in (q, k, v)), strict=True):
         q, k, v = (x.view(count, length, heads, -1).transpose(1, 2) for x in parts)
-        results.append(_fused(q, k, v, None, scaling))
+        results.append(fused_attention(q, k, v, None, scaling))
     return torch.cat(results)
-
-
-def _fused(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scaling: float) -> Tensor:
-    if q.device.type == "mps":  # Apple's kernel misreads permuted tensors: see `attend`
-        q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
-    heads = F.scaled_dot_product_attention(q, k, v, mask, scale=scaling)
-    return heads.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
 def _gathered(slots: np.ndarray, is_real: np.ndarray, heads: int, stored: Tensor) -> Attention:
@@ -197,7 +188,7 @@ def _gathered(slots: np.ndarray, is_real: np.ndarray, heads: int, stored: Tensor
 
     def attend(q: Tensor, k: Tensor, v: Tensor, scaling: float) -> Tensor:
         q, k, v = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (q[:, None], k[index], v[index]))
-        return _fused(q, k, v, mask, scaling)
+        return fused_attention(q, k, v, mask, scaling)
 
     return attend
 
