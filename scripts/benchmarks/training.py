@@ -1,25 +1,26 @@
-"""Training speed beside MarianMTModel: the same weights, pairs, loss, threads, precision and fused Adam.
+"""Training speed beside MarianMTModel: the same weights, pairs, loss and threads.
 
 For example:
     python scripts/benchmarks/training.py --data bentrevett/multi30k [--compile]
 """
 
-import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from timing import Result, Work, argument_parser, compare, report
+from tokenizers import Tokenizer
 from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import cross_entropy
 
 from vanilla_transformer import VanillaTransformerConfig, VanillaTransformerForConditionalGeneration
 from vanilla_transformer.data.batches import BatchSampler, collate, target_tokens
 from vanilla_transformer.data.corpus import load_corpus
-from vanilla_transformer.data.tokens import Pair, TokenPairs, learn_vocabulary, tokenise
+from vanilla_transformer.data.tokens import Pair, TokenPairs, default_vocab_size, learn_vocabulary, tokenise
 from vanilla_transformer.runtime.devices import ATTENTION_KERNELS
 from vanilla_transformer.runtime.processes import ProcessGroup, join_process_group
+from vanilla_transformer.runtime.products import has_fast_bfloat16
 from vanilla_transformer.sharing.export import to_marian
 from vanilla_transformer.training.loop import Updater
 from vanilla_transformer.training.presets import SMALL, resolve
@@ -27,10 +28,11 @@ from vanilla_transformer.training.settings import SHAPE, Settings
 
 Step = Callable[[Sequence[Pair]], torch.Tensor]  # makes an update, and returns its loss
 RATE = 1e-4
+NAMES = {"no": "float32", "bf16": "bf16"}
 OURS, MARIAN, MATRIX_RATE = "Our loop", "Marian", "As fast as `torch.mm`"
 
 
-def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
+def through_forward(model: torch.nn.Module, device: torch.device, precision: str) -> Step:
     """What Trainer does with a batch, less its own overhead, and with the attention kernels that we use."""
     model.to(device).train().requires_grad_(True)
     for name, parameter in model.named_parameters():
@@ -42,7 +44,7 @@ def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
         source, labels = batch.source, torch.full_like(batch.shifted, -100)
         labels.view(-1)[batch.real] = batch.labels
         with (
-            torch.autocast(device.type, torch.bfloat16, device.type == "cuda"),
+            torch.autocast(device.type, torch.bfloat16, precision == "bf16"),
             sdpa_kernel(ATTENTION_KERNELS),
         ):
             if model.config.model_type == "marian":  # its own loss has no label smoothing
@@ -58,15 +60,19 @@ def through_forward(model: torch.nn.Module, device: torch.device) -> Step:
     return step
 
 
-def contenders(settings: Settings, group: ProcessGroup) -> tuple[Step, Step, Step]:
-    """Our loop, our public `forward`, and Marian."""
-    config = VanillaTransformerConfig(
-        **settings.shape(), vocab_size=settings.vocab_size, dropout=settings.dropout
-    )
-    model = VanillaTransformerForConditionalGeneration(config)
-    public, marian = (through_forward(m, group.device) for m in (copy.deepcopy(model), to_marian(model)))
-    updater = Updater(model, resolve(settings, 1, 1), group)
-    return lambda pairs: updater.update(pairs, 1, RATE), public, marian
+def new_model(settings: Settings) -> VanillaTransformerForConditionalGeneration:
+    torch.manual_seed(0)
+    shape = settings.shape() | {"vocab_size": settings.vocab_size, "dropout": settings.dropout}
+    return VanillaTransformerForConditionalGeneration(VanillaTransformerConfig(**shape))
+
+
+def our_loop(settings: Settings, group: ProcessGroup, tokenizer: Tokenizer | None = None) -> Step:
+    updater = Updater(new_model(settings), resolve(settings, 1, 1), group, tokenizer=tokenizer)
+    return lambda pairs: updater.update(pairs, 1, RATE)
+
+
+def marian(settings: Settings, device: torch.device, precision: str) -> Step:
+    return through_forward(to_marian(new_model(settings)), device, precision)
 
 
 def over(batches: list[list[Pair]], step: Step) -> Work:
@@ -139,56 +145,61 @@ def race_marian(
     Also returns our loop, which is by then warm.
     """
     gpu, size = group.device.type == "cuda", settings.batch_tokens
-    loop, _, marian = contenders(settings, group)
+    loop, peer = our_loop(settings, group), marian(settings, group.device, group.precision)
     operations = linear_operations(settings, batches)
     square = torch.randn(side, side, device=group.device, dtype=torch.bfloat16 if gpu else None)
 
     def multiply() -> float:
         return sum(2 * side * (square @ square).numel() for _ in range(20 if gpu else 2)) / operations
 
-    turns = {OURS: {size: over(batches, loop)}, MARIAN: {size: over(batches, marian)}}
+    turns = {OURS: {size: over(batches, loop)}, MARIAN: {size: over(batches, peer)}}
     results = compare(turns | {MATRIX_RATE: {side: multiply}}, group.device.type, rounds)
     return results, loop
+
+
+def contenders(settings: Settings, group: ProcessGroup, tokenizer: Tokenizer) -> dict[str, Step]:
+    """The first is what a plain `train` does. The others all use fused Adam, with no clipping."""
+    adam = Settings(**{name: getattr(settings, name) for name in (*SHAPE, "dropout", "vocab_size")})
+    steps = {f"`train`, {NAMES[group.precision]}": our_loop(settings, group, tokenizer)}
+    if settings.optimizer != "adam":
+        steps["The same with Adam alone"] = our_loop(adam, group)
+    for precision in dict.fromkeys([group.precision, "no"]):
+        name = NAMES[precision]
+        if precision != group.precision:
+            steps[f"`train`, {name}"] = our_loop(settings, replace(group, precision=precision), tokenizer)
+        steps[f"Our `forward`, {name}"] = through_forward(new_model(settings), group.device, precision)
+        steps[f"{MARIAN}, {name}"] = marian(settings, group.device, precision)
+    return steps
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--shapes", nargs="+", choices=["small", "base"], default=["small", "base"])
     parser.add_argument("--tokens", type=int, help="target tokens in each turn")
+    parser.add_argument("--precision", choices=NAMES, help="beside float32 (default: bf16 where it is fast)")
     parser.add_argument("--compile", action="store_true", help="compile our loop's update")
     parser.add_argument("--count", action="store_true", help="only count the operations in an update of base")
     args = parser.parse_args(argv)
     gpu = args.device == "cuda"
     texts = load_corpus(args.data, args.source, args.target).training_splits()[0]
-    tokenizer = learn_vocabulary(texts)
+    tokenizer = learn_vocabulary(texts, size=default_vocab_size(len(texts), spelling=True))  # `small`'s
     pairs = tokenise(texts, tokenizer)
+    precision = args.precision or ("bf16" if gpu or has_fast_bfloat16() else "no")
+    races = {  # the settings, the sizes of a batch, and the target tokens of a turn
+        "small": (replace(SMALL, dropout=0.1, vocab_size=len(tokenizer)), [1024, 2048], 24_576),
+        "base": (Settings(), [4096], 4096),
+    }
 
-    with join_process_group("bf16" if gpu else "no", args.device, args.compile) as group:
+    with join_process_group(precision, args.device, args.compile) as group:
         if args.count:  # with so few tokens, a CPU takes the update in one part, as a GPU takes a large one
             (batch,) = sorted_batches(pairs, *[25_000 if gpu else 512] * 2)
-            return print(count_operations(contenders(Settings(), group)[0], batch))
-        if "small" in args.shapes:
-            shape = {name: getattr(SMALL, name) for name in SHAPE}
-            loop, public, marian = contenders(
-                Settings(**shape, dropout=0.1, vocab_size=len(tokenizer)), group
-            )
-            sizes, tokens = ([4096, 25_000], 200_000) if gpu else ([1024, 2048], 8192)
-            tokens = args.tokens or tokens
-            batches = {size: sorted_batches(pairs, size, tokens) for size in sizes}
-            rows = np.random.default_rng(0).choice(
-                pairs.usable, (max(1, tokens // (4096 if gpu else 2048)), 128)
-            )
-            steps = {OURS: loop, "Our `forward`": public, MARIAN: marian}
+            return print(count_operations(our_loop(Settings(), group), batch))
+        for shape in args.shapes:
+            settings, sizes, tokens = (races[shape][0], [25_000], 200_000) if gpu else races[shape]
+            batches = {size: sorted_batches(pairs, size, args.tokens or tokens) for size in sizes}
+            steps = contenders(settings, group, tokenizer.backend_tokenizer)
             turns = {name: {n: over(batches[n], step) for n in sizes} for name, step in steps.items()}
-            turns["Marian, random batches"] = {128: over([[pairs[i] for i in row] for row in rows], marian)}
-            results = compare(turns, args.device, args.rounds, short=True)
-            report("small", "Target tokens/s", results)
-
-        if "base" in args.shapes:
-            settings = Settings(batch_tokens=25_000 if gpu else 4096)
-            batches = sorted_batches(pairs, settings.batch_tokens, args.tokens or (200_000 if gpu else 4096))
-            results = race_marian(settings, batches, 8192 if gpu else 4096, group, args.rounds)[0]
-            report("base", "Target tokens/s", results)
+            report(shape, "Target tokens/s", compare(turns, args.device, args.rounds))
 
 
 if __name__ == "__main__":
