@@ -95,6 +95,8 @@ def test_where_int8_cannot_tell_the_likeliest_tokens_every_logit_is_exact(model,
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16])
 def test_in_low_precision_no_bit_of_a_beam_depends_on_its_batch(model, dtype, threads):
+    if dtype == torch.bfloat16 and not products.has_fast_bfloat16():
+        pytest.skip("this processor multiplies bfloat16 weights in float32")
     network = Network(model if dtype == torch.int8 else model.to(dtype), int8=dtype == torch.int8)
     sources, before = random_sources([40, 17, 17, 15, 6, 6, 6, 1, 0]), torch.get_num_threads()
     together = beam_search(model, sources, extra_length=4, network=network)
