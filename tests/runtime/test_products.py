@@ -55,7 +55,19 @@ print(largest)
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip() == "63"
 
 
+@pytest.fixture
+def as_with_avx512(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+
+
+def test_with_only_avx2_training_takes_the_plain_product(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    x = torch.randn(256, 256, requires_grad=True)
+    assert type(products.linear(x, x).grad_fn) is type(torch.nn.functional.linear(x, x).grad_fn)
+
+
 @x86
+@pytest.mark.usefixtures("as_with_avx512")
 def test_a_model_gets_the_fast_product_only_where_it_computes_the_same(monkeypatch):
     calls, real = [], products._onednn
     assert products.has_onednn(CPU, torch.float32)
@@ -74,6 +86,8 @@ def test_a_model_gets_the_fast_product_only_where_it_computes_the_same(monkeypat
 
 
 @pytest.mark.parametrize("outputs", [256, 1500])  # a wide layer's gradient is multiplied the other way round
+@x86
+@pytest.mark.usefixtures("as_with_avx512")
 def test_the_fast_product_has_pytorchs_first_and_second_derivatives(outputs):
     torch.manual_seed(0)
     linear, x = torch.nn.Linear(256, outputs), torch.randn(7, 11, 256, requires_grad=True)
@@ -90,6 +104,7 @@ def test_the_fast_product_has_pytorchs_first_and_second_derivatives(outputs):
 
 @x86
 @pytest.mark.parametrize("checkpointing", [None, {"use_reentrant": False}, {"use_reentrant": True}])
+@pytest.mark.usefixtures("as_with_avx512")
 def test_a_model_in_training_takes_the_fast_product_and_has_the_same_gradients(monkeypatch, checkpointing):
     model, _ = small_model(d_model=128, d_ff=256, vocab_size=500, dropout=0.1)
     if checkpointing:

@@ -46,8 +46,13 @@ def joined(linears: Sequence[Any], dtype: torch.dtype) -> tuple[Tensor, Tensor |
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for x of [rows, inputs], in the weight's type, with its gradients."""
     is_fast = weight.dtype == torch.float32 and is_eager() and len(x) * weight.numel() > 8 * SMALL
-    function = _Linear.apply if is_fast and has_onednn(x.device, weight.dtype) else F.linear
+    function = _Linear.apply if is_fast and _gains_unpacked(x.device) else F.linear
     return function(x.to(weight.dtype), weight, bias)
+
+
+def _gains_unpacked(device: torch.device) -> bool:
+    """Whether oneDNN is faster in float32 on weights that keep changing. With only AVX2, it is slower."""
+    return has_onednn(device, torch.float32) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class _Linear(torch.autograd.Function):
@@ -68,8 +73,8 @@ class _Linear(torch.autograd.Function):
 
 
 def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    """gradᵀ x. In float32, the left factor is copied, so that should be the narrower one."""
-    is_wide = x.dtype == torch.float32 and grad.shape[1] > 4 * x.shape[1]
+    """gradᵀ x. In float32, oneDNN copies the left factor, so that should be the narrower one."""
+    is_wide = x.dtype == torch.float32 and grad.shape[1] > 4 * x.shape[1] and _gains_unpacked(x.device)
     return linear(x.T, grad.T).T if is_wide else linear(grad.T, x.T)
 
 
@@ -90,7 +95,7 @@ class FastLinear(TorchFunctionMode):
             is_plain = x.is_cpu and x.dtype == weight.dtype == torch.float32 and weight.ndim == 2
             # A block in float32 gives way to one around it, which may have another type.
             is_needed = x.numel() * len(weight) > 8 * SMALL and not torch._C._len_torch_function_stack()
-            if is_plain and (self.dtype != x.dtype or is_needed):
+            if is_plain and (self.dtype != x.dtype or (is_needed and _gains_unpacked(x.device))):
                 rows, bias = x.reshape(-1, x.shape[-1]), None if bias is None else bias.to(self.dtype)
                 multiply = partial(linear, weight=weight.to(self.dtype), bias=bias)
                 y = (
