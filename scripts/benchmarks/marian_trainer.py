@@ -1,6 +1,6 @@
 """The `train` command beside Marian's C++ trainer, with `small`'s shape and vocabulary, on all the cores.
 
-It needs `pip install pymarian`. Each trains for two epochs, in turn, and its speed is read from its own log.
+It needs `pip install pymarian`. Each trains in turn on 200,000 target tokens, and its own log gives its speed.
 
 For example:
     python scripts/benchmarks/marian_trainer.py --data bentrevett/multi30k
@@ -28,7 +28,12 @@ MARIAN = (
     f"--transformer-heads {SMALL.num_heads} --enc-depth {SMALL.encoder_layers} "
     f"--dec-depth {SMALL.decoder_layers} --transformer-ffn-activation relu --tied-embeddings-all "
     "--transformer-dropout 0.1 --label-smoothing 0.1 --train-sets source target --vocabs vocab.yml vocab.yml "
-    "--max-length 256 --mini-batch 500 --maxi-batch 100 --after 2e --disp-freq 50 --overwrite --no-reload"
+    "--max-length 256 --mini-batch 500 --maxi-batch 100 --after 200000t --disp-freq 10 --workspace 1024 "
+    "--overwrite --no-reload"
+)
+WITHOUT_VALIDATION = (
+    "from vanilla_transformer import cli; from vanilla_transformer.training import monitor; "
+    "monitor.VALIDATIONS = 1; raise SystemExit(cli.main())"
 )
 
 
@@ -42,9 +47,9 @@ def marian(folder: str, size: int, flags: str) -> float:
 
 
 def ours(data: list[str], flags: str) -> float:
-    """The median of the logged speeds, which leaves out most of the validations."""
+    """The median of the logged speeds. Validation is left out, as Marian does none."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "vanilla_transformer", "train", *data, "--output", folder]
+        command = [sys.executable, "-c", WITHOUT_VALIDATION, "train", *data, "--output", folder]
         subprocess.run([*command, *flags.split()], capture_output=True, check=True)
         rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
         return statistics.median(row["tokens_per_second"] for row in rows if "tokens_per_second" in row)
@@ -62,7 +67,7 @@ def main() -> None:
             lines = (" ".join(map(str, pairs[row][side][:-1])) for row in pairs.usable.tolist())
             Path(folder, name).write_text("\n".join(lines) + "\n")
         data = ["--data", args.data, "--source", args.source, "--target", args.target]
-        turns = {"`train`": partial(ours, data, f"--epochs 2 --dropout 0.1 --vocab-size {len(tokenizer)}")}
+        turns = {"`train`": partial(ours, data, f"--steps 100 --dropout 0.1 --vocab-size {len(tokenizer)}")}
         for size, flags in product([1024, 2048], ["", "--sync-sgd"]):
             turns[f"Marian, {size} tokens {flags}"] = partial(marian, folder, size, flags)
         speeds = [{name: turn() for name, turn in turns.items()} for _ in range(args.rounds)]
