@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import tempfile
+from pathlib import Path
 
 # The libraries read these when they are imported: no network, and no trace in the user's caches.
 os.environ["HF_HOME"] = tempfile.mkdtemp(prefix="vanilla-transformer-tests-")
@@ -35,6 +36,13 @@ def trained(tmp_path_factory):
         flags = ["--data", "sample", "--preset", "tiny", "--augment", "0", "--output", str(folder)]
         assert main(["train", *flags]) == 0
     return folder
+
+
+@pytest.fixture(autouse=True)
+def blank_curves(request, monkeypatch):
+    """Drawing its curve is a quarter of a tiny run, so only the card's own tests do it."""
+    if request.path.name != "test_card.py":
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
 
 
 @pytest.fixture

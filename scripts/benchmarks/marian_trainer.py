@@ -1,6 +1,6 @@
 """The `train` command beside Marian's C++ trainer, with `small`'s shape and vocabulary, on all the cores.
 
-It needs `pip install pymarian`. Each trains in turn on 200,000 target tokens, and its own log gives its speed.
+It needs `pip install pymarian`. Each trains in turn on 200,000 target tokens, and its log gives its speed.
 
 For example:
     python scripts/benchmarks/marian_trainer.py --data bentrevett/multi30k

@@ -325,6 +325,7 @@ def run(trained, hub, tmp_path, monkeypatch, capsys):  # noqa: F811
     monkeypatch.setattr(compiling, "compiled", compiled)
     monkeypatch.setattr("vanilla_transformer.data.sources.load_dataset", load_dataset)
     monkeypatch.setattr("vanilla_transformer.sharing.card.draw_curve", lambda *_: False)  # it is slow
+    monkeypatch.setattr("vanilla_transformer.training.monitor.EXTRA_LENGTH", 0)  # these models ramble
     monkeypatch.setattr("uvicorn.Server.run", ask_server)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
     latest, old = (

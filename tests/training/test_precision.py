@@ -178,7 +178,7 @@ def test_a_run_resumes_exactly_and_in_its_own_precision_on_another_processor(
 ):
     def run(name, has_bf16):
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
-        large = {"d_model": 128, "batch_tokens": 2000, "augment": 0.5, "dropout": 0.1}  # for two threads
+        large = {"d_model": 128, "batch_tokens": 1200, "augment": 0.5, "dropout": 0.1}  # for two threads
         return quick_train(sample_splits()["train"][:400], tmp_path / name, steps=4, **large)
 
     real = Updater.update

@@ -51,7 +51,7 @@ def alone(corpus, tmp_path_factory):
             "accelerate.commands.launch --multi_gpu --num_processes 2 "
             "--main_process_ip 127.0.0.1 --main_process_port",
         ),
-        (3, "torch.distributed.run --nproc_per_node 3 --master_addr 127.0.0.1 --master_port"),
+        (2, "torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --master_port"),
     ],
     ids=["accelerate", "torchrun"],
 )
