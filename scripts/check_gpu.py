@@ -199,7 +199,7 @@ def kill_and_resume(scale: Scale, precision: str, folder: Path) -> Outcome:
 
 
 def many_make_the_updates_of_one(
-    device: str, processes: int, folder: Path, backend: str = "", more_flags: str = ""
+    device: str, processes: int, folder: Path, backend: str = "", more_flags: str = "", bf16: bool = False
 ) -> Outcome:
     """Without a `backend`, each process has a GPU of its own."""
     if processes < 2 and not backend:
@@ -209,13 +209,21 @@ def many_make_the_updates_of_one(
     # With so large an ε, Adam neither hides a gradient of the wrong size nor magnifies rounding.
     flags = f"--device {device} --precision no --dropout 0 --optimizer adam --adam-epsilon 1e-3 --clip-norm 0"
     flags += f" --steps 5 --batch-tokens {64 * processes} --average 2"
+    # In bf16, both runs take the same kernels, so that they differ only by the rounding of the exchange.
+    flags, limit = (
+        (f"{flags} --precision bf16 {more_flags}", 10 * WEIGHT_TOLERANCE)
+        if bf16
+        else (flags, WEIGHT_TOLERANCE)
+    )
     train(folder / "one", flags)
-    train(folder / "many", f"{flags} {more_flags}", processes, backend=backend)
+    log = train(folder / "many", f"{flags} {more_flags}", processes, backend=backend)
+    if "--compile" in more_flags and "replayed as CUDA graphs" not in log:
+        return Outcome(FAILED, "No CUDA graph was used", log)
     if (joined := runs.record(folder / "many")["processes"]) != processes:
         return Outcome(FAILED, f"Only {joined} of {processes} processes trained together")
     gap = weight_gap(folder / "one", folder / "many")
-    summary = f"In a group of {processes}, weights differ by up to {gap:.1e} (limit {WEIGHT_TOLERANCE:.0e})"
-    return Outcome(PASSED if gap <= WEIGHT_TOLERANCE else FAILED, summary)
+    summary = f"In a group of {processes}, weights differ by up to {gap:.1e} (limit {limit:.0e})"
+    return Outcome(PASSED if gap <= limit else FAILED, summary)
 
 
 def lengthened_sample(count: int) -> list[tuple[str, str]]:
@@ -327,6 +335,8 @@ def list_checks(args: argparse.Namespace, scratch: Path) -> dict[str, Check]:
         "bf16-resume": partial(kill_and_resume, scale, "bf16", folder()),
         "fp16-resume": partial(kill_and_resume, scale, "fp16", folder()),
         "nccl": partial(against_one, 1, folder(), "nccl"),
+        "nccl-bf16": partial(against_one, 1, folder(), "nccl", bf16=True),
+        "nccl-graphs": partial(against_one, 1, folder(), "nccl", "--compile", bf16=True),
         "gloo": partial(against_one, 2, folder(), "gloo"),
         "gloo-graphs": partial(against_one, 2, folder(), "gloo", "--compile"),
         "devices": partial(against_one, processes, folder()),

@@ -41,6 +41,8 @@ def test_the_cpu_mode_passes_and_says_what_it_skipped(script, capsys):
         ("bf16-resume", "passed"),
         ("fp16-resume", "skipped"),
         ("nccl", "skipped"),
+        ("nccl-bf16", "skipped"),
+        ("nccl-graphs", "skipped"),
         ("gloo", "passed"),
         ("gloo-graphs", "skipped"),
         ("devices", "passed"),

@@ -45,7 +45,7 @@ class SavesVariants(SavesItsCode):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Under `Trainer` too, a CPU trains with its fastest products."""
-        is_faster = self.training and kwargs.get("labels") is not None and self.device.type == "cpu"
+        is_faster = self.training and getattr(kwargs.get("labels"), "is_cpu", False)
         with FastLinear() if is_faster and is_eager() else nullcontext():
             return super().__call__(*args, **kwargs)
 

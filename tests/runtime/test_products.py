@@ -121,3 +121,15 @@ def test_a_model_in_training_takes_the_fast_product_and_has_the_same_gradients(m
     plain = gradients(model.forward)
     assert not calls
     assert (gradients(model) - plain).norm() < 1e-4 * plain.norm() and len(calls) > 2
+
+
+def test_a_replica_of_data_parallel_trains():
+    """Trainer makes them on several GPUs with no launcher. They have no `parameters()`, so no `device`."""
+    model, _ = small_model(dropout=0.0)
+    replicas = {module: module._replicate_for_data_parallel() for module in model.train().modules()}
+    for module, replica in replicas.items():
+        replica._modules.update({name: replicas.get(x) for name, x in module._modules.items()})
+        vars(replica).update(module._parameters)
+    ids = torch.randint(4, 50, (2, 5))
+    assert not list(replicas[model].parameters())
+    torch.testing.assert_close(replicas[model](ids, labels=ids).loss, model(ids, labels=ids).loss)

@@ -106,3 +106,10 @@ def test_with_a_shortlist_the_model_is_compiled_whole(monkeypatch):
     model, settings = small_model(shortlist=0.5, **SHAPE)
     Updater(model, settings, ProcessGroup(CPU, compile=True)).backward(random_pairs(5, 8))
     assert called == [model.model]
+
+
+def test_fillers_take_no_position_that_the_real_pairs_lack():
+    pairs = [(np.zeros(20, int), np.zeros(20, int))] * 121
+    batch = pack(pairs, 0, 1, torch.device("cpu"), few_shapes=True)
+    tokens = batch.shape[1]
+    assert batch.numbers[tokens : 2 * tokens].max() == 19

@@ -47,7 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--precision",
         choices=["no", "bf16", "fp16"],
-        help="mixed precision (default: bf16 on a GPU or a CPU that has it)",
+        help="mixed precision (default: bf16 where the device has it and it is faster)",
     )
     about = "compile the update with torch.compile (default: only if the launcher has a dynamo_backend)"
     add("--compile", action=BooleanOptionalAction, help=about)

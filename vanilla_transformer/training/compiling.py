@@ -1,5 +1,6 @@
 """What `--compile` adds to an update: `torch.compile`, and on a GPU, CUDA graphs."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
@@ -14,6 +15,7 @@ from ..runtime.devices import PRECISIONS
 from ..runtime.processes import exchange_hook
 from .packing import PackedBatch, Shape
 
+logger = logging.getLogger(__name__)
 # The most that a process takes as a CUDA graph, as a share of `micro_batch_tokens`. Graphs keep their memory.
 GRAPH_SHARE = 0.6
 
@@ -46,7 +48,12 @@ def fits_in_a_graph(updater: Any) -> bool:
     group, tokens = updater.group, updater.passes * updater.settings.batch_tokens / updater.group.size
     is_split = tokens > GRAPH_SHARE * updater.micro_batch_tokens or updater.least_parts > 1
     has_other_hook = exchange_hook(updater.accelerator, group) not in PRECISIONS
-    return not group.any(is_split or has_other_hook or bool(group.compile_options()["mode"]))
+    fits = not group.any(is_split or has_other_hook or bool(group.compile_options()["mode"]))
+    why = "a process's share is split into several batches" if is_split else "of the accelerator's settings"
+    logger.info(
+        "Updates are replayed as CUDA graphs." if fits else f"There are no CUDA graphs, because {why}."
+    )
+    return fits
 
 
 class CudaGraphs:

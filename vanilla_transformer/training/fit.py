@@ -142,10 +142,10 @@ def _start_from_checkpoint(run: ActiveRun, checkpoint: Checkpoint) -> None:
 
 
 def _default_precision(run: ActiveRun, is_resumed: bool) -> str:
-    """That in which a resumed run began, if the device has it. Otherwise the device's fastest."""
+    """That in which a resumed run last trained, if the device has it. Otherwise the device's fastest."""
     group, began = run.group, run.earlier.precision if run.earlier and is_resumed else None
-    if group.device.type != "cpu":  # the group's own is bf16 on a GPU that has it
-        return began if began in ("no", "fp16") else group.precision
+    if group.device.type != "cpu":  # the group's own is bf16 on a GPU that has it. All must agree.
+        return began if began in ("no", "fp16") else "no" if group.any(group.precision == "no") else "bf16"
     is_fast = not group.any(not has_fast_bfloat16())
     if began == "bf16" and not is_fast:
         logger.warning("The run goes on in bf16, which is slow on this CPU. `precision` no is faster here.")

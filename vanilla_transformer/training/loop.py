@@ -120,7 +120,7 @@ class Updater:
         if not isinstance(share := pairs, Share):
             lengths = np.array([[len(side) for side in pair] for pair in pairs])
             share = self.share(pairs[self.group.rank :: self.group.size], lengths)
-        # There are two faster ways to the same gradient. For a lone process on a CPU, the first is usual.
+        # Two threads on a CPU, or a CUDA graph, give the same gradient as the loop below, and sooner.
         if share.for_threads:
             return self._on_two_threads(share, shortlist)
         if self.graphs:
@@ -213,7 +213,8 @@ class Updater:
             token_bytes += 4 * config.vocab_size  # the logits and their gradient, in half precision
         elif not self.loss.stock_loss:
             token_bytes += 16 * config.vocab_size  # the logits, their softmax, and the gradient of each
-        return max(1024, memory_bytes(self.group.device) // 3 // token_bytes)
+        least_memory = -int(self.group.max(-memory_bytes(self.group.device)))  # all must cut batches alike
+        return max(1024, least_memory // 3 // token_bytes)
 
     def twin(self) -> tuple[Loss, list[nn.Parameter]]:
         """A `Loss` and its weights, which share the model's memory and hooks, but not its gradients."""

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -50,7 +51,7 @@ class Monitor:
         self.run, self.latest, self.trackers = run, dict[str, float](), list[Any]()
         # This process's summed loss and target tokens since the last row of metrics
         self.loss, self.tokens = torch.zeros((), device=run.group.device), 0
-        self.logged_at, stream = run.state.seconds, StandardError()
+        self.logged_at, stream = time.perf_counter(), StandardError()
         run.state.metrics_size = run.group.on_main(lambda: self._open(cleanup))
         self.line = ProgressLine(
             total=1.0,
@@ -73,7 +74,7 @@ class Monitor:
         self.line.update(min(progress, 1.0) - self.line.n)
 
     def log_training(self, rate: float, check_weights: bool) -> None:
-        run, seconds = self.run, self.run.state.seconds
+        run, seconds = self.run, time.perf_counter()
         tokens = run.group.sum(self.tokens)
         loss = run.group.sum(self.loss.item()) / tokens
         self.stop_unless(math.isfinite(loss))

@@ -104,6 +104,7 @@ def pack(
     """The pairs, `passes` times over. With `few_shapes`, unlabelled fillers round the shape up."""
     lengths = np.array([(len(source), len(target)) for source, target in pairs])
     longest, totals = int(lengths.max()), lengths.sum(axis=0)
+    last_position = longest - 1  # a filler may be longer than a learned table of positions
     source, labels = (np.concatenate(side).astype(np.int64) for side in zip(*pairs, strict=True))
     shifted = np.roll(labels, 1)
     shifted[np.cumsum(lengths[:, 1]) - lengths[:, 1]] = start_token
@@ -118,7 +119,8 @@ def pack(
     arrays = []
     for ids, counts in zip((source, shifted), np.tile(lengths, (passes, 1)).T, strict=True):
         starts = np.concatenate([[0], np.cumsum(counts)])
-        arrays += [np.tile(ids, passes), np.arange(starts[-1]) - np.repeat(starts[:-1], counts), starts]
+        positions = np.arange(starts[-1]) - np.repeat(starts[:-1], counts)
+        arrays += [np.tile(ids, passes), np.minimum(positions, last_position), starts]
     (numbers,) = to_device([np.concatenate([*arrays, np.tile(labels, passes)])], device)
     return PackedBatch(
         numbers, Shape(passes * len(lengths), passes * len(source), passes * len(labels), longest)

@@ -48,4 +48,5 @@ def shares_ahead(data: TrainingData, updater: Any, step: int) -> Iterator[Iterat
             yield waiting.popleft().result()
 
     with ThreadPoolExecutor(1) as worker:
-        yield in_order()
+        # Apple's GPUs are not safe to use from two threads.
+        yield map(prepare, count(step)) if group.device.type == "mps" else in_order()
