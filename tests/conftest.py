@@ -40,8 +40,8 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def blank_curves(request, monkeypatch):
-    """Drawing its curve is a quarter of a tiny run, so only the card's own tests do it."""
-    if request.path.name != "test_card.py":
+    """Drawing its curve is a quarter of a tiny run, so only the tests of pictures do it."""
+    if request.path.name not in ("test_card.py", "test_scripts.py"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).touch())
 
 
