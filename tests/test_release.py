@@ -10,7 +10,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
-from vanilla_transformer.inference.model_files import lineage, trained_on
+from vanilla_transformer.inference.provenance import lineage, trained_on
 
 ROOT = Path(__file__).parent.parent
 MODEL = ROOT / "model_cards/multi30k-en-de"

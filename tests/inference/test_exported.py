@@ -22,7 +22,7 @@ from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.engine import Example, Phrase
 from vanilla_transformer.inference.exported_model import spelt_for_lexicon
-from vanilla_transformer.runtime.files import check_not_a_models_file
+from vanilla_transformer.runtime.output import check_not_a_models_file
 from vanilla_transformer.sharing.export import export
 
 pytest.importorskip("ctranslate2")

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from sharing.stand_in_hub import Repository
 
 from vanilla_transformer import Translator
-from vanilla_transformer.inference.model_files import lineage
+from vanilla_transformer.inference.provenance import lineage
 from vanilla_transformer.sharing.card import LocalPaths, write_card
 
 SORBIAN = Path(__file__).parents[2] / "model_cards/sorbian"

@@ -34,7 +34,7 @@ def test_each_stage_trains_on_its_own_pairs(corpus, text, tmp_path, monkeypatch,
     assert run.record["back_translated"] == 40 and run.record["data"]["monolingual"][0]["left_out"] == 7
     assert "Back-translated: 40 lines" in (run.output / "README.md").read_text("utf-8")
     saved = Translator.from_pretrained(run.output)
-    assert saved.directions == [("en", "de")] and not (run.output / "checkpoints").exists()
+    assert saved.directions == [("en", "de")] and not (run.output / "checkpoints/back-translation").exists()
     assert not any(token.startswith(">>") for token in saved.tokenizer.get_vocab())  # so a tag is only text
     with pytest.raises(UserError, match="different run"):
         quick_train(corpus, tmp_path / "run", steps=4, batch_tokens=4000)

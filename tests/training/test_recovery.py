@@ -168,7 +168,7 @@ def test_what_the_user_adds_to_an_unfinished_run_survives_it(corpus, stopped):
     for path in [*copies, stopped / "README.md"]:
         path.write_text("mine")
     assert main(command(corpus, stopped, FLAGS)) == main(command(corpus, stopped, FLAGS)) == 0
-    assert sorted((stopped / "checkpoints").iterdir()) == copies
+    assert sorted((stopped / "checkpoints").iterdir())[:-1] == copies  # and the run's last
     assert (stopped / "README.md.1.bak").read_text() == "mine" != (stopped / "README.md").read_text("utf-8")
 
 
@@ -224,10 +224,10 @@ def test_checkpoints_that_outlive_their_run_are_not_used_and_are_cleared(
     corpus, uninterrupted, killed, tmp_path
 ):
     folder = shutil.copytree(uninterrupted, tmp_path / "run")
-    shutil.copytree(killed / "checkpoints", folder / "checkpoints")
+    shutil.copytree(killed / "checkpoints", folder / "checkpoints", dirs_exist_ok=True)
     assert main(command(corpus, tmp_path / "new", f"--from {folder} --learning-rate 1e-12", "--steps 1")) == 0
     torch.testing.assert_close(weights(tmp_path / "new"), weights(uninterrupted))
-    assert main(command(corpus, folder, FLAGS)) == 0 and not (folder / "checkpoints").exists()
+    assert main(command(corpus, folder, FLAGS)) == 0 and len([*(folder / "checkpoints").iterdir()]) == 1
 
 
 @pytest.mark.parametrize("junk", [b"\0" * 90, b"\xff\xfe", b"\n[]\n", b'\n{"loss": "x"}\n'])

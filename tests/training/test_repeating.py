@@ -10,7 +10,8 @@ from runs import quick_train, same_bytes
 
 from vanilla_transformer import train
 from vanilla_transformer.errors import UserError
-from vanilla_transformer.training.presets import DERIVED_FROM, PRESETS, derived_again, resolve
+from vanilla_transformer.training.presets import PRESETS, resolve
+from vanilla_transformer.training.settings_files import DERIVED_FROM, derived_again
 
 LANGUAGES = {"source": "en", "target": "de"}
 

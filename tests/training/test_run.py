@@ -34,7 +34,7 @@ def test_the_folder_opens_with_the_auto_classes_and_a_bare_generate(trained):
     model, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(trained), AutoTokenizer.from_pretrained(trained)
     output = model.generate(**tokenizer("The tired men buy the shoes.", return_tensors="pt"))
     assert tokenizer.decode(output[0], skip_special_tokens=True) == "Die müden Männer kaufen die Schuhe."
-    assert (trained / "README.md").exists() and not (trained / "checkpoints").exists()
+    assert (trained / "README.md").exists() and len([*(trained / "checkpoints").iterdir()]) == 1
 
 
 def test_the_record_holds_every_setting_and_repeats_the_run(corpus, tmp_path):

@@ -19,7 +19,7 @@ from ..runtime import __version__
 from ..runtime.console import StandardError, few_warnings, showing_messages
 from ..runtime.signals import STOPPED, stopping_promptly
 
-COMMANDS = ("train", "translate", "evaluate", "data", "explain", "export", "serve", "push")
+COMMANDS = ("train", "translate", "evaluate", "average", "data", "explain", "export", "serve", "push")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -19,7 +19,7 @@ from .options import (
 )
 
 FOR_MODELS = (
-    *("split", "data_config", "source_column", "target_column", "quotes", "overwrite"),
+    *("split", "data_config", "source_column", "target_column", "quotes", "overwrite", "ensemble"),
     *("beams", "length_penalty", "extra_length", "batch_size", "dtype", "device", "attn_implementation"),
 )
 
@@ -116,7 +116,11 @@ def _score_models(args: Namespace) -> dict[str, Any] | None:
     names = ("references", "tokenize", "report", "memory", "output", "overwrite")
     options = {name: getattr(args, name) for name in names} | reading_options(args) | search_options(args)
     options["data_config"] = options.pop("config")
-    unpinned = Namespace(**vars(args) | {"revision": None, "dtype": None})  # these are the model's alone
+    if args.ensemble and args.model[1:]:
+        raise UserError("`ensemble` goes with one `model`. Give each further member as an `ensemble`.")
+    unpinned = Namespace(
+        **vars(args) | {"revision": None, "dtype": None, "ensemble": []}
+    )  # the model's alone
     with join_process_group("no", args.device) as group:
         models = group.on_each(lambda: [load_translator(kind, args, x, group.device) for x in args.model])
         baselines = group.on_each(
@@ -128,6 +132,8 @@ def _score_models(args: Namespace) -> dict[str, Any] | None:
 
 def _print_scores(scores: dict[str, Any], name: str) -> None:
     print_scores(scores, name, scores["split"])
+    if "perplexity" in scores:
+        print(f"Perplexity {figure(scores, 'perplexity')}")
     _print_comparison(scores)
     if memory := scores.get("memory"):
         print(f"In the memory: {memory['matched']:,} of the {scores['sentences']:,} sentences")
@@ -151,7 +157,8 @@ def _print_comparison(scores: dict[str, Any]) -> None:
 
 
 def _figures(scores: dict[str, Any]) -> str:
-    return f"BLEU {figure(scores, 'bleu')}, chrF {figure(scores, 'chrf')}"
+    names = {"bleu": "BLEU", "chrf": "chrF", "perplexity": "perplexity"}
+    return ", ".join(f"{name} {figure(scores, key)}" for key, name in names.items() if key in scores)
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -89,6 +89,8 @@ def add_search(parser: ArgumentParser) -> None:
     )
     about = "how many tokens more than its source a translation may have (default: 50)"
     add("--extra-length", type=int, default=50, metavar="N", help=about)
+    about = "average --model's probabilities with this model's, which has the same vocabulary; repeatable"
+    add("--ensemble", action="append", default=[], metavar="MODEL", help=about)
     add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
     about = "the type to compute in; int8 speeds a large model up, and rewords some lines (default: float32)"
     add("--dtype", choices=["float32", "bfloat16", "float16", "int8"], help=about)
@@ -124,7 +126,7 @@ def load_translator(kind: type[T], args: Namespace, model: str, device: Any) -> 
         device = args.device  # it takes a GPU only if told to
     options = {"batch_size": args.batch_size, "attn_implementation": args.attn_implementation}
     options |= {"revision": args.revision, "extra_length": args.extra_length, "dtype": args.dtype}
-    return kind.from_pretrained(model, device=device, **options)
+    return kind.from_pretrained([model, *args.ensemble], device=device, **options)
 
 
 def search_options(args: Namespace) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def run(args: Namespace) -> None:
     from ..app.serving.server import Access, Server, listen
     from ..app.serving.service import Service
     from ..app.translator import Translator
-    from ..inference.model_files import trained_on
+    from ..inference.provenance import trained_on
 
     key = os.environ.get(KEY_VARIABLE) if args.api_key is None else args.api_key
     if key is not None and not key.strip():

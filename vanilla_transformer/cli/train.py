@@ -14,13 +14,12 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data(parser)
+    add_data(parser, required=False)
     add = parser.add_argument
     add("--output", action=Once, type=Path, required=True, metavar="DIR", help="where the model is saved")
     add(
         "--preset",
         choices=PRESETS,
-        default="small",
         help="model and recipe (default: small); base and big are the paper's",
     )
     add(
@@ -32,17 +31,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--from", action=Once, dest="from_model", metavar="MODEL", help="fine-tune this model")
     add("--revision", metavar="REV", help="the branch, tag or commit of that model on the Hub")
+    about = "go on from this finished run, to a greater --steps, --epochs or --minutes in all"
+    add("--continue", action=Once, dest="continue_from", metavar="RUN", help=about)
+    about = "train on this model's translations of --data and --monolingual; several are an ensemble"
+    add("--teacher", action="append", metavar="MODEL", help=about)
     add("--both-directions", action="store_true", help="also translate from --target to --source")
     add(
         "--monolingual",
         type=Path,
         action="append",
         metavar="FILE",
-        help="back-translate this text in a target language, and train on it too",
+        help="also train on this text, which is back-translated, or translated by --teacher",
     )
     add_clean(parser)
     add("--test", action="store_true", help="also score the test split at the end")
     add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
+    add("--keep-checkpoints", type=positive, metavar="N", help="how many stay after the run (default: 1)")
     add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
     add(
         "--precision",
@@ -73,17 +77,23 @@ def run(args: Namespace) -> None:
     result = train(**keywords, command=args.command_line)
     if not result.is_main:
         return
+    teacher = result.record["teacher"]
     for split, scores in result.scores.items():
         before = result.record["parent_scores"].get(split, {})
         for name, each in scores.get("directions", {"": scores}).items():
             direction = f", {each['source']} to {each['target']}" if name else ""
-            print_scores(each, " + ".join(args.data), split + direction)
+            direction += ", agreement with the teacher" if teacher.get("is_agreement") else ""
+            print_scores(each, " + ".join(args.data or [result.record["data"]["name"]]), split + direction)
             if parent := before.get("directions", {"": before}).get(name):
                 print(f"Parent: BLEU {parent['bleu']:.2f}, chrF {parent['chrf']:.2f}")
     first = result.bare.directions[0]
     translations = result.bare.translate_whole(result.examples, **first._asdict())
     for text, translation in zip(result.examples, translations, strict=True):
         print(f"{first.source}: {text}\n{first.target}: {translation}")
+    if teacher:
+        from ..training.distillation import side_by_side
+
+        print(side_by_side(teacher))
     logger.info("The model is in %s.", result.output)
     if result.url:
         print(result.url)

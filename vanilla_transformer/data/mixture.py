@@ -4,29 +4,24 @@ A pair or a line is left out if it holds a validation or test sentence of any di
 a small overlap of the first corpus with its own splits, which stays, as published scores include it.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import chain, islice, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from datasets import Dataset
 
 from ..errors import UserError
-from ..runtime.files import read_lines, suffix
 from .cache import cached, cached_by_text, digest, scan
 from .corpus import Corpus, load_corpus
 from .directions import LEADING_TAG, Direction, tagged, without_tags
 from .holdout import OVERLAP_LIMIT, leave_out, measure_overlap, reverse
-from .languages import base_language, matching
-from .readers import SUFFIXES
-from .readers.columns import HEAD, NoPairs
+from .languages import matching
+from .readers.columns import NoPairs
 from .sources import Data, corpora_in
 
 MOST_LANGUAGES = 50  # on a side
-NOT_PLAIN_TEXT = {*SUFFIXES, ".docx"} - {".txt"}
-COMPARED_LINES = 2_000  # whose words show whether monolingual text is in the wrong language
 
 
 @dataclass
@@ -36,12 +31,13 @@ class Mixture:
     corpora: list[Corpus]  # one for each pair of languages
     overlap_limit: float = OVERLAP_LIMIT
     train: dict[Direction, Dataset] = field(default_factory=dict)  # the model's directions
-    # For each direction to back-translate in, a file's lines, each paired with itself
+    # For each direction to translate it in, a file's lines, each paired with itself
     monolingual: list[tuple[Direction, Dataset]] = field(default_factory=list)
     parts: list[dict[str, Any]] = field(default_factory=list)  # `Corpus.parts`, for each direction
     files: list[dict[str, Any]] = field(default_factory=list)  # the counts of each monolingual file
     remarks: list[str] = field(default_factory=list)  # whole sentences, for the user
     warnings: list[str] = field(default_factory=list)
+    as_read: str | None = None  # the fingerprint, if a teacher's translations have replaced the text
 
     @property
     def name(self) -> str:
@@ -70,6 +66,8 @@ class Mixture:
 
     @property
     def fingerprint(self) -> str:
+        if self.as_read:
+            return self.as_read
         first, (pairs, *others) = self.corpora[0], self.train.values()
         if not (others or self.monolingual) and len(pairs) == len(first.training_splits()[0]):
             return first.fingerprint
@@ -109,25 +107,37 @@ def with_tag(pairs: Dataset, language: str | None) -> Dataset:
 
 
 def load_mixture(
-    data: Data,
+    data: Data | None,
     source: str | None,
     target: str | None,
     *,
     both_directions: bool = False,
     monolingual: Sequence[str | Path] = (),
+    has_teacher: bool = False,
     overlap_limit: float = OVERLAP_LIMIT,
     **reading: Any,
 ) -> Mixture:
-    """`source` and `target` may each list languages, as in "hsb,dsb". `reading` goes to `load_corpus`."""
-    loaded = load_language_pairs(data, source, target, **reading)
+    """`source` and `target` may each list languages, as in "hsb,dsb". `reading` goes to `load_corpus`.
+
+    With no `data`, the corpus is the first `monolingual` file that is in the source language.
+    """
+    paths, encoding = [*map(Path, monolingual)], reading.get("encoding", "utf-8")
+    if paths:
+        from .monolingual import add_monolingual, take_corpus
+    if data is None and (both_directions or reading.get("clean")):
+        raise UserError("`both_directions` and `clean` need `data`.")
+    if data is None:
+        loaded = [(take_corpus(paths, source, target, encoding), True)]
+    else:
+        loaded = load_language_pairs(data, source, target, **reading)
     mixture = Mixture([corpus for corpus, _ in loaded], overlap_limit)
     for corpus, leads in loaded:
         add_direction(mixture, corpus, leads)
     for direction, corpus in zip(mixture.forward, mixture.corpora, strict=True):
         if both_directions and direction.reverse not in mixture.forward:
             add_direction(mixture, corpus, leads=False, backward=True)
-    for path in monolingual:
-        _add_monolingual(mixture, Path(path), reading.get("encoding", "utf-8"))
+    for path in paths:
+        add_monolingual(mixture, path, encoding, has_teacher, has_pairs=data is not None)
     return mixture
 
 
@@ -220,71 +230,3 @@ def _unseen_by_first(mixture: Mixture, corpus: Corpus) -> list[Dataset]:
             "They are kept, so that scores compare with published ones."
         )
     return others
-
-
-def _add_monolingual(mixture: Mixture, path: Path, encoding: str) -> None:
-    language = _language_of_file(path, mixture)
-    lines, (left_out,) = leave_out([_read_monolingual(path, encoding)], mixture.unseen())
-    mixture.remarks.append(
-        f"{path} is read as {language}. Left out {left_out:,} lines that are validation or test sentences."
-    )
-    if not len(lines):
-        raise UserError(f"{path} has no text besides validation and test sentences.")
-    mixture.files.append({"name": str(path), "language": language, "lines": len(lines), "left_out": left_out})
-    for direction in mixture.directions:
-        if direction.target == language:
-            _check_language_of_text(lines, mixture.train[direction], direction, path)
-            mixture.monolingual.append((direction.reverse, lines))
-
-
-def _read_monolingual(path: Path, encoding: str) -> Dataset:
-    """Each line that is not blank, paired with itself, so that it is kept and tokenised as a corpus is."""
-    if suffix(path) in NOT_PLAIN_TEXT:
-        raise UserError(f"`monolingual` takes plain text with a sentence on each line, which {path} is not.")
-    lines = filter(str.strip, read_lines(path.expanduser(), encoding))
-    head = list(islice(lines, HEAD))
-    if not head:
-        raise UserError(f"{path} holds no text.")
-    if all("\t" in line.strip() for line in head):
-        raise UserError(f"{path} has columns, separated by tabs. `monolingual` takes the sentences alone.")
-    return cached_by_text(((line, line) for line in chain(head, lines)), str(path))
-
-
-def _language_of_file(path: Path, mixture: Mixture) -> str:
-    """The last of the model's languages in the file's name, or else the corpora's only target."""
-    languages = list(dict.fromkeys(language for direction in mixture.directions for language in direction))
-    written = list(dict.fromkeys(direction.target for direction in mixture.directions))
-    words = re.split(r"[._ ]", path.name)
-    named = [languages[i] for word in words for i in matching(languages, word)[:1]]
-    if not named and len(last := words[0].rpartition("-")[2]) > 1:  # as in news-de.txt
-        named = [languages[i] for i in matching(languages, last)[:1]]
-    ending = path.name.removesuffix(".gz").removesuffix(".txt").rpartition(".")[2]
-    if not named and len(ending) == 2 and base_language(ending):
-        named = [ending]
-    if named and named[-1] not in written:
-        raise UserError(
-            f"By its name, {path} is in {named[-1]}, but `monolingual` text must be in a language that the "
-            f"model writes: {', '.join(written)}. Rename it if it is one of these."
-        )
-    if not named and "," in mixture.target:
-        raise UserError(
-            f"Put the language of {path} in its name, as in text.{written[0]}: one of {', '.join(written)}."
-        )
-    return named[-1] if named else mixture.target
-
-
-def _check_language_of_text(lines: Dataset, pairs: Dataset, direction: Direction, path: Path) -> None:
-    """Refuse text that is taken for the target language, but has far more of the sources' words."""
-
-    def words(texts: Dataset, side: int) -> list[str]:
-        sample = islice(scan(texts), COMPARED_LINES)
-        return [word for pair in sample for word in re.findall(r"\w+", pair[side][:1000].lower())]
-
-    sources, targets, text = set(words(pairs, 0)), set(words(pairs, 1)), words(lines, 1)
-    like_sources, like_targets = (sum(word in known for word in text) for known in (sources, targets))
-    if like_sources > max(2 * like_targets, len(text) / 4):
-        raise UserError(
-            f"By its words, {path} is in {direction.source}, not {direction.target}. Back-translation takes "
-            f"text in a language that the model writes. If it writes {direction.source}, put that in the "
-            "file's name."
-        )

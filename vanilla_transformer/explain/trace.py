@@ -24,7 +24,8 @@ from ..configuration_vanilla_transformer import VanillaTransformerConfig
 from ..data.directions import TAG
 from ..errors import UserError
 from ..inference.engine import length_penalty
-from ..runtime.files import check_not_a_models_file, render_page, write_atomically
+from ..runtime.files import render_page, write_atomically
+from ..runtime.output import check_not_a_models_file
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
 from ..vocabulary_learning import BYTE_TOKENS
 

@@ -23,7 +23,8 @@ from ..runtime.console import no_progress_bars
 from ..runtime.devices import choose_device, side_by_side
 from ..saving_variants import check_code, saved_class
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, SENTENCEPIECE_FILES, VanillaTransformerTokenizer
-from .model_files import ModelFiles, check_options, is_export, lineage, needs_pytorch, vocabulary_digest
+from .model_files import ModelFiles, check_options, is_export, needs_pytorch, vocabulary_digest
+from .provenance import lineage
 from .pytorch.engine import TorchEngine
 from .pytorch.generation import check_values, generation_config
 
@@ -45,13 +46,12 @@ def load_model(
     name, it is the one that `preferred_class` is or inherits from.
     """
     if is_export(name, **options):
-        raise needs_pytorch(name, "this")
+        raise needs_pytorch(name, "this use of it")
     files = ModelFiles(name, options)
     if checkpoint := _latest_checkpoint(Path(name)):
-        step = checkpoint.facts["position"]["step"]
-        logger.warning(
-            "The run in %s has not finished: this is its checkpoint at update %s.", name, f"{step:,}"
-        )
+        if Path(name).is_dir():
+            step = checkpoint.facts["position"]["step"]
+            logger.warning(f"The run in {name} has not finished: this is its checkpoint at update {step:,}.")
         model_class, _ = class_and_config(files, checkpoint.facts["config"], model_class, preferred_class)
         model, tokenizer = from_checkpoint(checkpoint, name, model_class, _attention(files, options))
         model.lineage = lineage(name)
@@ -145,14 +145,16 @@ def from_checkpoint(
     return model, tokenizer
 
 
-def _latest_checkpoint(folder: Path) -> Checkpoint | None:
-    """None unless the folder holds an unfinished run. A kill can leave checkpoints beside a finished one."""
-    if not has_checkpoint(folder / "checkpoints"):
+def _latest_checkpoint(path: Path) -> Checkpoint | None:
+    """None unless the path is a checkpoint's file, or the folder of an unfinished run."""
+    if path.is_file() and path.suffix == ".safetensors":
+        return load_checkpoint(path)
+    if not has_checkpoint(path / "checkpoints"):
         return None
+    is_finished = (path / "config.json").exists()  # if the record is lost
     with suppress(OSError, ValueError, KeyError, TypeError):
-        if json.loads((folder / "run.json").read_bytes())["status"] == "finished":
-            return None
-    return load_checkpoint(folder / "checkpoints")
+        is_finished = json.loads((path / "run.json").read_bytes())["status"] == "finished"
+    return None if is_finished else load_checkpoint(path / "checkpoints")
 
 
 def _read_settings(files: ModelFiles) -> dict[str, Any]:

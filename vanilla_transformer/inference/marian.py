@@ -27,7 +27,8 @@ from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGener
 from ..sentencepiece_backend import FILES, SentencePieceBackend
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
 from .engine import BEAMS
-from .model_files import ModelFiles, read_card
+from .model_files import ModelFiles
+from .provenance import read_card
 from .pytorch.generation import generation_config
 
 NAMES = {  # our name for a module, and Marian's

@@ -1,27 +1,19 @@
-"""A model's files, in a folder or on the Hub, and what they say of its data and its ancestors.
-
-Nothing here imports PyTorch or Transformers.
-"""
+"""A model's files, in a folder or on the Hub. Nothing here imports PyTorch or Transformers."""
 
 import json
 import os
-import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from ..ancestors import HUB_OPTIONS, Lineage, short_name, with_parent
+from ..ancestors import HUB_OPTIONS
 from ..errors import UserError
-from ..lineage import Card, ancestor, summarised, whole_files, words
 from ..runtime.files import check_utf8
 
 SECTION = "vanilla_transformer"  # the part that we add to a CTranslate2 export's config.json
-
-HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-MOST_GENERATIONS = 20  # how far back to follow cards that name only their parent
 
 
 class ModelFiles:
@@ -30,6 +22,8 @@ class ModelFiles:
     def __init__(self, name: str | Path, options: dict[str, Any]) -> None:
         self.name, self.is_local = str(name), os.path.exists(name)
         check_utf8(self.name, "The model's path")
+        if self.name.endswith(".safetensors") and not self.is_local:
+            raise UserError(f"There is no file {name}.")
         self.options = {
             key: value for key, value in options.items() if key in HUB_OPTIONS and value is not None
         }
@@ -123,61 +117,3 @@ def vocabulary_digest(tokenizer: Any) -> str:
     """A hash of the learnt tokens and their ids. Added tokens do not change it."""
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
     return xxhash.xxh3_64_hexdigest(json.dumps(vocabulary, sort_keys=True).encode())
-
-
-def read_card(files: ModelFiles) -> Card:
-    return Card.read(files.find("README.md"))
-
-
-def trained_on(name: str | Path, revision: str | None = None) -> str:
-    """What a model was trained on, in a line for the people who use it. It is "" if nothing says."""
-    files = ModelFiles(name, {"revision": revision})
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return (files.json("config.json") or {})[SECTION]["trained_on"]  # of an export
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        run = files.json("run.json") or {}
-        counts: dict[str, int] = {}
-        for corpus in run["data"].get("corpora") or [run["data"]]:  # each is listed once for each direction
-            title = corpus["hub_id"] or short_name(corpus["name"])
-            title = "synthetic sample sentences" if corpus["name"] == "sample" else title
-            counts[title] = max(counts.get(title, 0), corpus["pairs"])
-        listed = ", ".join(f"{title} ({count:,} sentence pairs)" for title, count in counts.items())
-        return listed + (f", starting from the model {short_name(run['from'])}" if run.get("from") else "")
-    with suppress(OSError, ValueError):
-        card = read_card(files)
-        heading = re.search(r"(?m)^#{1,3} (.+)", card.text)
-        title = heading[1].strip() if heading else ""
-        listed = ", ".join(words(card.metadata.get("datasets")))
-        return f"{listed} ({title})" if listed and title else listed or title
-    return ""
-
-
-def lineage(name: str | Path, revision: str | None = None, _depth: int = 0) -> Lineage:
-    """The model, then its parent, and so on."""
-    files = ModelFiles(name, {"revision": revision})
-    card, run, config = read_card(files), {}, {}
-    with suppress(UserError):
-        config = files.json("config.json") or {}
-        run = (files.is_local and files.json("run.json")) or {}
-    own, *ancestors = with_parent(
-        files.name, files.find, run.get("lineage") or config.get("lineage"), whole_files
-    )
-    found = summarised([own | {"license": run.get("license")}, *ancestors])
-    # Other people's cards, and those of release 0.2, name only the parent.
-    on_hub = list(filter(is_on_hub, words(card.metadata.get("base_model"))))
-    parent = next(iter(on_hub or words(run.get("from"))), files.name)
-    if found[1:] or parent == files.name or _depth == MOST_GENERATIONS:
-        return found
-    return [*found, *lineage_if_found(parent, is_hub_id=bool(on_hub), _depth=_depth + 1)]
-
-
-def lineage_if_found(name: str, is_hub_id: bool, _depth: int = 0) -> Lineage:
-    """The lineage of a model that may have been moved or deleted. Its name is then all that is known."""
-    if is_hub_id or os.path.isdir(name):
-        with suppress(UserError):
-            return lineage(name, None, _depth)
-    return [ancestor({"name": name, "hub_id": name} if is_hub_id else {"name": short_name(name)})]
-
-
-def is_on_hub(name: str) -> bool:
-    return bool(HUB_ID.fullmatch(name)) and not os.path.exists(name)

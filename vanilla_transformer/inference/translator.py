@@ -40,6 +40,7 @@ from .engine import (
 from .model_files import check_options, is_export, needs_pytorch
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
 
     from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
@@ -61,6 +62,7 @@ class BareTranslator:
     """A model and its tokenizer. Each text goes to the model as it is, as one segment."""
 
     _int8 = False
+    _others: Sequence[Any] = ()  # an ensemble's models, besides the first
 
     def __init__(
         self,
@@ -86,7 +88,7 @@ class BareTranslator:
     @classmethod
     def from_pretrained(
         cls,
-        name: str | Path,
+        name: str | Path | Sequence[str | Path],
         *,
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
@@ -103,23 +105,36 @@ class BareTranslator:
         `dtype` is "float32" by default. "bfloat16", "float16" and, on a CPU, "int8" trade wording for speed.
 
         A Marian model opens too. So does a CTranslate2 export, on the CPU unless `device` says otherwise.
+
+        A list of models that share a vocabulary is an ensemble. `.model` and `revision` are the first's.
         """
-        if is_export(name, **hub_options):
+        names: list[Any] = list(name) if isinstance(name, list | tuple) else [name]
+        if not names:
+            raise UserError("An ensemble needs at least one model, but the list is empty.")
+        if not names[1:] and is_export(names[0], **hub_options):
             from .exported_model import ExportedModel, export_folder
 
             given = hub_options | {"dtype": dtype, "model_class": model_class}
             for option in ("dtype", "model_class", "attn_implementation"):
                 if given.get(option) is not None:
-                    raise needs_pytorch(name, f"`{option}`")
-            check_options(name, hub_options)
-            exported = ExportedModel(export_folder(name, **hub_options), str(device or "cpu"))
+                    raise needs_pytorch(names[0], f"`{option}`")
+            check_options(names[0], hub_options)
+            exported = ExportedModel(export_folder(names[0], **hub_options), str(device or "cpu"))
             return cls(exported, exported.tokenizer, batch_size=batch_size, extra_length=extra_length)
 
         from .loading import load_in_dtype
 
-        model, tokenizer, int8 = load_in_dtype(name, device, dtype, model_class=model_class, **hub_options)
-        translator = cls(model, tokenizer, batch_size=batch_size, extra_length=extra_length)
-        translator._int8 = int8
+        loaded = []
+        for each in names:
+            loaded.append(load_in_dtype(each, device, dtype, model_class=model_class, **hub_options))
+            hub_options.pop("revision", None)
+        models, tokenizers, int8 = zip(*loaded, strict=True)
+        translator = cls(models[0], tokenizers[0], batch_size=batch_size, extra_length=extra_length)
+        translator._int8, translator._others = int8[0], [model.eval() for model in models[1:]]
+        if translator._others:
+            from .pytorch.ensemble import check_members
+
+            check_members(names, models, tokenizers)
         return translator
 
     @property
@@ -156,13 +171,18 @@ class BareTranslator:
         target: str | None = None,
     ) -> list[float]:
         """Each target's mean log-probability per token, given its source. Poor pairs score low."""
+        return [float(each.mean()) for each in self._log_probabilities(sources, targets, source, target)]
+
+    def _log_probabilities(
+        self, sources: Iterable[str], targets: Iterable[str], source: str | None, target: str | None
+    ) -> list[np.ndarray]:
         sources = listed(sources)
         search = self._search(source, target, texts=sources)
         inputs = [encoding.ids for encoding in search.encode(search.whole_sources(sources))]
         outputs = [encoding.ids for encoding in encode_whole(search.engine, listed(targets), target=True)]
         if len(inputs) != len(outputs):
             raise UserError(f"There are {len(inputs)} sources and {len(outputs)} targets.")
-        return [float(each.mean()) for each in search.engine.log_probabilities(inputs, outputs)]
+        return search.engine.log_probabilities(inputs, outputs)
 
     @property
     def _engine(self) -> Engine:
@@ -172,7 +192,12 @@ class BareTranslator:
             return CTranslate2Engine(self.model, self.batch_size, self.extra_length)
         from .pytorch.engine import TorchEngine
 
-        return TorchEngine(self.model, self.tokenizer, self.batch_size, self.extra_length, self._int8)
+        parts = self.model, self.tokenizer, self.batch_size, self.extra_length, self._int8
+        if not self._others:
+            return TorchEngine(*parts)
+        from .pytorch.ensemble import EnsembleEngine
+
+        return EnsembleEngine(*parts, self._others)
 
     def _search(
         self,
@@ -241,7 +266,7 @@ class Search:
 
     def encode(self, sources: list[str]) -> list[Encoding]:
         """The sources' tokens, after the tag of the target language if the model needs one."""
-        return encode_whole(self.engine, self._inputs(sources))
+        return encode_whole(self.engine, self.inputs(sources))
 
     def search(
         self, sources: list[Encoding], n_best: int = 1, required: Sequence[Sequence[Phrase]] = ()
@@ -266,7 +291,7 @@ class Search:
         ids = [sources[i].ids for i in wanted]
         phrases = [required[i] for i in wanted] if any(required) else ()
         plain = [unguided[i][0] for i in wanted]
-        is_unsure = [math.exp(self._log_probability(x) / len(x.tokens)) < DOUBTFUL for x in plain]
+        is_unsure = [math.exp(self.log_probability(x) / len(x.tokens)) < DOUBTFUL for x in plain]
         guides = with_facts(self.engine, ids, [examples[i] for i in wanted])
         guides = with_attended_facts(self.engine, ids, guides, is_unsure)
         found = self.engine.search(ids, self.beams, self.alpha, n_best, phrases, guides)
@@ -294,11 +319,11 @@ class Search:
         end = self.config.eos_token_id
         return [dict(sorted(texts.items(), key=lambda item: item[1].rank(end))) for texts in results]
 
-    def _log_probability(self, hypothesis: Hypothesis) -> float:
+    def log_probability(self, hypothesis: Hypothesis) -> float:
         """The hypothesis's score, without the length penalty."""
         return hypothesis.score * length_penalty(len(hypothesis.tokens), self.alpha)
 
-    def _inputs(self, texts: list[str]) -> list[str]:
+    def inputs(self, texts: Sequence[str]) -> list[str]:
         return [model_input(self.config, text, self.direction) for text in texts]
 
 

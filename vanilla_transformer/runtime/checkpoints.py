@@ -15,7 +15,7 @@ from .files import write_atomically
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
-KEPT = 2  # checkpoints
+KEPT = 2  # checkpoints, at least, while a run goes on: the newest may be damaged
 
 
 class Checkpoint(NamedTuple):
@@ -30,23 +30,23 @@ class Checkpoint(NamedTuple):
         }
 
 
-def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint) -> None:
+def save_checkpoint(folder: Path, step: int, checkpoint: Checkpoint, keep: int = KEPT) -> None:
     """Write a checkpoint, and only then delete the older ones."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in checkpoint.tensors.items()}
     facts = json.dumps(checkpoint.facts)
-    metadata = {"format_version": str(FORMAT_VERSION), "facts": facts, "checksum": _checksum(tensors, facts)}
+    metadata = {"format_version": str(FORMAT_VERSION), "facts": facts, "checksum": checksum(tensors, facts)}
     folder.mkdir(exist_ok=True)
     path = folder / f"step-{step:09d}.safetensors"
     write_atomically(path, lambda draft: save_file(tensors, draft, metadata))
     # Any checkpoints of a later step were found damaged when this run resumed.
-    kept = [other for other in _newest_first(folder) if other <= path][:KEPT]
+    kept = [other for other in _newest_first(folder) if other <= path][: max(keep, KEPT)]
     for other in set(_newest_first(folder)) - set(kept):
         other.unlink()
 
 
 def load_checkpoint(folder: Path) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if none was ever written."""
-    paths = _newest_first(folder)
+    """The newest checkpoint that is whole, or None if none was ever written. `folder` may be one's file."""
+    paths = [folder] if folder.is_file() else _newest_first(folder)
     for path in paths:
         try:
             with safe_open(path, "pt") as file:
@@ -54,7 +54,7 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
                 if int(metadata["format_version"]) > FORMAT_VERSION:
                     raise UserError(f"{path} was written by a newer vanilla-transformer. Upgrade to resume.")
                 tensors = {name: file.get_tensor(name) for name in names}
-            if _checksum(tensors, metadata["facts"]) == metadata["checksum"]:
+            if checksum(tensors, metadata["facts"]) == metadata["checksum"]:
                 return Checkpoint(tensors, json.loads(metadata["facts"]))
         except UserError:
             raise
@@ -63,6 +63,8 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
                 return load_checkpoint(folder)
         except (SafetensorError, KeyError, TypeError, ValueError):
             pass
+        if path == folder:
+            raise UserError(f"{path} is not a model's folder, nor a whole checkpoint of a run.")
         logger.warning("The checkpoint %s is damaged, so it is passed over.", path)
     if paths:
         raise UserError(f"Every checkpoint in {folder} is damaged. Delete that folder to start again.")
@@ -79,8 +81,8 @@ def has_checkpoint(folder: Path) -> bool:
     return bool(_newest_first(folder))
 
 
-def delete_checkpoints(folder: Path) -> None:
-    for path in [*_newest_first(folder), folder / ".partial"]:
+def delete_checkpoints(folder: Path, keep: int) -> None:
+    for path in [*_newest_first(folder)[keep:], folder / ".partial"]:
         path.unlink(missing_ok=True)
 
 
@@ -89,9 +91,9 @@ def _newest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"step-{'[0-9]' * 9}.safetensors"), reverse=True)
 
 
-def _checksum(tensors: dict[str, Tensor], facts: str) -> str:
-    checksum = xxhash.xxh3_64(facts.encode())
+def checksum(tensors: dict[str, Tensor], facts: str) -> str:
+    hasher = xxhash.xxh3_64(facts.encode())
     for name in sorted(tensors):
-        checksum.update(name.encode())
-        checksum.update(tensors[name].reshape(-1).view(uint8).numpy().data)  # NumPy has no bfloat16
-    return checksum.hexdigest()
+        hasher.update(name.encode())
+        hasher.update(tensors[name].reshape(-1).view(uint8).numpy().data)  # NumPy has no bfloat16
+    return hasher.hexdigest()

@@ -1,4 +1,4 @@
-"""Reading text from a file or standard input, and writing files: whole or not at all, and never a model's."""
+"""Reading text from a file or standard input, and writing files: whole or not at all."""
 
 import codecs
 import gzip
@@ -12,20 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any, cast
 
 from ..errors import UserError
 
-# A folder that has one of these holds a model, a run or an export.
-SIGNS_OF_A_MODEL = ("run.json", "*.safetensors", "model.bin", "pytorch_model.bin", "onnx/*.onnx")
-# In such a folder, these names change what is loaded, so they are refused even if the file is absent.
-RESERVED_NAMES = ("*config.json", "tokenizer.json", "run.json", "*vocab*.json", "vmap.txt", "model.*")
-MODEL_FILES = (
-    *("*.json", "*.safetensors", "*.bin", "*.onnx*", "*.spm", "*.py", "*vocab*", "merges.txt"),
-    *("README.md", "LICENSE*", "NOTICE*", "metrics.jsonl", "dropped.jsonl", "training_curve.png"),
-)
-MODEL_SUBFOLDERS = ("checkpoints", "onnx")
 # The suffixes of each kind of document. Its markup must be neither scored nor translated as text.
 DOCUMENTS = {
     "po": ".po .pot",
@@ -161,21 +151,6 @@ def check_utf8(text: str, what: str) -> None:
         raise UserError(f"{what} holds a name that is not UTF-8: {ascii(text)}.")
 
 
-def check_not_a_models_file(output: Path) -> None:
-    """Refuse to write a file of a model, a run or an export. Other files may be kept beside those."""
-    for path in (output.absolute(), output.resolve()):  # a link may lead into a model, or out of one
-        in_subfolder = path.parent.name in MODEL_SUBFOLDERS and _holds_a_model(path.parent.parent)
-        names = RESERVED_NAMES + MODEL_FILES if path.exists() else RESERVED_NAMES
-        if in_subfolder or (any(map(path.match, names)) and _holds_a_model(path.parent)):
-            raise UserError(
-                f"{output} is part of a model, and would be overwritten. Choose another `output`."
-            )
-
-
-def _holds_a_model(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in SIGNS_OF_A_MODEL)
-
-
 def flush_to_disk(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
@@ -205,22 +180,6 @@ def write_failure(error: OSError, folder: Path) -> str:
     with suppress(OSError):
         cause += f". The disk that holds {folder} has {shutil.disk_usage(folder).free / 1e6:,.0f} MB free"
     return cause
-
-
-@contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a draft folder, which becomes `path` if the block succeeds. `path` must be absent or empty."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        draft = Path(scratch, "draft")  # the temporary folder itself is private to its owner
-        draft.mkdir()
-        yield draft
-        if path.is_dir():  # it may be someone's working directory, so it is not replaced
-            for file in draft.iterdir():
-                file.rename(path / file.name)
-        else:
-            draft.rename(path)
 
 
 def render_page(package: str, /, **values: Any) -> str:

@@ -5,14 +5,25 @@ import logging
 import os
 import stat
 from codecs import BOM_UTF8
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..errors import UserError
-from .files import READ_ERRORS, check_not_a_models_file, open_file, write_atomically, write_failure
+from .files import READ_ERRORS, check_utf8, open_file, write_atomically, write_failure
 
 logger = logging.getLogger(__name__)
+# A folder that has one of these holds a model, a run or an export.
+SIGNS_OF_A_MODEL = ("run.json", "*.safetensors", "model.bin", "pytorch_model.bin", "onnx/*.onnx")
+# In such a folder, these names change what is loaded, so they are refused even if the file is absent.
+RESERVED_NAMES = ("*config.json", "tokenizer.json", "run.json", "*vocab*.json", "vmap.txt", "model.*")
+MODEL_FILES = (
+    *("*.json", "*.safetensors", "*.bin", "*.onnx*", "*.spm", "*.py", "*vocab*", "merges.txt"),
+    *("README.md", "LICENSE*", "NOTICE*", "metrics.jsonl", "dropped.jsonl", "training_curve.png"),
+)
+MODEL_SUBFOLDERS = ("checkpoints", "onnx")
 
 
 class Output:
@@ -104,3 +115,40 @@ def _belongs_to(output: Path, read: Path) -> bool:
     if read.exists():
         return file.samefile(read) or file.is_relative_to(read)
     return file.parent == read.parent and file.name.startswith((f"{read.name}.", f"{read.name}_"))
+
+
+def check_not_a_models_file(output: Path) -> None:
+    """Refuse to write a file of a model, a run or an export. Other files may be kept beside those."""
+    for path in (output.absolute(), output.resolve()):  # a link may lead into a model, or out of one
+        in_subfolder = path.parent.name in MODEL_SUBFOLDERS and _holds_a_model(path.parent.parent)
+        names = RESERVED_NAMES + MODEL_FILES if path.exists() else RESERVED_NAMES
+        if in_subfolder or (any(map(path.match, names)) and _holds_a_model(path.parent)):
+            raise UserError(
+                f"{output} is part of a model, and would be overwritten. Choose another `output`."
+            )
+
+
+def _holds_a_model(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in SIGNS_OF_A_MODEL)
+
+
+def check_new_folder(output: Path) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise UserError(f"{output} already exists. Choose a new or empty folder.")
+    check_utf8(str(output), "`output`")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a draft folder, which becomes `path` if the block succeeds. `path` must be absent or empty."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+        draft = Path(scratch, "draft")  # the temporary folder itself is private to its owner
+        draft.mkdir()
+        yield draft
+        if path.is_dir():  # it may be someone's working directory, so it is not replaced
+            for file in draft.iterdir():
+                file.rename(path / file.name)
+        else:
+            draft.rename(path)

@@ -19,7 +19,6 @@ from matplotlib.figure import Figure
 from ..ancestors import Lineage, inherited, short_name
 from ..data.directions import Direction, directions_of, tag, tagged, tagged_targets
 from ..data.languages import base_language
-from ..inference.model_files import is_on_hub, lineage_if_found
 from ..lineage import Card, code, code_block, summarised, with_lineage, with_tags
 
 CURVE = "training_curve.png"
@@ -54,6 +53,8 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
     """Write `README.md`, and the training curve from `metrics.jsonl`. `record` is `run.json`'s content."""
     synthetic = record["data"]["name"] == "sample"
     if record["from"] and not record.get("lineage"):  # release 0.2 started this run
+        from ..inference.provenance import is_on_hub, lineage_if_found
+
         record = record | {"lineage": lineage_if_found(record["from"], is_on_hub(record["from"]))}
     record = LocalPaths(record).shorten(record)
     data, lineage = record["data"], record.get("lineage") or []
@@ -71,7 +72,9 @@ def write_card(folder: Path, record: dict[str, Any]) -> None:
         library_name="transformers",
         datasets=list(dict.fromkeys(filter(None, hub_ids))) or None,
         metrics=[metric for metric, *_ in METRICS],
-        eval_results=_results(record, synthetic) or None,
+        eval_results=None
+        if record.get("teacher", {}).get("is_agreement")
+        else _results(record, synthetic) or None,
     )
     _write(
         folder,
@@ -220,6 +223,7 @@ class LocalPaths:
         corpora = [*(data.get("corpora") or [data]), *data.get("monolingual", [])]
         public = {each.get("hub_id") for each in [*corpora, *record.get("lineage", [])]}
         given = [*others, record.get("from"), *(each.get("name") for each in corpora)]
+        given += [record.get("continued", {}).get("run"), *record.get("teacher", {}).get("names", [])]
         self.short: dict[str, str] = {}
         for word in filter(None, [*given, *_arguments(record.get("command", ""))]):
             flag, path = word.split("=", 1) if re.match(r"--[\w-]+=", word) else ("", word)

@@ -16,11 +16,12 @@ from ..changes import changes
 from ..errors import UserError
 from ..inference.loading import load_model
 from ..inference.marian import LANGUAGE_FIELDS, SHARED_FIELDS, marian_name, reordered, sines_first
-from ..inference.model_files import is_export, lineage, needs_pytorch, trained_on
+from ..inference.model_files import is_export, needs_pytorch
+from ..inference.provenance import lineage, trained_on
 from ..inference.pytorch.generation import further_settings
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.console import no_progress_bars
-from ..runtime.files import check_utf8, new_folder
+from ..runtime.output import check_new_folder, new_folder
 from ..tokenization_vanilla_transformer import SENTENCEPIECE, VanillaTransformerTokenizer
 from .card import write_export_card
 from .ctranslate2 import save_ctranslate2
@@ -55,9 +56,7 @@ def export(
         raise UserError(f"`{given[0].replace('config', 'data_config')}` goes with `lexicon`.")
     if is_export(model, revision=revision):
         raise needs_pytorch(model, "exporting")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UserError(f"{output} already exists. Export to a new or empty folder.")
-    check_utf8(str(output), "`output`")
+    check_new_folder(output)
     network, tokenizer = load_model(model, revision=revision)
     network.requires_grad_(False)
     if to != "marian":  # refuse the search settings that would be lost. Marian keeps them all.

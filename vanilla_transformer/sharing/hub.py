@@ -30,7 +30,8 @@ from ..errors import UserError
 from ..inference import exported_model
 from ..inference.exported_model import ExportConfig
 from ..inference.loading import check_generation_config, check_weights, load_model, load_tokenizer
-from ..inference.model_files import HUB_ID, SECTION, ModelFiles, lineage, read_card
+from ..inference.model_files import SECTION, ModelFiles
+from ..inference.provenance import HUB_ID, lineage, read_card
 from ..lineage import Card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..saving_variants import OUR_SOURCE, why_not_loadable

@@ -67,7 +67,7 @@ class Run:
 
 
 def train(
-    data: Data,
+    data: Data | None,
     output: str | Path,
     *,
     source: str | Sequence[str] | None = None,
@@ -75,10 +75,12 @@ def train(
     both_directions: bool = False,
     monolingual: str | Path | Sequence[str | Path] | None = None,
     clean: bool = False,
-    preset: str = "small",
+    preset: str | None = None,
     settings: SettingsSource | Sequence[SettingsSource] | None = None,
     from_model: str | Path | None = None,
     revision: str | None = None,
+    continue_from: str | Path | None = None,
+    teacher: str | Path | Sequence[str | Path] | None = None,
     model_class: type[VanillaTransformerForConditionalGeneration] | None = None,
     on_validation: Callable[[dict[str, float]], object] | None = None,
     test: bool = False,
@@ -94,6 +96,7 @@ def train(
     attn_implementation: str | None = None,
     micro_batch_tokens: int | None = None,
     save_every: int | None = None,
+    keep_checkpoints: int | None = None,
     tracker: str | Sequence[str] | None = None,
     license: str | None = None,
     push_to_hub: str | None = None,
@@ -103,13 +106,16 @@ def train(
 ) -> Run:
     """Train a translator and save it in `output`. The same call again resumes the run, or returns it.
 
-    Each flag of `vanilla-transformer train` is a keyword, and `--from` is `from_model`.
+    Each flag of `vanilla-transformer train` is a keyword. `--from` is `from_model`, and `--continue` is
+    `continue_from`.
 
     Args:
         data: What `--data` takes, a `Dataset` or `DatasetDict`, a list of (source, target) pairs, or a list
-            of any of these.
+            of any of these. With a `teacher` and `monolingual` text, it may be None.
         source, target: Language codes. Either may list several, as in "hsb,dsb".
-        monolingual: A file, or several, of text in a target language, to back-translate and train on.
+        monolingual: A file, or several, of text in a target language, to back-translate and train on. With a
+            `teacher`, it may be in a source language.
+        preset: By default "small", or that of the run that is continued.
         clean: Drop bad training pairs, and list them in `dropped.jsonl`.
         settings: A TOML or JSON file, a finished run's `run.json`, or a dict. Keywords override it.
         model_class: A subclass to train in the stock model's place.
@@ -137,11 +143,18 @@ def train(
         request.requested, request.left_open = group.on_main(request.read_settings)
         run = ActiveRun(request, group)
         _check_before_reading_data(run)
+        if request.continue_from:
+            from . import continuing
+
+            continuing.inherit(run, request.continue_from)
         is_finished = run.earlier is not None and run.earlier.status == "finished"
         is_begun = is_finished or group.on_main(lambda: has_checkpoint(run.folder.checkpoints))
+        is_begun |= run.previous.get("has_checkpoint", False)
         if request.from_model and not is_begun:  # a checkpoint holds all that a run needs of its parent
             run.parent = _open_model(run, request.from_model, revision)
         run.mixture = _load_corpus(run)
+        if request.continue_from:
+            continuing.check_same_text(run)
         if run.earlier:
             request.check_same_run(run.earlier, run.mixture)
         if is_finished:
@@ -167,6 +180,10 @@ def train(
 
 
 def _train_and_save(run: ActiveRun) -> None:
+    if run.request.teacher:
+        from .distillation import distil
+
+        distil(run)
     if run.mixture.monolingual:
         from .back_translation import back_translate, leave_time_for_stages
 
@@ -218,10 +235,13 @@ def _load_corpus(run: ActiveRun) -> Mixture:
         name: getattr(request, name)
         for name in ("monolingual", "source_column", "target_column", "encoding", "quotes", "clean")
     }
-    limit = run.earlier.data.overlap_limit if run.earlier else OVERLAP_LIMIT  # to resume on the same pairs
-    mixture = run.group.on_each(
-        lambda: load_mixture(request.data, config=request.data_config, overlap_limit=limit, **options)
-    )
+    if request.data is None and not (request.teacher and request.monolingual):
+        raise UserError("Give `data`. Only a `teacher` with `monolingual` text can do without it.")
+    options |= {"has_teacher": bool(request.teacher), "config": request.data_config}
+    limit = 0.0 if request.teacher else OVERLAP_LIMIT
+    if before := run.earlier or run.previous_record:  # to go on with the same pairs
+        limit = before.data.overlap_limit
+    mixture = run.group.on_each(lambda: load_mixture(request.data, overlap_limit=limit, **options))
     for corpus in mixture.corpora:
         log_notes(corpus)
         if request.test and "test" not in corpus.splits:
@@ -232,7 +252,7 @@ def _load_corpus(run: ActiveRun) -> Mixture:
         logger.warning("%s", warning)
     for remark in mixture.remarks:
         logger.info("%s", remark)
-    for split in request.scored_splits:
+    for split in request.scored_splits if request.data is not None else ():
         for direction, pairs in mixture.scored(split).items():
             sources, references = ([pair[side] for pair in scan(pairs)] for side in (0, 1))
             check_language(direction.target, references)
@@ -274,5 +294,5 @@ def _reopen(run: ActiveRun) -> None:
     logger.info("%s holds this run, finished.", request.output)
     if request.test and "test" not in run.record.scores:
         logger.warning("A finished run gains no test score: use `evaluate`.")
-    run.group.on_main(run.folder.clear_checkpoints)
+    run.group.on_main(lambda: run.folder.clear_checkpoints(run.record.keep_checkpoints))
     run.model, run.tokenizer = saved.model.to(run.group.device), saved.tokenizer

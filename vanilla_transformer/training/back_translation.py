@@ -20,8 +20,9 @@ import numpy as np
 
 from ..data.cache import cached_by_text
 from ..data.mixture import Mixture
-from .fine_tuning import INITIAL_SCALES, RATE_SHARE, machine_translate
+from .fine_tuning import FOR_NEW_MODELS, RATE_SHARE
 from .fit import fit
+from .machine_translation import machine_translate
 from .run import ActiveRun
 from .selection import Choice, Scorer, choose_weights, no_worse_than
 
@@ -42,7 +43,6 @@ COPIED_SETTINGS = (
     "replay",
     "anchor",
 )
-FOR_NEW_MODELS = ("vocab_size", *INITIAL_SCALES)
 
 TranslatedTexts = list[list[tuple[str, str]]]  # for each of the mixture's monolingual texts
 
@@ -57,7 +57,7 @@ def leave_time_for_stages(run: ActiveRun) -> None:
 def back_translate(run: ActiveRun, without: Choice) -> Choice:
     """The best weights of the stages, or `without`, those of the ordinary run, if they are no better."""
     mixture, group = run.mixture, run.group
-    if run.state.stopped:
+    if run.state.stopped and run.state.step != run.state.cooling_to:  # by the user, and not by `patience`
         logger.warning("The run was ended early, so the `monolingual` text was not used.")
         return without
 

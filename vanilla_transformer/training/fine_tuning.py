@@ -26,14 +26,13 @@ from ..data.cache import scan
 from ..data.directions import (
     Direction,
     choose_direction,
-    choose_directions,
     config_fields,
     directions_of,
     model_input,
 )
 from ..data.mixture import Mixture
 from ..errors import UserError
-from ..inference.engine import decode, default_search
+from ..inference.engine import default_search
 from ..inference.evaluation.comparison import MAX_COMPARED, compare
 from ..inference.metrics import make_bleu
 from ..inference.pytorch.decoders import forward_pairs
@@ -47,6 +46,7 @@ from ..runtime.console import few_warnings
 from ..runtime.processes import ProcessGroup
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
 from .initialisation import is_structured
+from .machine_translation import machine_translate
 from .monitor import greedy_search
 from .record import RunFolder, RunRecord
 from .run import ActiveRun, Replay, Weights, config_of, needed_tags, set_weights
@@ -64,6 +64,7 @@ RATE = (0.106, 0.334, 1)  # in a run of few updates, the anchor has no time to u
 EPOCHS, MOST_EPOCHS, SMALL_BATCH = 5, 20, 1024
 REPLAY, MOST_REPLAYED = 0.1, 20_000  # pairs for each real pair, and pairs in all
 INITIAL_SCALES = ("embedding_factor", "logit_factor")
+FOR_NEW_MODELS = ("vocab_size", *INITIAL_SCALES)  # settings that a run must not pass on to its fine-tuning
 SIGNIFICANT = 0.05  # a p-value
 
 
@@ -215,27 +216,6 @@ def _replay_pairs(run: ActiveRun, parent: BareTranslator) -> Replay:
 
     with _on_device(parent, group) as translator:
         return [(*direction, pairs_of(direction)) for direction in possible]
-
-
-def machine_translate(
-    translator: BareTranslator, texts: list[str], direction: Direction, group: ProcessGroup
-) -> list[str]:
-    """Translations to train on, by greedy search. One that is too long or that never ends is left empty."""
-    model, tokenizer = translator.model, translator.tokenizer
-    direction = choose_directions(model.config, *direction)[0]
-    longest = min(tokenizer.model_max_length, model.config.max_position_embeddings)
-
-    def translate(these: Sequence[str]) -> list[str]:
-        sources = [tokenizer.encode(model_input(model.config, x, direction), verbose=False) for x in these]
-        fitting = [i for i, source in enumerate(sources) if len(source) <= longest]
-        translations = [""] * len(these)
-        found = greedy_search(model, tokenizer, [sources[i] for i in fitting])
-        for i, tokens in zip(fitting, found, strict=True):
-            if tokens[-1] == model.config.eos_token_id:
-                translations[i] = decode(tokenizer.backend_tokenizer, tokens)
-        return translations
-
-    return group.share_out(translate, texts)
 
 
 @contextmanager

@@ -49,6 +49,10 @@ def finish(run: ActiveRun, choice: Choice) -> None:
         from .fine_tuning import compare_with_parent
 
         compare_with_parent(run, judged)
+    if record.teacher:
+        from .distillation import measure
+
+        record.teacher = run.teacher | {"student": measure(run, run.translator())}
     record.verdict = _verdict(run, choice.scores)
     run.group.on_main(lambda: _save(run))
 
@@ -136,7 +140,7 @@ def _save(run: ActiveRun) -> None:
         for path in filter(Path.is_file, folder.path.glob("[!.]*")):
             flush_to_disk(path)
     folder.write_record(record)
-    folder.clear_checkpoints()
+    folder.clear_checkpoints(record.keep_checkpoints)
 
 
 def _keep_users_file(path: Path) -> None:

@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -37,8 +38,12 @@ def fit(run: ActiveRun) -> None:
     request = run.request
 
     # The tokens
-    if checkpoint := _share_checkpoint(run):
+    checkpoint = _share_checkpoint(run, run.folder.checkpoints)
+    is_resumed = bool(checkpoint)
+    if checkpoint:
         _start_from_checkpoint(run, checkpoint)
+    elif run.previous.get("has_checkpoint"):
+        checkpoint = _start_from_finished_run(run)
     elif run.parent:
         from .fine_tuning import start_from_parent
 
@@ -50,11 +55,11 @@ def fit(run: ActiveRun) -> None:
     # The plan and the model, unless the checkpoint held them
     if request.precision is None:
         run.group = replace(run.group, precision=_default_precision(run, is_resumed=bool(checkpoint)))
-    if not checkpoint:
+    if not is_resumed:
         planned = _plan(run)
         run.model = _build_model(run, planned)
         run.settings = _without_incompatible_methods(run, planned, run.model)
-        if not run.first_weights:
+        if not (checkpoint or run.first_weights):
             initialise(run.model, run.settings)
 
     # The updates
@@ -69,6 +74,8 @@ def fit(run: ActiveRun) -> None:
     updater.rehearse(first_batch if run.group.compile else first_batch[:1])
     if checkpoint:
         loop.restore(checkpoint)
+        if not is_resumed and run.state.is_over(run.settings):  # back-translation has taken its share
+            raise UserError(f"That length leaves no update to add to {request.continue_from}. Give more.")
     else:
         scale_logits(run.model, run.settings.logit_factor, first_batch[0])
         run.state.parent_weights = copy_weights(run.model) if run.may_keep_parent else {}
@@ -113,12 +120,12 @@ def _start_from_scratch(run: ActiveRun) -> None:
     run.config = settings.shape() | languages | {"vocab_size": len(run.tokenizer)}
 
 
-def _share_checkpoint(run: ActiveRun) -> Checkpoint | None:
+def _share_checkpoint(run: ActiveRun, folder: Path) -> Checkpoint | None:
     """The latest checkpoint, if any. The main process loads it, and sends it to the others."""
     tensors = {}
 
     def load() -> dict | None:
-        if checkpoint := load_checkpoint(run.folder.checkpoints):
+        if checkpoint := load_checkpoint(folder):
             tensors.update(checkpoint.tensors)
             return checkpoint.facts
         return None
@@ -141,9 +148,19 @@ def _start_from_checkpoint(run: ActiveRun, checkpoint: Checkpoint) -> None:
     run.parent, run.replay = None, checkpoint.facts.get("replay", ())
 
 
+def _start_from_finished_run(run: ActiveRun) -> Checkpoint:
+    from .continuing import reopened
+
+    wanted, folder = run.asked, Path(run.previous["run"], "checkpoints")
+    if not (checkpoint := _share_checkpoint(run, folder)):
+        raise UserError(f"The checkpoint in {folder}, from which this run goes on, is gone.")
+    _start_from_checkpoint(run, checkpoint)
+    return run.group.on_each(lambda: reopened(run, wanted, checkpoint))
+
+
 def _default_precision(run: ActiveRun, is_resumed: bool) -> str:
     """That in which a resumed run last trained, if the device has it. Otherwise the device's fastest."""
-    group, began = run.group, run.earlier.precision if run.earlier and is_resumed else None
+    group, began = run.group, run.before.precision if run.before and is_resumed else None
     if group.device.type != "cpu":  # the group's own is bf16 on a GPU that has it. All must agree.
         return began if began in ("no", "fp16") else "no" if group.any(group.precision == "no") else "bf16"
     is_fast = not group.any(not has_fast_bfloat16())

@@ -270,7 +270,7 @@ class Loop:
             while not state.is_over(settings):
                 before, pairs = state.progress(settings), next(shares)
                 state.step += 1
-                rate = learning_rate(settings, state.step, before)
+                rate = learning_rate(settings, state.step, before) * state.rate_share(settings)
                 shortlist = shortlists.draw(pairs.whole, state.step, before)
                 loss = updater.update(pairs, state.step, rate, shortlist)
 
@@ -280,7 +280,7 @@ class Loop:
                 after = state.progress(settings)
                 monitor.count(loss, target_tokens(pairs))
                 save = bool(interrupted) or self._checkpoint_is_due()
-                validate = validator.is_due(before, after)
+                validate = validator.is_due(before, after) or state.step == state.cooling_to
                 if validate or save or state.step % LOG_EVERY == 0:
                     monitor.log_training(rate, check_weights=validate or save)
                 if validate:
@@ -324,7 +324,8 @@ class Loop:
             "tokenizer": run.tokenizer.backend_tokenizer.to_str(),
         }
         with run.folder.writing():
-            save_checkpoint(run.folder.checkpoints, state.step, Checkpoint(tensors, facts))
+            keep = run.record.keep_checkpoints
+            save_checkpoint(run.folder.checkpoints, state.step, Checkpoint(tensors, facts), keep)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Put the weights, the optimiser, fp16's loss scale and the run's progress back as they were."""

@@ -1,6 +1,7 @@
 """Watching a run: its validation scores, and the progress line, metrics.jsonl and trackers that show them."""
 
 import json
+import logging
 import math
 import time
 from collections import defaultdict
@@ -23,14 +24,18 @@ from ..inference.metrics import score_as_written
 from ..inference.pytorch.engine import TorchEngine, default_batch_size
 from ..runtime.console import StandardError
 from ..tokenization_vanilla_transformer import VanillaTransformerTokenizer
+from .optimizers import learning_rate
 from .run import ActiveRun
 
+logger = logging.getLogger(__name__)
 VALIDATIONS = 20  # in a run
 SMALLEST_SAMPLE, LARGEST_SAMPLE = 10, 500
 # Validation translates this many sentences for each pair trained on. Translating one costs about as much as
 # training on one, or four times that while the model cannot yet end a sentence, so under 3% of a run.
 SAMPLE_SHARE = 0.01
 EXTRA_LENGTH = 20  # tokens; fewer than the real search allows, since only a model that rambles needs more
+# When `patience` runs out, a rate above this share of its peak falls to zero over this share more updates.
+LOW_RATE, COOLING = 0.1, 0.2
 SHOWN = {
     "loss": "loss {:.3f}",
     "validation_loss": "val {:.3f}",
@@ -168,14 +173,28 @@ class Validator:
         monitor.stop_unless(math.isfinite(loss := self.loss()))
         row = monitor.log({"validation_loss": loss} | self.scores(state.sample_size))
         self.network.train()
-        if run.settings.average == 1:  # with averaging, the last snapshots' mean is always saved
-            state.keep_if_best(run.model, loss)
+        # With averaging, the last snapshots' mean is always saved.
+        state.note_if_best(loss, run.model if run.settings.average == 1 else None)
+        if 0 < run.settings.patience <= state.stale and not state.cooling_to:
+            self._end_soon()
 
         def wants_to_stop() -> bool:
             answer = callback(row) if callback else None
             return isinstance(answer, bool | np.bool_) and bool(answer)  # not a count, as `write` returns
 
-        state.stopped = run.group.on_main(wants_to_stop) and state.progress(run.settings) < 1
+        is_ending = run.group.on_main(wants_to_stop) or state.step == state.cooling_to
+        state.stopped = is_ending and state.progress(run.settings) < 1
+
+    def _end_soon(self) -> None:
+        """Weights are noisy while the rate is high, so it first falls to zero, unless it is low already."""
+        state, settings = self.run.state, self.run.settings
+        rate = learning_rate(settings, state.step, state.progress(settings))
+        more = math.ceil(COOLING * state.step) if rate > LOW_RATE * settings.learning_rate else 0
+        state.cooling_from, state.cooling_to = state.step, state.step + more
+        logger.info(
+            f"The validation loss was lowest at update {state.best_step:,}, so the run ends "
+            f"by update {state.cooling_to:,}."
+        )
 
     @torch.no_grad()
     def loss(self) -> float:

@@ -71,22 +71,6 @@ PRESETS = {
     ),
 }
 
-EXPOSURE = (*LENGTHS, "batch_tokens")  # what decides how often each pair is seen
-BATCHES = ("batch_tokens", "tokenizer", "vocab_size", "max_length")  # what decides the updates in an epoch
-# The settings that a run can derive, and from what. Each is listed after those that it depends on.
-DERIVED_FROM = {
-    "steps": BATCHES,
-    "epochs": BATCHES,
-    "augment": ("tokenizer",),
-    "warmup": LENGTHS,
-    "learning_rate": ("d_model", "warmup", *LENGTHS),
-    "weight_decay": LENGTHS,
-    "consistency": EXPOSURE,
-    "dropout": (*EXPOSURE, "consistency"),
-    "shortlist": (*EXPOSURE, "consistency"),
-    "length_penalty": (),  # every run that is free to do so fits it again
-}
-
 
 def choose_settings(preset: str, requested: dict[str, Any]) -> Settings:
     """A preset with some settings changed. Giving a length replaces the preset's."""
@@ -158,14 +142,3 @@ def trial_settings(settings: Settings) -> ResolvedSettings:
         name: getattr(settings, name) or 0.0 for name in ("consistency", "shortlist", "dropout")
     }
     return resolve(replace(settings, **costly), 1, 1)
-
-
-def derived_again(requested: dict[str, Any], repeated: dict[str, Any], unchosen: dict[str, Any]) -> list[str]:
-    """The settings that a `repeated` run derived (`unchosen`), and whose inputs `requested` has changed."""
-    changed = {name for name, value in repeated.items() if requested.get(name) != value}
-    again = []
-    for name in filter(unchosen.__contains__, DERIVED_FROM):
-        if changed.intersection(DERIVED_FROM[name]):
-            again.append(name)
-            changed |= {name} if unchosen[name] is None else set()  # a preset's number stays what it is
-    return again

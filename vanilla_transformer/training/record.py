@@ -52,6 +52,9 @@ class RunRecord:
     from_model: str | None  # "from" in the file
     revision: str | None = None  # of `from_model` on the Hub
     lineage: list[dict[str, Any]] = field(default_factory=list)  # its parent and ancestors, with their terms
+    # The finished "run" that this one went on from: see `continuing.py`
+    continued: dict[str, Any] = field(default_factory=dict)
+    teacher: dict[str, Any] = field(default_factory=dict)  # see `distil`
     model_class: str | None = None  # the name of the subclass that was asked for
     changed_code: dict[str, str] = field(default_factory=dict)  # as in the model's config
     license: str | None
@@ -64,6 +67,7 @@ class RunRecord:
     processes: int
     hardware: str
     precision: str
+    keep_checkpoints: int = 1
     versions: dict[str, str] = field(default_factory=dict)
     parent_scores: dict[str, dict[str, Any]] = field(default_factory=dict)  # in the parent's directions
     # Known once the run has finished
@@ -170,12 +174,11 @@ class RunFolder:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, write)
 
-    def clear_checkpoints(self) -> None:
-        """Delete the run's own checkpoints. Any other file that is kept beside them stays."""
+    def clear_checkpoints(self, keep: int) -> None:
+        """Delete all but the run's last `keep` checkpoints. Any other file that is beside them stays."""
         shutil.rmtree(self.stages, ignore_errors=True)
         with suppress(OSError):
-            delete_checkpoints(self.checkpoints)
-            self.checkpoints.rmdir()
+            delete_checkpoints(self.checkpoints, keep)
 
     @contextmanager
     def writing(self) -> Iterator[None]:

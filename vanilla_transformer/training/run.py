@@ -26,7 +26,6 @@ from ..data.mixture import Mixture, with_tag
 from ..data.tokens import TokenPairs, tokenise
 from ..errors import UserError
 from ..inference.engine import segment_limit
-from ..inference.model_files import lineage
 from ..inference.translator import BareTranslator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
 from ..runtime.checkpoints import unique_state
@@ -46,6 +45,7 @@ class ActiveRun:
 
     # The request
     earlier: RunRecord | None = None  # the record that the folder already holds
+    previous_record: RunRecord | None = None  # of the finished run to go on from, unless this one has begun
     parent: BareTranslator | None = None  # the trained model to start from
     # The corpus
     mixture: Mixture
@@ -61,8 +61,9 @@ class ActiveRun:
 
     def __init__(self, request: Request, group: ProcessGroup) -> None:
         self.request, self.group, self.folder = request, group, RunFolder(request.output)
-        # The preset with the user's changes. The plan fills in those that are None, which gives `settings`.
-        self.asked = choose_settings(request.preset, request.requested)
+        self.choose_settings()
+        self.previous: dict[str, Any] = {}  # that run's name and length: the record's `continued`
+        self.teacher: dict[str, Any] = {}  # as in the record
         self.model_class: Any = request.model_class or Model
         self.state = TrainingState()
         # What fine-tuning takes from the parent
@@ -70,6 +71,15 @@ class ActiveRun:
         self.inherited_search: dict[str, Any] = {}  # settings of the parent's generation config
         self.replay: Replay = ()  # pairs that keep the parent's other directions from being forgotten
         self.may_keep_parent = False  # whether the parent has the model's class and all its directions
+
+    def choose_settings(self) -> None:
+        """The preset with the user's changes. The plan fills in what is None, which gives `settings`."""
+        self.asked = choose_settings(self.request.preset, self.request.requested)
+
+    @property
+    def before(self) -> RunRecord | None:
+        """The record of the updates that this run resumes or continues."""
+        return self.earlier or (self.previous_record if self.previous.get("has_checkpoint") else None)
 
     def translator(self) -> BareTranslator:
         return BareTranslator(self.model, self.tokenizer)
@@ -79,20 +89,27 @@ class ActiveRun:
         request, earlier, mixture, data = self.request, self.earlier, self.mixture, self.data
         if earlier and self.state.is_over(self.settings):  # keep the hardware and versions that trained it
             earlier.license = request.license or earlier.license
+            earlier.keep_checkpoints = request.keep_checkpoints or earlier.keep_checkpoints
             return earlier
-        parent, ancestors = request.from_model, earlier.lineage if earlier else []
-        if parent and not earlier:
-            ancestors = self.group.on_main(lambda: lineage(parent, request.revision))
+        parent, before = request.from_model, self.before
+        ancestors = before.lineage if before else []
+        if (parent or request.teacher) and not before:
+            from ..inference.provenance import joined_lineage, lineage
+
+            ancestors = self.group.on_main(lambda: lineage(parent, request.revision) if parent else [])
+            ancestors += self.group.on_main(lambda: joined_lineage(request.teacher))
         return RunRecord(
             command=request.command or request.as_call(),
             preset=request.preset,
             from_model=parent,
             revision=request.revision,
             lineage=ancestors,
-            parent_scores=earlier.parent_scores if earlier else {},
+            continued=self.previous,
+            teacher=self.teacher,
+            parent_scores=before.parent_scores if before else {},
             model_class=request.class_name,
             changed_code=changed_code(self.model),
-            license=request.license or (earlier.license if earlier else None),
+            license=request.license or (before.license if before else None),
             data=DataRecord(
                 name=mixture.name,
                 hub_id=mixture.corpora[0].hub_id,
@@ -118,6 +135,7 @@ class ActiveRun:
             processes=self.group.size,
             hardware=self.group.hardware(),
             precision=self.group.precision,
+            keep_checkpoints=request.keep_checkpoints or (earlier.keep_checkpoints if earlier else 1),
             versions=versions(),
         )
 
@@ -189,12 +207,16 @@ class TrainingState:
 
     step: int = 0
     seconds: float = 0.0
-    stopped: bool = False  # by `on_validation`
+    stopped: bool = False  # by `on_validation` or `patience`
     metrics_size: int = 0  # bytes of metrics.jsonl
     sample_size: int = 0  # validation sentences to translate; it is chosen at the first validation
     snapshots: int = 0
     best_step: int = 0
     best_loss: float | None = None
+    stale: int = 0  # validations since the best
+    cooling_from: int = 0  # once `patience` has run out, the rate falls to zero between these two updates
+    cooling_to: int = 0
+    warming_from: int = 0  # the update after which a continued run's rate rises from zero again
     snapshot_sum: Weights = field(default_factory=dict)
     best_weights: Weights = field(default_factory=dict)
     parent_weights: Weights = field(default_factory=dict)  # if the run could fall back on them
@@ -208,6 +230,13 @@ class TrainingState:
     def is_over(self, settings: ResolvedSettings) -> bool:
         return self.stopped or self.progress(settings) >= 1
 
+    def rate_share(self, settings: ResolvedSettings) -> float:
+        """How much of the schedule's learning rate the present update takes."""
+        share = min(1.0, (self.step - self.warming_from) / settings.warmup) if self.warming_from else 1.0
+        if self.cooling_to:
+            share *= (self.cooling_to - self.step + 1) / (self.cooling_to - self.cooling_from)
+        return share
+
     def take_snapshot(self, model: nn.Module) -> None:
         for name, weight in model.named_parameters():
             self.snapshot_sum[name] = self.snapshot_sum.get(name, 0) + weight.detach()
@@ -216,10 +245,12 @@ class TrainingState:
     def average(self) -> Weights:
         return {name: total / self.snapshots for name, total in self.snapshot_sum.items()}
 
-    def keep_if_best(self, model: nn.Module, validation_loss: float) -> None:
+    def note_if_best(self, validation_loss: float, model: nn.Module | None) -> None:
+        """The best weights are kept too, if the model is given."""
+        self.stale += 1
         if self.best_loss is None or validation_loss < self.best_loss:
-            self.best_step, self.best_loss = self.step, validation_loss
-            self.best_weights = copy_weights(model)
+            self.best_step, self.best_loss, self.stale = self.step, validation_loss, 0
+            self.best_weights = copy_weights(model) if model else {}
 
 
 def copy_weights(model: nn.Module) -> Weights:
@@ -227,7 +258,7 @@ def copy_weights(model: nn.Module) -> Weights:
 
 
 def set_weights(model: nn.Module, weights: Weights) -> None:
-    state = model.state_dict()
+    state = model.state_dict() if weights else {}  # an export has none, and is given none
     for name, tensor in weights.items():
         state[name].copy_(tensor)
 

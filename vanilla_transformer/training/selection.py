@@ -45,13 +45,13 @@ class Scorer:
         self, run: ActiveRun, split: str = "validation", translator: BareTranslator | None = None
     ) -> None:
         self.translator, self.group = translator or run.translator(), run.group
-        self.pairs = {direction: list(scan(pairs)) for direction, pairs in run.data.scored[split].items()}
+        self.pairs = {direction: list(scan(pairs)) for direction, pairs in run.mixture.scored(split).items()}
         self.has_several = len(self.pairs) > 1  # directions. Scoring a parent may drop some afterwards.
 
     def judge(self, weights: Weights, step: int, **search: Any) -> Choice:
         """Translate and score. Several directions get mean scores, with their own under "directions"."""
         translations = self.translate(weights, **search)
-        return Choice(weights, self.group.on_main(lambda: self._score(translations)), step, 1.0, translations)
+        return Choice(weights, self.group.on_main(lambda: self.score(translations)), step, 1.0, translations)
 
     def translate(self, weights: Weights, **search: Any) -> Translations:
         set_weights(self.translator.model, weights)
@@ -80,7 +80,7 @@ class Scorer:
                 means += self.translator.score(sources[shift:] + sources[:shift], targets, **way._asdict())
         return self.group.on_main(lambda: fmean(means or [0]))
 
-    def _score(self, translations: Translations) -> Scores:
+    def score(self, translations: Translations) -> Scores:
         each: dict[str, Scores] = {}
         for direction, texts in translations.items():
             references = self.references(direction)

@@ -60,6 +60,7 @@ class Settings:
     steps: int | None = setting(100_000, "train for this many updates")
     epochs: float | None = setting(None, "train for this many passes over the corpus", POSITIVE)
     minutes: float | None = setting(None, "train for this long, with the schedule fitted to it", POSITIVE)
+    patience: int = setting(0, "end after this many of the 20 validations bring no gain; 0 is off", (0, 20))
     batch_tokens: int = setting(25_000, "source tokens, and target tokens, in one update over all processes")
     length_groups: int = setting(1, "groups of like length that share an update", (1, 64))
     max_length: int = setting(256, "skip pairs with more tokens than this on a side", (2, LONGEST))

@@ -48,7 +48,7 @@ class TextModel(Search):
         for sentence in sentences:
             source, (best,) = results[sentence.input, *sentence.required]
             self._set_output(sentence, source, best)
-            sentence.unknown = _unknown(self._inputs([sentence.input])[0], source)
+            sentence.unknown = _unknown(self.inputs([sentence.input])[0], source)
 
     def guide(self, sentences: list[Sentence]) -> None:
         """Search with each sentence's examples. Its `hypothesis` stays if they would change the meaning."""
@@ -62,7 +62,7 @@ class TextModel(Search):
     def _set_output(self, sentence: Sentence, source: Encoding, best: Hypothesis) -> None:
         sentence.hypothesis, sentence.output = best, self.engine.decode(best.tokens)
         sentence.ended = not best.is_cut_off(self.config.eos_token_id)
-        sentence.log_probability = self._log_probability(best) / len(best.tokens)
+        sentence.log_probability = self.log_probability(best) / len(best.tokens)
         sentence.length_ratio = len(best.tokens) / len(source)
 
     def score(self, pairs: list[tuple[list[Word], list[Word]]]) -> list[float]:
@@ -76,7 +76,7 @@ class TextModel(Search):
         """For each pair, the share of each target word that translates each source word: [target, source]."""
         sources, targets = self._encode(pairs)
         weights = self.engine.attention(self._ids(sources), self._ids(targets))
-        inputs = self._inputs([model_text(source) for source, _ in pairs])
+        inputs = self.inputs([model_text(source) for source, _ in pairs])
         alignments = []
         for i, (source, target) in enumerate(pairs):
             rows = _tokens_of_words(target, model_text(target), targets[i])[:, : weights[i].shape[0]]
@@ -140,7 +140,7 @@ class TextModel(Search):
         return Continuations(digits, endings, endings | {x for x, token in inner.items() if token[0] == "-"})
 
     def _encode(self, pairs: list[tuple[list[Word], list[Word]]]) -> tuple[list[Encoding], list[Encoding]]:
-        sources = self._inputs([model_text(source) for source, _ in pairs])
+        sources = self.inputs([model_text(source) for source, _ in pairs])
         targets = [model_text(target) for _, target in pairs]
         return self.engine.encode(sources), self.engine.encode(targets, target=True)
 

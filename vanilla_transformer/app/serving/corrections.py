@@ -21,7 +21,8 @@ from filelock import FileLock, Timeout
 
 from ...data.directions import Direction
 from ...errors import UserError
-from ...runtime.files import check_not_a_models_file, write_atomically
+from ...runtime.files import write_atomically
+from ...runtime.output import check_not_a_models_file
 from ..memory.memory import Memory
 
 logger = logging.getLogger(__name__)

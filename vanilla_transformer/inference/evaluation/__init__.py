@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sacrebleu.metrics import BLEU
 
 from ...data.cache import scan
@@ -29,6 +30,7 @@ from ...data.sources import Data, corpora_in
 from ...errors import UserError
 from ...runtime.output import Output
 from ...runtime.processes import ProcessGroup
+from ..engine import SegmentTooLong
 from ..metrics import check_plain, make_bleu
 from ..translator import BareTranslator
 from .comparison import check_comparable, compare, report_failures
@@ -76,7 +78,7 @@ def evaluate_models(
 ) -> dict[str, Any]:
     """`Translator.evaluate` for several runs of a model, and of its baseline: one `Translator` for each seed.
 
-    `bleu` and `chrf` are then means, beside `bleu_sd`, `chrf_sd` and each of the `runs`, and `p_value`
+    `bleu`, `chrf` and `perplexity` are then means, beside `bleu_sd` and so on, and the `runs`. `p_value`
     covers the choice of seeds as well as of sentences. The processes of a `group` share the sentences.
     """
     _check_runs(models, report=report, output=output)
@@ -111,9 +113,10 @@ def evaluate_models(
     if output:
         group.on_main(lambda: destination.write("".join(f"{x}\n" for x in runs[0]).encode()))
     others = [*map(translate, baselines, theirs)]
+    perplexities = _perplexities([*models, *baselines], [*ours, *theirs], len(models), test, group)
 
     def score() -> dict[str, Any]:
-        scores = compare(runs, others, test.references, bleu)
+        scores = compare(runs, others, test.references, bleu, perplexities)
         scores |= {"sentences": len(test.sources), "split": test.split, "synthetic": test.synthetic}
         if memory is not None:
             new = [i for i, text in enumerate(test.sources) if not _is_in(memory, text, test)]
@@ -125,6 +128,32 @@ def evaluate_models(
         return scores
 
     return group.on_main(score)
+
+
+def _perplexities(
+    translators: list[BareTranslator], ways: list[dict], runs: int, test: TestSet, group: ProcessGroup
+) -> list[float]:
+    """Each one's perplexity for a token of the first references, the end tokens included.
+
+    The first `runs` are the model's. The baseline's do not compare if the tokens differ, and are left out.
+    """
+
+    def log_probabilities(translator: BareTranslator, way: dict, pairs: Sequence[Any]) -> list[Any]:
+        sources, targets = ([pair[side] for pair in pairs] for side in (0, 1))
+        with suppress(SegmentTooLong):  # a reference, as the sources have been translated
+            return translator._log_probabilities(sources, targets, way.get("source"), way.get("target"))
+        return [None] * len(pairs)
+
+    pairs = list(zip(test.sources, test.references[0], strict=True))
+    found = [
+        group.share_out(partial(log_probabilities, *x), pairs) for x in zip(translators, ways, strict=True)
+    ]
+    if any(sentence is None for each in found for sentence in each):
+        logger.warning("A reference is too long to be scored, so there is no perplexity.")
+        return []
+    is_alike = len({tuple(map(len, each)) for each in found}) == 1
+    means = [np.concatenate(each).mean(dtype=np.float64) for each in found[: None if is_alike else runs]]
+    return np.exp(-np.array(means)).tolist()
 
 
 def evaluate_files(

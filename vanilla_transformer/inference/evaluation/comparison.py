@@ -23,11 +23,18 @@ WORDS, SENTENCES = 10, 5  # how many of each the report lists
 Texts = Sequence[Sequence[str]]  # several versions of the same sentences: one for each run, or reference
 
 
-def compare(runs: Texts, baselines: Texts, references: Texts, bleu: BLEU) -> dict[str, Any]:
-    """The runs' scores. If there are baselines, also theirs, and the `p_value` of the difference in BLEU."""
+def compare(
+    runs: Texts, baselines: Texts, references: Texts, bleu: BLEU, perplexities: Sequence[float] = ()
+) -> dict[str, Any]:
+    """The runs' scores. If there are baselines, also theirs, and the `p_value` of the difference in BLEU.
+
+    `perplexities` are those of the runs, if any, and then of the baselines, if any.
+    """
     chrf = CHRF()
     runs, baselines, references = ([*map(composed, side)] for side in (runs, baselines, references))
     ours, theirs = ([corpus_scores(x, references, bleu, chrf) for x in side] for side in (runs, baselines))
+    for each, perplexity in zip([*ours, *theirs], perplexities, strict=False):
+        each["perplexity"] = perplexity
     scores = _summary(ours)
     scores |= {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
     if not baselines:
@@ -78,7 +85,7 @@ def welch_test(first: list[float], second: list[float], other_variance: float = 
 def _summary(runs: list[dict[str, float]]) -> dict[str, Any]:
     if len(runs) == 1:
         return runs[0]
-    columns = {name: [run[name] for run in runs] for name in ("bleu", "chrf")}
+    columns = {name: [run[name] for run in runs] for name in runs[0]}
     means = {name: fmean(values) for name, values in columns.items()}
     return means | {f"{name}_sd": stdev(values) for name, values in columns.items()} | {"runs": runs}
 

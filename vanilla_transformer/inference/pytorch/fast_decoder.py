@@ -55,6 +55,9 @@ class Network:
             for stack in (model.model.encoder, model.model.decoder)
         )
 
+    def start(self, model: Any, sources: Ids) -> "FastDecoder":
+        return FastDecoder(self, model, sources)
+
     @cached_property
     def project(self) -> Product:
         return self.prepare(product, self.dtype, self.head)

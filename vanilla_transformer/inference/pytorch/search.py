@@ -92,7 +92,7 @@ def beam_search(
         return search_with(make_decoder, model, sources, *settings, most_tokens=most_tokens, margin=margin)
 
     if network:
-        return search(partial(FastDecoder, network))
+        return search(network.start)
     if not changes(model):
         return search(partial(CachedDecoder, gives_states=bool(guide)))
     if model.generation_config.use_cache is not False and not guide:  # guided scores cannot be checked
