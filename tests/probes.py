@@ -57,3 +57,9 @@ def print_reads_and_waits(rank):
     ):
         setattr(distributed, name, watched(name, getattr(distributed, name)))
     Updater.update, TokenPairs.__getitem__ = updating, reading
+
+
+def in_small_chunks(_rank):
+    from vanilla_transformer.training import distillation
+
+    distillation.CHUNK = 16

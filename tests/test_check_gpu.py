@@ -26,6 +26,7 @@ def table(printed):
     return {name: (status, result) for name, status, result, _ in rows[1:]}
 
 
+@pytest.mark.extended
 @posix_only
 def test_the_cpu_mode_passes_and_says_what_it_skipped(script, capsys):
     status = script.main(["--cpu"])
@@ -50,6 +51,7 @@ def test_the_cpu_mode_passes_and_says_what_it_skipped(script, capsys):
     assert "aten::" in printed.err
 
 
+@pytest.mark.extended
 @posix_only
 def test_rows_are_chosen_by_name_and_need_only_the_cores_libraries(script):
     absent = ["pytest", "evaluate", "ctranslate2", "sentencex", "tantivy", "vanilla_transformer.app"]

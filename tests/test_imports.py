@@ -57,6 +57,7 @@ print(type(tokenizer) is package.VanillaTransformerTokenizer)
     assert output.split() == ["True", "True"]
 
 
+@pytest.mark.extended
 def test_a_class_is_registered_when_it_arrives_though_another_thread_is_importing_transformers():
     output = run("""
 import threading, time

@@ -159,7 +159,7 @@ CASES = {
         ("", "--test", says("corpus, test")),
         ("", "--teacher model", says("Student")),
         ("", "--continue model", says("Give a whole length")),
-        ("--steps 20 --learning-rate 1e-30", "--patience 1", lambda run: run.record["stopped_early"]),
+        ("--steps 6 --learning-rate 1e-30", "--patience 1", lambda run: run.record["stopped_early"]),
         ("--save-every 1", "--keep-checkpoints 3", wrote("out/checkpoints/step-000000001.safetensors")),
         ("", "--save-every 1", lambda run: run.saves == 3),
         ("", "--micro-batch-tokens 32", lambda run: run.passes > run.without.passes),

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from probes import in_small_chunks
 from runs import command, launch, quick_train, record, write_corpus
 
 from vanilla_transformer import Translator
@@ -111,10 +112,6 @@ def test_translating_resumes_and_is_cached_until_the_teacher_changes(
     assert calls[4:] == [25, 25, 10]
     with pytest.raises(UserError, match="not the model that this run began with"):
         quick_train(corpus, tmp_path / "d", continue_from=tmp_path / "a", steps=2)
-
-
-def in_small_chunks(_rank):
-    distillation.CHUNK = 16
 
 
 def test_two_processes_share_an_ensembles_translating(corpus, trained, tmp_path):

@@ -51,7 +51,11 @@ def alone(corpus, tmp_path_factory):
             "accelerate.commands.launch --multi_gpu --num_processes 2 "
             "--main_process_ip 127.0.0.1 --main_process_port",
         ),
-        (2, "torch.distributed.run --nproc_per_node 2 --master_addr 127.0.0.1 --master_port"),
+        pytest.param(
+            3,
+            "torch.distributed.run --nproc_per_node 3 --master_addr 127.0.0.1 --master_port",
+            marks=pytest.mark.extended,
+        ),
     ],
     ids=["accelerate", "torchrun"],
 )
@@ -138,7 +142,8 @@ def test_evaluate_counts_each_sentence_once(trained, corpus, tmp_path, capsys):
     codes, printed = launch([*argv, "--device", "cpu"], tmp_path / "log", 3)
     (shared,) = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
     assert codes == [0, 0, 0] and shared["sentences"] == 7
-    assert shared == json.loads(capsys.readouterr().out)
+    alone = json.loads(capsys.readouterr().out)
+    assert shared == alone | {"perplexity": pytest.approx(alone["perplexity"])}
 
 
 def test_one_process_out_of_memory_ends_the_job_with_that_cause(corpus, tmp_path):

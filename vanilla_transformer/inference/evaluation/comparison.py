@@ -30,6 +30,8 @@ def compare(
 
     `perplexities` are those of the runs, if any, and then of the baselines, if any.
     """
+    if baselines:
+        check_comparable(len(runs[0]))
     chrf = CHRF()
     runs, baselines, references = ([*map(composed, side)] for side in (runs, baselines, references))
     ours, theirs = ([corpus_scores(x, references, bleu, chrf) for x in side] for side in (runs, baselines))
@@ -39,7 +41,6 @@ def compare(
     scores |= {"signature": str(bleu.get_signature()), "chrf_signature": str(chrf.get_signature())}
     if not baselines:
         return scores
-    check_comparable(len(runs[0]))
     scores["baseline"] = _summary(theirs)
     if scores["bleu"] == scores["baseline"]["bleu"]:
         return scores | {"p_value": 1.0}  # sacreBLEU gives a system its smallest p-value against itself
