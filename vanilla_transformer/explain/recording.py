@@ -26,7 +26,7 @@ def copy_sharing_weights(model: Model) -> Model:
 
 @torch.no_grad()
 def record(model: Model, source: list[int], target: list[int]) -> dict[str, Tensor]:
-    """Every step of one pass over a sentence and its translation. docs/explain.md lists the names."""
+    """Every step of one pass over a sentence and its translation. docs/model.md lists the names."""
     model = copy_sharing_weights(model)
     ids, labels = (torch.tensor([tokens], device=model.device) for tokens in (source, target))
     inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}

@@ -60,7 +60,7 @@ class Trace(Mapping[str, Tensor]):
     text: str
     translation: str  # what the bare model writes
     usual_translation: str = field(repr=False)  # what `translate` gives, with its handling of real text
-    tensors: dict[str, Tensor] = field(repr=False)  # on the CPU, unbatched. docs/explain.md lists the names.
+    tensors: dict[str, Tensor] = field(repr=False)  # on the CPU, unbatched. docs/model.md lists the names.
     search: list[list[Candidate]] = field(repr=False)  # for each step, likeliest first
     beams: int = field(repr=False)
     length_penalty: float = field(repr=False)  # the search's α
