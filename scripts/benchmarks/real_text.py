@@ -2,7 +2,16 @@
 
     python scripts/benchmarks/real_text.py --model MODEL --data DATA [--unfamiliar DATA]
 
-docs/real-text.md says what each figure means. The word list that checks tags is made from the training split.
+Spans go between words, or replace a word that is then taken out of the reference. BLEU leaves the spans out.
+Tags go around one to four words. A word list from the training split links words to their translations.
+    A tag is right if it holds the links of its words, no other linked word, and at most one word more than it
+    held. The list is often wrong about small words, so the figure understates. Where the translation
+    separates the words, no place is right.
+Each glossary has one term: a word of the sentence's reference that the model did not choose.
+Names and numbers come from model-written lists, and replace a person or a small number. A corpus's own names
+    are the capitalised words that a source shares with its reference.
+Confidence is correlated with each sentence's chrF. With --unfamiliar, much of the correlation for both texts
+    together comes from telling the two apart.
 """
 
 import argparse

@@ -435,7 +435,7 @@ def test_the_everyday_model_keeps_names_and_translates_words_that_look_like_them
 
 
 def test_each_kind_of_warning_is_in_the_docs():
-    page = (ROOT / "docs/real-text.md").read_text("utf-8")
+    page = (ROOT / "docs/translating.md").read_text("utf-8")
     assert set(re.findall(r"(?m)^\| `(\w+):`", page)) == {kind.name.lower() for kind in ProblemKind}
 
 
