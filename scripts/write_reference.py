@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+from collections import defaultdict
 from dataclasses import is_dataclass
 from functools import cached_property
 from importlib import import_module
@@ -24,7 +25,13 @@ OTHER_NAMES = """
     word_vectors.load_word_vectors errors.UserError
 """
 # Other parts of the package call these, but users should not.
-INTERNAL = {"Translator.pipeline", "Translator.open_memory", "Translator.translate_whole"}
+INTERNAL = """
+    Translator.pipeline Translator.open_memory Translator.translate_whole Memory.prepare Memory.exact
+    Memory.similar VanillaTransformerConfig.impossible_token_id VanillaTransformerConfig.check_shape
+    VanillaTransformerForConditionalGeneration.prepare_decoder_input_ids_from_labels
+    VanillaTransformerTokenizer.added_special_ids inference.confidence.CheckedTranslation.as_row
+    data.directions.Direction.reverse
+"""
 INTRODUCTION = """# Reference
 
 Every command, flag and public Python name. `scripts/write_reference.py` writes this page from the source.
@@ -36,13 +43,22 @@ Results go to standard output, and progress and warnings to standard error. The 
 
 
 def commands() -> list[str]:
+    """Each command's flags, in the order of its help. One that an earlier command has is only named."""
     (subparsers,) = (x for x in build_parser()._actions if isinstance(x, argparse._SubParsersAction))
-    parts = []
+    parts, first_command = [], dict[str, str]()
     for name, parser in subparsers.choices.items():
-        rows = [f"| `{_usage(x)}` | {x.help} |" for x in parser._actions if x.dest != "help"]
-        parts.append(
-            "\n".join([f"### `{name}`", "", parser.description, "", "| Flag | Meaning |", "|---|---|", *rows])
-        )
+        rows, shared = [], defaultdict(list)
+        for action in (
+            x for group in parser._action_groups for x in group._group_actions if x.dest != "help"
+        ):
+            row = f"| `{_usage(action)}` | {action.help} |"
+            if (first := first_command.setdefault(row, name)) == name:
+                rows.append(row)
+            else:
+                shared[first].append(f"`{_usage(action).split()[0]}`")
+        also = [f"As in [`{first}`](#{first}): {', '.join(flags)}." for first, flags in shared.items()]
+        table = "\n".join(["| Flag | Meaning |", "|---|---|", *rows])
+        parts += [f"### `{name}`", " ".join([parser.description, *also]), table]
     return parts
 
 
@@ -78,7 +94,7 @@ def describe(path: str, thing: Any) -> str:
         is_own = not name.startswith("_") and not any(hasattr(base, name) for base in library)
         if (
             is_own
-            and f"{path}.{name}" not in INTERNAL
+            and f"{path}.{name}" not in INTERNAL.split()
             and (isinstance(member, property | cached_property) or inspect.isroutine(member))
         ):
             entries.append(_entry(f".{name}", getattr(thing, name)))

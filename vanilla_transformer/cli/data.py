@@ -5,15 +5,16 @@ from argparse import ArgumentParser, Namespace
 
 from ..errors import UserError
 from ..runtime.console import print_lines
-from .options import add_clean, add_data, reading_options, refuse_unused
+from .options import add_clean, add_data, add_reading, reading_options, refuse_unused
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data(parser)
+    add_data(parser.add_argument)
+    add_reading(parser)
     parser.add_argument("--split", help="show only this split")
-    add_clean(parser)
+    add_clean(parser.add_argument)
     printed = parser.add_mutually_exclusive_group()
     printed.add_argument("--jsonl", action="store_true", help="print every non-empty pair as JSON Lines")
     printed.add_argument("--dropped", action="store_true", help="print the pairs that --clean drops, and why")

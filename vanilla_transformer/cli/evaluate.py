@@ -11,6 +11,7 @@ from .options import (
     Once,
     add_data,
     add_memory,
+    add_reading,
     add_search,
     load_translator,
     reading_options,
@@ -31,7 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--model", **several, help="a folder or a Hub id; several are runs of one model, with different seeds"
     )
     add("--revision", metavar="REV", help="the branch, tag or commit of --model on the Hub")
-    add_data(parser, required=False)
+    add_data(parser.add_argument, required=False)
+    add_reading(parser)
     add("--split", help="the split to score (default: test, or else validation)")
     add("--hypotheses", **several, type=Path, metavar="FILE", help="translations to score; one for each run")
     add(

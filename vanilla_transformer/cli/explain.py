@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="translations that the search keeps (default: the model's)",
     )
     add_direction(parser)
-    add_device(parser)
+    add_device(parser.add_argument)
 
 
 def run(args: Namespace) -> None:

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     about = "for ctranslate2: learn from this corpus which words each word can lead to, and score only those"
     parser.add_argument("--lexicon", action="append", metavar="DATA", help=about)
-    add_reading(parser.add_argument_group("reading the lexicon's corpus").add_argument)
+    add_reading(parser)
 
 
 def run(args: Namespace) -> None:

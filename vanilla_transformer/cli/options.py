@@ -36,20 +36,15 @@ def add_model(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument("--revision", metavar="REV", help="the branch, tag or commit of a model on the Hub")
 
 
-def add_data(parser: ArgumentParser, required: bool = True) -> None:
-    add = parser.add_argument_group("data").add_argument
-    add(
-        "--data",
-        action="append",
-        required=required,
-        help="a Hub id, a folder, a file, the prefix of two files, or `sample`; repeat it for several",
-    )
+def add_data(add: Callable[..., Any], required: bool = True) -> None:
+    about = "a Hub id, a folder, a file, the prefix of two files, or `sample`; repeat it for several"
+    add("--data", action="append", required=required, help=about)
     add("--source", metavar="LANGUAGE", help="code of the language to read, such as en")
     add("--target", metavar="LANGUAGE", help="code of the language to write, such as de or de,fr")
-    add_reading(add)
 
 
-def add_reading(add: Callable[..., Any]) -> None:
+def add_reading(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading a corpus").add_argument
     add("--data-config", metavar="NAME", help="a Hub dataset's config, such as de-en")
     add("--source-column", metavar="NAME", help="the source's column, if it is not named after its language")
     add("--target-column", metavar="NAME", help="the target's column, likewise")
@@ -57,9 +52,9 @@ def add_reading(add: Callable[..., Any]) -> None:
     add("--encoding", default="utf-8", help="encoding of the files (default: utf-8)")
 
 
-def add_clean(parser: ArgumentParser) -> None:
+def add_clean(add: Callable[..., Any]) -> None:
     about = "drop training pairs that are duplicates, copies, in another language or misaligned"
-    parser.add_argument("--clean", action="store_true", help=about)
+    add("--clean", action="store_true", help=about)
 
 
 def add_memory(parser: ArgumentParser) -> None:
@@ -75,18 +70,10 @@ def add_direction(parser: ArgumentParser) -> None:
 
 def add_search(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("search").add_argument
-    add(
-        "--beams",
-        type=positive,
-        metavar="N",
-        help="translations that the search keeps (default: the model's); 1 is greedy",
-    )
-    add(
-        "--length-penalty",
-        type=float,
-        metavar="ALPHA",
-        help="higher favours longer translations (default: the model's)",
-    )
+    about = "translations that the search keeps (default: the model's); 1 is greedy"
+    add("--beams", type=positive, metavar="N", help=about)
+    about = "higher favours longer translations (default: the model's)"
+    add("--length-penalty", type=float, metavar="ALPHA", help=about)
     about = "how many tokens more than its source a translation may have (default: 50)"
     add("--extra-length", type=int, default=50, metavar="N", help=about)
     about = "average --model's probabilities with this model's, which has the same vocabulary; repeatable"
@@ -94,19 +81,18 @@ def add_search(parser: ArgumentParser) -> None:
     add("--batch-size", type=positive, metavar="N", help="sentences worked on together")
     about = "the type to compute in; int8 speeds a large model up, and rewords some lines (default: float32)"
     add("--dtype", choices=["float32", "bfloat16", "float16", "int8"], help=about)
-    add_device(parser)
-    add_attention(parser)
+    add_device(add)
+    add_attention(add)
 
 
-def add_device(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda", "mps"], help="where to compute (default: a GPU if there is one)"
-    )
+def add_device(add: Callable[..., Any]) -> None:
+    about = "where to compute (default: a GPU if there is one)"
+    add("--device", choices=["cpu", "cuda", "mps"], help=about)
 
 
-def add_attention(parser: ArgumentParser) -> None:
+def add_attention(add: Callable[..., Any]) -> None:
     about = "eager is the equation in layers.py; the default, sdpa, is PyTorch's kernel unless that is edited"
-    parser.add_argument("--attn-implementation", choices=["sdpa", "eager"], help=about)
+    add("--attn-implementation", choices=["sdpa", "eager"], help=about)
 
 
 def refuse_unused(

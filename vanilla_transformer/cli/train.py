@@ -8,66 +8,67 @@ from pathlib import Path
 from ..runtime.console import print_scores
 from ..training.presets import PRESETS
 from ..training.settings import TYPES, Settings
-from .options import Once, add_attention, add_clean, add_data, add_device, flag, positive
+from .options import Once, add_attention, add_clean, add_data, add_device, add_reading, flag, positive
 
 logger = logging.getLogger(__name__)
+# Each group of the settings' flags, by its first setting
+SETTING_GROUPS = {
+    "d_model": "the model (this group and the later ones override the preset and the settings file)",
+    "steps": "length and batches",
+    "optimizer": "the optimiser",
+    "dropout": "the loss, and guards against overfitting",
+    "beams": "the saved model's search",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_data(parser, required=False)
-    add = parser.add_argument
+    parser.usage = "%(prog)s --data DATA --source LANGUAGE --target LANGUAGE --output DIR [flags]"
+    add = add_common = parser.add_argument_group("most runs need only these").add_argument
+    add_data(add, required=False)
     add("--output", action=Once, type=Path, required=True, metavar="DIR", help="where the model is saved")
-    add(
-        "--preset",
-        choices=PRESETS,
-        help="model and recipe (default: small); base and big are the paper's",
-    )
-    add(
-        "--settings",
-        type=Path,
-        action="append",
-        metavar="FILE",
-        help="recipe settings in TOML or JSON, or a run.json",
-    )
+    about = "the model's size and recipe (default: small, or medium if it pays); base and big are the paper's"
+    add("--preset", choices=PRESETS, help=about)
     add("--from", action=Once, dest="from_model", metavar="MODEL", help="fine-tune this model")
-    add("--revision", metavar="REV", help="the branch, tag or commit of that model on the Hub")
+    add("--both-directions", action="store_true", help="also translate from --target to --source")
+    add_clean(add)
+    add("--test", action="store_true", help="also score the test split at the end")
+    add("--push-to-hub", metavar="USER/NAME", help="upload the finished model")
+    add_reading(parser)
+
+    add = parser.add_argument_group("building on other runs, models and text").add_argument
+    about = "settings in TOML or JSON, or a run.json"
+    add("--settings", type=Path, action="append", metavar="FILE", help=about)
+    add("--revision", metavar="REV", help="the branch, tag or commit of the --from model on the Hub")
     about = "go on from this finished run, to a greater --steps, --epochs or --minutes in all"
     add("--continue", action=Once, dest="continue_from", metavar="RUN", help=about)
     about = "train on this model's translations of --data and --monolingual; several are an ensemble"
     add("--teacher", action="append", metavar="MODEL", help=about)
-    add("--both-directions", action="store_true", help="also translate from --target to --source")
-    add(
-        "--monolingual",
-        type=Path,
-        action="append",
-        metavar="FILE",
-        help="also train on this text, which is back-translated, or translated by --teacher",
-    )
-    add_clean(parser)
-    add("--test", action="store_true", help="also score the test split at the end")
-    add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
-    add("--keep-checkpoints", type=positive, metavar="N", help="how many stay after the run (default: 1)")
-    add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
-    add(
-        "--precision",
-        choices=["no", "bf16", "fp16"],
-        help="mixed precision (default: bf16 where the device has it and it is faster)",
-    )
+    about = "also train on this text, which is back-translated, or translated by --teacher"
+    add("--monolingual", type=Path, action="append", metavar="FILE", help=about)
+
+    add = parser.add_argument_group("hardware").add_argument
+    add_device(add)
+    about = "mixed precision (default: bf16 where the device has it and it is faster)"
+    add("--precision", choices=["no", "bf16", "fp16"], help=about)
     about = "compile the update with torch.compile (default: only if the launcher has a dynamo_backend)"
     add("--compile", action=BooleanOptionalAction, help=about)
-    add_device(parser)
-    add_attention(parser)
+    add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
+    add_attention(add)
+
+    add = parser.add_argument_group("saving and sharing").add_argument
+    add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
+    add("--keep-checkpoints", type=positive, metavar="N", help="how many stay after the run (default: 1)")
     add("--tracker", action="append", metavar="NAME", help="also log to this, such as tensorboard or wandb")
     add("--license", metavar="ID", help="the licence to state on the model card, such as cc-by-4.0")
-    add("--push-to-hub", metavar="USER/NAME", help="upload the finished model")
-    add("--private", action="store_true", help="make that repository private")
-    recipe = parser.add_argument_group("recipe (each overrides the preset and the settings file)")
+    add("--private", action="store_true", help="make the repository of --push-to-hub private")
+
     for spec in fields(Settings):
+        if spec.name in SETTING_GROUPS:
+            add = parser.add_argument_group(SETTING_GROUPS[spec.name]).add_argument
         kind, about = TYPES[spec.name], spec.metadata["about"]
-        if kind is str:
-            recipe.add_argument(flag(spec.name), choices=spec.metadata["allowed"], help=about)
-        else:
-            recipe.add_argument(flag(spec.name), type=kind, metavar="N" if kind is int else "X", help=about)
+        value = {"type": kind, "metavar": "N" if kind is int else "X"}
+        value = {"choices": spec.metadata["allowed"]} if kind is str else value
+        (add_common if spec.name in ("minutes", "epochs") else add)(flag(spec.name), help=about, **value)
 
 
 def run(args: Namespace) -> None:
