@@ -74,14 +74,13 @@ def test_the_process_is_left_as_it_was_found(tmp_path, two_threads):
         loggers = [logging.getLogger(name) for name in (None, "vanilla_transformer", "transformers")]
         return (
             [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
-            set(threading.enumerate()),
             torch.get_num_threads(),
             [(logger.level, [*logger.handlers]) for logger in loggers],
             transformers.utils.logging.is_progress_bar_enabled(),
             torch.get_rng_state().tolist(),
         )
 
-    before = state()
+    before, threads = state(), set(threading.enumerate())
     quick_train(PAIRS[:300], tmp_path / "first", batch_tokens=1200, steps=2, tracker="tensorboard")
     assert (
         quick_train(PAIRS[:60], tmp_path / "second", precision="bf16", steps=2).record["precision"] == "bf16"
@@ -89,6 +88,7 @@ def test_the_process_is_left_as_it_was_found(tmp_path, two_threads):
     with pytest.raises(ZeroDivisionError):
         quick_train(PAIRS[:60], tmp_path / "third", on_validation=lambda _: 1 / 0)
     assert state() == before
+    assert set(threading.enumerate()) <= threads  # an earlier test's thread may have ended
 
 
 def test_it_trains_outside_the_main_thread_and_under_no_grad(tmp_path):
