@@ -67,7 +67,7 @@ def test_the_manuals_snippet_translates_with_an_export(
         pytest.importorskip(to)
     monkeypatch.chdir(tmp_path)
     assert main(["export", "--model", str(trained), "--to", to, "--output", output, *options]) == 0
-    manual = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/sharing.md").read_text(encoding="utf-8")
     (snippet,) = [code for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if output in code]
     capsys.readouterr()
     exec(snippet, {})

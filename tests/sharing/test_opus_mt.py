@@ -35,7 +35,8 @@ def test_the_manuals_commands(hub, tmp_path, monkeypatch, capsys):
         for split, pairs in {"train": PAIRS[:60], "val": PAIRS[60:64]}.items():
             Path("corpus").mkdir(exist_ok=True)
             Path(f"corpus/{split}.{language}").write_text("\n".join(x[side] for x in pairs), "utf-8")
-    manual = (Path(__file__).parents[2] / "docs/opus-mt.md").read_text("utf-8").replace("USER/", "user/")
+    page = (Path(__file__).parents[2] / "docs/fine-tuning.md").read_text("utf-8")
+    manual = page.partition("## OPUS-MT")[2].replace("USER/", "user/")
     extra = {"train": ["--steps", "4"], "serve": ["--port", "0"]}
     commands = re.findall(r"(?m)^vanilla-transformer (.*)", manual) + [
         f"explain --model {OPUS} --revision {hub.repos[OPUS].sha} --output page.html 'The man'",
