@@ -14,6 +14,7 @@ from vanilla_transformer.training.optimizers import learning_rate
 from vanilla_transformer.training.presets import (
     PRESETS,
     choose_settings,
+    default_preset,
     planned_steps,
     resolve,
     trial_settings,
@@ -139,3 +140,19 @@ def test_a_run_recorded_before_a_setting_existed_is_repeated_without_it(corpus, 
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(UserError, match=next(iter(settings))):
         choose_settings("small", settings)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "minutes", "on_gpu", "preset"),
+    [
+        (2_000_000, None, True, "medium"),
+        (2_000_000, 5, True, "medium"),
+        (29_000, None, True, "small"),
+        (2_000_000, None, False, "small"),
+        (2_000_000, 60, False, "small"),
+        (2_000_000, 720, False, "medium"),
+        (29_000, 720, False, "small"),
+    ],
+)
+def test_medium_needs_a_large_corpus_and_a_gpu_or_hours(pairs, minutes, on_gpu, preset):
+    assert default_preset(pairs, minutes, on_gpu) == preset

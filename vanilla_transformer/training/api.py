@@ -31,6 +31,7 @@ from ..runtime.processes import asked_precision, join_process_group
 from .finish import finish
 from .fit import fit
 from .monitor import check_trackers
+from .presets import default_preset
 from .request import Request, SettingsSource
 from .run import ActiveRun, set_weights
 from .selection import choose_weights
@@ -115,7 +116,7 @@ def train(
         source, target: Language codes. Either may list several, as in "hsb,dsb".
         monolingual: A file, or several, of text in a target language, to back-translate and train on. With a
             `teacher`, it may be in a source language.
-        preset: By default "small", or that of the run that is continued.
+        preset: By default "small", or "medium" for 150,000 pairs or more with a GPU or 600 `minutes`.
         clean: Drop bad training pairs, and list them in `dropped.jsonl`.
         settings: A TOML or JSON file, a finished run's `run.json`, or a dict. Keywords override it.
         model_class: A subclass to train in the stock model's place.
@@ -155,6 +156,8 @@ def train(
         run.mixture = _load_corpus(run)
         if request.continue_from:
             continuing.check_same_text(run)
+        elif request.is_preset_open and not (request.from_model or request.teacher):
+            _choose_preset(run)
         if run.earlier:
             request.check_same_run(run.earlier, run.mixture)
         if is_finished:
@@ -204,6 +207,17 @@ def _check_before_reading_data(run: ActiveRun) -> None:
         from ..sharing.hub import check_access
 
         group.on_main(lambda: check_access(repo, request.private, request.license))
+
+
+def _choose_preset(run: ActiveRun) -> None:
+    """Widen a new model where the corpus and the budget favour that. A run that has begun keeps its size."""
+    pairs, small = sum(map(len, run.mixture.train.values())), run.asked
+    preset = default_preset(pairs, small.minutes, on_gpu=not run.group.any(run.group.device.type != "cuda"))
+    if (run.earlier.preset if run.earlier else preset) == "medium":
+        run.request.preset = "medium"
+        run.choose_settings()
+    if run.asked != small and not run.earlier:
+        logger.info(f"With {pairs:,} pairs, the preset is medium. For a quicker model, set it to small.")
 
 
 def _open_model(run: ActiveRun, name: str, revision: str | None = None) -> BareTranslator:

@@ -14,6 +14,7 @@ SMALL_CORPUS = 500_000  # tokens a side: about Multi30k, on which the rule for d
 SHORTLIST = 0.15  # share of the vocabulary, in a run that is short of time
 LIGHT_DROPOUT = 0.05
 LONG_RUN = 2_500  # updates. The presets' learning rate was chosen in shorter runs.
+MEDIUM_PAIRS, MEDIUM_CPU_MINUTES = 150_000, 600  # the least corpus for `medium`, and its least time on a CPU
 
 SMALL = Settings(
     d_model=128,
@@ -64,12 +65,19 @@ PRESETS = {
         length_penalty=1.0,
     ),
     "small": SMALL,
+    "medium": replace(SMALL, d_model=256, d_ff=1024),
     # The paper wrote a checkpoint every ten minutes: each 1,500 updates of base, and each 600 of big.
     "base": Settings(),
     "big": Settings(
         d_model=1024, d_ff=4096, num_heads=16, dropout=0.3, steps=300_000, average=20, average_spacing=0.002
     ),
 }
+
+
+def default_preset(pairs: int, minutes: float | None, on_gpu: bool) -> str:
+    """`medium` learns more from each update of a large corpus, but a CPU takes four times as long for one."""
+    has_time = on_gpu or (minutes or 0) >= MEDIUM_CPU_MINUTES
+    return "medium" if pairs >= MEDIUM_PAIRS and has_time else "small"
 
 
 def choose_settings(preset: str, requested: dict[str, Any]) -> Settings:
