@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pre_norm
 import pytest
+import table3
 import torch
 from pre_norm import PreNormModel
-from runs import metric, posix_only, small_model
+from runs import metric, posix_only, record, small_model, write_corpus
 from transformers import pipeline
 
 from vanilla_transformer import (
@@ -25,6 +26,7 @@ from vanilla_transformer.data.sample import sample_splits
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.inference.metrics import score
 from vanilla_transformer.training.optimizers import Muon, learning_rate, optimizer_and_schedule
+from vanilla_transformer.training.presets import PRESETS, choose_settings
 
 PAIRS = sample_splits()["train"][:120]
 
@@ -156,6 +158,34 @@ def test_pre_norm_trains_both_models_and_compares_them(tmp_path, capsys):
     post, pre = (metric(tmp_path / name, "validation_loss") for name in ("post-norm", "pre-norm"))
     assert post.keys() == pre.keys() and post != pre and pre[max(pre)] < pre[1]
     assert type(Translator.from_pretrained(tmp_path / "pre-norm").model) is PreNormModel
+
+
+def test_table_3s_rows_are_the_papers_for_base_and_can_be_built_for_every_preset():
+    values = [set(row.change.values()) for row in table3.rows_for(PRESETS["base"])]
+    sizes = [1, 4, 16, 32, 16, 32, 2, 4, 8, 256, 1024, 1024, 4096]
+    assert values == [set(), *({x} for x in [*sizes, 0, 0.2, 0, 0.2, "learned"])]
+    for preset in ("small", "medium", "base"):
+        rows = table3.rows_for(PRESETS[preset])
+        assert len({choose_settings(preset, table3.COMMON | row.change) for row in rows}) == 19
+
+
+def test_table_3_trains_only_what_is_missing_and_prints_the_spread(tmp_path, capsys):
+    flags = f"--data {write_corpus(tmp_path / 'corpus')} --source en --target de --output {tmp_path}"
+    flags += " --preset tiny --steps 2 --rows E --seeds"
+    table3.main([*flags.split(), "1"])
+    first = (tmp_path / "baseline/seed-1/model.safetensors").stat().st_mtime_ns
+    capsys.readouterr()
+    table3.main([*flags.split(), "2"])
+    assert (tmp_path / "baseline/seed-1/model.safetensors").stat().st_mtime_ns == first
+    baseline, learned = (line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:])
+    runs = [record(tmp_path / f"position_encoding=learned/seed-{seed}") for seed in (1, 2)]
+    assert [(x["settings"]["position_encoding"], x["settings"]["seed"]) for x in runs] == [
+        ("learned", 1),
+        ("learned", 2),
+    ]
+    assert learned[3].startswith(f"{sum(x['scores']['validation']['bleu'] for x in runs) / 2:.2f} ± ")
+    assert learned[1] == "`--position-encoding learned`" and learned[-2:] == ["4.92", "25.7 |"]
+    assert "±" in baseline[2] and baseline[2] != learned[2]
 
 
 def test_trainer_gets_our_optimiser_and_schedule(tmp_path, capsys):
