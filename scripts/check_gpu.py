@@ -1,4 +1,4 @@
-"""Check training and decoding on this machine's GPUs. docs/gpu.md explains the rows.
+"""Check training and decoding on this machine's GPUs. docs/large-runs.md explains the rows.
 
     python scripts/check_gpu.py                    # every row, speeds first
     python scripts/check_gpu.py speed profile      # only these

@@ -62,19 +62,22 @@ def folder(tmp_path, monkeypatch, trained, hub):  # noqa: F811
 @posix_only
 @pytest.mark.parametrize(
     "page",
-    [x for x in PAGES if "python" in dict(blocks(x)) and x.stem not in ("tutorial", "export")],
+    [x for x in PAGES if "python" in dict(blocks(x)) and x.stem != "tutorial"],
     ids=name,
 )
 def test_a_pages_python_runs_from_top_to_bottom(page, folder):
-    """The export page's blocks are run with their results in `tests/sharing/test_commands.py`."""
+    """The blocks that open an export are run with their results in `tests/sharing/test_commands.py`."""
     if page.stem == "README":
         shutil.rmtree("runs/en-de")  # it trains into that folder
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
-        if language == "python":
+        if language == "python" and not re.search("en-de-(ct2|marian)", code):
             code = code.replace('evaluate("sample"', 'evaluate("corpus"').replace("USER/", "user/")
             exec(compile(code, name(page), "exec"), names)
     assert len(names) > 2
+    if name(page) == "README.md":
+        pushed = Translator.from_pretrained("user/my-translator")
+        assert pushed.translate(["My shoes are new."], target="de") == ["Meine Sneaker sind neu."]
 
 
 @posix_only
@@ -144,3 +147,7 @@ def test_the_reference_is_what_the_source_says_and_has_all_that_the_pages_import
     for module, names in re.findall(r"from vanilla_transformer\.?([\w.]*) import (.*)", code):
         for each in names.split(", ") if module != "layers" else []:
             assert f"### `{f'{module}.' if module else ''}{each}`" in reference
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text("utf-8").split()) for page in ROOT.glob("docs/*.md")) <= 26_000
