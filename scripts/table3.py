@@ -1,8 +1,8 @@
 """Repeat the paper's Table 3 on any corpus: train each variation with several seeds, and print the table.
 
-Sizes vary by the paper's ratios, so with `--preset base` the rows are the paper's own. As in the paper,
-scores are on the validation set, with no averaging of checkpoints. The same command again resumes, and more
-`--seeds` or `--rows` train only what is missing. It also runs under `accelerate launch`.
+Sizes vary by the paper's ratios, rounded, so with `--preset base` the rows are the paper's own. As there,
+scores are on the validation set, with no averaging. A run that overfits is scored at its best checkpoint.
+The same command again resumes, and more `--seeds` or `--rows` train only what is missing.
 
 For example:
     python scripts/table3.py --data bentrevett/multi30k --source en --target de --epochs 6 --output runs
@@ -20,7 +20,7 @@ from vanilla_transformer.training.presets import PRESETS
 from vanilla_transformer.training.settings import Settings
 
 # What all rows share. A structured start needs sinusoids and several heads, so would favour the baseline.
-COMMON = {"initializer": "random", "dropout": 0.1, "average": 1}
+COMMON = {"initializer": "random", "dropout": 0.1, "consistency": 0.0, "average": 1}
 
 
 class Row(NamedTuple):

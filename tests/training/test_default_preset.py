@@ -4,6 +4,7 @@ import pytest
 from runs import quick_train, record, same_bytes
 
 from vanilla_transformer import train
+from vanilla_transformer.cli import main
 from vanilla_transformer.errors import UserError
 from vanilla_transformer.training import presets
 
@@ -33,7 +34,16 @@ def test_a_large_corpus_gets_medium_with_a_word_and_a_variant_gets_the_same(larg
     repeated = train(
         large, tmp_path / "again", source="en", target="de", settings=tmp_path / "asked/run.json"
     )
-    assert size(repeated)[1:] == (128, 256) and "is medium" not in caplog.text
+    assert size(repeated) == ("small", 128, 256) and "is medium" not in caplog.text
+    assert size(train(large, tmp_path / "narrow", **QUICK, d_model=64)) == ("small", 64, 256)
+
+
+@pytest.mark.parametrize(("least_minutes", "preset"), [(0, "medium"), (600, "small")])
+def test_the_cards_command_names_the_choice(large, tmp_path, monkeypatch, least_minutes, preset):
+    monkeypatch.setattr(presets, "MEDIUM_CPU_MINUTES", least_minutes)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
+    assert main(["train", f"--data={large}", f"--output={tmp_path}", *flags]) == 0
+    assert f" --preset {preset}\n" in (tmp_path / "README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(("began_with", "now", "preset"), [(60, 61, "medium"), (61, 60, "small")])

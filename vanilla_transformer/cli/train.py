@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ..runtime.console import print_scores
 from ..training.presets import PRESETS
-from ..training.settings import TYPES, Settings
+from ..training.settings import LENGTHS, TYPES, Settings
 from .options import Once, add_attention, add_clean, add_data, add_device, add_reading, flag, positive
 
 logger = logging.getLogger(__name__)
 # Each group of the settings' flags, by its first setting
 SETTING_GROUPS = {
     "d_model": "the model (this group and the later ones override the preset and the settings file)",
-    "steps": "length and batches",
+    "steps": "stopping early, and batches",
     "optimizer": "the optimiser",
     "dropout": "the loss, and guards against overfitting",
     "beams": "the saved model's search",
@@ -26,16 +26,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = add_common = parser.add_argument_group("most runs need only these").add_argument
     add_data(add, required=False)
     add("--output", action=Once, type=Path, required=True, metavar="DIR", help="where the model is saved")
-    about = "the model's size and recipe (default: small, or medium if it pays); base and big are the paper's"
+    about = "default: small, or medium for 150,000 pairs with a GPU or ten hours; base is the paper's"
     add("--preset", choices=PRESETS, help=about)
     add("--from", action=Once, dest="from_model", metavar="MODEL", help="fine-tune this model")
-    add("--both-directions", action="store_true", help="also translate from --target to --source")
-    add_clean(add)
     add("--test", action="store_true", help="also score the test split at the end")
-    add("--push-to-hub", metavar="USER/NAME", help="upload the finished model")
+    add("--push-to-hub", metavar="USER/NAME", help="upload the finished model, by default for all to see")
+    add("--private", action="store_true", help="make that repository private")
     add_reading(parser)
 
-    add = parser.add_argument_group("building on other runs, models and text").add_argument
+    add = parser.add_argument_group("what to learn from").add_argument
+    add_clean(add)
+    add("--both-directions", action="store_true", help="also translate from --target to --source")
     about = "settings in TOML or JSON, or a run.json"
     add("--settings", type=Path, action="append", metavar="FILE", help=about)
     add("--revision", metavar="REV", help="the branch, tag or commit of the --from model on the Hub")
@@ -55,12 +56,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--micro-batch-tokens", type=positive, metavar="N", help="most tokens that a process takes at once")
     add_attention(add)
 
-    add = parser.add_argument_group("saving and sharing").add_argument
+    add = parser.add_argument_group("what is saved").add_argument
     add("--save-every", type=positive, metavar="N", help="updates between checkpoints (default: 5 minutes)")
     add("--keep-checkpoints", type=positive, metavar="N", help="how many stay after the run (default: 1)")
     add("--tracker", action="append", metavar="NAME", help="also log to this, such as tensorboard or wandb")
     add("--license", metavar="ID", help="the licence to state on the model card, such as cc-by-4.0")
-    add("--private", action="store_true", help="make the repository of --push-to-hub private")
 
     for spec in fields(Settings):
         if spec.name in SETTING_GROUPS:
@@ -68,7 +68,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         kind, about = TYPES[spec.name], spec.metadata["about"]
         value = {"type": kind, "metavar": "N" if kind is int else "X"}
         value = {"choices": spec.metadata["allowed"]} if kind is str else value
-        (add_common if spec.name in ("minutes", "epochs") else add)(flag(spec.name), help=about, **value)
+        (add_common if spec.name in LENGTHS else add)(flag(spec.name), help=about, **value)
 
 
 def run(args: Namespace) -> None:

@@ -28,10 +28,10 @@ from ..runtime.checkpoints import has_checkpoint, unique_state
 from ..runtime.console import few_warnings, no_progress_bars, showing_messages
 from ..runtime.devices import memory_bytes, out_of_memory_advice
 from ..runtime.processes import asked_precision, join_process_group
+from . import presets
 from .finish import finish
 from .fit import fit
 from .monitor import check_trackers
-from .presets import default_preset
 from .request import Request, SettingsSource
 from .run import ActiveRun, set_weights
 from .selection import choose_weights
@@ -210,14 +210,17 @@ def _check_before_reading_data(run: ActiveRun) -> None:
 
 
 def _choose_preset(run: ActiveRun) -> None:
-    """Widen a new model where the corpus and the budget favour that. A run that has begun keeps its size."""
-    pairs, small = sum(map(len, run.mixture.train.values())), run.asked
-    preset = default_preset(pairs, small.minutes, on_gpu=not run.group.any(run.group.device.type != "cuda"))
+    """Choose a new model's size, unless a width was given. A run that has begun keeps its size."""
+    request, group, pairs = run.request, run.group, sum(map(len, run.mixture.train.values()))
+    if {"d_model", "d_ff"} & request.requested.keys():
+        return
+    preset = presets.default_preset(pairs, run.asked.minutes, not group.any(group.device.type != "cuda"))
     if (run.earlier.preset if run.earlier else preset) == "medium":
-        run.request.preset = "medium"
+        request.preset = "medium"
         run.choose_settings()
-    if run.asked != small and not run.earlier:
         logger.info(f"With {pairs:,} pairs, the preset is medium. For a quicker model, set it to small.")
+    if pairs >= presets.MEDIUM_PAIRS and (request.command or "").startswith("vanilla-transformer train"):
+        request.command = f"{request.command} --preset {request.preset}"  # for any hardware
 
 
 def _open_model(run: ActiveRun, name: str, revision: str | None = None) -> BareTranslator:
