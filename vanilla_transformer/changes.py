@@ -33,7 +33,7 @@ STOCK = {
     "scaled_dot_product_attention": "4f523608ac75b4a7",
     "MultiHeadAttention": "d8bce154b77fc640",
     "FeedForward": "dc20fa4abfd7aea2",
-    "PositionalEncoding": "ce740bf94b168807",
+    "PositionalEncoding": "e9f65b074be2785b",
     "Sinusoids": "2eef5008a92662df",
     "attend": "ea0c91a7f2b98dd8",
     "dense": "806409dc447d13a1",

@@ -146,11 +146,9 @@ class PositionalEncoding(nn.Module):
     def __init__(self, config: VanillaTransformerConfig) -> None:
         super().__init__()
         self.scale = math.sqrt(config.d_model)
-        self.table = (
-            nn.Embedding(config.max_position_embeddings, config.d_model)
-            if config.position_encoding == "learned"
-            else Sinusoids(config.d_model)
-        )
+        is_learned = config.position_encoding == "learned"
+        rows, d_model = config.max_position_embeddings, config.d_model
+        self.table = nn.Embedding(rows, d_model) if is_learned else Sinusoids(d_model)
         self.dropout = Dropout(config.dropout)
 
     def forward(self, embeddings: Tensor, positions: Tensor) -> Tensor:

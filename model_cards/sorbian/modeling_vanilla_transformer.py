@@ -56,8 +56,10 @@ class VanillaTransformerPreTrainedModel(SavesItsCode):
             init.xavier_uniform_(module.weight, gain=self.config.initializer_factor)
             if module.bias is not None:
                 init.zeros_(module.bias)
-        elif isinstance(module, nn.Embedding):  # unit variance, once multiplied by √d_model
-            init.normal_(module.weight, std=self.config.d_model**-0.5)
+        elif isinstance(module, nn.Embedding):
+            # Tokens get unit variance, once multiplied by √d_model. Learned positions get the sinusoids'.
+            positions = getattr(self.positional_encoding, "table", None) if isinstance(self, Stack) else None
+            init.normal_(module.weight, std=0.5**0.5 if module is positions else self.config.d_model**-0.5)
         else:
             super()._init_weights(module)
 

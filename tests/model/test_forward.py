@@ -90,3 +90,19 @@ def test_only_learned_positions_limit_the_length(build, batch):
     assert build(max_position_embeddings=6)(**batch).loss.isfinite()
     with pytest.raises(ValueError, match=r"7 tokens exceed max_position_embeddings \(6\)"):
         build(max_position_embeddings=6, position_encoding="learned")(**batch)
+
+
+def test_learned_positions_start_as_large_as_sinusoids_and_are_loaded_as_saved(build, tmp_path):
+    def tables(model):
+        stacks = model.get_encoder(), model.get_decoder()
+        return torch.stack([stack.positional_encoding.table(torch.arange(64)) for stack in stacks])
+
+    fixed = build()
+    kind, settings = type(fixed), fixed.config.to_dict() | {"max_position_embeddings": 64}
+    learned = kind(fixed.config_class(**settings | {"position_encoding": "learned"}))
+    learned.save_pretrained(tmp_path / "learned")
+    assert tables(kind.from_pretrained(tmp_path / "learned")).equal(tables(learned))
+    fixed.save_pretrained(tmp_path / "fixed")
+    added = kind.from_pretrained(tmp_path / "fixed", position_encoding="learned", max_position_embeddings=64)
+    for model in (learned, added):
+        assert tables(model).norm().item() == pytest.approx(tables(fixed).norm().item(), rel=0.1)

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 # The attention score at the position that a head aims at. Word order differs, so the diagonal's is low.
 NEIGHBOUR_SCORE, DIAGONAL_SCORE = 8.8, 2.0
 COPY_GAIN = 0.7  # of each of cross-attention's value and output matrices
-STOCK_INIT = "d28d03b9"  # the digest of `_init_weights`, by which an edit of it is noticed
+STOCK_INIT = "47a8fb91"  # the digest of `_init_weights`, by which an edit of it is noticed
 
 
 def position_dims(d_model: int) -> int:
