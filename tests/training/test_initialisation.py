@@ -113,9 +113,17 @@ def test_weight_decay_leaves_the_same_units_firing():
 
 
 def test_a_long_run_lowers_the_presets_rate_but_not_a_given_one(corpus, tmp_path, monkeypatch):
-    assert [presets.rate_for_length(0.005, steps) for steps in (10, 2500, 20_000)] == [0.005, 0.005, 0.0025]
+    assert [presets.fitted_rate(0.005, x, 128, 256) for x in (10, 2500, 20_000)] == [0.005, 0.005, 0.0025]
     assert optimizer_and_schedule(small_model()[0], 20_000)[1].base_lrs[0] == 0.0025
     monkeypatch.setattr(presets, "LONG_RUN", 1)
     runs = {"chosen": {}, "given": {"learning_rate": 0.005}}
     runs = [quick_train(corpus, tmp_path / name, steps=8, **rate) for name, rate in runs.items()]
     assert [run.record["settings"]["learning_rate"] for run in runs] == [0.0025, 0.005]
+
+
+def test_a_wider_model_gets_a_lower_rate_also_when_a_run_is_repeated_wider(corpus, tmp_path):
+    assert presets.fitted_rate(0.005, 1000, 256, 1024) == 0.0018
+    assert optimizer_and_schedule(small_model(d_ff=2048)[0], 10)[1].base_lrs[0] == 0.0025
+    narrow = quick_train(corpus, tmp_path / "narrow", steps=2)
+    wide = quick_train(corpus, tmp_path / "wide", steps=2, settings=narrow.output / "run.json", d_ff=8192)
+    assert [run.record["settings"]["learning_rate"] for run in (narrow, wide)] == [0.005, 0.0025]

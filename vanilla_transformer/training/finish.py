@@ -15,7 +15,7 @@ from ..inference.pytorch.generation import generation_config
 from ..runtime.files import flush_to_disk
 from ..sharing.card import CURVE, write_card
 from .monitor import greedy_search
-from .presets import PRESETS
+from .presets import PRESETS, fitted_rate
 from .run import ActiveRun, set_weights
 from .selection import LEAST_BLEU, Choice, Scorer, Scores, fit_length_penalty
 from .settings import ResolvedSettings
@@ -109,10 +109,10 @@ def _verdict(run: ActiveRun, scores: Scores) -> str | None:
 
 
 def _likely_cause(settings: ResolvedSettings, steps: int) -> str | None:
-    usual = PRESETS["small"].learning_rate
+    usual = fitted_rate(PRESETS["small"].learning_rate or 0, steps, settings.d_model, settings.d_ff)
     if settings.optimizer == "adam":  # the peak of the paper's equation 3
         usual = (settings.d_model * (PRESETS["base"].warmup or 1)) ** -0.5
-    if usual and not usual / LOW_RATE <= settings.learning_rate <= usual * HIGH_RATE:
+    if not usual / LOW_RATE <= settings.learning_rate <= usual * HIGH_RATE:
         return (
             f"The likely cause is its learning rate of {settings.learning_rate:.2g}: try about {usual:.1g}."
         )

@@ -24,7 +24,7 @@ from ..tokenization_vanilla_transformer import KINDS, VanillaTransformerTokenize
 from .initialisation import initialise, scale_logits, why_not_structured
 from .loop import Loop, Updater
 from .loss import has_stock_loss
-from .presets import LIGHT_DROPOUT, planned_steps, rate_for_length, resolve, trial_settings
+from .presets import LIGHT_DROPOUT, fitted_rate, planned_steps, resolve, trial_settings
 from .run import ActiveRun, TrainingData, config_of, copy_weights, needed_tags, set_weights
 from .settings import ResolvedSettings, Settings
 
@@ -192,7 +192,8 @@ def _plan(run: ActiveRun) -> ResolvedSettings:
         # Training without dropout was only measured from scratch, so fine-tuning keeps some.
         return replace(settings, dropout=max(settings.dropout, LIGHT_DROPOUT))
     if not run.first_weights and asked.learning_rate and "learning_rate" not in run.request.requested:
-        return replace(settings, learning_rate=rate_for_length(asked.learning_rate, steps))
+        rate = fitted_rate(asked.learning_rate, steps, asked.d_model, asked.d_ff)
+        return replace(settings, learning_rate=rate)
     return settings
 
 

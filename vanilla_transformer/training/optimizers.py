@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.optim.lr_scheduler import LambdaLR
 
 from ..errors import UserError
-from .presets import choose_settings, rate_for_length, resolve
+from .presets import choose_settings, fitted_rate, resolve
 from .settings import ResolvedSettings
 
 DECAY_SHARE = 0.7  # the linear schedule holds its peak, then falls to zero over this much of the run
@@ -79,7 +79,8 @@ def optimizer_and_schedule(
     if chosen.spelling_rate:
         raise UserError("`spelling_rate` works only in `train`.")
     if chosen.learning_rate and "learning_rate" not in settings:
-        chosen = replace(chosen, learning_rate=rate_for_length(chosen.learning_rate, steps))
+        rate = fitted_rate(chosen.learning_rate, steps, model.config.d_model, model.config.d_ff)
+        chosen = replace(chosen, learning_rate=rate)
     resolved = resolve(chosen, steps, updates_per_epoch=steps)  # the epochs decide only the model's dropout
     optimizer = make_optimizer(model, resolved)
 

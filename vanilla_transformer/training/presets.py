@@ -133,9 +133,11 @@ def _dropout(epochs: float, consistency: float) -> float:
     return max(LIGHT_DROPOUT, 0.1 * math.log2(epochs / FEW_EPOCHS)) if epochs > FEW_EPOCHS else 0.0
 
 
-def rate_for_length(rate: float, steps: int) -> float:
-    """A long run needs a lower rate: by about the cube root of its length (Bjorck et al. 2024)."""
-    return rate if steps <= LONG_RUN else float(f"{rate * (LONG_RUN / steps) ** (1 / 3):.2g}")
+def fitted_rate(rate: float, steps: int, d_model: int, d_ff: int) -> float:
+    """A preset's rate, lowered for a long run and for a wider model than `small`."""
+    for_size = (SMALL.d_model * SMALL.d_ff / (d_model * d_ff)) ** 0.5  # or its feed-forward units die
+    for_length = (LONG_RUN / steps) ** (1 / 3)  # Bjorck et al. 2024
+    return float(f"{rate * min(1, for_size) * min(1, for_length):.2g}")
 
 
 def planned_steps(settings: Settings, pairs: int, updates_per_epoch: int) -> int:

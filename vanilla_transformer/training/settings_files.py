@@ -24,7 +24,7 @@ DERIVED_FROM = {
     "epochs": BATCHES,
     "augment": ("tokenizer",),
     "warmup": LENGTHS,
-    "learning_rate": ("d_model", "warmup", *LENGTHS),
+    "learning_rate": ("d_model", "d_ff", "warmup", *LENGTHS),
     "weight_decay": LENGTHS,
     "consistency": EXPOSURE,
     "dropout": (*EXPOSURE, "consistency"),
