@@ -75,7 +75,7 @@ def test_it_can_be_explained(tmp_path, capsys):
 def test_the_snippets_in_the_readme_and_the_card_run(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     for folder, printed in ((ROOT, "Wo ist der Bahnhof?"), (MODEL, "Zwei Hunde spielen im Schnee.")):
-        exec(next(code for code in snippets(folder / "README.md") if "Translator" in code))
+        exec(snippets(folder / "README.md")[0])
         assert printed in capsys.readouterr().out
 
 

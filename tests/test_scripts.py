@@ -169,6 +169,7 @@ def test_table_3s_rows_are_the_papers_for_base_and_can_be_built_for_every_preset
         assert len({choose_settings(preset, table3.COMMON | row.change) for row in rows}) == 19
 
 
+@pytest.mark.extended
 def test_table_3_trains_only_what_is_missing_and_prints_the_spread(tmp_path, capsys):
     flags = f"--data {write_corpus(tmp_path / 'corpus')} --source en --target de --output {tmp_path}"
     flags += " --preset tiny --steps 2 --rows E --seeds"
