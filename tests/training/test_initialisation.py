@@ -115,6 +115,8 @@ def test_weight_decay_leaves_the_same_units_firing():
 def test_a_long_run_lowers_the_presets_rate_but_not_a_given_one(corpus, tmp_path, monkeypatch):
     assert [presets.fitted_rate(0.005, x, 128, 256) for x in (10, 2500, 20_000)] == [0.005, 0.005, 0.0025]
     assert optimizer_and_schedule(small_model()[0], 20_000)[1].base_lrs[0] == 0.0025
+    with pytest.raises(UserError, match="`steps` must be"):
+        optimizer_and_schedule(small_model()[0], -1)  # Trainer's max_steps, when it is unset
     monkeypatch.setattr(presets, "LONG_RUN", 1)
     runs = {"chosen": {}, "given": {"learning_rate": 0.005}}
     runs = [quick_train(corpus, tmp_path / name, steps=8, **rate) for name, rate in runs.items()]

@@ -136,8 +136,8 @@ def _dropout(epochs: float, consistency: float) -> float:
 def fitted_rate(rate: float, steps: int, d_model: int, d_ff: int) -> float:
     """A preset's rate, lowered for a long run and for a wider model than `small`."""
     for_size = (SMALL.d_model * SMALL.d_ff / (d_model * d_ff)) ** 0.5  # or its feed-forward units die
-    for_length = (LONG_RUN / steps) ** (1 / 3)  # Bjorck et al. 2024
-    return float(f"{rate * min(1, for_size) * min(1, for_length):.2g}")
+    for_length = (LONG_RUN / max(LONG_RUN, steps)) ** (1 / 3)  # Bjorck et al. 2024
+    return float(f"{rate * min(1, for_size) * for_length:.2g}")
 
 
 def planned_steps(settings: Settings, pairs: int, updates_per_epoch: int) -> int:
