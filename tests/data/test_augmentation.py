@@ -105,3 +105,14 @@ def test_a_word_alone_keeps_its_translation():
     aligned = {(a.lower(), b.lower()) for a, b in augmentation.words.aligned(pair)}
     found = {tuple(map(str.lower, augmentation.word_alone(pair, random))) for _ in range(50)}
     assert aligned < found and all(source == target for source, target in found - aligned)
+
+
+@pytest.mark.parametrize(
+    "pair", [("Tom's dog", "Toms Hund"), ("Toms Hund", "Tom’s dog"), ("Tom's here", "Tom ist da")]
+)
+def test_a_name_that_is_replaced_keeps_its_ending(pair):
+    augmentation, *_ = prepare(PAIRS)
+    varied = {augmentation.with_strings_to_copy(pair, Random(seed)) for seed in range(200)}
+    assert tuple(side.replace("Tom", "⟦3⟧") for side in pair) in varied
+    endings = [side.split()[0].removeprefix("Tom") + " " for side in pair]
+    assert all(ending in side for new in varied for ending, side in zip(endings, new, strict=True))

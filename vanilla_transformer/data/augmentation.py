@@ -24,6 +24,7 @@ from .tokens import Pair, TokenPairs, training_backends
 
 PLACEHOLDERS = [f"⟦{number}⟧" for number in range(8)]
 WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+(?:['’.,:-][\p{L}\p{M}\p{N}]+)*")
+NAME_WITH_ENDING = regex.compile(r"(\p{Lu}\p{Ll}{2,})['’](\p{Ll}+)")  # Tom's
 FULL_STOP = regex.compile(r"(?<=[^.])[.。।۔։።]$")
 SAMPLED_TOKENS = 250_000  # Words and their translations are learnt from about this many source tokens.
 COMMON = 0.002  # A word that is more than this share of the text is taken for grammar, such as an article.
@@ -127,7 +128,9 @@ class Augmentation:
                 return _number(random)
             return self.words.invent_name(_script(words[0]), random)
 
-        aligned = self.words.aligned(texts)
+        names = _names_with_endings(texts)
+        taken = {word for words in names for word in words}
+        aligned = [*names, *filter(taken.isdisjoint, self.words.aligned(texts))]
         if not aligned or random.random() < 0.1:
             extra = placeholders[0] if placeholders else _number(random)
             form = random.choice(["{0} {1}", "{1} {0}"])
@@ -138,7 +141,9 @@ class Augmentation:
             new = string(words)
             # A name is always in a word's place. A number or a placeholder may also stand beside the word.
             form = "{0}" if new[0].isalpha() else random.choice(["{0}", "{0}", "{0}", "{0} {1}", "{1} {0}"])
-            source[words[0]], target[words[1]] = (form.format(new, word) for word in words)
+            source[words[0]], target[words[1]] = (
+                x.replace(names[words], new, 1) if words in names else form.format(new, x) for x in words
+            )
         return _replaced(texts[0], source), _replaced(texts[1], target)
 
     def word_alone(self, texts: Texts, random: Random) -> Texts:
@@ -242,6 +247,17 @@ def _steady_translations(sentences: Sequence[Sequence[list[str]]]) -> dict[str, 
     }
     steady = [words for words in dice if dice[words] > 0.5]
     return dict(sorted(steady, key=dice.__getitem__))  # a word's best translation comes last, and wins
+
+
+def _names_with_endings(texts: Texts) -> dict[Texts, str]:
+    """The name in words such as `Tom's` and its translation, `Toms` or `Tom`, if it occurs once a side."""
+    found = {}
+    for name, ending in NAME_WITH_ENDING.findall(" ".join(texts)):
+        forms = {name + x for x in ("", ending, f"'{ending}", f"’{ending}")}
+        source, target = ([word for word in WORD.findall(side) if word in forms] for side in texts)
+        if len(source) == len(target) == 1:
+            found[source[0], target[0]] = name
+    return found
 
 
 def _script(word: str) -> str:
