@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from ..changes import differing_code
 from ..data.cache import scan
 from ..data.corpus import log_notes
 from ..data.directions import as_trained, choose_direction, main_directions
@@ -21,10 +20,9 @@ from ..data.mixture import Mixture, load_mixture
 from ..data.sources import Data
 from ..errors import UserError
 from ..inference.metrics import check_language, check_plain
-from ..inference.model_files import ModelFiles
 from ..inference.translator import BareTranslator
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration
-from ..runtime.checkpoints import has_checkpoint, unique_state
+from ..runtime.checkpoints import has_checkpoint
 from ..runtime.console import few_warnings, no_progress_bars, showing_messages
 from ..runtime.devices import memory_bytes, out_of_memory_advice
 from ..runtime.processes import asked_precision, join_process_group
@@ -33,7 +31,7 @@ from .finish import finish
 from .fit import fit
 from .monitor import check_trackers
 from .request import Request, SettingsSource
-from .run import ActiveRun, set_weights
+from .run import ActiveRun
 from .selection import choose_weights
 
 logger = logging.getLogger(__name__)
@@ -152,7 +150,9 @@ def train(
         is_begun = is_finished or group.on_main(lambda: has_checkpoint(run.folder.checkpoints))
         is_begun |= run.previous.get("has_checkpoint", False)
         if request.from_model and not is_begun:  # a checkpoint holds all that a run needs of its parent
-            run.parent = _open_model(run, request.from_model, revision)
+            from .opening import open_model
+
+            run.parent = open_model(run, request.from_model, revision)
         run.mixture = _load_corpus(run)
         if request.continue_from:
             continuing.check_same_text(run)
@@ -161,7 +161,9 @@ def train(
         if run.earlier:
             request.check_same_run(run.earlier, run.mixture)
         if is_finished:
-            _reopen(run)
+            from .opening import reopen
+
+            reopen(run)
         else:
             with run.folder.locked(run.earlier, group), out_of_memory_advice("Lower `micro_batch_tokens`."):
                 _train_and_save(run)
@@ -223,29 +225,6 @@ def _choose_preset(run: ActiveRun) -> None:
         request.command = f"{request.command} --preset {request.preset}"  # for any hardware
 
 
-def _open_model(run: ActiveRun, name: str, revision: str | None = None) -> BareTranslator:
-    """Load a saved model in the main process and send it to the others, which may not see its folder."""
-    from ..inference.loading import class_and_config, load_model
-
-    loaded, preferred = [], run.request.model_class
-
-    def load() -> tuple[dict[str, Any], Any, Any]:
-        model, tokenizer = load_model(name, preferred_class=preferred, revision=revision)
-        loaded.append(model)
-        model._note_code()
-        return model.config.to_dict(), model.generation_config, tokenizer
-
-    config, search, tokenizer = run.group.on_main(load)
-    weights = run.group.share_tensors(unique_state(loaded[0]) if loaded else {})
-    if loaded:
-        return BareTranslator(loaded[0], tokenizer)
-    model_class, config = class_and_config(ModelFiles(name, {}), config, None, preferred)
-    model = model_class(config)
-    model.generation_config = search
-    set_weights(model, weights)
-    return BareTranslator(model, tokenizer)
-
-
 def _load_corpus(run: ActiveRun) -> Mixture:
     request = run.request
     options = _languages(run) | {
@@ -297,19 +276,3 @@ def _languages(run: ActiveRun) -> dict[str, Any]:
         raise UserError(f"The model would translate {source} to {source}. Give both `source` and `target`.")
     both = request.both_directions or (both and not (request.source or request.target))
     return {"source": source or None, "target": target or None, "both_directions": both}
-
-
-def _reopen(run: ActiveRun) -> None:
-    """Open the model of a run that has already finished, and leave its files as they are."""
-    assert run.earlier
-    request, run.record = run.request, run.earlier
-    if request.license not in (None, run.record.license):
-        raise UserError(f"`license` changes no finished run. State it in {request.output}/README.md.")
-    saved = _open_model(run, str(request.output))
-    if edited := differing_code(run.record.changed_code, saved.model):
-        raise request.different_run(f"the code of {', '.join(edited)} has changed")
-    logger.info("%s holds this run, finished.", request.output)
-    if request.test and "test" not in run.record.scores:
-        logger.warning("A finished run gains no test score: use `evaluate`.")
-    run.group.on_main(lambda: run.folder.clear_checkpoints(run.record.keep_checkpoints))
-    run.model, run.tokenizer = saved.model.to(run.group.device), saved.tokenizer
