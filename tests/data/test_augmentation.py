@@ -116,3 +116,4 @@ def test_a_name_that_is_replaced_keeps_its_ending(pair):
     assert tuple(side.replace("Tom", "⟦3⟧") for side in pair) in varied
     endings = [side.split()[0].removeprefix("Tom") + " " for side in pair]
     assert all(ending in side for new in varied for ending, side in zip(endings, new, strict=True))
+    assert not re.search("ss Hund", str(varied))

@@ -128,9 +128,9 @@ class Augmentation:
                 return _number(random)
             return self.words.invent_name(_script(words[0]), random)
 
-        names = _names_with_endings(texts)
-        taken = {word for words in names for word in words}
-        aligned = [*names, *filter(taken.isdisjoint, self.words.aligned(texts))]
+        stems = _names_with_endings(texts)
+        taken = {word for words in stems for word in words}
+        aligned = [*stems, *filter(taken.isdisjoint, self.words.aligned(texts))]
         if not aligned or random.random() < 0.1:
             extra = placeholders[0] if placeholders else _number(random)
             form = random.choice(["{0} {1}", "{1} {0}"])
@@ -139,11 +139,15 @@ class Augmentation:
         source, target = {}, {}
         for words in random.sample(aligned, count):
             new = string(words)
-            # A name is always in a word's place. A number or a placeholder may also stand beside the word.
-            form = "{0}" if new[0].isalpha() else random.choice(["{0}", "{0}", "{0}", "{0} {1}", "{1} {0}"])
-            source[words[0]], target[words[1]] = (
-                x.replace(names[words], new, 1) if words in names else form.format(new, x) for x in words
-            )
+            if words in stems:
+                new = new.rstrip(max(words, key=len)[-1])  # or `James's` would give `Jamess`
+                changed = [word.replace(stems[words], new, 1) for word in words]
+            else:
+                # A name is always in a word's place. A number or a placeholder may also stand beside it.
+                forms = ["{0}", "{0}", "{0}", "{0} {1}", "{1} {0}"]
+                form = "{0}" if new[0].isalpha() else random.choice(forms)
+                changed = [form.format(new, word) for word in words]
+            source[words[0]], target[words[1]] = changed
         return _replaced(texts[0], source), _replaced(texts[1], target)
 
     def word_alone(self, texts: Texts, random: Random) -> Texts:
@@ -250,7 +254,7 @@ def _steady_translations(sentences: Sequence[Sequence[list[str]]]) -> dict[str, 
 
 
 def _names_with_endings(texts: Texts) -> dict[Texts, str]:
-    """The name in words such as `Tom's` and its translation, `Toms` or `Tom`, if it occurs once a side."""
+    """Maps a pair of words, such as `Tom's` and `Toms` or `Tom`, to their name, if it occurs once a side."""
     found = {}
     for name, ending in NAME_WITH_ENDING.findall(" ".join(texts)):
         forms = {name + x for x in ("", ending, f"'{ending}", f"’{ending}")}
