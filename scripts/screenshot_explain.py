@@ -1,6 +1,6 @@
 """Make the README's picture: the explain page's word alignment. Needs Playwright, and Chromium on PATH.
 
-python scripts/screenshot_explain.py MODEL "A dog runs through the snow." docs/images/explain.png
+python scripts/screenshot_explain.py MODEL "My sister is reading a book." docs/images/explain.png --target de
 """
 
 import argparse

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from benchmarks.memory import contrasts
+from dead_units import dead_units
 from safetensors.torch import load_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from vanilla_transformer import Translator
 from vanilla_transformer.cli import main
+from vanilla_transformer.data.directions import Direction
 from vanilla_transformer.inference.provenance import lineage, trained_on
 
 ROOT = Path(__file__).parent.parent
@@ -52,6 +55,17 @@ def test_the_everyday_model_translates_both_ways_with_its_own_placeholders():
     assert result.sentences[0].input == "You have ⟦0⟧ new messages from ⟦1⟧."
     name, price = translator.translate(["Hello, {first} {last}!", "That's 150 12.75 dollars."], target="de")
     assert " {last}" in name and "150 12,75" in price
+
+
+def test_the_everyday_model_keeps_the_possessive_of_a_placeholder():
+    translator = Translator.from_pretrained(EVERYDAY)
+    assert translator.translate(["{name}'s dog is big."], target="de") == ["{name}s Hund ist groß."]
+
+
+def test_the_everyday_models_units_fire():
+    pairs = [tuple(case.stored) for case in contrasts("en", "de", "test")][::4]
+    dead = dead_units(Translator.from_pretrained(EVERYDAY), Direction("en", "de"), pairs)
+    assert len(dead) == 6 and max(dead.values()) < 0.1
 
 
 def test_a_child_of_the_everyday_model_inherits_its_licence_and_credit():

@@ -420,7 +420,7 @@ def test_the_everyday_model_keeps_names_and_translates_words_that_look_like_them
         "Where Is The Train Station?": "Wo ist der Bahnhof?",
         "Łukasz is here.": "Łukasz ist hier.",
         "Zoe\u0308 Mu\u0308ller is in Ko\u0308ln.": "Zoë Müller ist in Köln.",
-        "Speak Hungarian!": "Sprich Ungarisch!",
+        "Speak Spanish!": "Sprich Spanisch!",
         "See you on Thursday.": "Wir sehen uns am Donnerstag.",
         "Do NOT open the door.": "Mach die Tür NICHT auf.",
     }

@@ -10,9 +10,8 @@ from transformers.modeling_utils import FLASH_ATTENTION_COMPATIBILITY_MATRIX
 
 from vanilla_transformer import VanillaTransformerConfig as Config
 
-EVERYDAY = (
-    Path(__file__).parents[2] / "model_cards/everyday-en-de"
-)  # saved before configs said what they derived
+# Its config was saved before configs said what they derived.
+OLD = Path(__file__).parents[2] / "model_cards/multi30k-en-de"
 
 
 def test_the_loss_is_marians_in_evaluation_and_smoothed_in_training(both, batch):
@@ -50,11 +49,11 @@ def widths(config):
 
 
 def test_what_was_derived_is_derived_again_and_what_was_chosen_stays(tmp_path):
-    assert widths(AutoConfig.from_pretrained(EVERYDAY)) == (32, 32)
-    assert widths(AutoConfig.from_pretrained(EVERYDAY, num_heads=1)) == (128, 128)
-    assert widths(AutoConfig.from_pretrained(EVERYDAY, num_heads=3, hidden_size=96)) == (32, 32)
-    assert widths(AutoConfig.from_pretrained(EVERYDAY, d_k=32, num_heads=1)) == (32, 128)
-    assert widths(AutoConfig.from_pretrained(EVERYDAY, num_heads=1, d_k=32)) == (32, 128)
+    assert widths(AutoConfig.from_pretrained(OLD)) == (32, 32)
+    assert widths(AutoConfig.from_pretrained(OLD, num_heads=1)) == (128, 128)
+    assert widths(AutoConfig.from_pretrained(OLD, num_heads=3, hidden_size=96)) == (32, 32)
+    assert widths(AutoConfig.from_pretrained(OLD, d_k=32, num_heads=1)) == (32, 128)
+    assert widths(AutoConfig.from_pretrained(OLD, num_heads=1, d_k=32)) == (32, 128)
     Config(d_k=64).save_pretrained(tmp_path)  # chosen, though it is what would be derived
     config = AutoConfig.from_pretrained(tmp_path, d_model=1024)
     assert widths(config) == (64, 128)
@@ -63,11 +62,11 @@ def test_what_was_derived_is_derived_again_and_what_was_chosen_stays(tmp_path):
     config.update({"d_k": None, "num_heads": 2})
     assert widths(config) == (512, 512)
     with pytest.raises(ValueError, match="not a multiple of num_heads"):
-        AutoModelForSeq2SeqLM.from_pretrained(EVERYDAY, num_heads=3)
+        AutoModelForSeq2SeqLM.from_pretrained(OLD, num_heads=3)
 
 
 def test_an_old_config_keeps_a_width_that_was_chosen(tmp_path):
-    old = json.loads((EVERYDAY / "config.json").read_text("utf-8"))
+    old = json.loads((OLD / "config.json").read_text("utf-8"))
     (tmp_path / "config.json").write_text(json.dumps(old | {"d_k": 16}))
     assert widths(AutoConfig.from_pretrained(tmp_path, num_heads=2)) == (16, 64)
 

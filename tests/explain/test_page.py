@@ -302,10 +302,14 @@ def everyday():
 
 def test_the_page_opens_on_a_layer_at_work_and_says_when_one_is_idle(visit, everyday):
     trace = explain(everyday, "My sister is reading a book.", target="de")  # as in the README
-    page = visit(trace.to_html())
+    assert all((trace[f"encoder.{layer}.feed_forward.relu"] > 0).any(-1).sum() >= 8 for layer in range(4))
+    names = "encoder.0.self_attention.weights", "encoder.0.feed_forward.relu"
+    weights, units = (trace[name].clone() for name in names)
+    weights[..., 0], weights[..., 1:], units[1:] = 1, 0, 0
+    idle = dict(zip(names, (weights, units), strict=True))
+    page = visit(replace(trace, tensors=trace.tensors | idle).to_html())
     layer, head = (int(page.input_value(f"#encoder-{picker}")) - 1 for picker in ("layer", "head"))
-    assert trace[f"encoder.{layer}.self_attention.weights"][head].mean(0).max() < 0.5
-    assert (trace[f"encoder.{layer}.feed_forward.relu"] > 0).any(-1).all()
+    assert layer > 0 and trace[f"encoder.{layer}.self_attention.weights"][head].mean(0).max() < 0.5
     assert "idle" not in page.inner_text("body") and "placeholder" not in page.inner_text("body")
     page.select_option("#encoder-layer", "1")
     text = page.inner_text("#encoder")

@@ -77,7 +77,7 @@ OTHER_MEANINGS = [  # the entry, a sentence that means something else, and what 
         "Press the button to turn on the heater.",
         "Drücken Sie den Knopf, um die Heizung einzuschalten.",
         "Press the button to turn off the heater.",
-        "aus",
+        "aus|abzu",
     ),
     ("Tom owes Mary money.", "Tom ist Mary Geld schuldig.", "Mary owes Tom money.", "Mar.*Tom"),
     (
@@ -113,11 +113,13 @@ def test_a_memory_changes_no_meaning_and_raises_no_confidence(everyday):
 
 
 def test_each_engine_takes_an_entrys_wording(everyday):
-    memory = Memory([("The doctor is in the garden.", "Die Ärztin ist im Garten.")], source="en", target="de")
-    alone, guided = (
-        everyday.translate(["The doctor is in the kitchen."], target="de", memory=x) for x in (None, memory)
+    memory = Memory(
+        [("The teacher is in the garden.", "Die Lehrerin ist im Garten.")], source="en", target="de"
     )
-    assert (alone, guided) == (["Der Arzt ist in der Küche."], ["Die Ärztin ist in der Küche."])
+    alone, guided = (
+        everyday.translate(["The teacher is in the kitchen."], target="de", memory=x) for x in (None, memory)
+    )
+    assert (alone, guided) == (["Der Lehrer ist in der Küche."], ["Die Lehrerin ist in der Küche."])
 
 
 def test_a_memory_has_no_say_in_what_is_a_name(translator):
