@@ -99,7 +99,7 @@ class Connection(HttpToolsProtocol):
         self._expiry.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:  # bytes or, from Uvicorn 0.59, a memoryview
         if self._header_bytes is not None:
             self._header_bytes += len(data)
         super().data_received(data)
