@@ -136,7 +136,7 @@ def test_a_memory_has_no_say_in_what_is_a_name(translator):
 
 
 def test_the_benchmark_of_meaning_fails_if_a_memory_does_harm(monkeypatch, tmp_path, capsys):
-    row = "negation\tThe <water|milk> is [|not ]safe to drink.\t<Das Wasser|Die Milch> ist [|nicht ]trinkbar."
+    row = "opposites\tI drink <coffee|tea> [with|without] sugar.\t<Kaffee|Tee> nehme ich [mit|ohne] Zucker."
     monkeypatch.setattr(benchmark_memory, "CONTRASTS", tmp_path / "rows.tsv")
     benchmark_memory.CONTRASTS.write_text(f"split\tkind\ten\tde\nvalidation\t{row}\n")
     flags = f"meaning --model={MODEL.with_name('everyday-en-de')} --source=en --target=de --split=validation"

@@ -120,7 +120,7 @@ def test_a_correction_is_saved_though_its_client_does_not_wait(correcting, path)
     with correcting() as url:
         query = urlencode(ASK | {"s": RIGHT, "source": "auto"})
         with socket.create_connection(("127.0.0.1", urlsplit(url).port)) as connection:
-            connection.sendall(f"POST /suggest?{query} HTTP/1.1\r\n\r\n".encode())
+            connection.sendall(f"POST /suggest?{query} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
         until(lambda: translated(url) == RIGHT)
 
 

@@ -30,7 +30,7 @@ def connect(url):
     [
         (HEAD + b"X-Slow: ", b"408"),
         (HEAD + b"Content-Length: 99999\r\n\r\n", b"408"),
-        (b"GET /health HTTP/1.1\r\n\r\n" + HEAD + b"X-Slow: ", b"200"),
+        (b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n" + HEAD + b"X-Slow: ", b"200"),
         (HEAD + b"Content-Length: 9999999\r\n\r\n", b"413"),
         (HEAD + b"X-Long: " + b"a" * 101_000, b"431"),
     ],
@@ -68,7 +68,10 @@ def test_a_stuck_parser_stalls_nobody_and_is_killed_when_its_client_leaves(
         request = client.build_request("POST", url, data=ASK, files={"file": ("a.md", b"text")})
         fields = f"Content-Type: {request.headers['content-type']}\r\nContent-Length: {len(request.read())}"
         with connect(url) as stuck:
-            stuck.sendall(f"POST /translate_file HTTP/1.1\r\n{fields}\r\n\r\n".encode() + request.read())
+            stuck.sendall(
+                f"POST /translate_file HTTP/1.1\r\nHost: localhost\r\n{fields}\r\n\r\n".encode()
+                + request.read()
+            )
             worker = int(until(lambda: [*tmp_path.glob("*/*.pid")])[0].stem)
             assert post(url).json() == {"translatedText": DE} and client.get(f"{url}/health").is_success
             assert post(url, q=f"{EN} " * 50).json() == {"translatedText": f"{DE} " * 50}
