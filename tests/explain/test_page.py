@@ -310,6 +310,7 @@ def test_the_page_opens_on_a_layer_at_work_and_says_when_one_is_idle(visit, ever
     page = visit(replace(trace, tensors=trace.tensors | idle).to_html())
     layer, head = (int(page.input_value(f"#encoder-{picker}")) - 1 for picker in ("layer", "head"))
     assert layer > 0 and trace[f"encoder.{layer}.self_attention.weights"][head].mean(0).max() < 0.5
+    assert (trace[f"encoder.{layer}.feed_forward.relu"] > 0).any(-1).all()
     assert "idle" not in page.inner_text("body") and "placeholder" not in page.inner_text("body")
     page.select_option("#encoder-layer", "1")
     text = page.inner_text("#encoder")

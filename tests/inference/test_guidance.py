@@ -77,7 +77,7 @@ OTHER_MEANINGS = [  # the entry, a sentence that means something else, and what 
         "Press the button to turn on the heater.",
         "Drücken Sie den Knopf, um die Heizung einzuschalten.",
         "Press the button to turn off the heater.",
-        "aus|abzu",
+        "abzustellen",
     ),
     ("Tom owes Mary money.", "Tom ist Mary Geld schuldig.", "Mary owes Tom money.", "Mar.*Tom"),
     (
