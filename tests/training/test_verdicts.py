@@ -71,6 +71,18 @@ def test_the_length_penalty_is_fitted_unless_it_was_chosen(tmp_path, monkeypatch
     assert again.record["fitted_length_penalty"] == 2.0
 
 
+def test_a_lower_length_penalty_is_found_though_the_translations_are_a_little_short(tmp_path, monkeypatch):
+    def translate(translator, sources, length_penalty=1.0, **_):
+        """All lack their full stop. From a penalty of 1, every tenth has its words in the wrong order."""
+        texts = [german[text][:-1].split() for text in sources]
+        return [" ".join(x if i % 10 or length_penalty < 1 else x[::-1]) for i, x in enumerate(texts)]
+
+    german = dict(PAIRS)
+    monkeypatch.setattr(BareTranslator, "translate_whole", translate)
+    run = quick_train(splits(PAIRS[:40], PAIRS[40:260]), tmp_path / "run", beams=2, steps=1)
+    assert GenerationConfig.from_pretrained(run.output).length_penalty == 0.5
+
+
 def test_a_length_penalty_that_makes_translations_run_on_is_not_taken(tmp_path, monkeypatch):
     def translate(translator, sources, length_penalty=1.0, **_):
         """A higher penalty makes the translations whole, and every tenth one loop."""

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -17,7 +18,6 @@ HALVINGS = 3  # how many times to halve a change of weights that did not raise t
 LIKELIER = 1e-3  # the least rise in a token's mean log-probability that counts
 LEAST_BLEU = 5  # below this, BLEU rests on a few lucky runs of four words, so chrF chooses
 FEW_SENTENCES = 200  # a score on fewer is rough, and nothing is fitted to it
-LENGTH_TOLERANCE = 0.05  # translations within this share of their references' length need no fitting
 RUNS_ON = 1.5  # a translation runs on if it is this many times as long as its reference
 MORE_RUN_ON = 0.02  # a new length penalty may make at most this share more of the translations run on
 PENALTY_STEPS = (0.5, 1.0, 1.5, 2.5)
@@ -164,27 +164,26 @@ def _blend(start: Weights, end: Weights, share: float) -> Weights:
 
 
 def fit_length_penalty(scorer: Scorer, choice: Choice, alpha: float) -> tuple[Choice, float]:
-    """If the translations are too short or too long, move the penalty for as long as the score rises.
+    """Lower the penalty for as long as the score rises, or else raise it.
 
+    The translations' length does not say which way to go, as short ones and loops make up for each other.
     chrF also rises with loops, so a penalty that makes more translations run on is not taken.
     """
 
-    def lengths(trial: Choice) -> list[int]:
-        return [len(text) for texts in trial.translations.values() for text in texts]
-
     def run_on(trial: Choice) -> float:
-        return fmean(ours > RUNS_ON * theirs for ours, theirs in zip(lengths(trial), wanted, strict=True))
+        texts = chain.from_iterable(trial.translations.values())
+        references = chain.from_iterable(map(scorer.references, scorer.pairs))
+        return fmean(len(x) > RUNS_ON * len(y) for x, y in zip(texts, references, strict=True))
 
-    wanted = [len(text) for direction in scorer.pairs for text in scorer.references(direction)]
-    ratio = sum(lengths(choice)) / sum(wanted)
-    if choice.scores["sentences"] < FEW_SENTENCES or abs(ratio - 1) <= LENGTH_TOLERANCE:
+    if choice.scores["sentences"] < FEW_SENTENCES:
         return choice, alpha
     best, metric = (choice, alpha), deciding_metric(choice.scores)
-    for other in (alpha + step if ratio < 1 else alpha - step for step in PENALTY_STEPS):
-        if other < 0:
+    for steps in [-x for x in PENALTY_STEPS if x <= alpha], PENALTY_STEPS:
+        for other in (alpha + step for step in steps):
+            trial = scorer.judge(choice.weights, choice.step, length_penalty=other)
+            if trial.scores[metric] <= best[0].scores[metric] or run_on(trial) > run_on(choice) + MORE_RUN_ON:
+                break
+            best = replace(trial, share=choice.share), other
+        if best[1] != alpha:
             break
-        trial = scorer.judge(choice.weights, choice.step, length_penalty=other)
-        if trial.scores[metric] <= best[0].scores[metric] or run_on(trial) > run_on(choice) + MORE_RUN_ON:
-            break
-        best = replace(trial, share=choice.share), other
     return best
