@@ -22,6 +22,7 @@ import statistics
 import string
 import time
 from collections import Counter
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import cycle, islice
 from unittest import mock
@@ -30,6 +31,7 @@ import numpy as np
 import sacrebleu
 
 from vanilla_transformer import Translator
+from vanilla_transformer.app import pipeline
 from vanilla_transformer.data.cache import scan
 from vanilla_transformer.data.corpus import load_corpus
 from vanilla_transformer.inference.pytorch.engine import TorchEngine
@@ -43,6 +45,13 @@ SPANS = {
     "emoji": ["🐶", "👍🏽", "👩‍🔬"],
 }
 PARTS = ["plain", "spans", "tags", "capitals", "glossary", "changes", "confidence", "time"]
+# The pipeline's rules that make up for a weak model, and what takes the place of each under --without.
+RULES = {
+    "capitals": ("in_usual_case", lambda words, *_: (words, [])),
+    "titles": ("without_title_case", lambda words, *_: words),
+    "names": ("with_names_protected", lambda pieces, *_: pieces),
+    "numbers": ("with_digits", lambda pieces, *_: pieces),
+}
 
 # For `changes`, all model-written. A name takes the place of a person, and a number that of a small number.
 PLANTED = 200  # lines of each kind
@@ -413,6 +422,7 @@ def main(argv=None):
         "--unfamiliar", metavar="DATA", help="text of another kind; its first 500 lines are used"
     )
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--without", nargs="+", choices=RULES, default=[], help="turn these rules off")
     args = parser.parse_args(argv)
 
     corpus = load_corpus(args.data, args.source, args.target)
@@ -424,8 +434,11 @@ def main(argv=None):
     if args.unfamiliar:
         other = load_corpus(args.unfamiliar, args.source, args.target)
         unfamiliar = list(islice(scan(next(iter(other.splits.values()))), 500))
-    for part in args.only:
-        getattr(benchmark, part)(*[unfamiliar] * (part in ("changes", "confidence")))
+    with ExitStack() as stack:
+        for rule in args.without:
+            stack.enter_context(mock.patch.object(pipeline, *RULES[rule]))
+        for part in args.only:
+            getattr(benchmark, part)(*[unfamiliar] * (part in ("changes", "confidence")))
 
 
 if __name__ == "__main__":

@@ -324,6 +324,11 @@ def test_a_name_after_a_title_is_copied_but_a_noun_is_not():
         ("Call Anna Baker", "Baker", "Bäcker", True),
         ("We see Dr. Anna Baker at home.", "at", "bei", False),
         ("The American is at home.", "American", "Amerikaner", False),
+        ("Bronwyn drives a red race car.", "Bronwyn", "Ein Hund", True),
+        ("Bronwyn drives a red race car.", "drives", "fährt", False),
+        ("Swimmers are in a lake.", "Swimmers", "Schwimmer", False),
+        ("Professor Baker drives a red race car.", "Professor", "Prof.", False),
+        ("Bronwyn", "Bronwyn", "Hund", False),  # there is no other text to compare its spelling with
     ],
 )
 def test_a_probable_name_that_the_translation_lacks_is_reported(text, word, written, is_reported):
@@ -409,7 +414,7 @@ def test_a_label_keeps_its_closing_punctuation(text, written, wanted):
     assert through(lambda _: written, text)[0] == wanted
 
 
-@pytest.mark.parametrize("text", ["Tom met Green.", "Thanks, Green", "Mr. Green"])
+@pytest.mark.parametrize("text", ["Tom met Green.", "Thanks, Green", "Mr. Green", "Is Sarah Green here?"])
 def test_names_are_not_title_case(text):
     assert through(str, text)[0] == text
 
@@ -741,6 +746,10 @@ def test_the_benchmark_runs(trained, capsys):
     benchmark_real_text.main(["--model", str(trained), "--data", "sample", "--lines", "8", "--only", *parts])
     printed = capsys.readouterr().out
     assert "| number | between words | 8 | 100.0% |" in printed and "| familiar | 8 |" in printed
+    assert "Capitals: 100.0%" in printed
+    flags = "--data sample --lines 8 --only capitals --without capitals titles names numbers"
+    benchmark_real_text.main(["--model", str(trained), *flags.split()])
+    assert "Capitals: 0.0%" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

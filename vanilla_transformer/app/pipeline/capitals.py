@@ -143,7 +143,8 @@ def without_title_case(words: list[Word], model: TextModel) -> list[Word]:
         return words
     result, lexical = list(words), [i for i, word in enumerate(words) if _is_language(word)]
     capitalised = [i for i in lexical[1:] if CAPITALISED.fullmatch(words[i].text) and words[i].text != "I"]
-    is_surely_title = any(model.is_common(words[i].text.lower()) for i in capitalised)  # such as `The`
+    common = [i for i in capitalised if model.is_common(words[i].text.lower())]
+    is_surely_title = not all(_may_be_name(words, i, model) for i in common)  # `The`, but not `Anna Green`
     for i in capitalised:
         is_set_off = words[i - 1].text == "." or (words[i - 1].text == "," and len(lexical) < 4)  # Mr. Baker
         if not is_set_off and (is_surely_title or not _may_be_name(words, i, model)):
@@ -237,9 +238,14 @@ def with_names_protected(pieces: Pieces, model: TextModel, unreadable: set[str])
 
 def lost_names(sentence: Sentence, model: TextModel) -> Iterator[str]:
     """The words that are probably names or abbreviations, and that the translation lacks."""
+    translation = as_text(sentence.translation)
+    found = NAME.match(sentence.input)  # the first word's capital says nothing, so its spelling must
+    first = found[0] if found and not any(word.span for word in sentence.words[:1]) else ""
+    is_suspect = first and not regex.fullmatch(TITLE, first) and _is_lost(first, translation)
+    if is_suspect and _is_spelt_oddly(first, sentence.input, model):
+        yield first
     if not any(map(str.isupper, sentence.input[1:])):
         return
-    translation = as_text(sentence.translation)
     yield from (name for name in TITLED_OWNER.findall(sentence.input) if _is_lost(name, translation))
     for before, word in pairwise([Word("", ""), *(sentence.words or split_words(sentence.input))]):
         if word.span or not word.text[:1].isupper() or not _is_lost(word.text, translation):
@@ -273,7 +279,7 @@ def _is_first_name(word: str, translation: str, model: TextModel) -> bool:
 def _is_spelt_oddly(word: str, sentence: str, model: TextModel) -> bool:
     rest = sentence.replace(word, "")
     (own, _), (others, _) = model.sizes([word, rest])
-    return own > 2 and own / len(word) > ODD * others / len(rest)
+    return own > 2 and own * len(rest) > ODD * others * len(word)
 
 
 def _is_kept_name(word: str, translation: str) -> bool:
