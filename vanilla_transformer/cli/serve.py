@@ -57,7 +57,8 @@ def run(args: Namespace) -> None:
         translator = load_translator(Translator, args, args.model, args.device)
         memory = args.memory or ([] if corrections else None)
         service = Service(translator, search_options(args), args.glossary, memory)
-        routes = Routes(service, args.timeout, key, corrections, trained_on(args.model, args.revision))
+        corpora = dict.fromkeys(trained_on(model, args.revision) for model in (args.model, *args.ensemble))
+        routes = Routes(service, args.timeout, key, corrections, "; ".join(filter(None, corpora)))
         if not (key or access.loopback):
             logger.warning("Anyone who can reach this computer can use the server. --api-key limits that.")
         Server(routes, access).run_until_stopped(listener)

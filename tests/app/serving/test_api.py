@@ -1,6 +1,7 @@
 import io
 import json
 import logging
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import textwrap
 import time
 import zipfile
 from http.client import HTTPConnection
+from unittest import mock
 from urllib.parse import urlsplit
 
 import httpx
@@ -252,6 +254,17 @@ def test_a_key_guards_the_model_and_a_glossary_applies(serving, exported, tmp_pa
         for route in ("translate", "detect", "translate_file"):
             assert [post(url, route, api_key=key).status_code for key in (None, "other")] == [400, 403]
         assert "Puck" in LibreTranslateAPI(url, "sésame").translate(EN, "en", "de")
+
+
+def test_the_command_says_what_each_member_of_an_ensemble_was_trained_on(trained, tmp_path, monkeypatch):
+    other = shutil.copytree(trained, tmp_path / "other", ignore=shutil.ignore_patterns("checkpoints"))
+    (other / "run.json").unlink()
+    (other / "README.md").write_text("# Recipes")
+    server = mock.Mock()
+    monkeypatch.setattr("vanilla_transformer.app.serving.server.Server", server)
+    members = [f"--ensemble={trained}", f"--ensemble={other}"]
+    assert main(["serve", f"--model={trained}", *members, "--port=0"]) == 0
+    assert server.call_args.args[0].trained_on == "synthetic sample sentences (5,000 sentence pairs); Recipes"
 
 
 @posix_only
