@@ -62,9 +62,12 @@ def test_the_everyday_model_keeps_the_possessive_of_a_placeholder():
     assert translator.translate(["{name}'s dog is big."], target="de") == ["{name}s Hund ist groß."]
 
 
-def test_the_everyday_models_units_fire():
-    pairs = [tuple(case.stored) for case in contrasts("en", "de", "test")][::4]
-    dead = dead_units(Translator.from_pretrained(EVERYDAY), Direction("en", "de"), pairs)
+@pytest.mark.parametrize("folder, target", [(EVERYDAY, "en"), (SORBIAN, "hsb")])
+def test_the_models_units_fire(folder, target):
+    translator = Translator.from_pretrained(folder)
+    sources = [case.stored[0] for case in contrasts("de", "en", "test")][::4]
+    pairs = [*zip(sources, translator.translate(sources, target=target, beams=1), strict=True)]
+    dead = dead_units(translator, Direction("de", target), pairs)
     assert len(dead) == 6 and max(dead.values()) < 0.1
 
 

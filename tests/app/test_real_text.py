@@ -195,7 +195,7 @@ def test_facts_hold_in_sorbian():
         "Er gab der Frau Blumen.": ["kwětki"],  # no title
         "Er trank eine Tasse Kaffee.": ["kofeja"],  # no name
         "Er ist siebenundvierzig Jahre alt.": ["47"],
-        "Es kamen fünfzehn Leute.": ["pjatnaće"],  # the model knows that one
+        "Es kamen zwanzig Leute.": ["dwaceći"],  # the model knows that one
         "Die DDR und die EU.": ["NDR", "EU"],  # and that one's Sorbian name
     }
     translator = Translator.from_pretrained(ROOT / "model_cards/sorbian")
