@@ -277,9 +277,8 @@ def _is_first_name(word: str, translation: str, model: TextModel) -> bool:
 
 
 def _is_spelt_oddly(word: str, sentence: str, model: TextModel) -> bool:
-    rest = sentence.replace(word, "")
-    (own, _), (others, _) = model.sizes([word, rest])
-    return own > 2 and own * len(rest) > ODD * others * len(word)
+    own, rest = model.sizes([word])[0][0], sentence.replace(word, "")
+    return own > 2 and own * len(rest) > ODD * model.sizes([rest])[0][0] * len(word)
 
 
 def _is_kept_name(word: str, translation: str) -> bool:
