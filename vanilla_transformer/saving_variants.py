@@ -15,6 +15,7 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import HfApi
 from transformers.dynamic_module_utils import (
     get_class_from_dynamic_module,
     get_imports,
@@ -61,6 +62,12 @@ class SavesVariants(SavesItsCode):
         if problem := why_not_loadable(vars(self.config), folder):
             logger.warning("%s", problem)
 
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:  # type: ignore[override]
+        """As in Transformers, but `private` refuses a repository that is already public."""
+        if kwargs.get("private"):
+            create_private(repo_id, kwargs.get("token"))
+        return super().push_to_hub(repo_id, **kwargs)
+
     def _upload_modified_files(self, working_dir: Any, *args: Any, **kwargs: Any) -> Any:
         """The last step of `push_to_hub`, when Transformers has written a card that names no ancestor."""
         if problem := why_not_loadable(vars(self.config), Path(working_dir)):
@@ -96,6 +103,13 @@ class SavesVariants(SavesItsCode):
 
     def _check_code(self) -> None:
         """Left to `from_pretrained`, which first looks for the class that saved the weights."""
+
+
+def create_private(repo: str, token: str | bool | None = None) -> None:
+    """The Hub's client ignores `private` if the repository exists."""
+    api = HfApi(token=token)
+    if not api.model_info(api.create_repo(repo, private=True, exist_ok=True).repo_id).private:
+        raise UserError(f"{repo} already exists and is public. Make it private, or choose another name.")
 
 
 def saved_class(config: dict[str, Any], stock: type, where: str, preferred: type | None = None) -> Any:

@@ -130,9 +130,12 @@ def test_a_licence_that_the_hub_would_refuse_is_found_early(hub):
 
 
 def test_private_never_uploads_to_a_public_repository(hub, save_model):
-    hub.repos["user/name"] = Repository(private=False)
+    folder, hub.repos["user/name"] = save_model(), Repository(private=False)
     with pytest.raises(UserError, match="is public"):
-        push(save_model(), "user/name", private=True)
+        push(folder, "user/name", private=True)
+    for name in ("user/name", "name"):
+        with pytest.raises(UserError, match="is public"):
+            load_model(folder)[0].push_to_hub(name, private=True)
     assert hub.repos["user/name"] == Repository(private=False)
 
 

@@ -34,7 +34,7 @@ from ..inference.model_files import SECTION, ModelFiles
 from ..inference.provenance import HUB_ID, lineage, read_card
 from ..lineage import Card
 from ..modeling_vanilla_transformer import VanillaTransformerForConditionalGeneration as Model
-from ..saving_variants import OUR_SOURCE, why_not_loadable
+from ..saving_variants import OUR_SOURCE, create_private, why_not_loadable
 from .card import CURVE, LocalPaths, completed_card, first_absolute_path
 
 logger = logging.getLogger(__name__)
@@ -246,11 +246,10 @@ def _open_repository(repo: str, private: bool) -> str:
         raise UserError("Uploading needs a Hugging Face token: run `hf auth login`, or set HF_TOKEN.")
     api = HfApi()
     with _hub_errors(f"Cannot upload to {repo}"):
+        if private:
+            create_private(repo)
         repo = api.create_repo(repo, private=private or None, exist_ok=True).repo_id
         api.auth_check(repo, write=True)  # `create_repo` succeeds even if we can only read it
-        exposed = private and not api.model_info(repo).private
-    if exposed:
-        raise UserError(f"{repo} already exists and is public. Make it private, or choose another name.")
     return repo
 
 
