@@ -65,7 +65,7 @@ def folder(tmp_path, monkeypatch, trained, hub):  # noqa: F811
     [x for x in PAGES if "python" in dict(blocks(x)) and x.stem != "tutorial"],
     ids=name,
 )
-def test_a_pages_python_runs_from_top_to_bottom(page, folder):
+def test_a_pages_python_runs_from_top_to_bottom(page, folder, capsys):
     """The blocks that open an export are run with their results in `tests/sharing/test_commands.py`."""
     if page.stem == "README":
         shutil.rmtree("runs/en-de")  # it trains into that folder
@@ -76,8 +76,13 @@ def test_a_pages_python_runs_from_top_to_bottom(page, folder):
             exec(compile(code, name(page), "exec"), names)
     assert len(names) > 2
     if name(page) == "README.md":
+        assert "Meine Sneaker sind neu.\n" in capsys.readouterr().out and not names["model"].training
+        (push,) = [x for _, block in blocks(page) for x in block.splitlines() if "transformer push" in x]
+        assert main(push.replace("USER/", "user/").split()[1:]) == 0
         pushed = Translator.from_pretrained("user/my-translator")
-        assert pushed.translate(["My shoes are new."], target="de") == ["Meine Sneaker sind neu."]
+        sources = ["My shoes are new.", "My parents are tired.", "My car is old."]  # it must keep the rest
+        expected = ["Meine Sneaker sind neu.", "Meine Eltern sind müde.", "Mein Auto ist alt."]
+        assert pushed.translate(sources, target="de") == expected
 
 
 @posix_only
