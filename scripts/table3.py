@@ -5,7 +5,7 @@ scores are on the validation set, with no averaging. A run that overfits is scor
 The same command again resumes, and more `--seeds` or `--rows` train only what is missing.
 
 For example:
-    python scripts/table3.py --data bentrevett/multi30k --source en --target de --epochs 6 --output runs
+    python scripts/table3.py --data bentrevett/multi30k --source en --target de --epochs 3 --output runs
 """
 
 import argparse
@@ -93,9 +93,13 @@ def main(argv: list[str] | None = None) -> None:
         return args.output / name / f"seed-{seed}"
 
     for seed in seeds:
-        for row in rows:
-            run = train(args.data, folder(row, seed), seed=seed, **same | row.change)
-    if not run.is_main:
+        baseline = train(args.data, folder(rows[0], seed), seed=seed, **same)
+        # The paper's learning rate depends on no size but d_model. The default of `small` follows d_ff too.
+        rate = {"learning_rate": baseline.record["settings"]["learning_rate"]}
+        for row in rows[1:]:
+            kept = rate if "d_ff" in row.change else {}
+            train(args.data, folder(row, seed), seed=seed, **same | kept | row.change)
+    if not baseline.is_main:
         return
 
     def translators(row: Row) -> list[Translator]:

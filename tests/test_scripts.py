@@ -189,6 +189,16 @@ def test_table_3_trains_only_what_is_missing_and_prints_the_spread(tmp_path, cap
     assert "±" in baseline[2] and baseline[2] != learned[2]
 
 
+def test_a_wider_feed_forward_network_keeps_the_baselines_rate_in_table_3(tmp_path, monkeypatch):
+    rows = [row for row in table3.rows_for(PRESETS["small"]) if row.change in ({}, {"d_ff": 512})]
+    monkeypatch.setattr(table3, "rows_for", lambda preset: rows)
+    monkeypatch.setattr(table3, "evaluate_models", lambda *_, **__: {"p_value": 1})
+    flags = f"--data {write_corpus(tmp_path / 'corpus')} --source en --target de --output {tmp_path}"
+    table3.main([*flags.split(), "--steps", "1", "--seeds", "1"])
+    for name in ("baseline", "d_ff=512"):
+        assert record(tmp_path / name / "seed-1")["settings"]["learning_rate"] == 0.005
+
+
 def test_trainer_gets_our_optimiser_and_schedule(tmp_path, capsys):
     for split in ("train", "val"):
         write_rows(tmp_path / "data" / f"{split}.jsonl", [{"en": en, "de": de} for en, de in PAIRS[:8]])
