@@ -2,6 +2,7 @@
 
 Sizes vary by the paper's ratios, rounded, so with `--preset base` the rows are the paper's own. As there,
 scores are on the validation set, with no averaging. A run that overfits is scored at its best checkpoint.
+`p` is the p-value of a row's difference from the baseline in BLEU. With one seed, it leaves out seeds' noise.
 The same command again resumes, and more `--seeds` or `--rows` train only what is missing.
 
 For example:
@@ -9,6 +10,7 @@ For example:
 """
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,13 +94,19 @@ def main(argv: list[str] | None = None) -> None:
         name = "-".join(f"{setting}={value}" for setting, value in row.change.items()) or "baseline"
         return args.output / name / f"seed-{seed}"
 
-    for seed in seeds:
-        baseline = train(args.data, folder(rows[0], seed), seed=seed, **same)
-        # The paper's learning rate depends on no size but d_model. The default of `small` follows d_ff too.
-        rate = {"learning_rate": baseline.record["settings"]["learning_rate"]}
-        for row in rows[1:]:
-            kept = rate if "d_ff" in row.change else {}
-            train(args.data, folder(row, seed), seed=seed, **same | kept | row.change)
+    baseline = train(args.data, folder(rows[0], 1), seed=1, **same)
+    recipe = recipe_of(baseline.record)
+    for seed, row in [*itertools.product(seeds, rows)][1:]:
+        # The paper's rate follows d_model alone (equation 3). The defaults of `small` follow d_ff too.
+        width = row.change.get("d_model", preset.d_model) / preset.d_model
+        own = row.change | {"seed": seed, "learning_rate": recipe["learning_rate"] * width**-0.5}
+        run = train(args.data, folder(row, seed), precision=recipe["precision"], **same | own)
+        expected = recipe | own
+        if others := [name for name, value in recipe_of(run.record).items() if value != expected.get(name)]:
+            raise UserError(
+                f"{folder(row, seed)} also differs from the baseline in {', '.join(others)}, so the two do "
+                "not compare. Remove the older of them, or choose another `output`."
+            )
     if not baseline.is_main:
         return
 
@@ -113,8 +121,14 @@ def main(argv: list[str] | None = None) -> None:
         change = " ".join(f"{flag(setting)} {value}" for setting, value in row.change.items())
         cells = [row.group, f"`{change}`" if change else "None"]
         cells += [with_spread(scores, "perplexity"), with_spread(scores, "bleu")]
-        cells += [f"{scores['p_value']:.2f}" if baselines else "", f"{row.perplexity:.2f}", f"{row.bleu:.1f}"]
+        cells += [f"{scores['p_value']:.2g}" if baselines else "", f"{row.perplexity:.2f}", f"{row.bleu:.1f}"]
         print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def recipe_of(record: dict[str, Any]) -> dict[str, Any]:
+    """How a run was trained. One that an earlier command finished may have had other defaults."""
+    release = record["versions"]["vanilla_transformer"]
+    return record["settings"] | {"precision": record["precision"], "release": release}
 
 
 def with_spread(scores: dict[str, Any], name: str) -> str:

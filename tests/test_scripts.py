@@ -160,7 +160,7 @@ def test_pre_norm_trains_both_models_and_compares_them(tmp_path, capsys):
     assert type(Translator.from_pretrained(tmp_path / "pre-norm").model) is PreNormModel
 
 
-def test_table_3s_rows_are_the_papers_for_base_and_can_be_built_for_every_preset():
+def test_table_3s_rows_are_the_papers_for_base_and_all_differ_for_the_smaller_presets():
     values = [set(row.change.values()) for row in table3.rows_for(PRESETS["base"])]
     sizes = [1, 4, 16, 32, 16, 32, 2, 4, 8, 256, 1024, 1024, 4096]
     assert values == [set(), *({x} for x in [*sizes, 0, 0.2, 0, 0.2, "learned"])]
@@ -189,14 +189,24 @@ def test_table_3_trains_only_what_is_missing_and_prints_the_spread(tmp_path, cap
     assert "±" in baseline[2] and baseline[2] != learned[2]
 
 
-def test_a_wider_feed_forward_network_keeps_the_baselines_rate_in_table_3(tmp_path, monkeypatch):
-    rows = [row for row in table3.rows_for(PRESETS["small"]) if row.change in ({}, {"d_ff": 512})]
+def test_table_3_varies_nothing_but_a_rows_change_and_the_papers_rate(tmp_path, monkeypatch):
+    changes = ({}, {"d_model": 64}, {"d_ff": 512})
+    rows = [row for row in table3.rows_for(PRESETS["small"]) if row.change in changes]
     monkeypatch.setattr(table3, "rows_for", lambda preset: rows)
     monkeypatch.setattr(table3, "evaluate_models", lambda *_, **__: {"p_value": 1})
+    # By default, only the wider models would now train in bf16.
+    monkeypatch.setattr("vanilla_transformer.training.fit.has_fast_bfloat16", lambda: True)
     flags = f"--data {write_corpus(tmp_path / 'corpus')} --source en --target de --output {tmp_path}"
-    table3.main([*flags.split(), "--steps", "1", "--seeds", "1"])
-    for name in ("baseline", "d_ff=512"):
-        assert record(tmp_path / name / "seed-1")["settings"]["learning_rate"] == 0.005
+    flags = [*flags.split(), "--steps", "1", "--seeds", "1"]
+    table3.main(flags)
+    runs = [record(tmp_path / name / "seed-1") for name in ("baseline", "d_model=64", "d_ff=512")]
+    assert [x["settings"]["learning_rate"] for x in runs] == pytest.approx([0.005, 0.005 * 2**0.5, 0.005])
+    assert [x["precision"] for x in runs] == ["bf16"] * 3
+
+    runs[0]["settings"]["augment"] = 0.0  # as if the baseline had been trained before a default changed
+    (tmp_path / "baseline/seed-1/run.json").write_text(json.dumps(runs[0]), encoding="utf-8")
+    with pytest.raises(UserError, match="seed-1 also differs from the baseline in augment, so"):
+        table3.main(flags)
 
 
 def test_trainer_gets_our_optimiser_and_schedule(tmp_path, capsys):
