@@ -36,9 +36,13 @@ def test_the_manuals_commands(hub, tmp_path, monkeypatch, capsys):
             Path("corpus").mkdir(exist_ok=True)
             Path(f"corpus/{split}.{language}").write_text("\n".join(x[side] for x in pairs), "utf-8")
     page = (Path(__file__).parents[2] / "docs/fine-tuning.md").read_text("utf-8")
-    manual = page.partition("## OPUS-MT")[2].replace("USER/", "user/")
+    manual = page.partition("## OPUS-MT")[2]
     extra = {"train": ["--steps", "4"], "serve": ["--port", "0"]}
     commands = re.findall(r"(?m)^vanilla-transformer (.*)", manual) + [
+        "push --model runs/ours --repo user/ours",
+        "export --model runs/ours --to ctranslate2 --quantization int8 --output ours-ct2",
+        "serve --model ours-ct2",
+        "export --model runs/ours --to onnx --output ours-web",
         f"explain --model {OPUS} --revision {hub.repos[OPUS].sha} --output page.html 'The man'",
         f"evaluate --model {OPUS} --data corpus",
         "export --model user/ours --to marian --output marian",
